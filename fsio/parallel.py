@@ -1,0 +1,81 @@
+"""Running the pieces of one transfer on several threads, and stopping them together."""
+
+import threading
+import time
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from fsio.errors import CancelledError
+
+T = TypeVar("T")
+
+_current = threading.local()
+
+
+def for_each(work: Callable[[T], object], items: Sequence[T], workers: int) -> None:
+    """Calls `work` on each item, starting them in order, on at most `workers` threads.
+
+    The caller's thread is one of them. The first failure, Ctrl-C included, stops new items and is
+    raised once no thread is still using the caller's buffers.
+    """
+    if workers <= 1 or len(items) <= 1:
+        for item in items:
+            work(item)
+        return
+
+    pending = iter(items)
+    outer_stop = getattr(_current, "stop", None)
+    stop = outer_stop or threading.Event()
+    failures: list[BaseException] = []
+
+    def drain() -> None:
+        _current.stop = stop
+        try:
+            for item in pending:
+                check_cancelled()
+                work(item)
+        except BaseException as failure:
+            failures.append(failure)
+            stop.set()
+
+    threads: list[threading.Thread] = []
+    try:
+        for _ in range(min(workers, len(items)) - 1):
+            thread = threading.Thread(target=drain, name="fsio-transfer")
+            try:
+                thread.start()
+            except RuntimeError:  # Out of threads, or the interpreter is exiting.
+                break
+            threads.append(thread)
+        drain()
+        for thread in threads:
+            thread.join()
+    except BaseException:
+        stop.set()
+        for thread in threads:
+            thread.join()
+        raise
+    finally:
+        _current.stop = outer_stop
+    if failures:
+        try:
+            raise min(failures, key=lambda failure: isinstance(failure, Exception))
+        finally:
+            failures.clear()  # Or the traceback's frames keep every buffer in a cycle.
+
+
+def check_cancelled() -> None:
+    """Raises `CancelledError` if the transfer that this thread works for has been stopped."""
+    stop = getattr(_current, "stop", None)
+    if stop is not None and stop.is_set():
+        raise CancelledError("the transfer was stopped")
+
+
+def sleep(seconds: float) -> None:
+    """Waits, but no longer than the transfer that this thread works for goes on."""
+    stop = getattr(_current, "stop", None)
+    if stop is None:
+        time.sleep(seconds)
+    else:
+        stop.wait(seconds)
+    check_cancelled()

@@ -1,0 +1,190 @@
+"""What a filesystem plugin supplies.
+
+A plugin moves bytes. It makes one attempt at each call and raises an `fsio.Error` or an `OSError`;
+`UnavailableError` and `DeadlineExceededError` ask for a retry. A `path` is the URI without its
+`scheme://`. Every object here may be called from several threads at once.
+"""
+
+import abc
+import mmap
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+from fsio.errors import Error, UnimplementedError
+
+Bytes = bytes | bytearray | memoryview
+"""Flat bytes. A memoryview is one-dimensional, contiguous and of format `B`."""
+
+MIB = 1 << 20
+
+TEMPORARY = ".fsio-tmp-"
+"""A plugin that must stage a write names its scratch files `path + TEMPORARY + anything`."""
+
+
+@dataclass(frozen=True)
+class Capabilities:
+    """What the store can do. The conformance suite asserts the behaviour that these select."""
+
+    directories: bool = False
+    """Directories are real: a write needs its parent, and a name is a file or a directory."""
+    atomic_rename: bool = False
+    """`rename` moves a file or a directory in one step."""
+    append: bool = False
+    """`append` extends a file in place."""
+    conditional_writes: bool = False
+    """`create_only` and `if_version` hold against racing writers."""
+    writable: bool = True
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """How to cut large transfers for this store."""
+
+    concurrency: int = 8
+    """Requests worth having in flight."""
+    read_size: int = 8 * MIB
+    read_gap: int = MIB
+    """Unwanted bytes that cost less to read than a second request does."""
+    part_size: int = 8 * MIB
+    """The least size of every part of an upload but the last."""
+    max_parts: int = 10_000
+
+
+class Stat(NamedTuple):
+    """Facts about one file or directory."""
+
+    size: int
+    is_dir: bool = False
+    mtime_ns: int = 0
+    version: str = ""
+    """Changes whenever the content does."""
+
+
+class Entry(NamedTuple):
+    """One name in a listing, relative to the listed directory and with no trailing slash."""
+
+    name: str
+    is_dir: bool
+    is_link: bool = False
+    stat: Stat | None = None
+    """Given where the listing holds it anyway."""
+
+
+@dataclass(frozen=True)
+class WriteOptions:
+    """The terms of one write."""
+
+    create_only: bool = False
+    """Fail with `AlreadyExistsError` if the name is taken."""
+    if_version: str | None = None
+    """Fail with `AbortedError` unless the file exists and has this version."""
+    durable: bool = False
+    """Do not return until the content and the name would survive a power cut."""
+    size: int | None = None
+    """The final size, if it is known."""
+
+
+class Reader(abc.ABC):
+    """One version of one file. It has no cursor."""
+
+    stat: Stat
+
+    @abc.abstractmethod
+    def readinto(self, offset: int, buffer: memoryview) -> int:
+        """Fills `buffer` from `offset`. The count is short only where the file ends.
+
+        Raises `AbortedError` if this version can no longer be read.
+        """
+
+    def map(self) -> mmap.mmap | None:
+        """Maps the whole file copy-on-write, if the store can. The mapping outlives `close`."""
+        return None
+
+    def close(self) -> None:  # noqa: B027
+        """Releases what the reader holds."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class Upload(abc.ABC):
+    """A file under construction. Nothing shows at its name until `commit`."""
+
+    @abc.abstractmethod
+    def write(self, index: int, offset: int, data: Sequence[Bytes]) -> None:
+        """Stores part `index` (from 0), which is `data` joined and starts at byte `offset`.
+
+        Parts come in any order and may be sent again. `data` is not kept after the call.
+        """
+
+    @abc.abstractmethod
+    def commit(self) -> None:
+        """Publishes the parts as one file, if the `WriteOptions` allow."""
+
+    @abc.abstractmethod
+    def abort(self) -> None:
+        """Discards whatever was not published. Safe to repeat, and after a failed `commit`."""
+
+
+class FileSystem(abc.ABC):
+    """One URI scheme: seven required primitives, and four that a store may do better itself."""
+
+    capabilities = Capabilities()
+    tuning = Tuning()
+
+    @abc.abstractmethod
+    def stat(self, path: str) -> Stat:
+        """Describes a file or directory."""
+
+    @abc.abstractmethod
+    def list(self, path: str, prefix: str = "") -> Iterator[Entry]:
+        """Yields the children of a directory whose names start with `prefix`, in any order."""
+
+    @abc.abstractmethod
+    def open(self, path: str) -> Reader:
+        """Pins the current version of a file for reading."""
+
+    @abc.abstractmethod
+    def upload(self, path: str, options: WriteOptions) -> Upload:
+        """Starts writing a file in parts."""
+
+    @abc.abstractmethod
+    def delete(self, paths: Sequence[str]) -> dict[str, Error]:
+        """Deletes files, and returns the failures by path. A missing file need not be one."""
+
+    @abc.abstractmethod
+    def mkdir(self, path: str) -> None:
+        """Creates one directory."""
+
+    @abc.abstractmethod
+    def rmdir(self, path: str) -> None:
+        """Removes one empty directory."""
+
+    def put(self, path: str, data: Sequence[Bytes], options: WriteOptions) -> None:
+        """Writes a whole file of at most one part."""
+        upload = self.upload(path, options)
+        try:
+            upload.write(0, 0, data)
+            upload.commit()
+        except BaseException:
+            upload.abort()
+            raise
+
+    def rename(self, source: str, target: str, overwrite: bool) -> None:
+        """Moves a file or directory in one step. Without it, fsio copies and deletes."""
+        raise UnimplementedError("this store cannot rename")
+
+    def copy(self, source: str, target: str, options: WriteOptions, share: bool = False) -> None:
+        """Copies a file inside the store. Without it, fsio reads and writes.
+
+        With `share`, neither file will ever change in place, so a hard link will do.
+        """
+        raise UnimplementedError("this store cannot copy")
+
+    def append(self, path: str, data: Bytes) -> None:
+        """Extends a file in place, creating it if need be. Without it, fsio rewrites the file."""
+        raise UnimplementedError("this store cannot append")

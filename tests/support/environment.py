@@ -1,0 +1,20 @@
+"""Keeps the cloud libraries on loopback. Import this before any of them."""
+
+import os
+
+# Port 9 has no server: a test that forgets its fixture fails, and reaches nobody.
+_NOWHERE = "http://127.0.0.1:9"
+
+os.environ.update(
+    AWS_ACCESS_KEY_ID="testing",
+    AWS_SECRET_ACCESS_KEY="testing-secret",
+    AWS_DEFAULT_REGION="us-east-1",
+    AWS_EC2_METADATA_DISABLED="true",
+    NO_GCE_CHECK="true",
+    GCSFS_NO_TELEMETRY="1",
+    GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT="false",
+    TF_CPP_MIN_LOG_LEVEL="3",
+)
+if not os.environ.get("AWS_ENDPOINT_URL", "").startswith("http://127.0.0.1:"):
+    os.environ["AWS_ENDPOINT_URL"] = _NOWHERE
+os.environ.setdefault("STORAGE_EMULATOR_HOST", _NOWHERE)
