@@ -1,0 +1,44 @@
+"""The one retry policy: exponential backoff with jitter, up to a count and a deadline."""
+
+import errno
+import os
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from fsio import parallel
+from fsio.errors import DeadlineExceededError, UnavailableError
+
+T = TypeVar("T")
+
+ATTEMPTS = 12
+FIRST_WAIT = 0.05
+LONGEST_WAIT = 8.0
+DEADLINE = 120.0
+"""Seconds after the first failure past which no attempt starts."""
+REFUSED_DEADLINE = 3.0
+"""The same where nothing listens, which is more often a wrong address than a passing fault."""
+
+
+def call(attempt: Callable[[], T], on_retry: Callable[[], None]) -> T:
+    """Returns `attempt()`, trying again after passing failures and calling `on_retry` each time."""
+    failures, first_failure = 0, None
+    while True:
+        try:
+            return attempt()
+        except (UnavailableError, DeadlineExceededError) as error:
+            failures += 1
+            first_failure = first_failure or time.monotonic()
+            wait = _backoff(failures)
+            deadline = REFUSED_DEADLINE if error.errno == errno.ECONNREFUSED else DEADLINE
+            if failures == ATTEMPTS or time.monotonic() + wait > first_failure + deadline:
+                error.message += f" (gave up after {failures} attempts)"
+                raise
+        parallel.sleep(wait)
+        on_retry()
+
+
+def _backoff(failures: int) -> float:
+    # Not `random`: seeded ranks would all wait alike, and a retry would shift the caller's stream.
+    jitter = 0.5 + os.urandom(1)[0] / 510
+    return min(FIRST_WAIT * (1 << failures - 1), LONGEST_WAIT) * jitter
