@@ -1,0 +1,55 @@
+"""What flows along a graph's edges: arrays, and the opaque values that stand for state."""
+
+import threading
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from fsio.checkpoint.dtypes import Array
+from fsio.errors import FailedPreconditionError
+
+
+class Opaque:
+    """A resource or a variant. It travels as itself, not inside an array."""
+
+    nbytes = 0
+
+
+class Resource(Opaque):
+    """State that ops share and change, such as a variable or a lookup table."""
+
+
+Value: TypeAlias = Array | Opaque
+
+
+class VariableCell(Resource):
+    """A resource or reference variable.
+
+    Its array is never changed in place, so a value once read stays as it was. An update assigns a
+    new array, and holds `lock` from its read to its assignment.
+    """
+
+    def __init__(self, name: str = "", value: Array | None = None) -> None:
+        self.name = name
+        self.value = value
+        self.lock = threading.RLock()
+
+    def read(self) -> Array:
+        """Returns the current value."""
+        value = self.value
+        if value is None:
+            raise FailedPreconditionError(
+                f"variable {self.name!r} has no value: restore it or run its initializer"
+            )
+        return value
+
+    def assign(self, value: Array) -> None:
+        """Takes `value`, which nobody may change afterwards, as the current value."""
+        self.value = np.asarray(value)
+
+
+def as_value(result: Any) -> Value:
+    """Returns a kernel's result as a value: numpy hands back scalars where 0-d arrays are meant."""
+    if isinstance(result, np.ndarray | Opaque):
+        return result
+    return np.asarray(result, dtype=object if isinstance(result, bytes) else None)
