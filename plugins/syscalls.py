@@ -1,0 +1,187 @@
+"""The system calls of the local plugin. Each has a plain path for systems that lack it."""
+
+import contextlib
+import errno
+import io
+import os
+import stat
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+
+from fsio.plugin import Bytes, Stat
+
+if sys.platform != "win32":
+    import fcntl
+
+LINUX = sys.platform == "linux" and os.path.isdir("/proc/self/fd")
+HAS_FLOCK = sys.platform != "win32"
+HAS_VECTORED_IO = hasattr(os, "preadv")
+
+_MAX_VECTORS = 1024
+_UNSUPPORTED = {errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP}
+_NO_LINK = _UNSUPPORTED | {errno.EPERM, errno.EACCES, errno.EMLINK, errno.EXDEV}
+_SYNC_FILE_RANGE_WRITE = 2
+
+_cursor_lock = threading.Lock()
+
+
+def describe(found: os.stat_result) -> Stat:
+    """Converts the system's record of a file."""
+    is_dir = stat.S_ISDIR(found.st_mode)
+    version = f"{found.st_ino}-{found.st_mtime_ns}-{found.st_size}"
+    return Stat(0 if is_dir else found.st_size, is_dir, found.st_mtime_ns, version)
+
+
+def read_at(file: io.FileIO, offset: int, buffer: memoryview) -> int:
+    """Fills `buffer` from `offset`, stopping short only at the end of the file."""
+    done = 0
+    while done < len(buffer):
+        if HAS_VECTORED_IO:
+            count = os.preadv(file.fileno(), [buffer[done:]], offset + done)
+        else:
+            with _cursor_lock:
+                file.seek(offset + done)
+                count = file.readinto(buffer[done:]) or 0
+        if not count:
+            break
+        done += count
+    return done
+
+
+def write_at(file: io.FileIO, offset: int, data: Sequence[Bytes]) -> None:
+    """Writes all of `data`, joined, at `offset`."""
+    pending = [piece for piece in data if len(piece)]
+    first = 0
+    while first < len(pending):
+        if HAS_VECTORED_IO:
+            count = os.pwritev(file.fileno(), pending[first : first + _MAX_VECTORS], offset)
+        else:
+            with _cursor_lock:
+                file.seek(offset)
+                count = file.write(pending[first])
+        offset += count
+        while count and count >= len(pending[first]):
+            count -= len(pending[first])
+            first += 1
+        if count:
+            pending[first] = memoryview(pending[first])[count:]
+
+
+def reserve(file: io.FileIO, size: int) -> None:
+    """Allocates the file's blocks ahead, which speeds up write-back. Only a hint."""
+    if LINUX:
+        _libc("fallocate64")(file.fileno(), 0, 0, size)
+
+
+def start_writeback(file: io.FileIO, offset: int, size: int) -> None:
+    """Starts sending a range to the disk, so that the final sync has little left. Only a hint."""
+    if LINUX:
+        _libc("sync_file_range")(file.fileno(), offset, size, _SYNC_FILE_RANGE_WRITE)
+
+
+@cache
+def _libc(name: str) -> Callable[[int, int, int, int], object]:
+    import ctypes
+
+    function = getattr(ctypes.CDLL(None), name, None)
+    if function is None:
+        return lambda *_: None
+    function.argtypes = [ctypes.c_int, ctypes.c_int64, ctypes.c_int64, ctypes.c_int64]
+    return function  # type: ignore[no-any-return]
+
+
+def sync_file(file: io.FileIO) -> None:
+    """Makes the content durable."""
+    if sys.platform == "darwin":  # There, fsync stops at the drive's cache.
+        with _unless_unsupported():
+            fcntl.fcntl(file, fcntl.F_FULLFSYNC)
+            return
+    os.fsync(file.fileno())
+
+
+def sync_directory(path: str) -> None:
+    """Makes the names in a directory durable, where the system lets us open and sync one."""
+    try:
+        descriptor = os.open(path or ".", os.O_RDONLY)
+    except PermissionError:
+        return
+    try:
+        with _unless_unsupported():
+            os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def open_nameless(directory: str, mode: int) -> io.FileIO | None:
+    """Creates a file that vanishes with this process unless it is linked, if the system can."""
+    if sys.platform == "linux" and LINUX:
+        with _unless_unsupported(errno.EISDIR):
+            return io.FileIO(os.open(directory, os.O_TMPFILE | os.O_WRONLY, mode), "w")
+    return None
+
+
+def link_nameless(file: io.FileIO, target: str) -> None:
+    """Gives a file from `open_nameless` a name that must be free."""
+    # Any src_dir_fd selects linkat, the only form that follows the /proc link.
+    os.link(descriptor_path(file), target, src_dir_fd=file.fileno(), follow_symlinks=True)
+
+
+def descriptor_path(file: io.FileIO) -> str:
+    """A path to the very file that is open, whatever has become of its name. Linux only."""
+    return f"/proc/self/fd/{file.fileno()}"
+
+
+def link(source: str, target: str) -> bool:
+    """Makes a hard link at a name that must be free. False where that cannot be done."""
+    try:
+        os.link(source, target)
+    except OSError as error:
+        if error.errno in _NO_LINK:
+            return False
+        raise
+    return True
+
+
+def rename_new(source: str, target: str) -> None:
+    """Renames, unless `target` exists. Safe against races wherever hard links are."""
+    if stat.S_ISREG(os.lstat(source).st_mode) and link(source, target):
+        try:
+            os.unlink(source)
+        except PermissionError:
+            os.unlink(target)
+            raise
+    elif os.path.lexists(target):
+        raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST))
+    else:
+        os.rename(source, target)
+
+
+@contextlib.contextmanager
+def locked(path: str) -> Iterator[None]:
+    """Holds the exclusive lock of the file that is at `path`, on filesystems that have locks."""
+    if not HAS_FLOCK:
+        yield
+        return
+    while True:
+        # NFS gives exclusive locks only on files that are open for writing.
+        with io.FileIO(path, "r+") as file:
+            with _unless_unsupported(errno.ENOLCK):
+                fcntl.flock(file, fcntl.LOCK_EX)
+            try:
+                if os.path.samestat(os.fstat(file.fileno()), os.stat(path)):
+                    yield
+                    return
+            finally:
+                with _unless_unsupported(errno.ENOLCK):  # A forked child would keep it otherwise.
+                    fcntl.flock(file, fcntl.LOCK_UN)
+
+
+@contextlib.contextmanager
+def _unless_unsupported(*also: int) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in _UNSUPPORTED and error.errno not in also:
+            raise
