@@ -1,5 +1,8 @@
 """Files at any URI. Checkpoints are in `fsio.checkpoint`, and models in `fsio.runtime`."""
 
+import importlib
+from typing import TYPE_CHECKING
+
 from fsio.errors import (
     AbortedError,
     AlreadyExistsError,
@@ -22,8 +25,30 @@ from fsio.errors import (
     UnimplementedError,
     UnknownError,
 )
-from fsio.registry import register, schemes
-from fsio.uris import safe_join
+
+if TYPE_CHECKING:
+    from fsio.caches import clear_caches
+    from fsio.counters import metrics
+    from fsio.directories import (
+        exists,
+        isdir,
+        listdir,
+        makedirs,
+        mkdir,
+        remove,
+        rmdir,
+        rmtree,
+        stat,
+        walk,
+    )
+    from fsio.moving import copy, rename
+    from fsio.patterns import glob
+    from fsio.plugin import Stat
+    from fsio.reading import RandomAccessFile, open_random_access, read_bytes
+    from fsio.registry import configure, register, schemes
+    from fsio.streams import open
+    from fsio.uris import safe_join
+    from fsio.writing import write_bytes
 
 __version__ = "0.1.0"
 
@@ -43,12 +68,61 @@ __all__ = [
     "NotFoundError",
     "OutOfRangeError",
     "PermissionDeniedError",
+    "RandomAccessFile",
     "ResourceExhaustedError",
+    "Stat",
     "UnauthenticatedError",
     "UnavailableError",
     "UnimplementedError",
     "UnknownError",
+    "clear_caches",
+    "configure",
+    "copy",
+    "exists",
+    "glob",
+    "isdir",
+    "listdir",
+    "makedirs",
+    "metrics",
+    "mkdir",
+    "open",
+    "open_random_access",
+    "read_bytes",
     "register",
+    "remove",
+    "rename",
+    "rmdir",
+    "rmtree",
     "safe_join",
     "schemes",
+    "stat",
+    "walk",
+    "write_bytes",
 ]
+
+# Each of these is imported on first use, which keeps `import fsio` to a few milliseconds.
+_NAMES_BY_MODULE = {
+    "caches": "clear_caches",
+    "counters": "metrics",
+    "directories": "exists isdir listdir makedirs mkdir remove rmdir rmtree stat walk",
+    "moving": "copy rename",
+    "patterns": "glob",
+    "plugin": "Stat",
+    "reading": "RandomAccessFile open_random_access read_bytes",
+    "registry": "configure register schemes",
+    "streams": "open",
+    "uris": "safe_join",
+    "writing": "write_bytes",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name):
+        for module, names in _NAMES_BY_MODULE.items():
+            if name in names.split():
+                globals()[name] = getattr(importlib.import_module(f"fsio.{module}"), name)
+                return globals()[name]
+        raise AttributeError(f"module 'fsio' has no attribute {name!r}")
+
+    def __dir__():
+        return sorted({*globals(), *__all__})

@@ -1,8 +1,9 @@
 """Running the pieces of one transfer on several threads, and stopping them together."""
 
+import contextlib
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 from fsio.errors import CancelledError
@@ -64,11 +65,64 @@ def for_each(work: Callable[[T], object], items: Sequence[T], workers: int) -> N
             failures.clear()  # Or the traceback's frames keep every buffer in a cycle.
 
 
+class Background:
+    """Work that goes on while its caller produces more. Used from one thread at a time."""
+
+    def __init__(self) -> None:
+        self._threads: list[threading.Thread] = []
+        self._stop = threading.Event()
+        self._failures: list[BaseException] = []
+
+    def start(self, work: Callable[[], object]) -> None:
+        """Calls `work` on a thread of its own."""
+
+        def run() -> None:
+            _current.stop = self._stop
+            try:
+                work()
+            except BaseException as failure:
+                self._failures.append(failure)
+                self._stop.set()
+
+        thread = threading.Thread(target=run, name="fsio-transfer")
+        try:
+            thread.start()
+        except RuntimeError:  # Out of threads, or the interpreter is exiting.
+            work()
+        else:
+            self._threads.append(thread)
+
+    def wait(self, leaving: int = 0) -> None:
+        """Waits until only the `leaving` newest may still run, and raises the first failure."""
+        while len(self._threads) > leaving:
+            self._threads[0].join()
+            del self._threads[0]
+        if self._failures:
+            raise self._failures[0]
+
+    def cancel(self) -> None:
+        """Stops the work, and waits for it."""
+        self._stop.set()
+        for thread in self._threads:
+            if thread is not threading.current_thread():  # A finalizer runs on any thread.
+                thread.join()
+
+
 def check_cancelled() -> None:
     """Raises `CancelledError` if the transfer that this thread works for has been stopped."""
     stop = getattr(_current, "stop", None)
     if stop is not None and stop.is_set():
         raise CancelledError("the transfer was stopped")
+
+
+@contextlib.contextmanager
+def uncancellable() -> Iterator[None]:
+    """Lets a thread clean up after the transfer that it works for has been stopped."""
+    stop, _current.stop = getattr(_current, "stop", None), None
+    try:
+        yield
+    finally:
+        _current.stop = stop
 
 
 def sleep(seconds: float) -> None:

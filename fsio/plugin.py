@@ -7,10 +7,12 @@ A plugin moves bytes. It makes one attempt at each call and raises an `fsio.Erro
 
 import abc
 import mmap
+import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
+from fsio.counters import Counters
 from fsio.errors import Error, UnimplementedError
 
 Bytes = bytes | bytearray | memoryview
@@ -46,6 +48,8 @@ class Tuning:
     read_size: int = 8 * MIB
     read_gap: int = MIB
     """Unwanted bytes that cost less to read than a second request does."""
+    read_ahead: int = 32 * MIB
+    """The most that an open file fetches ahead of sequential reads."""
     part_size: int = 8 * MIB
     """The least size of every part of an upload but the last."""
     max_parts: int = 10_000
@@ -83,6 +87,8 @@ class WriteOptions:
     """Do not return until the content and the name would survive a power cut."""
     size: int | None = None
     """The final size, if it is known."""
+    token: str = field(default_factory=lambda: os.urandom(16).hex(), compare=False, repr=False)
+    """The same in every attempt at this write, which tells it from others after a lost reply."""
 
 
 class Reader(abc.ABC):
@@ -131,10 +137,14 @@ class Upload(abc.ABC):
 
 
 class FileSystem(abc.ABC):
-    """One URI scheme: seven required primitives, and four that a store may do better itself."""
+    """One URI scheme: seven required primitives, and five that a store may do better itself."""
 
     capabilities = Capabilities()
     tuning = Tuning()
+    counters = Counters()
+    """The figures of `fsio.metrics`. fsio sets this to the scheme's own before the first call."""
+    counts_requests = False
+    """Whether the plugin calls `counters.add("requests")`. If not, each primitive counts as one."""
 
     @abc.abstractmethod
     def stat(self, path: str) -> Stat:
@@ -154,7 +164,10 @@ class FileSystem(abc.ABC):
 
     @abc.abstractmethod
     def delete(self, paths: Sequence[str]) -> dict[str, Error]:
-        """Deletes files, and returns the failures by path. A missing file need not be one."""
+        """Deletes files, and returns the failures by path.
+
+        Only a store with real directories must report a missing file, or a directory, as one.
+        """
 
     @abc.abstractmethod
     def mkdir(self, path: str) -> None:
@@ -173,6 +186,13 @@ class FileSystem(abc.ABC):
         except BaseException:
             upload.abort()
             raise
+
+    def list_tree(self, path: str, prefix: str = "") -> Iterator[Entry]:
+        """Yields the files and directory markers at any depth, with names such as `a/b`.
+
+        Without it, fsio lists one directory after another.
+        """
+        raise UnimplementedError("this store has no flat listing")
 
     def rename(self, source: str, target: str, overwrite: bool) -> None:
         """Moves a file or directory in one step. Without it, fsio copies and deletes."""

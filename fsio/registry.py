@@ -1,62 +1,116 @@
-"""Which plugin serves which scheme."""
+"""Which plugin serves which scheme, and with what options."""
 
 import os
-import pkgutil
 import threading
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 
-from fsio.errors import InvalidArgumentError, UnimplementedError
+from fsio import counters
+from fsio.errors import Error, InvalidArgumentError, UnimplementedError
 from fsio.plugin import FileSystem
 from fsio.uris import parse
 
 Factory = Callable[..., FileSystem]
+_Scope = tuple[str, str]
+"""A scheme and a bucket. The empty bucket stands for all that have no options of their own."""
 
 _GROUP = "fsio.filesystems"
 # Scanning the installed packages takes longer than opening a small local checkpoint.
 _LOCAL = "fsio.plugins.local:LocalFileSystem"
+_BRIDGE = "fsio.plugins.bridge:for_scheme"
+_ALIASES = {"gcs": "gs"}
+_EXTRAS = {"s3": "s3", "gs": "gcs"}
 
 _factories: dict[str, Factory] = {}
-_instances: dict[str, FileSystem] = {}
+_options: dict[_Scope, dict[str, object]] = {}
+_instances: dict[_Scope, FileSystem] = {}
 _lock = threading.RLock()
 
 
 def register(scheme: str, factory: Factory) -> None:
     """Serves `scheme://` with `factory()`, called on first use, in place of any earlier plugin."""
-    scheme = scheme.lower()
-    if parse(f"{scheme}://")[0] != scheme:
-        raise InvalidArgumentError(f"{scheme!r} is not a scheme: use two or more letters or digits")
+    scheme = _checked(scheme)
+    if not callable(factory):
+        raise InvalidArgumentError("register takes a FileSystem class or a function that makes one")
     with _lock:
         _factories[scheme] = factory
-        _instances.pop(scheme, None)
+        _forget(scheme)
+
+
+def configure(scope: str, /, **options: object) -> None:
+    """Sets the plugin's keyword arguments for a scheme (`"s3"`) or a bucket (`"s3://bucket"`).
+
+    They replace those set before for that scope. A bucket's options add to its scheme's.
+    """
+    scheme, _, bucket = scope.partition("://")
+    scheme, bucket = _checked(scheme), bucket.rstrip("/")
+    if "/" in bucket:
+        raise InvalidArgumentError("options apply to a scheme or a bucket, not to a folder", scope)
+    with _lock:
+        _options[scheme, bucket] = options
+        _forget(scheme)
 
 
 def schemes() -> list[str]:
-    """Lists the schemes that have a plugin."""
+    """Lists the schemes that have a plugin. Any other is looked for in fsspec."""
     return sorted({"file", *_factories, *_entry_points()})
 
 
 def resolve(uri: str) -> tuple[FileSystem, str]:
     """Returns the plugin for `uri`, and the path to give it."""
     scheme, path = parse(uri)
-    filesystem = _instances.get(scheme)
+    scheme = _ALIASES.get(scheme, scheme)
+    scope = scheme, path.partition("/")[0]
+    if scope not in _options:
+        scope = scheme, ""
+    filesystem = _instances.get(scope)
     if filesystem is None:
         with _lock:
-            if scheme not in _instances:
-                _instances[scheme] = _factory(scheme, uri)()
-            filesystem = _instances[scheme]
+            if scope not in _instances:
+                _instances[scope] = _build(scope, uri)
+            filesystem = _instances[scope]
     return filesystem, path
 
 
-def _factory(scheme: str, uri: str) -> Factory:
+def _checked(scheme: str) -> str:
+    scheme = scheme.lower()
+    if parse(f"{scheme}://")[0] != scheme:
+        raise InvalidArgumentError(f"{scheme!r} is not a scheme: use two or more letters or digits")
+    return _ALIASES.get(scheme, scheme)
+
+
+def _forget(scheme: str) -> None:
+    for scope in [scope for scope in _instances if scope[0] == scheme]:
+        del _instances[scope]
+
+
+def _build(scope: _Scope, uri: str) -> FileSystem:
+    scheme = scope[0]
+    options = _options.get((scheme, ""), {}) | _options.get(scope, {})
+    try:
+        filesystem = _factory(scheme)(**options)
+    except Error as error:
+        error.uri = error.uri or uri
+        raise
+    except ImportError as error:
+        extra = _EXTRAS.get(scheme)
+        advice = f"; run: pip install 'fsio-checkpoint[{extra}]'" if extra else ""
+        raise UnimplementedError(f"{scheme}:// needs a package: {error}{advice}", uri) from error
+    except (TypeError, ValueError) as error:
+        message = f"cannot set up {scheme}:// ({error}); check the options of fsio.configure"
+        raise InvalidArgumentError(message, uri) from error
+    filesystem.counters = counters.of(scheme)
+    return filesystem
+
+
+def _factory(scheme: str) -> Factory:
+    import pkgutil
+
     if scheme in _factories:
         return _factories[scheme]
     target = _LOCAL if scheme == "file" else _entry_points().get(scheme)
-    if target is None:
-        known = ", ".join(schemes())
-        raise UnimplementedError(f"unknown scheme {scheme!r}; the schemes are {known}", uri)
-    factory: Factory = pkgutil.resolve_name(target)
-    return factory
+    factory: Factory = pkgutil.resolve_name(target or _BRIDGE)
+    return factory if target else partial(factory, scheme)
 
 
 @cache

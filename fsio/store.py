@@ -1,26 +1,76 @@
-"""The plugins' primitives, addressed by URI, with errors that name the file."""
+"""The plugins' primitives, addressed by URI: retried, counted, and with errors that name the file.
+
+Nothing here is buffered or cached.
+"""
 
 import contextlib
+import dataclasses
+import functools
+import itertools
 import mmap
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
-from fsio import uris
-from fsio.errors import AlreadyExistsError, Error, NotDirectoryError, NotFoundError, from_os_error
-from fsio.plugin import Bytes, Capabilities, Entry, Reader, Stat, Tuning, Upload, WriteOptions
+from fsio import caches, parallel, retry, uris
+from fsio.errors import (
+    AbortedError,
+    AlreadyExistsError,
+    DeadlineExceededError,
+    Error,
+    NotDirectoryError,
+    NotFoundError,
+    UnavailableError,
+    UnimplementedError,
+    from_os_error,
+)
+from fsio.plugin import (
+    MIB,
+    Bytes,
+    Capabilities,
+    Entry,
+    FileSystem,
+    Reader,
+    Stat,
+    Tuning,
+    Upload,
+    WriteOptions,
+)
 from fsio.registry import resolve
 
 T = TypeVar("T")
 
+_RELAY_BYTES = 128 * MIB
+_PASSING = (UnavailableError, DeadlineExceededError)
 
-def _call(uri: str, primitive: Callable[..., T], *arguments: object) -> T:
+
+def _attempt(filesystem: FileSystem, uri: str, primitive: Callable[..., T], *given: object) -> T:
+    if not filesystem.counts_requests:
+        filesystem.counters.add("requests")
     try:
-        return primitive(*arguments)
+        return primitive(*given)
     except Error as error:
         error.uri = error.uri or uri
         raise
     except OSError as error:
         raise from_os_error(error, uri) from error
+
+
+def _call(filesystem: FileSystem, uri: str, primitive: Callable[..., T], *given: object) -> T:
+    attempt = functools.partial(_attempt, filesystem, uri, primitive, *given)
+    return retry.call(attempt, lambda: filesystem.counters.add("retries"))
+
+
+def _change(uri: str, primitive: Callable[[], None], done: type[Error]) -> None:
+    """Calls a primitive that fails with `done` if an earlier attempt only lost its reply."""
+    filesystem = resolve(uri)[0]
+    attempts = itertools.count()
+
+    def attempt() -> None:
+        with contextlib.suppress(done) if next(attempts) else contextlib.nullcontext():
+            primitive()
+
+    with caches.changing():
+        _call(filesystem, uri, attempt)
 
 
 def capabilities(uri: str) -> Capabilities:
@@ -36,32 +86,66 @@ def tuning(uri: str) -> Tuning:
 def stat(uri: str) -> Stat:
     """Describes a file or directory, never from a cache."""
     filesystem, path = resolve(uri)
-    return _call(uri, filesystem.stat, path)
+    return _call(filesystem, uri, filesystem.stat, path)
+
+
+def find(uri: str) -> Stat | None:
+    """Describes a file or directory, or returns None if the store says that there is none."""
+    try:
+        return stat(uri)
+    except (NotFoundError, NotDirectoryError):
+        return None
 
 
 def entries(uri: str, prefix: str = "") -> list[Entry]:
     """Lists the children of a directory whose names start with `prefix`."""
     filesystem, path = resolve(uri)
-    return _call(uri, lambda: list(filesystem.list(path, prefix)))
+    return _call(filesystem, uri, lambda: list(filesystem.list(path, prefix)))
+
+
+def flat_entries(uri: str, prefix: str = "", limit: int | None = None) -> list[Entry] | None:
+    """Lists a whole tree at once. Returns None if the store cannot, or has more than `limit`."""
+    filesystem, path = resolve(uri)
+    if type(filesystem).list_tree is FileSystem.list_tree:
+        return None
+    found = _call(
+        filesystem, uri, lambda: list(itertools.islice(filesystem.list_tree(path, prefix), limit))
+    )
+    return None if len(found) == limit else found
 
 
 def open_reader(uri: str) -> Reader:
     """Pins the current version of a file for unbuffered reads."""
     filesystem, path = resolve(uri)
-    return _Reader(uri, _call(uri, filesystem.open, path))
+    return _Reader(filesystem, uri, _call(filesystem, uri, filesystem.open, path))
 
 
 def put(uri: str, data: Sequence[Bytes], options: WriteOptions) -> None:
     """Writes a whole file in one request."""
     filesystem, path = resolve(uri)
-    _call(uri, filesystem.put, path, data, options)
+    with caches.changing():
+        _call(filesystem, uri, filesystem.put, path, data, options)
+    filesystem.counters.add("bytes_written", sum(map(len, data)))
+
+
+def append(uri: str, data: Bytes) -> None:
+    """Extends a file in place. There is one attempt, as a second could add the bytes twice."""
+    filesystem, path = resolve(uri)
+    with caches.changing():
+        _attempt(filesystem, uri, filesystem.append, path, data)
+    filesystem.counters.add("bytes_written", len(data))
+
+
+def start_upload(uri: str, options: WriteOptions) -> Upload:
+    """Starts an upload that the caller must commit or abort."""
+    filesystem, path = resolve(uri)
+    return _Upload(filesystem, uri, _call(filesystem, uri, filesystem.upload, path, options))
 
 
 @contextlib.contextmanager
 def uploading(uri: str, options: WriteOptions) -> Iterator[Upload]:
     """Gives an upload that commits when the block ends, and aborts on any exception."""
-    filesystem, path = resolve(uri)
-    upload = _Upload(uri, _call(uri, filesystem.upload, path, options))
+    upload = start_upload(uri, options)
     try:
         yield upload
         upload.commit()
@@ -71,23 +155,64 @@ def uploading(uri: str, options: WriteOptions) -> Iterator[Upload]:
         raise
 
 
-def delete(files: Sequence[str]) -> dict[str, Error]:
-    """Deletes files of one store, and returns the failures by URI. A missing file is not one."""
+def part_size(uri: str, size: int) -> int:
+    """Returns the size of part that fits a file of `size` bytes into the store's limit on parts."""
+    limits = tuning(uri)
+    return max(limits.part_size, -(-size // limits.max_parts))
+
+
+def delete(files: Sequence[str], missing_ok: bool = True) -> dict[str, Error]:
+    """Deletes files of one store, and returns the failures by URI.
+
+    Without `missing_ok`, a missing file is a failure on the stores that notice it.
+    """
     if not files:
         return {}
     filesystem, _ = resolve(files[0])
     by_path = {uris.parse(uri)[1]: uri for uri in files}
-    failures = _call(files[0], filesystem.delete, list(by_path))
-    for path, error in failures.items():
-        error.uri = by_path[path]
-    return {by_path[p]: e for p, e in failures.items() if not isinstance(e, NotFoundError)}
+    pending = list(by_path)
+    failures: dict[str, Error] = {}
+
+    def attempt() -> None:
+        nonlocal missing_ok
+        excused = NotFoundError if missing_ok else ()
+        missing_ok = True  # If this attempt loses its reply, the next finds nothing.
+        failed = filesystem.delete(pending)
+        for path in pending:
+            failures.pop(by_path[path], None)
+        for path, error in failed.items():
+            error.uri = by_path[path]
+            if not isinstance(error, excused):
+                failures[error.uri] = error
+        pending[:] = [path for path, error in failed.items() if isinstance(error, _PASSING)]
+        if pending:
+            raise failed[pending[0]]
+
+    with caches.changing():
+        try:
+            _call(filesystem, files[0], attempt)
+        except _PASSING as error:
+            if error not in failures.values():
+                raise
+    return failures
+
+
+def mkdir(uri: str) -> None:
+    """Creates one directory."""
+    filesystem, path = resolve(uri)
+    _change(uri, lambda: filesystem.mkdir(path), done=AlreadyExistsError)
+
+
+def rmdir(uri: str) -> None:
+    """Removes one empty directory."""
+    filesystem, path = resolve(uri)
+    _change(uri, lambda: filesystem.rmdir(path), done=NotFoundError)
 
 
 def make_parents(uri: str) -> None:
     """Creates the directories above `uri`, on stores where a write needs them."""
     parent = uris.split(uri)[0]
-    filesystem, path = resolve(parent)
-    if not filesystem.capabilities.directories:
+    if not capabilities(parent).directories:
         return
     try:
         if not stat(parent).is_dir:
@@ -97,35 +222,103 @@ def make_parents(uri: str) -> None:
             raise
         make_parents(parent)
         with contextlib.suppress(AlreadyExistsError):
-            _call(parent, filesystem.mkdir, path)
+            mkdir(parent)
+
+
+def copy(
+    source: str,
+    target: str,
+    options: WriteOptions,
+    share: bool = False,
+    progress: Callable[[int], object] = lambda count: None,
+) -> None:
+    """Copies one file: inside the store where it can, and else through this process.
+
+    With `share`, neither file will ever change in place, so a hard link will do. `progress` is
+    told of each part that passes through this process, from any thread.
+    """
+    (filesystem, source_path), (other, target_path) = resolve(source), resolve(target)
+    if filesystem is other:
+        with contextlib.suppress(UnimplementedError), caches.changing():
+            _call(filesystem, target, filesystem.copy, source_path, target_path, options, share)
+            return
+    with open_reader(source) as reader:
+        _relay(reader, source, target, options, progress)
+
+
+def _relay(
+    reader: Reader, source: str, target: str, options: WriteOptions, tell: Callable[[int], object]
+) -> None:
+    size = reader.stat.size
+    step = part_size(target, size)
+
+    def read(offset: int) -> Bytes:
+        part = memoryview(bytearray(min(step, size - offset) or step))
+        return part[: reader.readinto(offset, part)]
+
+    def move(offset: int) -> int:
+        part = read(offset)
+        if size and len(part) < min(step, size - offset):
+            raise AbortedError("the file shrank while it was being copied", source)
+        if part or not offset:
+            upload.write(offset // step, offset, [part])
+            tell(len(part))
+        return len(part)
+
+    options = dataclasses.replace(options, size=size or None)
+    if 0 < size <= step:
+        put(target, [read(0)], options)
+        return
+    workers = max(tuning(source).concurrency, tuning(target).concurrency)
+    with uploading(target, options) as upload:
+        parallel.for_each(move, range(0, size, step), min(workers, max(2, _RELAY_BYTES // step)))
+        offset = 0
+        while not size and move(offset) == step:  # A pipe has no size: read it to its end.
+            offset += step
+
+
+def rename(source: str, target: str, overwrite: bool) -> None:
+    """Moves a file or directory in one step, or raises `UnimplementedError`."""
+    (filesystem, source_path), (other, target_path) = resolve(source), resolve(target)
+    if filesystem is not other or not filesystem.capabilities.atomic_rename:
+        raise UnimplementedError(f"cannot be moved to {target} in one step", source)
+    with caches.changing():
+        _attempt(filesystem, source, filesystem.rename, source_path, target_path, overwrite)
 
 
 class _Reader(Reader):
-    def __init__(self, uri: str, inner: Reader) -> None:
+    def __init__(self, filesystem: FileSystem, uri: str, inner: Reader) -> None:
+        self._filesystem = filesystem
         self._uri = uri
         self._inner = inner
         self.stat = inner.stat
 
     def readinto(self, offset: int, buffer: memoryview) -> int:
-        return _call(self._uri, self._inner.readinto, offset, buffer)
+        count = _call(self._filesystem, self._uri, self._inner.readinto, offset, buffer)
+        self._filesystem.counters.add("bytes_read", count)
+        return count
 
     def map(self) -> mmap.mmap | None:
-        return _call(self._uri, self._inner.map)
+        return _call(self._filesystem, self._uri, self._inner.map)
 
     def close(self) -> None:
         self._inner.close()
 
 
 class _Upload(Upload):
-    def __init__(self, uri: str, inner: Upload) -> None:
+    def __init__(self, filesystem: FileSystem, uri: str, inner: Upload) -> None:
+        self._filesystem = filesystem
         self._uri = uri
         self._inner = inner
 
     def write(self, index: int, offset: int, data: Sequence[Bytes]) -> None:
-        _call(self._uri, self._inner.write, index, offset, data)
+        _call(self._filesystem, self._uri, self._inner.write, index, offset, data)
+        self._filesystem.counters.add("bytes_written", sum(map(len, data)))
 
     def commit(self) -> None:
-        _call(self._uri, self._inner.commit)
+        with caches.changing():
+            _call(self._filesystem, self._uri, self._inner.commit)
 
     def abort(self) -> None:
-        _call(self._uri, self._inner.abort)
+        with parallel.uncancellable():
+            _call(self._filesystem, self._uri, self._inner.abort)

@@ -22,6 +22,11 @@ def text(uri: UriLike) -> str:
     return result
 
 
+def has_scheme(uri: str) -> bool:
+    """Says whether `uri` starts with `scheme://`."""
+    return _SCHEME.match(uri) is not None
+
+
 def parse(uri: str) -> tuple[str, str]:
     """Splits into the lower-case scheme and the rest. A plain path has the scheme `file`."""
     match = _SCHEME.match(uri)
@@ -49,6 +54,16 @@ def split(uri: str) -> tuple[str, str]:
         return parent or ".", name
     parent, slash, name = uri[match.end() :].rpartition("/")
     return match[0] + (parent or slash), name
+
+
+def strip_slashes(uri: str) -> str:
+    """Returns `uri` without trailing slashes, unless they are all there is to its path."""
+    return uri.rstrip("/") if parse(uri)[1].strip("/") else uri
+
+
+def is_root(uri: str) -> bool:
+    """Says whether `uri` is the top of its store, which has no name to remove."""
+    return not parse(uri)[1].strip("/")
 
 
 def path_problem(name: str) -> str | None:

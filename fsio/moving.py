@@ -1,0 +1,147 @@
+"""Copying and renaming, within one store or between two."""
+
+import contextlib
+import threading
+from collections.abc import Callable
+
+from fsio import directories, parallel, store, uris
+from fsio.errors import (
+    AbortedError,
+    AlreadyExistsError,
+    FailedPreconditionError,
+    InvalidArgumentError,
+    IsDirectoryError,
+    NotDirectoryError,
+    UnimplementedError,
+)
+from fsio.plugin import MIB, Entry, Stat, WriteOptions
+from fsio.registry import resolve
+from fsio.uris import UriLike
+
+Progress = Callable[[int, int], object]
+"""Called with the bytes done and the bytes in all, by one thread at a time."""
+
+_SMALL_FILE = 8 * MIB
+
+
+def copy(
+    src: UriLike, dst: UriLike, overwrite: bool = False, *, progress: Progress | None = None
+) -> None:
+    """Copies one file to any scheme. The copy appears whole, or `dst` stays as it was."""
+    source, target = uris.text(src), uris.text(dst)
+    found = store.stat(source)
+    if found.is_dir:
+        raise IsDirectoryError("this is a directory, and only a file can be copied", source)
+    _check_target(target, found, overwrite)
+    meter = _Meter(found.size, progress)
+    if resolve(source) == resolve(target):
+        meter.add(found.size)
+    else:
+        meter.copy(source, target, found.size, overwrite)
+
+
+def rename(
+    src: UriLike, dst: UriLike, overwrite: bool = False, *, progress: Progress | None = None
+) -> None:
+    """Moves a file or a directory to any scheme. Only an empty directory can be overwritten.
+
+    Where the store cannot do it in one step, nothing is deleted until all has been copied.
+    """
+    source, target = uris.text(src), uris.text(dst)
+    found = store.find(source)
+    if found is not None:
+        existing = _check_target(target, found, overwrite)
+        if existing == found and _same_path(source, target):
+            return
+    with contextlib.suppress(UnimplementedError):
+        store.rename(source, target, overwrite)  # A link that dangles is not found, yet can move.
+        _Meter(found.size if found else 0, progress).add(found.size if found else 0)
+        return
+    found = found or store.stat(source)
+    if not store.capabilities(source).writable:
+        raise UnimplementedError("this scheme is read-only; copy the file instead", source)
+    if found.is_dir:
+        _move_directory(uris.strip_slashes(source), uris.strip_slashes(target), progress)
+        return
+    _Meter(found.size, progress).copy(source, target, found.size, overwrite)
+    if store.stat(source) != found:  # Another writer, or `target` is another name for it.
+        raise AbortedError(f"it changed while being copied to {target}, so it was kept", source)
+    directories.remove_files([source])
+
+
+def _check_target(target: str, source: Stat, overwrite: bool) -> Stat | None:
+    existing = store.find(target)
+    if not source.is_dir and (target.endswith("/") or (existing and existing.is_dir)):
+        raise IsDirectoryError("this is a directory; give the name that the file will have", target)
+    if existing and not overwrite:
+        raise AlreadyExistsError("this already exists; pass overwrite=True to replace it", target)
+    if existing and source.is_dir and not existing.is_dir:
+        raise NotDirectoryError("this is a file, so a directory cannot replace it", target)
+    return existing
+
+
+def _same_path(source: str, target: str) -> bool:
+    """Two schemes can lead to one store, so the scheme is left out."""
+    return uris.parse(source)[1].rstrip("/") == uris.parse(target)[1].rstrip("/")
+
+
+def _move_directory(source: str, target: str, progress: Progress | None) -> None:
+    (filesystem, source_path), (other, target_path) = resolve(source), resolve(target)
+    if filesystem is other and target_path.startswith(uris.join(source_path, "")):
+        raise InvalidArgumentError(f"cannot be moved into itself, to {target}", source)
+    if store.find(target) and store.entries(target):
+        raise FailedPreconditionError("the directory is not empty", target)
+    found = directories.descendants(source)
+    for entry in found:
+        if entry.is_link:
+            raise UnimplementedError(f"the link {entry.name!r} cannot move between stores", source)
+        if other.capabilities.directories:
+            uris.safe_join(target, entry.name)  # An object's key may hold `..`.
+    with contextlib.suppress(AlreadyExistsError):
+        store.mkdir(target)
+    for entry in found:
+        if entry.is_dir:
+            directories.makedirs(f"{target}/{entry.name}")
+    _copy_files(source, target, [entry for entry in found if not entry.is_dir], progress)
+    directories.remove_listed(source, found)
+
+
+def _copy_files(source: str, target: str, files: list[Entry], progress: Progress | None) -> None:
+    sizes = {e.name: (e.stat or store.stat(f"{source}/{e.name}")).size for e in files}
+    meter = _Meter(sum(sizes.values()), progress)
+
+    def copy_one(name: str) -> None:
+        store.make_parents(f"{target}/{name}")
+        meter.copy(f"{source}/{name}", f"{target}/{name}", sizes[name], overwrite=False)
+
+    # A large file is copied in parallel by itself, and several at once would multiply the memory.
+    small = [name for name, size in sizes.items() if size <= _SMALL_FILE]
+    parallel.for_each(copy_one, small, store.tuning(target).concurrency)
+    parallel.for_each(copy_one, [name for name, size in sizes.items() if size > _SMALL_FILE], 1)
+
+
+class _Meter:
+    """Copies files, and adds their bytes up for a progress callback."""
+
+    def __init__(self, total: int, progress: Progress | None) -> None:
+        self._done = 0
+        self._total = total
+        self._progress = progress
+        self._lock = threading.Lock()
+
+    def add(self, count: int) -> None:
+        with self._lock:
+            self._done += count
+            if self._progress is not None:
+                self._progress(self._done, max(self._done, self._total))
+
+    def copy(self, source: str, target: str, size: int, overwrite: bool) -> None:
+        told: list[int] = []
+
+        def tell(count: int) -> None:
+            told.append(count)
+            self.add(count)
+
+        store.copy(source, target, WriteOptions(create_only=not overwrite), progress=tell)
+        if not told:
+            self.add(size)
