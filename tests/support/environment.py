@@ -3,7 +3,7 @@
 import os
 
 # Port 9 has no server: a test that forgets its fixture fails, and reaches nobody.
-_NOWHERE = "http://127.0.0.1:9"
+NOWHERE = "http://127.0.0.1:9"
 
 os.environ.update(
     AWS_ACCESS_KEY_ID="testing",
@@ -16,5 +16,5 @@ os.environ.update(
     TF_CPP_MIN_LOG_LEVEL="3",
 )
 if not os.environ.get("AWS_ENDPOINT_URL", "").startswith("http://127.0.0.1:"):
-    os.environ["AWS_ENDPOINT_URL"] = _NOWHERE
-os.environ.setdefault("STORAGE_EMULATOR_HOST", _NOWHERE)
+    os.environ["AWS_ENDPOINT_URL"] = NOWHERE
+os.environ.setdefault("STORAGE_EMULATOR_HOST", NOWHERE)

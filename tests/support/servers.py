@@ -1,1 +1,110 @@
-"""Fixtures that start the test servers."""
+"""Fixtures that start the test servers: each on first use, once in each pytest process.
+
+A `*_uri` fixture is a fresh, empty folder. It points the environment at its server, so child
+processes reach it too. `FSIO_TEST_S3` names a running server to stand in for MinIO, and
+`STORAGE_EMULATOR_HOST` one to stand in for the GCS emulator.
+"""
+
+import contextlib
+import functools
+import os
+import uuid
+
+import pytest
+
+from tests.support import environment, services
+from tests.support.proxy import Proxy
+
+BUCKET_STORES = ["s3", "gcs", pytest.param("minio", marks=pytest.mark.real_server)]
+
+_STARTERS = {
+    "moto": services.moto,
+    "minio": services.minio,
+    "gcs": services.gcs,
+    "bare_gcs": services.bare_gcs,
+}
+if _url := os.environ.get("FSIO_TEST_S3"):
+    _STARTERS["minio"] = functools.partial(services.existing, "s3", _url)
+if (_url := os.environ["STORAGE_EMULATOR_HOST"]) != environment.NOWHERE:
+    _STARTERS["gcs"] = functools.partial(services.existing, "gs", _url)
+
+
+@pytest.fixture(scope="session")
+def service():
+    """`service(name)` is the running `Service`: "moto", "minio", "gcs" or "bare_gcs"."""
+    with contextlib.ExitStack() as running:
+        yield functools.cache(lambda name: running.enter_context(_STARTERS[name]()))
+
+
+def _fresh_uri(store, monkeypatch):
+    monkeypatch.setenv(store.variable, store.url)
+    return store.fresh_uri()
+
+
+@pytest.fixture
+def s3_uri(service, monkeypatch):
+    return _fresh_uri(service("moto"), monkeypatch)
+
+
+@pytest.fixture
+def minio_uri(service, monkeypatch):
+    """For tests marked `real_server`."""
+    return _fresh_uri(service("minio"), monkeypatch)
+
+
+@pytest.fixture
+def gcs_uri(service, monkeypatch):
+    return _fresh_uri(service("gcs"), monkeypatch)
+
+
+@pytest.fixture
+def bare_gcs_uri(service, monkeypatch):
+    return _fresh_uri(service("bare_gcs"), monkeypatch)
+
+
+@pytest.fixture
+def file_uri(tmp_path):
+    return str(tmp_path)
+
+
+@pytest.fixture
+def memory_uri():
+    import fsio
+
+    uri = f"memory://{uuid.uuid4().hex}"
+    fsio.makedirs(uri)
+    yield uri
+    with contextlib.suppress(fsio.NotFoundError):
+        fsio.rmtree(uri)
+
+
+@pytest.fixture(params=BUCKET_STORES)
+def bucket_uri(request):
+    """A folder on each object store in turn."""
+    return request.getfixturevalue(f"{request.param}_uri")
+
+
+@pytest.fixture(params=["file", "memory", *BUCKET_STORES])
+def any_uri(request):
+    """A folder on each store in turn."""
+    return request.getfixturevalue(f"{request.param}_uri")
+
+
+@pytest.fixture
+def proxy_for(monkeypatch):
+    """`proxy_for(uri)` sends all later requests for that store through a new `Proxy`."""
+    with contextlib.ExitStack() as running:
+
+        def start(uri):
+            variable = services.VARIABLES[uri.partition(":")[0]]
+            proxy = running.enter_context(Proxy(os.environ[variable]))
+            monkeypatch.setenv(variable, proxy.url)
+            return proxy
+
+        yield start
+
+
+@pytest.fixture
+def proxy(bucket_uri, proxy_for):
+    """The `Proxy` in front of `bucket_uri`."""
+    return proxy_for(bucket_uri)
