@@ -89,7 +89,7 @@ def walk(
         else:
             pending.append(level)
         links = {entry.name for entry in found if entry.is_link}
-        pending += [_inside(directory, name) for name in reversed(folders) if name not in links]
+        pending += [inside(directory, name) for name in reversed(folders) if name not in links]
 
 
 def descendants(uri: str) -> list[Entry]:
@@ -99,7 +99,7 @@ def descendants(uri: str) -> list[Entry]:
         found = store.entries(uri)
         for parent in found:  # The list grows as directories are read.
             if parent.is_dir and not parent.is_link:
-                below = store.entries(_inside(uri, parent.name))
+                below = store.entries(inside(uri, parent.name))
                 found.extend(e._replace(name=f"{parent.name}/{e.name}") for e in below)
     return found
 
@@ -173,15 +173,15 @@ def remove_listed(uri: str, found: list[Entry]) -> None:
     files = [f"{uris.join(uri, '')}{e.name}" for e in found if e.is_link or not e.is_dir]
     remove_files(files)
     folders = sorted((e.name for e in found if e.is_dir and not e.is_link), reverse=True)
-    for folder in [*(_inside(uri, name) for name in folders), uri]:
+    for folder in [*(inside(uri, name) for name in folders), uri]:
         with contextlib.suppress(NotFoundError):
             if folder != uri or not uris.is_root(uri):
                 store.rmdir(folder)
 
 
-def _inside(directory: str, name: str) -> str:
-    # An object key may hold `//`, which lists as a directory with no name.
-    return uris.join(directory, name or "/")
+def inside(directory: str, name: str) -> str:
+    """Returns the URI of a listed folder. A key that holds `//` lists as one with no name."""
+    return uris.join(directory, "") + (name or "/")
 
 
 def _require_directory(uri: str) -> None:

@@ -2,6 +2,7 @@
 
 import enum
 import errno
+import re
 from typing import Any, ClassVar
 
 
@@ -42,10 +43,16 @@ class Error(Exception):
 
     def __str__(self) -> str:
         text = f"{self.uri}: {self.message}" if self.uri else self.message
-        return printable(text, keep="\n")
+        return printable(redacted(text), keep="\n")
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.message, self.uri), self.__dict__
+
+
+def redacted(text: str) -> str:
+    """Returns `text` without the passwords in its URIs, or the queries that sign web addresses."""
+    text = re.sub(r"(://[^/:\s]*:)[^/\s]*@", r"\1***@", text)
+    return re.sub(r"(?i)(https?://[^?\s]{0,2000}\?)\S*[^:\s]", r"\1***", text)
 
 
 def printable(text: str, keep: str = "") -> str:

@@ -18,7 +18,7 @@ _GROUP = "fsio.filesystems"
 # Scanning the installed packages takes longer than opening a small local checkpoint.
 _LOCAL = "fsio.plugins.local:LocalFileSystem"
 _BRIDGE = "fsio.plugins.bridge:for_scheme"
-_ALIASES = {"gcs": "gs"}
+_ALIASES = {"gcs": "gs", "s3a": "s3"}
 _EXTRAS = {"s3": "s3", "gs": "gcs"}
 
 _factories: dict[str, Factory] = {}

@@ -1,0 +1,332 @@
+"""A stand-in for `tf.io.gfile`, with the same signatures and results and `fsio.Error`s.
+
+It differs where TensorFlow loses data or hides a failure; docs/filesystems.md lists each case.
+"""
+
+import contextlib
+import io
+import os
+import posixpath
+import re
+import sys
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple, Self
+
+from fsio import directories, moving, patterns, registry, store, streams, uris
+from fsio.errors import (
+    AlreadyExistsError,
+    Error,
+    InvalidArgumentError,
+    NotDirectoryError,
+    NotFoundError,
+    OutOfRangeError,
+    PermissionDeniedError,
+    UnimplementedError,
+)
+
+__all__ = [
+    "FileStatistics",
+    "GFile",
+    "copy",
+    "exists",
+    "get_registered_schemes",
+    "glob",
+    "isdir",
+    "join",
+    "listdir",
+    "makedirs",
+    "mkdir",
+    "remove",
+    "rename",
+    "rmtree",
+    "stat",
+    "walk",
+]
+
+Path = str | bytes | os.PathLike[str]
+
+
+class FileStatistics(NamedTuple):
+    """What `stat` returns."""
+
+    length: int
+    is_directory: bool
+    mtime_nsec: int
+
+
+class GFile:
+    """A file that is opened by its first read or write. Sizes and positions count bytes.
+
+    What is written shows at `flush` or `close`. An exception inside `with` drops the rest.
+    """
+
+    def __init__(self, name: Path, mode: str = "r", encoding: str = "utf-8") -> None:
+        self.name = name
+        self.mode = mode
+        self.closed = False
+        self._uri = _uri(name)
+        self._encoding = encoding
+        self._is_binary = "b" in mode
+        self._access = mode.replace("b", "")
+        if self._access not in ("r", "w", "a", "r+", "w+", "a+"):
+            raise InvalidArgumentError(f"mode {mode!r} is not r, w, a, r+, w+ or a+", self._uri)
+        self._reader: io.BufferedReader | None = None
+        self._writer: streams.FileWriter | None = None
+        self._appends = "a" in mode
+
+    def read(self, n: int = -1) -> str | bytes:
+        """Returns up to `n` bytes, or all that remain, decoded unless the mode has `b`."""
+        reader = self._reader or self._open_reader()
+        if n < -1:
+            raise InvalidArgumentError(f"cannot read {n} bytes", self._uri)
+        data = reader.read(n)
+        return data if self._is_binary else data.decode(self._encoding)
+
+    def readline(self) -> str | bytes:
+        """Returns the next line with its newline and, as in TensorFlow, no carriage returns."""
+        line = (self._reader or self._open_reader()).readline().replace(b"\r", b"")
+        return line if self._is_binary else line.decode(self._encoding)
+
+    def readlines(self) -> list[str | bytes]:
+        """Returns the remaining lines."""
+        return list(self)
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> str | bytes:
+        if line := self.readline():
+            return line
+        raise StopIteration
+
+    next = __next__
+
+    def seek(self, offset: int | None = None, whence: int = 0, position: int | None = None) -> None:
+        """Moves the read position, which cannot pass the end. `position` is `offset`'s old name."""
+        reader = self._reader or self._open_reader()
+        given = [value for value in (offset, position) if value is not None]
+        if len(given) != 1:
+            raise TypeError("seek() takes one of offset and position")
+        if whence not in (0, 1, 2):
+            raise InvalidArgumentError(f"whence is 0, 1 or 2, not {whence}", self._uri)
+        target = given[0] + (self.size() if whence == 2 else reader.tell() if whence else 0)
+        if target < 0:
+            raise InvalidArgumentError(f"cannot seek to {target}", self._uri)
+        if target > self._size_at_open and target > (size := self.size()):
+            reader.seek(size)
+            raise OutOfRangeError(f"cannot seek to {target}: the file ends at {size}", self._uri)
+        reader.seek(target)
+
+    def tell(self) -> int:
+        """Returns the read position or, if the file is only for writing, the write position."""
+        if self._access in ("w", "a"):
+            return (self._writer or self._open_writer()).tell()
+        return (self._reader or self._open_reader()).tell()
+
+    def seekable(self) -> bool:
+        """Returns True."""
+        return True
+
+    def fileno(self) -> int:
+        """Raises `io.UnsupportedOperation`."""
+        raise io.UnsupportedOperation("a GFile has no file descriptor")
+
+    def size(self) -> int:
+        """Returns the size of the file in the store."""
+        return stat(self._uri).length
+
+    def write(self, file_content: str | bytes | bytearray | memoryview) -> None:
+        """Writes text or bytes, whatever the mode."""
+        writer = self._writer or self._open_writer()
+        if isinstance(file_content, str):
+            file_content = file_content.encode(self._encoding)
+        writer.write(file_content)
+
+    def flush(self) -> None:
+        """Makes all that has been written visible to readers."""
+        if self._writer is not None and self._appends:
+            self._writer.flush()
+        elif self._writer is not None:
+            self._close_writer(self._writer)
+
+    def close(self) -> None:
+        """Publishes what has been written."""
+        self._close_reader()
+        if self._writer is None and not self.closed and "r" not in self._access:
+            self._open_writer()
+        self.closed = True
+        if self._writer is not None:
+            self._close_writer(self._writer)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        if failure is not None:
+            self.closed = True
+            if self._writer is not None:
+                self._writer.discard()
+                self._writer = None
+        self.close()
+
+    def _open_reader(self) -> io.BufferedReader:
+        if self._access in ("w", "a"):
+            raise PermissionDeniedError("the file is not open for reading", self._uri)
+        self._reader = streams.open(self._uri, "rb")
+        self._size_at_open = self._reader.seek(0, io.SEEK_END)
+        self._reader.seek(0)
+        return self._reader
+
+    def _close_reader(self) -> None:
+        if self._reader is not None:
+            self._reader.close()
+            self._reader = None
+
+    def _open_writer(self) -> streams.FileWriter:
+        if self._access == "r":
+            raise PermissionDeniedError("the file is not open for writing", self._uri)
+        self._appends |= self.closed
+        if self._access == "r+" and not self._appends and exists(self._uri) and self.size():
+            message = "a write in mode 'r+' would drop the old content; use 'w' or 'a'"
+            raise UnimplementedError(message, self._uri)
+        self._writer = streams.open(self._uri, "ab" if self._appends else "wb")
+        self._on_drop = weakref.finalize(self, _close_dropped, self._writer, os.getpid(), _crash())
+        return self._writer
+
+    def _close_writer(self, writer: streams.FileWriter) -> None:
+        self._on_drop.detach()
+        writer.close()  # If this fails the writer stays, and refuses whatever would follow the gap.
+        self._writer = None
+        self._appends = True
+
+
+def _crash() -> int:
+    """Tells one uncaught exception from another."""
+    return id(getattr(sys, "last_value", None))
+
+
+def _close_dropped(writer: streams.FileWriter, owner: int, crash_at_open: int) -> None:
+    """`GFile(path, "w").write(text)` is idiomatic, so a dropped file closes, but not in a crash."""
+    if os.getpid() == owner and _crash() == crash_at_open:
+        writer.close()
+    else:
+        writer.discard()
+
+
+def _uri(path: Path) -> str:
+    return uris.text(os.fsdecode(path))
+
+
+def exists(path: Path) -> bool:
+    """Says whether there is such a file or directory."""
+    return directories.exists(_uri(path))
+
+
+def isdir(path: Path) -> bool:
+    """Says whether there is such a directory. A denied or failed request raises."""
+    try:
+        return directories.isdir(_uri(path))
+    except (InvalidArgumentError, UnimplementedError):
+        return False
+
+
+def stat(path: Path) -> FileStatistics:
+    """Describes a file or directory."""
+    found = directories.stat(_uri(path))
+    return FileStatistics(found.size, found.is_dir, found.mtime_ns)
+
+
+def listdir(path: Path) -> list[str]:
+    """Returns the bare names in a directory."""
+    try:
+        return directories.listdir(_uri(path))
+    except (NotDirectoryError, UnimplementedError) as error:
+        raise NotFoundError(f"no directory to list: {error.message}", _uri(path)) from error
+
+
+def walk(
+    top: Path, topdown: bool = True, onerror: Callable[[Error], object] | None = None
+) -> Iterator[directories.Level]:
+    """Yields `(directory, folder names, file names)`, entering links. A missing tree is empty."""
+    directory = _uri(top)
+    try:
+        found = directories.children(directory)
+    except (NotFoundError, NotDirectoryError, UnimplementedError) as error:
+        if onerror is not None:
+            onerror(NotFoundError(f"no directory to list: {error.message}", directory))
+        return
+    folders = sorted(entry.name for entry in found if entry.is_dir)
+    level = directory, folders, sorted(entry.name for entry in found if not entry.is_dir)
+    if topdown:
+        yield level
+    for folder in folders:
+        yield from walk(directories.inside(directory, folder), topdown, onerror)
+    if not topdown:
+        yield level
+
+
+def glob(pattern: Path | Iterable[Path]) -> list[str]:
+    """Returns the paths that match a pattern, or each of several."""
+    if not isinstance(pattern, str | bytes | os.PathLike):
+        return [path for single in pattern for path in glob(single)]
+    text = _uri(pattern)
+    fixed, *wild = re.split(r"[*?[\\]", text, maxsplit=1)
+    if wild:  # TensorFlow ignores a trailing slash, and spells the current directory out.
+        text = text.rstrip("/") if "/" in fixed else f"./{text.rstrip('/')}"
+    return patterns.glob(text)
+
+
+def join(path: Path, *paths: Path) -> str:
+    """Joins names as `os.path.join` does, but always with `/` in a URI."""
+    first, *rest = map(os.fsdecode, (path, *paths))
+    return posixpath.join(first, *rest) if "://" in first[1:] else os.path.join(first, *rest)
+
+
+def mkdir(path: Path) -> None:
+    """Creates one directory. The name may be taken already."""
+    if path:
+        with contextlib.suppress(AlreadyExistsError):
+            directories.mkdir(_uri(path))
+
+
+def makedirs(path: Path) -> None:
+    """Creates a directory and its missing parents."""
+    if path:
+        directories.makedirs(_uri(path))
+
+
+def remove(path: Path) -> None:
+    """Deletes one file."""
+    directories.remove(_uri(path))
+
+
+def rmtree(path: Path) -> None:
+    """Deletes a file, or a directory and all that it holds."""
+    try:
+        directories.rmtree(_uri(path))
+    except NotDirectoryError as error:
+        raise NotFoundError("a parent of this path is a file", _uri(path)) from error
+
+
+def copy(src: Path, dst: Path, overwrite: bool = False) -> None:
+    """Copies one file."""
+    _check_free(_uri(dst), overwrite)
+    moving.copy(_uri(src), _uri(dst), overwrite)
+
+
+def rename(src: Path, dst: Path, overwrite: bool = False) -> None:
+    """Moves a file or a directory."""
+    _check_free(_uri(dst), overwrite)
+    moving.rename(_uri(src), _uri(dst), overwrite)
+
+
+def _check_free(target: str, overwrite: bool) -> None:
+    """TensorFlow reports a taken target ahead of any other fault."""
+    if not overwrite and store.find(target):
+        raise AlreadyExistsError("this already exists; pass overwrite=True to replace it", target)
+
+
+def get_registered_schemes() -> list[str]:
+    """Lists the schemes that have a plugin. The empty one is for plain paths."""
+    return ["", *registry.schemes()]
