@@ -19,23 +19,35 @@ DEADLINE = 120.0
 REFUSED_DEADLINE = 3.0
 """The same where nothing listens, which is more often a wrong address than a passing fault."""
 
+_GAVE_UP = "Retrying did not help."
+
 
 def call(attempt: Callable[[], T], on_retry: Callable[[], None]) -> T:
-    """Returns `attempt()`, trying again after passing failures and calling `on_retry` each time."""
+    """Returns `attempt()`, trying again after passing failures and calling `on_retry` each time.
+
+    Calls may nest without multiplying: what an inner one gave up on, the outer ones do too.
+    """
     failures, first_failure = 0, None
     while True:
         try:
             return attempt()
         except (UnavailableError, DeadlineExceededError) as error:
+            if _GAVE_UP in getattr(error, "__notes__", ()):
+                raise
             failures += 1
             first_failure = first_failure or time.monotonic()
             wait = _backoff(failures)
-            deadline = REFUSED_DEADLINE if error.errno == errno.ECONNREFUSED else DEADLINE
+            deadline = _deadline(error)
             if failures == ATTEMPTS or time.monotonic() + wait > first_failure + deadline:
                 error.message += f" (gave up after {failures} attempts)"
+                error.add_note(_GAVE_UP)
                 raise
         parallel.sleep(wait)
         on_retry()
+
+
+def _deadline(error: OSError) -> float:
+    return REFUSED_DEADLINE if error.errno == errno.ECONNREFUSED else DEADLINE
 
 
 def _backoff(failures: int) -> float:

@@ -93,12 +93,22 @@ class _Front(RequestHandler):
         current = self.storage.objects.get(bucket, {}).get(name, {"generation": "0"})
         if self.query.get("ifGenerationMatch") not in (None, current["generation"]):
             raise _Refusal(412, "At least one of the pre-conditions you specified did not hold.")
+        if match["verb"] == "rewriteTo":
+            return self.rewrite(body, bucket, name)
         return self.download(current) if self.query.get("alt") == "media" else None
 
     def find(self, bucket, name, generation):
         found = self.storage.objects.get(bucket, {}).get(name)
         if not found or generation not in (None, found["generation"]):
             raise _Refusal(404, f"No such object: {bucket}/{name}")
+
+    def rewrite(self, body, bucket, name):
+        """Takes two calls, as a large copy does, and gives the copy the metadata in `body`."""
+        if "rewriteToken" not in self.query:
+            return _json(200, {"done": False, "rewriteToken": "half/way"})
+        reply = self.emulate(body)
+        self.storage.objects[bucket][name].update(json.loads(body or "{}"))
+        return reply
 
     def page(self, bucket):
         items, prefixes = self.storage.get_file_list(

@@ -105,6 +105,28 @@ def proxy_for(monkeypatch):
 
 
 @pytest.fixture
+def quick_retries(monkeypatch):
+    """Keeps the number of attempts, and takes the waiting out."""
+    monkeypatch.setattr("fsio.retry.LONGEST_WAIT", 0.001)
+
+
+@pytest.fixture
+def configure():
+    """`fsio.configure`, undone when the test ends."""
+    import fsio
+
+    scopes = set()
+
+    def set_options(scope, **options):
+        scopes.add(scope)
+        fsio.configure(scope, **options)
+
+    yield set_options
+    for scope in scopes:
+        fsio.configure(scope)
+
+
+@pytest.fixture
 def proxy(bucket_uri, proxy_for):
     """The `Proxy` in front of `bucket_uri`."""
     return proxy_for(bucket_uri)

@@ -1,0 +1,265 @@
+"""Files and folders on an object store. A folder is a shared prefix, or an empty `name/` object."""
+
+import abc
+import email.utils
+import functools
+import os
+import re
+import threading
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import ClassVar
+
+from fsio import parallel
+from fsio.counters import Name
+from fsio.errors import (
+    AbortedError,
+    Error,
+    InternalError,
+    InvalidArgumentError,
+    IsDirectoryError,
+    NotFoundError,
+    OutOfRangeError,
+    PermissionDeniedError,
+)
+from fsio.plugin import (
+    MIB,
+    Bytes,
+    Capabilities,
+    Entry,
+    FileSystem,
+    Reader,
+    Stat,
+    Tuning,
+    Upload,
+    WriteOptions,
+)
+from fsio.plugins.bucket_client import Client, Key, Page, groups
+from fsio.plugins.transport import Reply
+
+CONCURRENCY = 16
+
+_FIRST_READ = 1 << 16
+_LONGEST_NAME = 1024
+_PAGE_SIZE = 1000
+_DELETES_IN_FLIGHT = 8
+_DIRECTORY = Stat(0, is_dir=True)
+
+
+class BucketFileSystem(FileSystem):
+    """The plugin interface, on top of one service's `Client`."""
+
+    capabilities = Capabilities(conditional_writes=True)
+    counts_requests = True
+    variables: ClassVar[tuple[str, ...]]
+    """The environment variables that say where to connect and as whom."""
+
+    def __init__(self, concurrency: int) -> None:
+        if concurrency < 1:
+            raise InvalidArgumentError("`concurrency` must be at least 1")
+        self.tuning = Tuning(concurrency, read_size=8 * MIB, read_gap=2 * MIB, part_size=8 * MIB)
+        self._lock = threading.Lock()
+        self._connected = self._surroundings(), self.connect()
+
+    @abc.abstractmethod
+    def connect(self) -> Client:
+        """Makes a client from the options and the environment."""
+
+    @property
+    def client(self) -> Client:
+        """The client, made anew after a fork or a change to `variables`."""
+        surroundings = self._surroundings()
+        if self._connected[0] != surroundings:
+            with self._lock:
+                if self._connected[0] != surroundings:
+                    self._connected = surroundings, self.connect()
+        return self._connected[1]
+
+    def count(self, figure: Name) -> None:
+        """Adds one to a figure of `fsio.metrics`."""
+        self.counters.add(figure)
+
+    def stat(self, path: str) -> Stat:
+        key, folder = _key(path), _folder(path)
+        if key != folder:
+            try:
+                return self.client.head(key).stat
+            except NotFoundError:
+                pass
+        for page in self._pages(folder, shallow=True, size=1):
+            if page.objects or page.prefixes or not folder.name:
+                return _DIRECTORY
+        raise NotFoundError("no such file or directory")
+
+    def list(self, path: str, prefix: str = "") -> Iterator[Entry]:
+        return self._entries(_folder(path), prefix, shallow=True)
+
+    def list_tree(self, path: str, prefix: str = "") -> Iterator[Entry]:
+        return self._entries(_folder(path), prefix, shallow=False)
+
+    def open(self, path: str) -> Reader:
+        return _Reader(self, _file(path))
+
+    def put(self, path: str, data: Sequence[Bytes], options: WriteOptions) -> None:
+        self.client.put(_file(path), data, options)
+
+    def upload(self, path: str, options: WriteOptions) -> Upload:
+        return self.client.upload(_file(path), options)
+
+    def copy(self, source: str, target: str, options: WriteOptions, share: bool = False) -> None:
+        self.client.copy(_file(source), _file(target), options)
+
+    def delete(self, paths: Sequence[str]) -> dict[str, Error]:
+        client = self.client
+        by_bucket = defaultdict(list)
+        for bucket, name in map(_key, paths):
+            by_bucket[bucket].append(name)
+        batches = [
+            (bucket, group)
+            for bucket, names in by_bucket.items()
+            for group in groups(names, client.delete_limit)
+        ]
+        failures: dict[str, Error] = {}
+
+        def delete_batch(batch: tuple[str, Sequence[str]]) -> None:
+            bucket, names = batch
+            try:
+                failed = client.retrying(lambda: client.delete(bucket, names))
+            except (NotFoundError, PermissionDeniedError) as error:
+                failed = {name: type(error)(error.message) for name in names}
+            failures.update({f"{bucket}/{name}": error for name, error in failed.items()})
+
+        parallel.for_each(delete_batch, batches, _DELETES_IN_FLIGHT)
+        return failures
+
+    def mkdir(self, path: str) -> None:
+        marker = _folder(path)
+        if marker.name:
+            self.client.put(marker, [], WriteOptions())
+        else:
+            self.stat(path)  # Buckets are never created.
+
+    def rmdir(self, path: str) -> None:
+        marker = _folder(path)
+        if marker.name:
+            for error in self.client.delete(marker.bucket, [marker.name]).values():
+                raise error
+
+    def _surroundings(self) -> tuple[object, ...]:
+        return os.getpid(), *map(os.environ.get, self.variables)
+
+    def _entries(self, folder: Key, prefix: str, shallow: bool) -> Iterator[Entry]:
+        start = len(folder.name)
+        for page in self._pages(folder._replace(name=folder.name + prefix), shallow, _PAGE_SIZE):
+            for name, stat in page.objects + [(name, _DIRECTORY) for name in page.prefixes]:
+                if not name.endswith("/"):
+                    yield Entry(name[start:], is_dir=False, stat=stat)
+                elif name[start:-1]:
+                    yield Entry(name[start:-1], is_dir=True, stat=_DIRECTORY)
+
+    def _pages(self, prefix: Key, shallow: bool, size: int) -> Iterator[Page]:
+        """Follows the cursors to the end, for a page may be empty and yet not be the last."""
+        client, cursor = self.client, None
+        while True:
+            page = client.retrying(functools.partial(client.page, prefix, shallow, cursor, size))
+            yield page
+            if not page.cursor:
+                return
+            if page.cursor == cursor:
+                raise InternalError("the server repeats one page of the listing")
+            cursor, size = page.cursor, _PAGE_SIZE
+
+
+class _Reader(Reader):
+    """Opens with a download of the first bytes, so that a small file takes one request in all."""
+
+    def __init__(self, filesystem: BucketFileSystem, key: Key) -> None:
+        self._filesystem = filesystem
+        self._key = key
+        client = filesystem.client
+        self.stat, self._first = self._read_first(client) or (client.head(key).stat, b"")
+
+    def readinto(self, offset: int, buffer: memoryview) -> int:
+        count = max(0, min(len(buffer), self.stat.size - offset))
+        known = self._first[offset : offset + count]
+        buffer[: len(known)] = known
+        if len(known) < count:
+            try:
+                self._download(offset + len(known), buffer[len(known) : count])
+            except (AbortedError, NotFoundError, OutOfRangeError):
+                raise AbortedError("the file was replaced or deleted while being read") from None
+        return count
+
+    def _read_first(self, client: Client) -> tuple[Stat, bytes] | None:
+        """Returns None if the object is empty, or the server does not say which version it sent."""
+        try:
+            reply = client.get(self._key, f"bytes=0-{_FIRST_READ - 1}", None)
+        except OutOfRangeError:
+            return None
+        with reply:
+            version, modified = reply.headers[client.version_header], reply.headers["Last-Modified"]
+            start, size = _extent(reply)
+            if start or size is None or not version or not modified:
+                return None
+            first = bytearray(min(size, _FIRST_READ))
+            reply.fill(memoryview(first))
+        seconds = int(email.utils.parsedate_to_datetime(modified).timestamp())
+        return Stat(size, mtime_ns=seconds * 10**9, version=version), bytes(first)
+
+    def _download(self, offset: int, buffer: memoryview) -> None:
+        client, wanted = self._filesystem.client, self.stat.version
+        with client.get(self._key, f"bytes={offset}-{offset + len(buffer) - 1}", wanted) as reply:
+            start, size = _extent(reply)
+            if size not in (None, self.stat.size):
+                raise AbortedError("the size changed")
+            if start > offset:
+                raise InternalError(f"asked for byte {offset}, the server began at byte {start}")
+            _skip(reply, offset - start)
+            reply.fill(buffer)
+        # Emulators ignore the version that was asked for, and some do not name the one they sent.
+        if (reply.headers[client.version_header] or client.head(self._key).stat.version) != wanted:
+            raise AbortedError("the version changed")
+
+
+def _extent(reply: Reply) -> tuple[int, int | None]:
+    """Returns where in the object the body starts, and the object's size if the reply gives it."""
+    if reply.status == 200:  # The server ignored the range.
+        length = reply.headers.get("Content-Length", "")
+        return 0, int(length) if length.isdecimal() else None
+    match = re.fullmatch(r"bytes (\d+)--?\d+/(?:(\d+)|\*)", reply.headers.get("Content-Range", ""))
+    if not match:
+        raise InternalError(
+            f"the server answered {reply.status} without saying which bytes it sent"
+        )
+    return int(match[1]), int(match[2]) if match[2] else None
+
+
+def _skip(reply: Reply, count: int) -> None:
+    scrap = memoryview(bytearray(min(count, MIB)))
+    for done in range(0, count, MIB):
+        reply.fill(scrap[: count - done])
+
+
+def _key(path: str) -> Key:
+    bucket, _, name = path.partition("/")
+    if not re.fullmatch(r"[A-Za-z0-9][\w.-]*", bucket, re.ASCII):
+        raise InvalidArgumentError("the URI must start with the name of a bucket")
+    try:
+        size = len(name.encode())
+    except UnicodeEncodeError:
+        raise InvalidArgumentError("an object's name must be valid Unicode") from None
+    if size > _LONGEST_NAME:
+        raise InvalidArgumentError(f"an object's name holds at most {_LONGEST_NAME} bytes")
+    return Key(bucket, name)
+
+
+def _folder(path: str) -> Key:
+    bucket, name = _key(path)
+    return Key(bucket, name if not name or name.endswith("/") else name + "/")
+
+
+def _file(path: str) -> Key:
+    key = _key(path)
+    if not key.name or key.name.endswith("/"):
+        raise IsDirectoryError("this names a directory, and a file is needed")
+    return key

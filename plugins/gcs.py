@@ -1,0 +1,21 @@
+"""`gs://`: Google Cloud Storage, through its JSON API."""
+
+from typing import Any
+
+from fsio.plugins.bucket import CONCURRENCY, BucketFileSystem
+from fsio.plugins.gcs_client import GCSClient
+from fsio.plugins.gcs_session import GCSOptions, GCSSession
+
+
+class GCSFileSystem(BucketFileSystem):
+    """Takes the fields of `GCSOptions`, and `concurrency`: the requests in flight per transfer."""
+
+    variables = ("GOOGLE_APPLICATION_CREDENTIALS", "STORAGE_EMULATOR_HOST")
+
+    def __init__(self, *, concurrency: int = CONCURRENCY, **options: Any) -> None:
+        self._options = GCSOptions(**options)
+        super().__init__(concurrency)
+
+    def connect(self) -> GCSClient:
+        session = GCSSession(self._options, lambda: self.count("requests"))
+        return GCSClient(session, self.count)

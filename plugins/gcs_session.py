@@ -1,0 +1,147 @@
+"""Calls to GCS. gcsfs finds and refreshes the credentials; our transport carries the requests."""
+
+import contextlib
+import json
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import quote, urlencode
+
+import certifi
+
+from fsio import errors
+from fsio.plugin import Bytes
+from fsio.plugins.bucket_client import refusal
+from fsio.plugins.transport import Reply, Transport
+
+Resource = dict[str, Any]
+"""A JSON object, as the API reference describes it."""
+Query = Mapping[str, object]
+"""The parameters of a request. Those that are None are left out."""
+
+_GOOGLE = "https://storage.googleapis.com"
+_PASSING = re.compile(r"doesn't match calculated CRC32C|[rR]ateLimitExceeded")
+
+
+@dataclass(frozen=True, repr=False)
+class GCSOptions:
+    """Where to connect and as whom. What is left out comes from Google's variables and files."""
+
+    endpoint_url: str | None = None
+    token: object = None
+    """Whatever gcsfs takes: a key file's path, a dict, a `Credentials` object or a method."""
+    anon: bool = False
+    project: str | None = None
+    requester_pays: bool | str = False
+    """The project to bill, or True for that of the credentials."""
+    kms_key_name: str | None = None
+    verify: bool | str = True
+    timeout: float = 60.0
+
+
+class GCSSession:
+    """Makes single attempts at requests to the JSON API, and raises fsio's errors."""
+
+    def __init__(self, options: GCSOptions, count: Callable[[], None]) -> None:
+        emulator = os.environ.get("STORAGE_EMULATOR_HOST", "").removeprefix("default")
+        endpoint = options.endpoint_url or emulator or _GOOGLE
+        endpoint = endpoint if "://" in endpoint else f"http://{endpoint}"
+        if not endpoint.startswith(("http://", "https://")):
+            raise errors.InvalidArgumentError("the endpoint must start with http:// or https://")
+        self._endpoint = endpoint.rstrip("/").removesuffix("/storage/v1")
+        self.emulated = endpoint.startswith("http:") or bool(emulator and not options.endpoint_url)
+        self.kms_key_name = options.kms_key_name
+        self._transport = Transport(options.timeout, _authorities(options), count)
+        anonymous = options.anon or options.token == "anon" or (self.emulated and not options.token)
+        self._credentials = None if anonymous else _find_credentials(options)
+        self._payer = options.requester_pays or None
+        if self._payer is True:
+            self._payer = options.project or getattr(self._credentials, "project", None)
+            if not self._payer:
+                raise errors.InvalidArgumentError("set `requester_pays` to the project to bill")
+
+    def target(self, path: str, query: Query) -> str:
+        """Returns the path and query of a request."""
+        pairs = {**query, "userProject": self._payer}.items()
+        encoded = urlencode([pair for pair in pairs if pair[1] is not None], quote_via=quote)
+        return f"{path}?{encoded}" if encoded else path
+
+    def request(
+        self,
+        method: str,
+        path: str,
+        query: Query,
+        headers: Mapping[str, str],
+        body: Sequence[Bytes] = (),
+    ) -> Reply:
+        """Returns the reply to a request that succeeded."""
+        login: dict[str, str] = {}
+        if self._credentials:
+            with _signing_in():
+                self._credentials.apply(login)
+        url = self._endpoint + self.target(path, query)
+        reply = self._transport.request(method, url, {**headers, **login}, body)
+        if 200 <= reply.status < 300:
+            return reply
+        raise self.error(reply.status, reply.read())
+
+    def call(self, method: str, path: str, query: Query, body: Resource | None = None) -> Resource:
+        """Sends JSON, if there is a `body`, and returns the JSON of the reply."""
+        if body is None:
+            return resource(self.request(method, path, query, {}))
+        headers = {"Content-Type": "application/json"}
+        return resource(self.request(method, path, query, headers, [json.dumps(body).encode()]))
+
+    def error(self, status: int, body: bytes) -> errors.Error:
+        """Returns the error that a status and its body stand for."""
+        text = body.decode(errors="replace")
+        try:
+            reason = str(json.loads(text)["error"]["message"])
+        except (ValueError, LookupError, TypeError):
+            reason = text  # A download's errors are plain text.
+        bearer = getattr(getattr(self._credentials, "credentials", None), "token", None)
+        kind = errors.UnavailableError if _PASSING.search(text) and status != 404 else None
+        return refusal("GCS", status, reason, [bearer], kind)
+
+
+def resource(reply: Reply) -> Resource:
+    """Reads a reply that holds a JSON object."""
+    body = reply.read()
+    with contextlib.suppress(ValueError):
+        if isinstance(found := json.loads(body), dict):
+            return found
+    raise errors.UnavailableError("the reply is not what GCS sends")
+
+
+def _authorities(options: GCSOptions) -> str | None:
+    if options.verify is not True:
+        return os.fspath(options.verify) if options.verify else None
+    return os.environ.get("REQUESTS_CA_BUNDLE") or certifi.where()
+
+
+def _find_credentials(options: GCSOptions) -> Any:
+    from gcsfs.credentials import GoogleCredentials
+
+    token = os.fspath(options.token) if isinstance(options.token, os.PathLike) else options.token
+    # gcsfs would take the name of a missing file for an access token, and send it to Google.
+    if isinstance(token, str) and token.endswith(".json") and not os.path.exists(token):
+        raise errors.UnauthenticatedError(f"the key file {token} does not exist")
+    with _signing_in():
+        return GoogleCredentials(options.project, "full_control", token)
+
+
+@contextlib.contextmanager
+def _signing_in() -> Iterator[None]:
+    """Names only the kind of a failure, for google-auth's messages can quote a key or a token."""
+    from google.auth.exceptions import TransportError
+
+    try:
+        yield
+    except Exception as error:
+        cause = error.__cause__ or error
+        passing = isinstance(error, TransportError) or getattr(cause, "retryable", False)
+        kind = errors.UnavailableError if passing else errors.UnauthenticatedError
+        advice = "check the `token` option or GOOGLE_APPLICATION_CREDENTIALS"
+        raise kind(f"cannot sign in to Google ({type(cause).__name__}); {advice}") from None

@@ -1,0 +1,28 @@
+"""`s3://`: Amazon S3 and the stores that speak its protocol."""
+
+from typing import Any
+
+from fsio.plugins.bucket import CONCURRENCY, BucketFileSystem
+from fsio.plugins.s3_client import S3Client
+from fsio.plugins.s3_session import S3Options, S3Session
+
+
+class S3FileSystem(BucketFileSystem):
+    """Takes the fields of `S3Options`, and `concurrency`: the requests in flight per transfer."""
+
+    variables = (
+        "AWS_ACCESS_KEY_ID",
+        "AWS_ENDPOINT_URL",
+        "AWS_ENDPOINT_URL_S3",
+        "AWS_PROFILE",
+        "AWS_SECRET_ACCESS_KEY",
+        "AWS_SESSION_TOKEN",
+    )
+
+    def __init__(self, *, concurrency: int = CONCURRENCY, **options: Any) -> None:
+        self._options = S3Options(**options)
+        super().__init__(concurrency)
+
+    def connect(self) -> S3Client:
+        session = S3Session(self._options, lambda: self.count("requests"))
+        return S3Client(session, self.count)

@@ -1,0 +1,237 @@
+"""Calls to S3. botocore, the client beneath s3fs, signs and parses; our transport carries."""
+
+import base64
+import contextlib
+import hashlib
+import io
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+from urllib.parse import urlsplit
+
+import botocore.session
+from botocore import exceptions, handlers
+from botocore.awsrequest import AWSPreparedRequest, AWSRequest, AWSResponse
+from botocore.config import Config
+from botocore.httpsession import get_cert_path
+from botocore.parsers import ResponseParserError
+from botocore.utils import parse_timestamp
+
+from fsio import errors
+from fsio.plugin import Bytes
+from fsio.plugins.bucket_client import crc32c, encode_crc, refusal
+from fsio.plugins.transport import Reply, Transport
+
+Fields = dict[str, Any]
+"""The parameters or the result of an operation, as S3's API reference names them."""
+
+_BY_CODE: dict[str, type[errors.Error]] = {
+    "AccessDenied": errors.PermissionDeniedError,
+    "BadDigest": errors.UnavailableError,
+    "ConditionalRequestConflict": errors.UnavailableError,
+    "EntityTooLarge": errors.ResourceExhaustedError,
+    "ExpiredToken": errors.UnauthenticatedError,
+    "IncompleteBody": errors.UnavailableError,
+    "InternalError": errors.UnavailableError,
+    "InvalidAccessKeyId": errors.UnauthenticatedError,
+    "InvalidObjectState": errors.FailedPreconditionError,
+    "InvalidToken": errors.UnauthenticatedError,
+    "NoSuchKey": errors.NotFoundError,
+    "NoSuchUpload": errors.AbortedError,
+    "OperationAborted": errors.UnavailableError,
+    "PreconditionFailed": errors.AbortedError,
+    "RequestTimeout": errors.DeadlineExceededError,
+    "ServiceUnavailable": errors.UnavailableError,
+    "SignatureDoesNotMatch": errors.UnauthenticatedError,
+    "SlowDown": errors.UnavailableError,
+    "XAmzContentChecksumMismatch": errors.UnavailableError,
+}
+
+
+@dataclass(frozen=True, repr=False)
+class S3Options:
+    """Where to connect and as whom. What is left out comes from AWS's variables and files."""
+
+    endpoint_url: str | None = None
+    region_name: str | None = None
+    addressing_style: str | None = None
+    key: str | None = None
+    secret: str | None = None
+    token: str | None = None
+    profile: str | None = None
+    anon: bool = False
+    requester_pays: bool = False
+    s3_additional_kwargs: Mapping[str, object] = field(default_factory=dict)
+    """Parameters for every operation that takes them, such as `ServerSideEncryption`."""
+    verify: bool | str = True
+    timeout: float = 30.0
+
+
+class S3Session:
+    """Makes single attempts at S3's operations, and raises fsio's errors."""
+
+    def __init__(self, options: S3Options, count: Callable[[], None]) -> None:
+        self._extras = dict(options.s3_additional_kwargs)
+        if options.requester_pays:
+            self._extras["RequestPayer"] = "requester"
+        self._credentials = None
+        with self._translated():
+            session = botocore.session.Session(profile=options.profile)
+            factory = session.get_component("response_parser_factory")
+            factory.set_parser_defaults(timestamp_parser=_parse_time)
+            self._client = _create_client(session, options, signed=False)
+            endpoint = urlsplit(self._client.meta.endpoint_url)
+            self.is_amazon = ".amazonaws.com" in endpoint.netloc
+            if not options.anon:
+                emulated = endpoint.scheme == "http" and not self.is_amazon
+                self._credentials = _find_credentials(session, options, emulated)
+                self._client = _create_client(session, options, signed=True)
+        self._transport = Transport(options.timeout, _authorities(session, options), count)
+        events = self._client.meta.events
+        events.unregister("before-call.s3", handlers.add_expect_header)
+        events.register("before-sign.s3.DeleteObjects", _add_md5)
+        events.register("before-send.s3", self._send)
+        events.register("after-call.s3.GetObject", _expose_reply)
+        # AWS's setting for stores that refuse checksums. They are on by default.
+        self.checksums = session.get_config_variable("request_checksum_calculation") != (
+            "when_required"
+        )
+
+    def call(self, operation: str, **parameters: object) -> Fields:
+        """Runs an operation by its name in botocore, such as `head_object`."""
+        with self._translated():
+            result: Fields = getattr(self._client, operation)(**self.extras(operation) | parameters)
+        return result
+
+    def extras(self, operation: str) -> Fields:
+        """Returns those of the user's parameters that `operation` takes."""
+        if not self._extras:
+            return {}
+        meta = self._client.meta
+        taken = meta.service_model.operation_model(meta.method_to_api_mapping[operation])
+        # The source of a copy was written with the same customer key.
+        of_source = {f"CopySource{k}": v for k, v in self._extras.items() if "SSECustomer" in k}
+        extras = of_source | self._extras
+        return {name: extras[name] for name in extras.keys() & taken.input_shape.members.keys()}
+
+    def payload(self, data: Sequence[Bytes]) -> Fields:
+        """Returns the parameters that send `data`, and have the service check it."""
+        fields: Fields = {"Body": _Views(data), "ContentLength": sum(map(len, data))}
+        if self.checksums:
+            fields |= {"ChecksumAlgorithm": "CRC32C", "ChecksumCRC32C": encode_crc(crc32c(data))}
+        return fields
+
+    def error(self, status: int, details: Fields) -> errors.Error:
+        """Returns the error that S3's `Code` and `Message` stand for."""
+        code = details.get("Code") or ""
+        reason = f"{code.removeprefix(str(status))} {details.get('Message') or ''}".strip()
+        secrets = self._credentials.get_frozen_credentials()[1:3] if self._credentials else ()
+        kind = _BY_CODE.get(code)
+        if status == 403 and kind is errors.NotFoundError:
+            kind = None
+        return refusal("S3", status, reason, secrets, kind)
+
+    def _send(self, request: AWSPreparedRequest, **_: object) -> AWSResponse:
+        body = request.body
+        data = body.data if isinstance(body, _Views) else [body] if body else []
+        reply = self._transport.request(request.method, request.url, dict(request.headers), data)
+        return AWSResponse(request.url, reply.status, reply.headers, _Raw(reply))
+
+    @contextlib.contextmanager
+    def _translated(self) -> Iterator[None]:
+        try:
+            yield
+        except exceptions.ClientError as error:
+            status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
+            details = error.response.get("Error", {})
+            if error.operation_name.startswith(("AssumeRole", "GetRole")):
+                kind = errors.UnavailableError if status >= 500 else errors.UnauthenticatedError
+                raise kind(f"the role could not be assumed: {details.get('Code')}") from None
+            raise self.error(status, details) from None
+        except ResponseParserError:
+            raise errors.UnavailableError("the reply is not what S3 sends") from None
+        except (exceptions.ConnectionError, exceptions.HTTPClientError) as error:
+            raise errors.UnavailableError(f"credentials could not be fetched: {error}") from None
+        except exceptions.ParamValidationError as error:
+            raise errors.InvalidArgumentError(str(error)) from None
+        except exceptions.BotoCoreError as error:
+            raise errors.UnauthenticatedError(f"cannot sign in to S3: {error}") from None
+
+
+class _Views(io.BytesIO):
+    """A body that botocore accepts and never reads: the transport sends `data` itself."""
+
+    def __init__(self, data: Sequence[Bytes]) -> None:
+        super().__init__()
+        self.data = data
+
+
+class _Raw:
+    """What botocore reads a reply's body from."""
+
+    def __init__(self, reply: Reply) -> None:
+        self.reply = reply
+
+    def stream(self) -> list[bytes]:
+        return [self.reply.read()]
+
+    def close(self) -> None:
+        """Does nothing: a download's reply outlives botocore's wrapper of it."""
+
+
+def _create_client(session: botocore.session.Session, options: S3Options, signed: bool) -> Any:
+    addressing = {"addressing_style": options.addressing_style} if options.addressing_style else {}
+    config = Config(
+        signature_version=None if signed else botocore.UNSIGNED,
+        retries={"mode": "standard", "total_max_attempts": 1},
+        defaults_mode="legacy",  # "auto" asks the metadata service.
+        request_checksum_calculation="when_required",
+        response_checksum_validation="when_required",
+        # The signature covers the body's CRC32C, so a SHA-256 of the body would add only cost.
+        s3={"payload_signing_enabled": False, **addressing},
+    )
+    return session.create_client(
+        "s3", options.region_name, endpoint_url=options.endpoint_url, config=config
+    )
+
+
+def _find_credentials(session: botocore.session.Session, options: S3Options, emulated: bool) -> Any:
+    if bool(options.key) != bool(options.secret):
+        raise errors.InvalidArgumentError("give both `key` and `secret`, or neither")
+    if options.key:
+        session.set_credentials(options.key, options.secret, options.token)
+    if emulated:
+        session.get_component("credential_provider").remove("iam-role")
+    credentials = session.get_credentials()
+    if credentials is None:
+        raise errors.UnauthenticatedError(
+            "no AWS credentials were found: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, "
+            "or for a public bucket call fsio.configure('s3', anon=True)"
+        )
+    return credentials
+
+
+def _authorities(session: botocore.session.Session, options: S3Options) -> str | None:
+    if options.verify is not True:
+        return os.fspath(options.verify) if options.verify else None
+    named = session.get_config_variable("ca_bundle") or os.environ.get("REQUESTS_CA_BUNDLE")
+    return str(named or get_cert_path(True))
+
+
+def _parse_time(text: str) -> datetime:
+    """botocore's own parser would take most of the time of a listing."""
+    parse = datetime.fromisoformat if text.endswith("Z") else parse_timestamp
+    return parse(text)
+
+
+def _add_md5(request: AWSRequest, **_: object) -> None:
+    """Older S3-compatible stores take no other checksum of a batch delete."""
+    del request.headers["Content-MD5"]
+    digest = hashlib.md5(request.body, usedforsecurity=False).digest()
+    request.headers["Content-MD5"] = base64.b64encode(digest).decode()
+
+
+def _expose_reply(http_response: AWSResponse, parsed: Fields, **_: object) -> None:
+    parsed["Reply"] = http_response.raw.reply
