@@ -69,10 +69,19 @@ class Op:
             return self.attributes[name].default
         raise InvalidArgumentError(f"{self.name} lacks its attribute {name!r}")
 
+    def knows(self, attribute: str) -> bool:
+        """Returns whether the kernel implements an attribute, or may leave it out."""
+        return (
+            attribute in self.attributes
+            or attribute in self.ignore
+            or attribute in _DESCRIBE_INPUTS
+            or attribute.startswith("_")
+        )
+
     def keywords(self, attributes: Mapping[str, Any]) -> dict[str, Any]:
         """Returns the value of every declared attribute, given a node's own, or refuses them."""
-        for name in attributes.keys() - self.attributes.keys() - self.ignore - _DESCRIBE_INPUTS:
-            if not name.startswith("_"):
+        for name in attributes:
+            if not self.knows(name):
                 raise UnimplementedError(f"{self.name} with attribute {name!r} is not supported")
         return {
             name: self._accepted(parameter, self._value(name, attributes))
