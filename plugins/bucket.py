@@ -37,7 +37,7 @@ from fsio.plugin import (
 from fsio.plugins.bucket_client import Client, Key, Page, groups
 from fsio.plugins.transport import Reply
 
-CONCURRENCY = 16
+CONCURRENCY = 32
 
 _FIRST_READ = 1 << 16
 _LONGEST_NAME = 1024

@@ -21,7 +21,6 @@ Resource = dict[str, Any]
 Query = Mapping[str, object]
 """The parameters of a request. Those that are None are left out."""
 
-_GOOGLE = "https://storage.googleapis.com"
 _PASSING = re.compile(r"doesn't match calculated CRC32C|[rR]ateLimitExceeded")
 
 
@@ -46,7 +45,8 @@ class GCSSession:
 
     def __init__(self, options: GCSOptions, count: Callable[[], None]) -> None:
         emulator = os.environ.get("STORAGE_EMULATOR_HOST", "").removeprefix("default")
-        endpoint = options.endpoint_url or emulator or _GOOGLE
+        universe = os.environ.get("GOOGLE_CLOUD_UNIVERSE_DOMAIN") or "googleapis.com"
+        endpoint = options.endpoint_url or emulator or f"https://storage.{universe}"
         endpoint = endpoint if "://" in endpoint else f"http://{endpoint}"
         if not endpoint.startswith(("http://", "https://")):
             raise errors.InvalidArgumentError("the endpoint must start with http:// or https://")

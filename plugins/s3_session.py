@@ -88,6 +88,9 @@ class S3Session:
                 emulated = endpoint.scheme == "http" and not self.is_amazon
                 self._credentials = _find_credentials(session, options, emulated)
                 self._client = _create_client(session, options, signed=True)
+        operations = ("put_object", "copy_object", "list_objects_v2")
+        if unknown := self._extras.keys() - {name for op in operations for name in self.extras(op)}:
+            raise errors.InvalidArgumentError(f"S3 has no parameter named {min(unknown)}")
         self._transport = Transport(options.timeout, _authorities(session, options), count)
         events = self._client.meta.events
         events.unregister("before-call.s3", handlers.add_expect_header)

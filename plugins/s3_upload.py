@@ -1,0 +1,109 @@
+"""Multipart uploads to S3, from memory or from another object."""
+
+import contextlib
+import threading
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from fsio import parallel
+from fsio.errors import AbortedError, Error, NotFoundError, UnavailableError
+from fsio.plugin import Bytes, Upload, WriteOptions
+from fsio.plugins.bucket_client import Key
+from fsio.plugins.s3_session import Fields
+
+if TYPE_CHECKING:
+    from fsio.plugins.s3_client import S3Client
+
+_COPIES_IN_FLIGHT = 16
+
+
+class MultipartUpload(Upload):
+    """Begins at the service with its first part."""
+
+    def __init__(self, client: "S3Client", key: Key, options: WriteOptions, labels: Fields) -> None:
+        self._client = client
+        self._key = key
+        self._options = options
+        self._labels = labels
+        self._parts: dict[int, Fields] = {}
+        self._id: str | None = None
+        self._unanswered_starts = 0
+        self._lock = threading.Lock()
+
+    def write(self, index: int, offset: int, data: Sequence[Bytes]) -> None:
+        payload = self._client.session.payload(data)
+        result = self._client.call("upload_part", self._key, **self._address(index), **payload)
+        self._record(index, result, payload.get("ChecksumCRC32C"))
+
+    def copy(self, origin: Fields, size: int, step: int) -> None:
+        """Makes the whole object from another one, in parts of `step` bytes."""
+
+        def copy_part(start: int) -> None:
+            span = f"bytes={start}-{min(start + step, size) - 1}"
+            fields = self._address(start // step, checked=False) | origin
+            result = self._client.call(
+                "upload_part_copy", self._key, CopySourceRange=span, **fields
+            )
+            self._record(start // step, result.get("CopyPartResult", {}), None)
+
+        try:
+            parallel.for_each(
+                lambda start: self._client.retrying(lambda: copy_part(start)),
+                range(0, size, step),
+                _COPIES_IN_FLIGHT,
+            )
+            self._client.retrying(self.commit)
+        except BaseException:
+            with parallel.uncancellable(), contextlib.suppress(Error):
+                self._client.retrying(self.abort)
+            raise
+
+    def commit(self) -> None:
+        if not self._parts:
+            self._client.put(self._key, [], self._options)
+            return
+        parts = [self._parts[index] for index in sorted(self._parts)]
+        fields = {"UploadId": self._id, "MultipartUpload": {"Parts": parts}}
+        self._client.finish("complete_multipart_upload", self._key, self._options, fields)
+        self._id = None
+        with contextlib.suppress(Error):
+            self._client.retrying(self._abort_strays)
+
+    def abort(self) -> None:
+        if self._id:
+            self._abort(self._id)
+            self._id = None
+        self._abort_strays()
+
+    def _address(self, index: int, checked: bool = True) -> Fields:
+        with self._lock:
+            if self._id is None:
+                self._unanswered_starts += 1
+                checked &= self._client.session.checksums
+                fields = self._labels | ({"ChecksumAlgorithm": "CRC32C"} if checked else {})
+                with parallel.uncancellable():  # Only its reply tells how to abort it.
+                    started = self._client.call("create_multipart_upload", self._key, **fields)
+                self._id = started["UploadId"]
+                self._unanswered_starts -= 1
+        return {"UploadId": self._id, "PartNumber": index + 1}
+
+    def _record(self, index: int, result: Fields, crc: str | None) -> None:
+        if "ETag" not in result:
+            raise UnavailableError("the reply ended before it said that the part was stored")
+        checksum = {"ChecksumCRC32C": crc} if crc else {}
+        self._parts[index] = {"PartNumber": index + 1, "ETag": result["ETag"], **checksum}
+
+    def _abort(self, upload_id: str) -> None:
+        with contextlib.suppress(AbortedError, NotFoundError):
+            self._client.call("abort_multipart_upload", self._key, UploadId=upload_id)
+
+    def _abort_strays(self) -> None:
+        """Aborts what a start that lost its reply left behind: uploads to this key with no part."""
+        if not self._unanswered_starts:
+            return
+        bucket, name = self._key
+        found = self._client.session.call("list_multipart_uploads", Bucket=bucket, Prefix=name)
+        for upload_id in [up["UploadId"] for up in found.get("Uploads", ()) if up["Key"] == name]:
+            if not self._client.call("list_parts", self._key, UploadId=upload_id).get("Parts"):
+                self._abort(upload_id)
+        self._unanswered_starts = 0

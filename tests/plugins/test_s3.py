@@ -1,0 +1,235 @@
+import base64
+import os
+
+import google_crc32c
+import pytest
+
+import fsio
+from fsio import store
+from fsio.plugin import MIB, WriteOptions
+from tests.support.buckets import PART, is_commit, key_of, leftovers, noise, s3_peer, write_parts
+from tests.support.proxy import Reply
+from tests.support.services import BUCKET
+
+pytestmark = pytest.mark.usefixtures("quick_retries")
+
+
+@pytest.fixture(params=["s3", pytest.param("minio", marks=pytest.mark.real_server)])
+def bucket_uri(request):
+    return request.getfixturevalue(f"{request.param}_uri")
+
+
+def error_reply(status, code, message="", headers=()):
+    body = f"<Error><Code>{code}</Code><Message>{message}</Message></Error>"
+    return Reply(status, body.encode(), headers)
+
+
+def test_botocore_reads_what_we_write_and_the_reverse(bucket_uri):
+    data, peer = noise(PART + 1), s3_peer()
+    write_parts(f"{bucket_uri}/ours é+", [data[:PART], data[PART:]])
+    assert (
+        peer.get_object(Bucket=BUCKET, Key=f"{key_of(bucket_uri)}/ours é+")["Body"].read() == data
+    )
+    peer.put_object(Bucket=BUCKET, Key=f"{key_of(bucket_uri)}/theirs é+", Body=data)
+    assert fsio.read_bytes(f"{bucket_uri}/theirs é+") == data
+
+
+def test_every_body_carries_its_crc32c(bucket_uri, proxy):
+    fsio.write_bytes(f"{bucket_uri}/whole", b"content")
+    write_parts(f"{bucket_uri}/parts", [b"content"])
+    expected = base64.b64encode(google_crc32c.Checksum(b"content").digest()).decode()
+    sent = [r.headers["x-amz-checksum-crc32c"] for r in proxy.requests if r.method == "PUT"]
+    assert sent == [expected, expected]
+
+
+@pytest.mark.real_server
+@pytest.mark.parametrize("write", [fsio.write_bytes, lambda uri, data: write_parts(uri, [data])])
+def test_the_service_refuses_a_body_that_does_not_match(minio_uri, monkeypatch, write):
+    monkeypatch.setattr("fsio.plugins.s3_session.crc32c", lambda data: 1)
+    with pytest.raises(fsio.UnavailableError, match=r"(?i)checksum"):
+        write(f"{minio_uri}/f", b"content")
+    assert not fsio.exists(f"{minio_uri}/f")
+
+
+def test_checksums_follow_the_setting_for_stores_that_refuse_them(bucket_uri, proxy, monkeypatch):
+    monkeypatch.setenv("AWS_REQUEST_CHECKSUM_CALCULATION", "when_required")
+    write_parts(f"{bucket_uri}/f", [b"content"])
+    assert not [name for r in proxy.requests for name in r.headers if "checksum" in name.lower()]
+    assert fsio.read_bytes(f"{bucket_uri}/f") == b"content"
+
+
+@pytest.mark.parametrize("size", [10, 2 * PART + 1])
+def test_a_copy_stays_on_the_server_and_keeps_the_metadata(bucket_uri, proxy, monkeypatch, size):
+    monkeypatch.setattr("fsio.plugins.s3_client._COPY_PART", PART)
+    data, peer, folder = noise(size), s3_peer(), key_of(bucket_uri)
+    labels = {"ContentType": "text/csv", "Metadata": {"owner": "me"}}
+    peer.put_object(Bucket=BUCKET, Key=f"{folder}/a", Body=data, **labels)
+    proxy.reset()
+    proxy.fail_next(500, when=lambda request: "partNumber=2" in request.target)
+    fsio.copy(f"{bucket_uri}/a", f"{bucket_uri}/b")
+    assert proxy.downloaded < 10_000
+    assert sum("partNumber" in request.target for request in proxy.requests) == (size > PART) * 4
+    copy = peer.get_object(Bucket=BUCKET, Key=f"{folder}/b")
+    assert copy["Body"].read() == data
+    assert copy["ContentType"] == "text/csv"
+    assert {name.lower(): value for name, value in copy["Metadata"].items()}["owner"] == "me"
+    with pytest.raises(fsio.AlreadyExistsError):
+        store.copy(f"{bucket_uri}/a", f"{bucket_uri}/b", WriteOptions(create_only=True))
+    assert leftovers(bucket_uri) == []
+
+
+def test_an_error_inside_a_200_is_not_a_commit(bucket_uri, proxy):
+    proxy.fail_next(error_reply(200, "InternalError"), when=is_commit)
+    write_parts(f"{bucket_uri}/f", [b"content"])
+    assert fsio.read_bytes(f"{bucket_uri}/f") == b"content"
+    assert len(proxy.injected) == 1
+
+
+def test_a_200_that_breaks_off_before_its_verdict_is_not_a_commit(bucket_uri, proxy):
+    proxy.fail_next(Reply(200, b""), Reply(200, b"  \n"), when=is_commit)
+    write_parts(f"{bucket_uri}/f", [b"content"])
+    assert fsio.read_bytes(f"{bucket_uri}/f") == b"content"
+
+
+def test_a_conflict_between_conditional_writes_is_retried(bucket_uri, proxy):
+    proxy.fail_next(error_reply(409, "ConditionalRequestConflict"))
+    store.put(f"{bucket_uri}/f", [b"content"], WriteOptions(create_only=True))
+    assert fsio.read_bytes(f"{bucket_uri}/f") == b"content"
+
+
+def test_a_batch_delete_reports_each_key_and_retries_what_may_pass(bucket_uri, proxy):
+    for name in "abc":
+        fsio.write_bytes(f"{bucket_uri}/{name}", b"")
+    failures = "".join(
+        f"<Error><Key>{key_of(bucket_uri)}/{name}</Key><Code>{code}</Code></Error>"
+        for name, code in [("a", "AccessDenied"), ("b", "InternalError")]
+    )
+    proxy.fail_next(Reply(200, f"<DeleteResult>{failures}</DeleteResult>".encode()))
+    failed = store.delete([f"{bucket_uri}/{name}" for name in "abc"])
+    assert {uri: type(e) for uri, e in failed.items()} == {
+        f"{bucket_uri}/a": fsio.PermissionDeniedError
+    }
+    assert not fsio.exists(f"{bucket_uri}/b")
+
+
+def test_a_store_with_no_batch_delete_gets_single_ones(bucket_uri, proxy):
+    for name in "ab":
+        fsio.write_bytes(f"{bucket_uri}/{name}", b"")
+    proxy.fail_next(error_reply(501, "NotImplemented"))
+    assert store.delete([f"{bucket_uri}/a", f"{bucket_uri}/b"]) == {}
+    assert not fsio.exists(bucket_uri)
+
+
+def test_a_batch_holds_at_most_a_thousand_keys(bucket_uri, proxy):
+    assert store.delete([f"{bucket_uri}/{number}" for number in range(1002)]) == {}
+    assert [request.method for request in proxy.requests] == ["POST", "POST"]
+
+
+@pytest.mark.real_server
+def test_names_may_hold_control_characters(minio_uri):
+    names = ["a\nb", "a\x01b", "a\tb"]
+    for name in names:
+        fsio.write_bytes(f"{minio_uri}/{name}", b"")
+    assert sorted(fsio.listdir(minio_uri)) == sorted(names)
+    fsio.rmtree(minio_uri)
+    assert not fsio.exists(minio_uri)
+
+
+def test_an_empty_page_is_not_the_end_of_a_listing(s3_uri, proxy_for):
+    page = "<ListBucketResult><IsTruncated>{}</IsTruncated>{}</ListBucketResult>"
+    empty = page.format("true", "<NextContinuationToken>t</NextContinuationToken>")
+    last = page.format("false", "<CommonPrefixes><Prefix>a/b/</Prefix></CommonPrefixes>")
+    proxy_for(s3_uri).fail_next(404, Reply(200, empty.encode()), Reply(200, last.encode()))
+    assert fsio.isdir(f"s3://{BUCKET}/a")
+
+
+def test_a_bucket_in_another_region_is_followed_there(s3_uri, proxy_for):
+    proxy = proxy_for(s3_uri)
+    proxy.fail_next(
+        error_reply(301, "PermanentRedirect", "", [("x-amz-bucket-region", "eu-west-1")])
+    )
+    fsio.write_bytes(f"{s3_uri}/f", noise(MIB))
+    assert fsio.read_bytes(f"{s3_uri}/f") == noise(MIB)
+    assert all("/eu-west-1/" in request.headers["Authorization"] for request in proxy.requests[1:])
+
+
+def test_options_reach_every_request_that_takes_them(s3_uri, proxy_for, configure):
+    proxy = proxy_for(s3_uri)
+    customer_key = {"SSECustomerAlgorithm": "AES256", "SSECustomerKey": "k" * 32}
+    configure("s3", requester_pays=True, s3_additional_kwargs=customer_key)
+    write_parts(f"{s3_uri}/a", [b"content"])
+    fsio.copy(f"{s3_uri}/a", f"{s3_uri}/b")
+    assert fsio.read_bytes(f"{s3_uri}/b") == b"content"
+    for request in proxy.requests:
+        assert request.headers["x-amz-request-payer"] == "requester"
+        if "list-type" not in request.target:
+            assert request.headers["x-amz-server-side-encryption-customer-key"]
+        if request.headers["x-amz-copy-source"]:
+            assert request.headers["x-amz-copy-source-server-side-encryption-customer-key"]
+
+
+def test_a_misspelt_parameter_is_refused_and_not_dropped(configure):
+    configure("s3", s3_additional_kwargs={"ServerSideEncrytion": "AES256"})
+    with pytest.raises(fsio.InvalidArgumentError, match="ServerSideEncrytion"):
+        fsio.write_bytes("s3://bucket/f", b"")
+
+
+class TestCredentials:
+    @pytest.fixture
+    def proxy(self, s3_uri, proxy_for):
+        return proxy_for(s3_uri)
+
+    @pytest.fixture
+    def no_keys(self, monkeypatch, tmp_path):
+        for name in [name for name in os.environ if name.startswith("AWS_")]:
+            if name not in ("AWS_ENDPOINT_URL", "AWS_EC2_METADATA_DISABLED"):
+                monkeypatch.delenv(name)
+        monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "config"))
+        monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(tmp_path / "credentials"))
+
+    def test_a_bucket_has_its_own(self, s3_uri, proxy, configure):
+        configure(f"s3://{BUCKET}", key="mine", secret="my-secret", token="my-token")
+        fsio.write_bytes(f"{s3_uri}/f", b"")
+        assert "Credential=mine/" in proxy.requests[0].headers["Authorization"]
+        assert proxy.requests[0].headers["X-Amz-Security-Token"] == "my-token"
+
+    def test_a_profile_supplies_them(self, s3_uri, proxy, no_keys, configure, tmp_path):
+        (tmp_path / "credentials").write_text(
+            "[p]\naws_access_key_id=id\naws_secret_access_key=s\n"
+        )
+        configure("s3", profile="p")
+        fsio.write_bytes(f"{s3_uri}/f", b"")
+        assert "Credential=id/" in proxy.requests[0].headers["Authorization"]
+
+    def test_anonymous_requests_are_not_signed(self, s3_uri, proxy, configure):
+        configure("s3", anon=True)
+        fsio.exists(s3_uri)
+        assert {request.headers["Authorization"] for request in proxy.requests} == {None}
+
+    def test_an_emulator_causes_no_search_for_an_instance_role(self, proxy, no_keys, monkeypatch):
+        proxy.fault = lambda request: 404
+        monkeypatch.setenv("AWS_EC2_METADATA_SERVICE_ENDPOINT", proxy.url)
+        monkeypatch.setenv("AWS_DEFAULTS_MODE", "auto")
+        monkeypatch.delenv("AWS_EC2_METADATA_DISABLED")
+        with pytest.raises(fsio.UnauthenticatedError, match="AWS_ACCESS_KEY_ID"):
+            fsio.exists("s3://bucket/f")
+        assert proxy.requests == []
+
+    @pytest.mark.parametrize("token", ["my-token", "my-token\nmore"])
+    def test_errors_never_quote_them(self, s3_uri, proxy, configure, token):
+        configure("s3", key="mine", secret="my-secret", token=token)
+        proxy.fault = lambda request: error_reply(400, "InvalidToken", "my-token is not my-secret")
+        with pytest.raises(fsio.Error) as raised:
+            fsio.read_bytes(f"{s3_uri}/f")
+        assert "my-" not in str(raised.value)
+        assert raised.value.__cause__ is None
+
+    @pytest.mark.real_server
+    @pytest.mark.parametrize("write", [False, True])
+    def test_a_wrong_secret_is_not_a_missing_file(self, minio_uri, configure, write):
+        configure("s3", key=os.environ["AWS_ACCESS_KEY_ID"], secret="wrong")
+        with pytest.raises(fsio.UnauthenticatedError, match="SignatureDoesNotMatch"):
+            if write:  # The server hangs up while this is still being sent.
+                fsio.write_bytes(f"{minio_uri}/f", bytes(8 * MIB))
+            else:
+                fsio.read_bytes(f"{minio_uri}/f")

@@ -1,0 +1,143 @@
+import contextlib
+import http.server
+import select
+import socket
+import ssl
+import threading
+import time
+
+import pytest
+from werkzeug.serving import make_ssl_devcert
+
+import fsio
+from fsio.plugin import MIB
+from fsio.plugins.transport import Transport
+from tests.support.buckets import noise
+
+
+class _Handler(http.server.BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+
+    def do_PUT(self):
+        """Echoes the body, after a pause longer than the transport's tick if asked."""
+        self.server.seen.append((self.client_address, self.path, self.headers))
+        time.sleep(0.25 * self.path.endswith("/slow"))
+        body = self.rfile.read(int(self.headers["Content-Length"]))
+        self.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n" % len(body) + body[:1])
+        time.sleep(0.25 * self.path.endswith("/slow"))
+        self.wfile.write(body[1:])
+        if self.path.endswith("/hang-up"):
+            self.connection.shutdown(socket.SHUT_RDWR)
+            self.server.hung_up.set()
+
+    def do_GET(self):
+        """Sends a chunked body, whole or without its end."""
+        self.wfile.write(b"HTTP/1.1 200 OK\r\nConnection: close\r\n")
+        self.wfile.write(b"Transfer-Encoding: chunked\r\n\r\n2\r\nab\r\n")
+        self.wfile.write(b"" if self.path == "/cut" else b"0\r\n\r\n")
+        self.close_connection = True
+
+    def do_CONNECT(self):
+        self.server.seen.append((self.client_address, self.path, self.headers))
+        with socket.create_connection(("127.0.0.1", int(self.path.split(":")[1]))) as far:
+            self.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n")
+            other = {far: self.connection, self.connection: far}
+            while data := (ready := select.select(other, [], [])[0][0]).recv(MIB):
+                other[ready].sendall(data)
+
+
+@contextlib.contextmanager
+def serving(tls=None):
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
+        server.seen, server.hung_up = [], threading.Event()
+        server.handle_error = lambda *_: None
+        server.url = f"{'https://localhost' if tls else 'http://127.0.0.1'}:{server.server_port}"
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()
+
+
+@pytest.fixture(scope="module")
+def certificate(tmp_path_factory):
+    return make_ssl_devcert(str(tmp_path_factory.mktemp("tls") / "test"), host="localhost")
+
+
+@pytest.fixture
+def plain():
+    with serving() as server:
+        yield server
+
+
+@pytest.fixture
+def secure(certificate):
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(*certificate)
+    with serving(context) as server:
+        yield server
+
+
+@pytest.fixture(params=["plain", "secure"])
+def server(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def transport(certificate):
+    return Transport(5, certificate[0], lambda: None)
+
+
+def echo(transport, url, *body):
+    return transport.request("PUT", url, {}, body).read()
+
+
+def test_large_bodies_outlast_pauses_in_both_directions(server, transport):
+    data, received = memoryview(noise(12 * MIB)), bytearray(12 * MIB)
+    pieces = [data[:3], data[3:70_000], data[70_000:70_001], data[70_001:]]
+    with transport.request("PUT", f"{server.url}/slow", {}, pieces) as reply:
+        reply.fill(memoryview(received))
+    assert received == data
+
+
+def test_a_connection_is_reused_until_the_server_hangs_up(server, transport):
+    assert echo(transport, f"{server.url}/", b"1") == b"1"
+    assert echo(transport, f"{server.url}/hang-up", b"2") == b"2"
+    assert server.hung_up.wait(10)
+    assert echo(transport, f"{server.url}/", b"3") == b"3"
+    first, second, third = (client for client, _, _ in server.seen)
+    assert first == second != third
+
+
+def test_an_unread_body_never_reaches_the_next_request(server, transport):
+    transport.request("PUT", server.url, {}, [b"HTTP/1.1 200 OK\r\n\r\nstale"]).close()
+    assert echo(transport, server.url, b"fresh") == b"fresh"
+
+
+def test_a_chunked_body_must_end(plain, transport):
+    assert transport.request("GET", f"{plain.url}/whole", {}).read() == b"ab"
+    with pytest.raises(fsio.UnavailableError, match="cut short"):
+        transport.request("GET", f"{plain.url}/cut", {}).read()
+
+
+def test_certificates_are_checked_unless_that_is_turned_off(secure, transport, tmp_path):
+    with pytest.raises(fsio.FailedPreconditionError, match="not trusted"):
+        echo(Transport(5, str(tmp_path), lambda: None), secure.url)
+    with pytest.raises(fsio.FailedPreconditionError, match="mismatch"):
+        echo(transport, secure.url.replace("localhost", "127.0.0.1"))
+    assert echo(Transport(5, None, lambda: None), secure.url, b"x") == b"x"
+
+
+def test_the_environments_proxy_is_used(plain, secure, transport, monkeypatch):
+    for name in ("http_proxy", "https_proxy"):
+        monkeypatch.setenv(name, plain.url.replace("//", "//me:p%40ss@"))
+    monkeypatch.setenv("no_proxy", "")
+    assert echo(transport, "http://127.0.0.1:9/key", b"x") == b"x"
+    assert echo(transport, f"{secure.url}/key", b"x") == b"x"
+    assert [(path, headers["Proxy-Authorization"]) for _, path, headers in plain.seen] == [
+        ("http://127.0.0.1:9/key", "Basic bWU6cEBzcw=="),
+        (secure.url.removeprefix("https://"), "Basic bWU6cEBzcw=="),
+    ]
+    assert secure.seen[0][2]["Proxy-Authorization"] is None
