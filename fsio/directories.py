@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Callable, Iterator
 
-from fsio import caches, store, uris
+from fsio import caches, parallel, store, uris
 from fsio.errors import (
     AlreadyExistsError,
     Error,
@@ -173,10 +173,15 @@ def remove_listed(uri: str, found: list[Entry]) -> None:
     files = [f"{uris.join(uri, '')}{e.name}" for e in found if e.is_link or not e.is_dir]
     remove_files(files)
     folders = sorted((e.name for e in found if e.is_dir and not e.is_link), reverse=True)
-    for folder in [*(inside(uri, name) for name in folders), uri]:
-        with contextlib.suppress(NotFoundError):
-            if folder != uri or not uris.is_root(uri):
-                store.rmdir(folder)
+    workers = 1 if store.capabilities(uri).directories else store.tuning(uri).concurrency
+    parallel.for_each(_remove_folder, [inside(uri, f"{name}/") for name in folders], workers)
+    if not uris.is_root(uri):
+        _remove_folder(uri)
+
+
+def _remove_folder(uri: str) -> None:
+    with contextlib.suppress(NotFoundError):
+        store.rmdir(uri)
 
 
 def inside(directory: str, name: str) -> str:

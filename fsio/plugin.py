@@ -47,9 +47,7 @@ class Tuning:
     """Requests worth having in flight."""
     read_size: int = 8 * MIB
     read_gap: int = MIB
-    """Unwanted bytes that cost less to read than a second request does."""
-    read_ahead: int = 32 * MIB
-    """The most that an open file fetches ahead of sequential reads."""
+    """Unwanted bytes that cost less to read than a second request. Read-ahead is 16 times this."""
     part_size: int = 8 * MIB
     """The least size of every part of an upload but the last."""
     max_parts: int = 10_000

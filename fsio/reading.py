@@ -47,7 +47,7 @@ class RandomAccessFile:
         self._limit = sys.maxsize if self._may_grow else self.size
         self._tuning = filesystem.tuning
         self._counters = filesystem.counters
-        self._read_ahead = self._tuning.read_ahead
+        self._read_ahead = 16 * self._tuning.read_gap
         self._blocks = None
         if settings.block_size is not None and self.size and uris.parse(uri)[0] != "file":
             self._read_ahead = settings.block_size

@@ -64,7 +64,7 @@ class MemoryFileSystem(FileSystem):
     capabilities = Capabilities(
         directories=True, atomic_rename=True, append=True, conditional_writes=True
     )
-    tuning = Tuning(concurrency=2, read_gap=16 * 1024, read_ahead=MIB // 4, part_size=MIB)
+    tuning = Tuning(concurrency=2, read_gap=16 * 1024, part_size=MIB)
 
     def stat(self, path: str) -> Stat:
         return _lookup(_names(path)).stat

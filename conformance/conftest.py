@@ -1,0 +1,71 @@
+"""Runs every case once for each `--fsio-uri`, in a folder of its own."""
+
+import itertools
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import pytest
+
+import fsio
+from fsio import store, uris
+from fsio.conformance.folder import Folder, scratch
+from fsio.conformance.matrix import Matrix
+
+_numbers = itertools.count()
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", "needs(capability): runs on the stores that declare it")
+    config.pluginmanager.register(Matrix(), "fsio-matrix")
+
+
+def _targets(config: pytest.Config) -> dict[str, str]:
+    """Returns the URIs by label. A label is the scheme alone, since a URI may hold a password."""
+    targets: dict[str, str] = {}
+    for uri in config.getoption("fsio_uri", None) or [tempfile.gettempdir(), "memory://"]:
+        scheme = uris.parse(uri)[0]
+        targets[f"{scheme}-{len(targets) + 1}" if scheme in targets else scheme] = uri
+    return targets
+
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    metafunc.parametrize("root", list(_targets(metafunc.config)), indirect=True, scope="session")
+
+
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    targets, kept = _targets(config), []
+    for item in items:
+        if isinstance(item, pytest.Function) and item.path.parent.samefile(Path(__file__).parent):
+            label = str(item.callspec.params["root"])
+            area = item.path.stem.removeprefix("test_")
+            item.user_properties += [("scheme", label), ("area", area)]
+            if not all(_declares(targets[label], m.args[0]) for m in item.iter_markers("needs")):
+                continue
+        kept.append(item)
+    items[:] = kept
+
+
+def _declares(uri: str, capability: str) -> bool:
+    try:
+        return bool(getattr(store.capabilities(uri), capability))
+    except fsio.Error:
+        return True  # The case will run, and fail with this error.
+
+
+def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
+    matrix = terminalreporter.config.pluginmanager.get_plugin("fsio-matrix")
+    assert isinstance(matrix, Matrix)
+    terminalreporter.section("fsio conformance")
+    terminalreporter.write_line(matrix.failures() + matrix.table())
+
+
+@pytest.fixture(scope="session")
+def root(request: pytest.FixtureRequest) -> Iterator[Folder]:
+    with scratch(_targets(request.config)[request.param]) as folder:
+        yield folder
+
+
+@pytest.fixture
+def folder(root: Folder) -> Folder:
+    return Folder(root / str(next(_numbers)))
