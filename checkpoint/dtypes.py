@@ -1,5 +1,6 @@
 """TensorFlow's element types and their numpy counterparts."""
 
+import importlib
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any
@@ -31,11 +32,9 @@ class DType:
     def numpy(self) -> np.dtype[Any]:
         """The dtype of arrays of this type."""
         name = self.held_as or self.name
-        if hasattr(np, name):
-            return np.dtype(getattr(np, name))
-        import ml_dtypes
-
-        return np.dtype(getattr(ml_dtypes, name))
+        home = np if hasattr(np, name) else importlib.import_module("ml_dtypes")
+        dtype: np.dtype[Any] = np.dtype(getattr(home, name))
+        return dtype
 
     def __repr__(self) -> str:
         return self.name

@@ -1,0 +1,154 @@
+"""Turns a bundle's index into a table."""
+
+import itertools
+from functools import cache, partial
+
+from google.protobuf.message import DecodeError
+
+from fsio.checkpoint import dtypes
+from fsio.checkpoint.dtypes import Shape
+from fsio.checkpoint.formats import slice_keys, sstable, strings
+from fsio.checkpoint.formats.bundle_names import INDEX, data_file
+from fsio.checkpoint.manifest import Manifest
+from fsio.checkpoint.policy import Policy
+from fsio.checkpoint.protos.bundle_pb2 import BundleEntryProto, BundleHeaderProto
+from fsio.checkpoint.protos.tensor_pb2 import TensorShapeProto
+from fsio.checkpoint.table import Range, Sliced, Stored, Table
+from fsio.checkpoint.transfer.checksums import unmask
+from fsio.checkpoint.transfer.files import FileSet
+from fsio.errors import DataLossError, Error, UnimplementedError
+
+BUNDLE_VERSION = 1
+
+
+def read_table(prefix: str, files: FileSet, policy: Policy) -> Table:
+    """Reads the index at `prefix`."""
+    index = prefix + INDEX
+    try:
+        return parse_index(prefix, read_index(index, files, policy), policy)
+    except Error as error:
+        error.uri = error.uri or index
+        raise
+
+
+def read_index(index: str, files: FileSet, policy: Policy) -> bytes:
+    """Returns the content of an index file."""
+    size = files.size(index)
+    if size > policy.max_header_bytes:
+        raise policy.exceeded("max_header_bytes", f"an index of {size:,} bytes", index)
+    return files.read(index, 0, size)
+
+
+def parse_header(content: bytes) -> BundleHeaderProto:
+    """Returns the header of an index, reading no further than its first block."""
+    return _header(next(sstable.parse(content), []))
+
+
+def parse_index(prefix: str, content: bytes, policy: Policy) -> Table:
+    """Returns what the index `content` says of the bundle at `prefix`."""
+    records: list[sstable.Record] = []
+    unpacked = 0
+    for block in sstable.parse(content):
+        records += block
+        unpacked += sum(map(len, itertools.chain.from_iterable(block)))
+        if unpacked > policy.max_header_bytes:
+            raise policy.exceeded("max_header_bytes", "the unpacked index")
+        if len(records) > policy.max_tensors + 1:
+            raise policy.exceeded("max_tensors", "the number of tensors and slices")
+    header = _header(records)
+    version = header.version
+    if version.min_consumer > BUNDLE_VERSION or BUNDLE_VERSION in version.bad_consumers:
+        raise UnimplementedError("written in a newer version of TensorFlow's bundle format")
+    manifest = Manifest.decode(header.manifest) if header.manifest else Manifest()
+
+    entries = dict(records)
+    if len(entries) < len(records):
+        raise DataLossError("the index has two tensors of one name")
+    del entries[b""]
+    parser = _EntryParser(prefix, header, entries)
+    return Table(parser.tensors(), [prefix + INDEX, *sorted(parser.shards.values())], manifest)
+
+
+def _header(records: list[sstable.Record]) -> BundleHeaderProto:
+    if not records or records[0][0]:
+        raise DataLossError("the index has no header")
+    try:
+        header = BundleHeaderProto.FromString(records[0][1])
+    except DecodeError:
+        raise DataLossError("the index's header is malformed") from None
+    if header.endianness not in (0, 1):
+        raise DataLossError("the index's header names an unknown byte order")
+    return header
+
+
+class _EntryParser:
+    def __init__(self, prefix: str, header: BundleHeaderProto, entries: dict[bytes, bytes]):
+        self.shards: dict[int, str] = {}
+        self._prefix = prefix
+        self._count = header.num_shards
+        self._big_endian = header.endianness == 1
+        self._entries = entries
+        self._entry = BundleEntryProto()
+        self._shape = cache(_parse_shape)
+
+    def tensors(self) -> dict[str, Stored]:
+        tensors: dict[str, Stored] = {}
+        tied: dict[bytes, Range] = {}
+        for key, value in self._entries.items():
+            if key[0] == 0:  # A slice: its tensor's entry leads to it.
+                continue
+            name = key.decode(errors="surrogateescape")
+            try:
+                stored = tied.get(value) or self._range(value)
+                if stored is None:
+                    tensors[name] = self._sliced(key, BundleEntryProto.FromString(value))
+                else:
+                    tensors[name] = tied[value] = stored
+            except DecodeError:
+                raise DataLossError(f"the entry of {name!r} is malformed") from None
+            except Error as error:
+                raise type(error)(f"tensor {name!r}: {error.message}") from None
+        return tensors
+
+    def _range(self, value: bytes) -> Range | None:
+        """Returns None for the entry of a sliced tensor."""
+        entry = self._entry
+        entry.ParseFromString(value)
+        size = entry.size
+        if not size and entry.slices:
+            return None
+        dtype = dtypes.BY_CODE.get(entry.dtype) or dtypes.from_code(entry.dtype)
+        file = self.shards.get(entry.shard_id) or self._shard(entry.shard_id)
+        shape, crc = self._shape(entry.shape), unmask(entry.crc32c)
+        stored = Range(dtype, shape, file, entry.offset, size, crc, self._big_endian)
+        if not dtype.itemsize:
+            if dtype is dtypes.RESOURCE:
+                raise UnimplementedError("a resource handle has no value to read")
+            decode = strings.decode_strings if dtype is dtypes.STRING else strings.decode_variants
+            stored.decode, stored.crc = partial(decode, crc), None
+            stored.decoder_verifies = True
+        elif entry.chunk_size:
+            stored.chunk_size, stored.chunk_crcs = entry.chunk_size, list(entry.chunk_crc32c)
+        return stored
+
+    def _sliced(self, name: bytes, entry: BundleEntryProto) -> Sliced:
+        sliced = Sliced(dtypes.from_code(entry.dtype), self._shape(entry.shape), [])
+        for listed in entry.slices:
+            value = self._entries.get(slice_keys.key(name, listed))
+            piece = None if value is None else self._range(value)
+            if piece is None:
+                raise DataLossError("one of its slices is not in the index")
+            sliced.pieces.append((slice_keys.box(listed, sliced.shape), piece))
+        return sliced
+
+    def _shard(self, shard: int) -> str:
+        if not 0 <= shard < self._count:
+            raise DataLossError(f"it is in shard {shard} of {self._count}")
+        return self.shards.setdefault(shard, data_file(self._prefix, shard, self._count))
+
+
+def _parse_shape(encoded: bytes) -> Shape:
+    shape = TensorShapeProto.FromString(encoded)
+    if shape.unknown_rank:
+        raise DataLossError("its rank is unknown")
+    return tuple(dim.size for dim in shape.dim)

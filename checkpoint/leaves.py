@@ -1,0 +1,165 @@
+"""A tree's leaves as tensors, and back with their exact types.
+
+A leaf is described by its kind: "array", "scalar" (numpy's), or the name of a Python type. Where
+the tensor's type does not tell the numpy dtype, it is `{"kind": ..., "dtype": ...}`.
+"""
+
+import re
+from typing import Any
+
+import numpy as np
+
+from fsio.checkpoint import dtypes, frameworks
+from fsio.checkpoint.dtypes import STRING, Array, DType
+from fsio.checkpoint.manifest import Structure
+from fsio.checkpoint.policy import Policy
+from fsio.errors import DataLossError, InvalidArgumentError
+
+ARRAY = "array"
+NUMBERS: dict[type, DType] = {
+    bool: dtypes.BY_NAME["bool"],
+    int: dtypes.BY_NAME["int64"],
+    float: dtypes.BY_NAME["float64"],
+    complex: dtypes.BY_NAME["complex128"],
+}
+
+_INT64 = NUMBERS[int]
+_NUMBER_KINDS = {kind.__name__: dtype for kind, dtype in NUMBERS.items()}
+_FIXED_STRINGS = re.compile(r"[<>|][SU][0-9]{1,9}")
+_TIMES = re.compile(r"[<>][mM]8(\[[0-9]{0,9}[a-zA-Z]{1,2}\])?")
+
+
+def encode(leaf: object) -> tuple[Structure, DType, Array]:
+    """Returns a leaf's description and its tensor, or raises `InvalidArgumentError`."""
+    kind = type(leaf)
+    if kind is int and not -(2**63) <= leaf < 2**63:  # type: ignore[operator]
+        return "bigint", STRING, _string(f"{leaf:#x}".encode())
+    if kind in NUMBERS:
+        return kind.__name__, NUMBERS[kind], np.array(leaf, NUMBERS[kind].numpy)
+    if kind in (str, bytes):
+        return kind.__name__, STRING, _string(_utf8(leaf) if isinstance(leaf, str) else leaf)
+    if isinstance(leaf, np.str_ | np.bytes_):  # As arrays, they would lose trailing NULs.
+        plain = _utf8(leaf) if isinstance(leaf, str) else bytes(memoryview(leaf))
+        return kind.__name__, STRING, _string(plain)
+    if isinstance(leaf, np.generic):
+        return _encode_array("scalar", np.asarray(leaf))
+    if kind in (np.ndarray, np.memmap):
+        return _encode_array(ARRAY, np.asarray(leaf))
+    array = None if isinstance(leaf, np.ndarray) else frameworks.as_array(leaf)
+    if array is None:
+        raise InvalidArgumentError(
+            f"a {kind.__name__} cannot be stored exactly; convert it to arrays, numbers, strings, "
+            "dicts, lists or tuples"
+        )
+    return _encode_array(ARRAY, array)
+
+
+def _encode_array(kind: str, array: Array) -> tuple[Structure, DType, Array]:
+    own = array.dtype
+    if own.kind in "mM":
+        return {"kind": kind, "dtype": own.str}, _INT64, array.view(f"{own.str[0]}i8")
+    dtype = dtypes.from_numpy(own)
+    if dtype is None:
+        raise InvalidArgumentError(f"no checkpoint format has the dtype {own}; convert it first")
+    if dtype is STRING:
+        spelling, array = _encode_strings(array)
+    elif own.names:
+        spelling, array = dtype.name, array.view(dtype.numpy)
+    else:
+        spelling = None if own.isnative else "swapped"
+    return {"kind": kind, "dtype": spelling} if spelling else kind, dtype, array
+
+
+def _encode_strings(array: Array) -> tuple[str | None, Array]:
+    items = array.reshape(-1).tolist()
+    types = set(map(type, items))
+    if array.dtype.kind in "SU":
+        spelling = array.dtype.str
+    elif array.dtype.kind == "T" and array.dtype == np.dtypes.StringDType():
+        spelling = "StringDType"
+    elif array.dtype.kind == "O" and types <= {bytes}:
+        return None, array
+    elif array.dtype.kind == "O" and types == {str}:
+        spelling = "str"
+    else:
+        found = ", ".join(sorted(kind.__name__ for kind in types))
+        raise InvalidArgumentError(
+            f"an array of {array.dtype} must hold all bytes or all str: {found}"
+        )
+    if types == {str}:
+        items = [item.encode(errors="surrogatepass") for item in items]
+    return spelling, np.fromiter(items, object, len(items)).reshape(array.shape)
+
+
+def _utf8(text: str) -> bytes:
+    return text.encode(errors="surrogatepass")
+
+
+def _string(value: object) -> Array:
+    return np.array(value, object)
+
+
+def decode(description: Structure, array: Array, policy: Policy) -> object:
+    """Undoes `encode`. The description is untrusted."""
+    try:
+        if isinstance(description, dict):
+            array = _with_dtype(array, description["dtype"], policy)
+            description = description["kind"]
+        return array if description == ARRAY else _decode_scalar(description, array)
+    except (KeyError, TypeError, ValueError, AttributeError):
+        raise DataLossError("its tensor is not what the stored tree says it is") from None
+
+
+def _decode_scalar(kind: object, array: Array) -> object:
+    if array.ndim:
+        raise ValueError
+    value = array[()]
+    match kind, value:
+        case ("scalar", np.generic()) | ("bytes", bytes()):
+            return value
+        case "bytes_", bytes():
+            return np.bytes_(value)
+        case "str" | "str_", bytes():
+            text = value.decode(errors="surrogatepass")
+            return text if kind == "str" else np.str_(text)
+        case "bigint", bytes():
+            return int(value, 16)
+        case str(), _ if array.dtype == _NUMBER_KINDS[kind].numpy:
+            return value.item()
+    raise ValueError
+
+
+def numpy_dtype(description: Structure, dtype: DType) -> np.dtype[Any]:
+    """Returns the dtype that `decode` gives an array of `dtype`."""
+    spelling = description.get("dtype") if isinstance(description, dict) else None
+    try:
+        return dtype.numpy if spelling is None else _parse_dtype(spelling, dtype.numpy)
+    except (TypeError, ValueError):
+        raise DataLossError("the stored tree names a dtype that does not fit its tensor") from None
+
+
+def _parse_dtype(spelling: str, stored: np.dtype[Any]) -> np.dtype[Any]:
+    if stored.kind == "O":
+        if spelling in ("str", "StringDType"):
+            return stored if spelling == "str" else np.dtypes.StringDType()
+        if _FIXED_STRINGS.fullmatch(spelling):
+            return np.dtype(spelling)
+    elif spelling == "swapped":
+        return stored.newbyteorder()
+    elif _TIMES.fullmatch(spelling) and stored == np.int64:
+        return np.dtype(spelling)
+    elif spelling in dtypes.BY_NAME and dtypes.BY_NAME[spelling].held_as == stored.name:
+        return np.dtype([(spelling, stored)])
+    raise ValueError
+
+
+def _with_dtype(array: Array, spelling: str, policy: Policy) -> Array:
+    own = _parse_dtype(spelling, array.dtype)
+    if array.dtype.kind != "O":
+        return array.view(own) if own.isnative else array.byteswap().view(own)
+    items = array.reshape(-1).tolist()
+    stored = len(items) + sum(map(len, items))
+    policy.check_expansion(own.itemsize * len(items), stored, f"an array of {own}")
+    if own.kind != "S":
+        items = [item.decode(errors="surrogatepass") for item in items]
+    return np.array(items, own).reshape(array.shape)

@@ -1,0 +1,170 @@
+"""The files of one open checkpoint, each pinned to the version that was first read."""
+
+import contextlib
+import os
+import threading
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, field
+
+from fsio import parallel, store, uris
+from fsio.errors import (
+    AbortedError,
+    DataLossError,
+    Error,
+    FailedPreconditionError,
+    IsDirectoryError,
+    NotDirectoryError,
+    NotFoundError,
+)
+from fsio.plugin import Reader, Stat
+
+_MAX_OPEN = 48  # A checkpoint can have more shards than a process has descriptors.
+_LEAST_WORTH_LISTING = 8
+_ABSENT = (NotFoundError, NotDirectoryError, IsDirectoryError)
+
+
+@dataclass
+class _File:
+    stat: Stat | None = None
+    reader: Reader | None = None
+    lock: threading.Lock = field(default_factory=threading.Lock)
+
+
+class FileSet:
+    """Opens files on first use. Safe across threads."""
+
+    def __init__(self, will_read: bool = False) -> None:
+        """With `will_read`, a file's size is learnt by opening it, which saves a request."""
+        self._will_read = will_read
+        self._files: dict[str, _File] = {}
+        self._open: dict[str, None] = {}  # Least recently used first.
+        self._users: Counter[str] = Counter()
+        self._first: tuple[str, str] | None = None
+        self._lock = threading.Lock()
+        self._closed = False
+        self._closers = contextlib.ExitStack()
+
+    @contextlib.contextmanager
+    def reading(self, uri: str) -> Iterator[Reader]:
+        """Lends the file's reader."""
+        with self._lock:
+            if self._closed:
+                raise FailedPreconditionError("this checkpoint has been closed", uri)
+            file = self._files.setdefault(uri, _File())
+            self._users[uri] += 1
+            self._open[uri] = self._open.pop(uri, None)
+            if len(self._open) > _MAX_OPEN:
+                self._release(next((old for old in self._open if not self._users[old]), None))
+        try:
+            with file.lock:
+                reader = file.reader or self._pin(uri, file)
+            yield reader
+        finally:
+            with self._lock:
+                self._users[uri] -= 1
+
+    def _pin(self, uri: str, file: _File) -> Reader:
+        reader = store.open_reader(uri)
+        if file.stat is not None and file.stat.version != reader.stat.version:
+            reader.close()
+            raise AbortedError("this file was replaced while it was being read", uri)
+        file.reader, file.stat = reader, reader.stat
+        self._first = self._first or (uri, reader.stat.version)
+        return reader
+
+    def _release(self, uri: str | None) -> None:
+        if uri is not None:
+            del self._open[uri]
+            reader, self._files[uri].reader = self._files[uri].reader, None
+            if reader is not None:
+                reader.close()
+
+    def is_file(self, uri: str) -> bool:
+        """Opens `uri`, or says that there is no such file."""
+        try:
+            self.size(uri)
+        except _ABSENT:
+            return False
+        return True
+
+    def size(self, uri: str) -> int:
+        """Opens `uri` and returns its size."""
+        with self.reading(uri) as reader:
+            return reader.stat.size
+
+    def sizes(self, files: Collection[str]) -> dict[str, int]:
+        """Returns the sizes of those `files` that exist, in few requests."""
+        known = {uri: self._files.get(uri, _File()).stat for uri in files}
+        found = {uri: stat.size for uri, stat in known.items() if stat is not None}
+        few = len(files) - len(found) < _LEAST_WORTH_LISTING
+        if not few:
+            found |= _listed_sizes([uri for uri in files if uri not in found])
+
+        def measure(uri: str) -> None:
+            with contextlib.suppress(*_ABSENT):
+                if self._will_read and few:
+                    found[uri] = self.size(uri)
+                elif not (stat := store.stat(uri)).is_dir:
+                    found[uri] = stat.size
+
+        if unknown := [uri for uri in files if uri not in found]:
+            parallel.for_each(measure, unknown, store.tuning(unknown[0]).concurrency)
+        return found
+
+    def readinto(self, uri: str, offset: int, buffer: memoryview) -> None:
+        """Fills all of `buffer`, or raises `DataLossError`."""
+        with self.reading(uri) as reader:
+            if len(buffer) and reader.readinto(offset, buffer) < len(buffer):
+                raise cut_short(uri, reader.stat.size, offset + len(buffer))
+
+    def read(self, uri: str, offset: int, size: int) -> bytes:
+        """Returns exactly that range, having checked it against the file's size."""
+        if offset < 0 or size < 0 or offset + size > self.size(uri):
+            raise cut_short(uri, self.size(uri), offset + size)
+        buffer = bytearray(size)
+        self.readinto(uri, offset, memoryview(buffer))
+        return bytes(buffer)
+
+    def replaced(self) -> bool:
+        """Whether the first file that was opened, which names the rest, has since changed."""
+        if self._first is None:
+            return False
+        uri, version = self._first
+        try:
+            return store.stat(uri).version != version
+        except NotFoundError:
+            return True
+
+    def on_close(self, close: Callable[[], object]) -> None:
+        """Has `close` called before the files are closed."""
+        self._closers.callback(close)
+
+    def close(self) -> None:
+        """Closes every file."""
+        self._closers.close()
+        with self._lock:
+            self._closed = True
+            for uri in list(self._open):
+                self._release(uri)
+
+
+def _listed_sizes(files: list[str]) -> dict[str, int]:
+    folder = uris.split(files[0])[0]
+    by_name = {uris.split(uri)[1]: uri for uri in files if uris.split(uri)[0] == folder}
+    try:
+        entries = store.entries(folder, os.path.commonprefix(list(by_name)))  # noqa: RUF071
+    except Error:  # Listing is a right of its own. Each file is then asked for by name.
+        return {}
+    return {
+        by_name[entry.name]: entry.stat.size
+        for entry in entries
+        if entry.name in by_name and entry.stat is not None and not entry.is_dir
+    }
+
+
+def cut_short(uri: str, size: int, needed: int) -> DataLossError:
+    """Returns the error for a file that ends before its metadata says it does."""
+    return DataLossError(
+        f"the file is cut short: it has {size:,} bytes and needs {needed:,}; copy it again", uri
+    )

@@ -1,0 +1,300 @@
+"""Reads many tensors at once: large ones in parallel ranges, small neighbours in one request."""
+
+import math
+from collections.abc import Callable, Iterator
+from functools import partial
+from operator import attrgetter
+
+import numpy as np
+
+from fsio import parallel, store
+from fsio.checkpoint import boxes
+from fsio.checkpoint.boxes import Box
+from fsio.checkpoint.dtypes import Array
+from fsio.checkpoint.table import Encoded, Range, Sliced, Stored
+from fsio.checkpoint.transfer import Meter, Progress, memory
+from fsio.checkpoint.transfer.checksums import CHUNK_SIZE, Tally
+from fsio.checkpoint.transfer.files import FileSet, cut_short
+from fsio.errors import DataLossError
+
+_offset = attrgetter("offset")
+
+
+class DamagedTensorError(DataLossError):
+    """Damage to the bytes of `stored`. Only the caller knows the tensor's name."""
+
+    stored: Range
+
+
+def damaged(stored: Range, cause: str = "its checksum does not match") -> DamagedTensorError:
+    """Returns the error for damage inside `stored`."""
+    error = DamagedTensorError(cause, stored.file)
+    error.stored = stored
+    return error
+
+
+def new_tally(stored: Range) -> Tally:
+    """Returns an empty tally that is cut as the stored checksums are."""
+    return Tally(stored.size, stored.checksum, stored.chunk_size or CHUNK_SIZE)
+
+
+def check(stored: Range, tally: Tally, complete: bool) -> None:
+    """Compares what was read with every stored checksum that it covers."""
+    if stored.chunk_size and any(stored.chunk_crcs[n] != crc for n, crc in tally.chunks().items()):
+        raise damaged(stored)
+    if complete and stored.crc is not None and tally.sums().crc != stored.crc:
+        raise damaged(stored)
+
+
+class Transfer:
+    """A set of reads from a validated table. Ask for them all, then `run`."""
+
+    def __init__(self, files: FileSet, mmap: bool = False, progress: Progress | None = None):
+        self._files = files
+        self._mmap = mmap
+        self._mappings: dict[str, Array | None] = {}
+        self._meter = Meter(progress)
+        self._jobs: list[Callable[[], None]] = []
+        self._workers = 1
+        self._arrays: dict[Stored, Array] = {}
+        self._small: dict[Range, None] = {}
+        self._copies: dict[Range, list[tuple[Box, Array]]] = {}
+        self._tallies: list[tuple[Range, Tally, bool]] = []
+
+    def load(self, tensors: list[Stored]) -> None:
+        """Asks for new arrays, which `run` returns."""
+        for stored in tensors:
+            if type(stored) is Range and (stored.size <= CHUNK_SIZE or stored.decode):
+                self._small[stored] = None
+            elif stored not in self._arrays:
+                self._load_large(stored)
+
+    def _load_large(self, stored: Stored) -> None:
+        if isinstance(stored, Encoded):
+            self._arrays[stored] = np.empty(0)
+            self._add(partial(self._decode, stored, boxes.whole(stored.shape), None), stored.nbytes)
+            return
+        phase = 0
+        if isinstance(stored, Range) and stored.offset % stored.dtype.itemsize == 0:
+            phase = stored.offset
+            if not stored.big_endian and (mapped := self._mapped(stored.file, phase, stored.size)):
+                self._arrays[stored] = np.ndarray(stored.shape, stored.dtype.numpy, mapped)
+                self._check_mapped(stored, mapped)
+                return
+        self._arrays[stored] = out = empty(stored, stored.shape, phase)
+        self.fill(stored, out)
+
+    def fill(self, stored: Stored, out: Array, box: Box | None = None) -> None:
+        """Asks for the elements in `box`, by default all, to be put in `out`."""
+        box = boxes.whole(stored.shape) if box is None else box
+        if isinstance(stored, Sliced):
+            for extent, piece in stored.pieces:
+                if common := boxes.overlap(box, extent):
+                    self.fill(piece, boxes.view(out, common[0]), common[1])
+        elif not out.size:
+            return
+        elif isinstance(stored, Encoded):
+            self._add(partial(self._decode, stored, box, out), out.nbytes)
+        elif stored.size <= CHUNK_SIZE or stored.decode:
+            self._copies.setdefault(stored, []).append((box, out))
+        else:
+            self._fill_large(stored, box, out)
+
+    def run(self) -> dict[Stored, Array]:
+        """Reads and verifies everything that was asked for."""
+        for batch in _batches([*self._small, *(self._copies.keys() - self._small.keys())]):
+            self._add_batch(batch)
+        try:
+            parallel.for_each(lambda job: job(), self._jobs, self._workers)
+        finally:
+            self._jobs.clear()  # They refer back to this object, and a cycle would delay freeing.
+        for stored, tally, complete in self._tallies:
+            check(stored, tally, complete)
+        return self._arrays
+
+    def _add(self, job: Callable[[], None], size: int, file: str | None = None) -> None:
+        self._jobs.append(job)
+        self._meter.total += size
+        self._workers = max(self._workers, store.tuning(file or ".").concurrency)
+
+    def _decode(self, stored: Encoded, box: Box, out: Array | None) -> None:
+        array = stored.decode(box)
+        if out is None:
+            self._arrays[stored] = array
+        else:
+            out[...] = array
+        self._meter.advance(stored.nbytes if out is None else out.nbytes)
+
+    def _mapped(self, file: str, offset: int, size: int) -> memoryview | None:
+        if not self._mmap:
+            return None
+        if file not in self._mappings:
+            with self._files.reading(file) as reader:
+                mapping = reader.map()
+            self._mappings[file] = None if mapping is None else np.frombuffer(mapping, np.uint8)
+        content = self._mappings[file]
+        if content is not None and offset + size > content.size:
+            raise cut_short(file, content.size, offset + size)
+        return None if content is None else content[offset : offset + size].data
+
+    def _check_mapped(self, stored: Range, mapped: memoryview) -> None:
+        def add_to_tally(start: int, data: memoryview) -> None:
+            tally.add(start, data)
+            self._meter.advance(len(data))
+
+        if stored.checksummed:
+            tally = new_tally(stored)
+            self._tallies.append((stored, tally, True))
+            step = store.tuning(stored.file).read_size
+            for start in range(0, stored.size, step):
+                data = mapped[start : start + step]
+                self._add(partial(add_to_tally, start, data), len(data), stored.file)
+
+    def _fill_large(self, stored: Range, box: Box, out: Array) -> None:
+        itemsize = stored.dtype.itemsize
+        first, last = (count * itemsize for count in boxes.bounds(box, stored.shape))
+        in_place = (
+            last - first == out.size * itemsize
+            and out.flags.c_contiguous
+            and out.dtype == stored.dtype.numpy
+        )
+        target = memory.flat_bytes(out) if in_place else None
+        tally = new_tally(stored)
+
+        def read(start: int, stop: int) -> None:
+            if target is not None and first <= start and stop <= last:
+                read_elements(
+                    self._files, stored, start, target[start - first : stop - first], tally
+                )
+            else:
+                scratch = np.empty(stop - start, np.uint8).data
+                flat = read_elements(self._files, stored, start, scratch, tally)
+                for block, part in boxes.split(flat, stored.shape, start // itemsize):
+                    if common := boxes.overlap(box, block):
+                        boxes.view(out, common[0])[...] = boxes.view(part, common[1])
+            self._meter.advance(stop - start)
+
+        spans = _spans(stored, box, first, last, dense=last - first == out.size * itemsize)
+        step = store.tuning(stored.file).read_size
+        for begin, end in spans:
+            for start in range(begin, end, step):
+                stop = min(start + step, end)
+                self._add(partial(read, start, stop), stop - start, stored.file)
+        self._tallies.append((stored, tally, spans == [(0, stored.size)]))
+
+    def _add_batch(self, batch: list[Range]) -> None:
+        file = batch[0].file
+        start, stop = batch[0].offset, batch[-1].offset + batch[-1].size
+        start -= start % 64  # So that what is aligned in the file is aligned in memory.
+        mapped = self._mapped(file, start, stop - start)
+        # Arrays share the batch's memory, unless that would keep much else alive.
+        wanted = sum([stored.size for stored in batch if stored in self._small])
+        share = mapped is not None or wanted >= 0.9 * (stop - start)
+        kept = mapped or (memory.allocate(stop - start, start).data if share else None)
+
+        def read() -> None:
+            data = np.empty(stop - start, np.uint8).data if kept is None else kept
+            if not mapped:
+                self._files.readinto(file, start, data)
+            self._unpack(batch, data, start, share)
+            self._meter.advance(stop - start)
+
+        self._add(read, stop - start, file)
+
+    def _unpack(self, batch: list[Range], data: memoryview, base: int, share: bool) -> None:
+        arrays, copies, loading = self._arrays, self._copies, self._small
+        content = np.frombuffer(data, np.uint8)
+        for stored in batch:
+            start = stored.offset - base
+            if stored.decode or stored.chunk_size or stored.big_endian:
+                array = _decode_range(stored, data[start : start + stored.size])
+            else:
+                dtype, checksum = stored.dtype, stored.checksum
+                array = np.ndarray(stored.shape, dtype.numpy, content, start)
+                if stored.crc is not None and stored.crc != checksum.update(
+                    data[start : start + stored.size], checksum.initial
+                ):
+                    raise damaged(stored)
+                if (not share or start % dtype.itemsize) and stored in loading:
+                    array = array.copy()
+            if copies:
+                for box, out in copies.get(stored, ()):
+                    out[...] = boxes.view(array, box)
+                if stored not in loading:
+                    continue
+            arrays[stored] = array
+
+
+def empty(stored: Stored, shape: tuple[int, ...], phase: int = 0) -> Array:
+    """Returns an uninitialised array of `stored`'s type."""
+    if not stored.dtype.itemsize:
+        return np.empty(shape, object)
+    block = memory.allocate(math.prod(shape) * stored.dtype.itemsize, phase)
+    return np.ndarray(shape, stored.dtype.numpy, block)
+
+
+def read_elements(
+    files: FileSet, stored: Range, start: int, buffer: memoryview, tally: Tally
+) -> Array:
+    """Fills `buffer` from byte `start` of a tensor, tallies it, and views it as elements."""
+    files.readinto(stored.file, stored.offset + start, buffer)
+    if stored.checksummed:
+        tally.add(start, buffer)
+    flat = np.frombuffer(buffer, stored.dtype.numpy)
+    if stored.big_endian:
+        memory.swap_bytes(flat)
+    return flat
+
+
+def _decode_range(stored: Range, data: memoryview) -> Array:
+    if stored.crc is not None or stored.chunk_size:
+        tally = new_tally(stored)
+        tally.add(0, data)
+        check(stored, tally, complete=True)
+    if stored.decode:
+        try:
+            return stored.decode(stored, data)
+        except DataLossError as error:
+            raise damaged(stored, error.message) from None
+    array = np.ndarray(stored.shape, stored.dtype.numpy, data).copy()
+    if stored.big_endian:
+        memory.swap_bytes(array)
+    return array
+
+
+def _spans(stored: Range, box: Box, first: int, last: int, dense: bool) -> list[tuple[int, int]]:
+    """Returns the byte spans of the checksum units that hold an element of `box`."""
+    if stored.checksummed and not stored.chunk_size:
+        return [(0, stored.size)]
+    unit, itemsize = stored.chunk_size or CHUNK_SIZE, stored.dtype.itemsize
+    if stored.checksummed:
+        first, last = first - first % unit, min(last + -last % unit, stored.size)
+    if dense:
+        return [(first, last)]
+    spans: list[tuple[int, int]] = []
+    for start in range(first, last, unit):
+        stop = min(start + unit, last)
+        blocks = boxes.blocks(stored.shape, start // itemsize, stop // itemsize)
+        if any(boxes.overlap(box, block) for block in blocks):
+            joined = spans and spans[-1][1] == start
+            spans.append((spans.pop()[0] if joined else start, stop))
+    return spans
+
+
+def _batches(tensors: list[Range]) -> Iterator[list[Range]]:
+    """Groups tensors that are close together in a file, and do not overlap."""
+    by_file: dict[str, list[Range]] = {file: [] for file in {stored.file for stored in tensors}}
+    for stored in tensors:
+        by_file[stored.file].append(stored)
+    for file, neighbours in by_file.items():
+        tuning = store.tuning(file)
+        gap, read_size = tuning.read_gap, tuning.read_size
+        neighbours.sort(key=_offset)
+        first, end, limit = 0, neighbours[0].offset, neighbours[0].offset + read_size
+        for i, stored in enumerate(neighbours):
+            offset = stored.offset
+            if i and (not end <= offset <= end + gap or offset + stored.size > limit):
+                yield neighbours[first:i]
+                first, limit = i, offset + read_size
+            end = offset + stored.size
+        yield neighbours[first:]

@@ -1,0 +1,73 @@
+"""Tensors that give their elements a stretch at a time, so that no copy of the whole is needed."""
+
+import abc
+import math
+
+import numpy as np
+
+from fsio.checkpoint import boxes
+from fsio.checkpoint.dtypes import BY_NAME, Array, DType, Shape
+
+
+class Source(abc.ABC):
+    """A tensor on its way to a file or a report. Tied tensors are one source.
+
+    A pass reads each element once, in any order and on any thread. A stretch may be unverified
+    until the pass is complete, so nothing that was read may be published before then.
+    """
+
+    __slots__ = ("dtype", "shape", "size")
+
+    def __init__(self, dtype: DType, shape: Shape) -> None:
+        self.dtype = dtype
+        self.shape = shape
+        self.size = math.prod(shape) * dtype.itemsize
+        """Its bytes; 0 for strings, which have no size until they are encoded."""
+
+    @abc.abstractmethod
+    def read(self, start: int, stop: int) -> Array:
+        """Returns those row-major elements: flat, contiguous, and not to be changed."""
+
+    def read_all(self) -> Array:
+        """Makes a whole pass. The result is C-contiguous and has the tensor's shape."""
+        return self.read(0, math.prod(self.shape)).reshape(self.shape)
+
+
+class ArraySource(Source):
+    """An array in memory, of any layout and byte order."""
+
+    __slots__ = ("_is_plain", "array")
+
+    def __init__(self, dtype: DType, array: Array) -> None:
+        self.dtype = dtype
+        self.shape = array.shape
+        self.size = array.size * dtype.itemsize
+        self.array = array
+        self._is_plain = array.flags.c_contiguous and array.dtype.isnative
+
+    def read(self, start: int, stop: int) -> Array:
+        if self._is_plain:
+            return self.array.reshape(-1)[start:stop]
+        flat = np.empty(stop - start, self.array.dtype.newbyteorder("="))
+        for block, part in boxes.split(flat, self.shape, start):
+            _copy(part, boxes.view(self.array, block))
+        return flat
+
+    def read_all(self) -> Array:
+        return self.array if self._is_plain else super().read_all()
+
+
+def _copy(target: Array, source: Array) -> None:
+    """Copies in strips where the source is transposed, so that each cache line is fetched once."""
+    strip = 64
+    if source.ndim < 2 or abs(source.strides[-1]) <= abs(source.strides[-2]) or source.size < 65536:
+        target[...] = source
+        return
+    strip = max(strip, 16384 * source.shape[-1] // source.size)
+    for start in range(0, source.shape[-1], strip):
+        target[..., start : start + strip] = source[..., start : start + strip]
+
+
+def bytes_source(data: bytes) -> ArraySource:
+    """Returns a source of those bytes, for headers and encoded tensors."""
+    return ArraySource(BY_NAME["uint8"], np.frombuffer(data, np.uint8))

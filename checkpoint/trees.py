@@ -1,0 +1,138 @@
+"""A tree as named tensors and a structure, and back.
+
+The structure is JSON. A container is `{"kind": ..., "keys": [...], "items": [...]}`, None is
+"none", and any other leaf is described as in `leaves`. A tensor's name is its path joined by "/".
+"""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from fsio.checkpoint import containers, dtypes, leaves
+from fsio.checkpoint.dtypes import DType
+from fsio.checkpoint.leaves import ARRAY
+from fsio.checkpoint.manifest import Structure
+from fsio.checkpoint.policy import DEFAULT, Policy
+from fsio.checkpoint.transfer import memory
+from fsio.checkpoint.transfer.sources import ArraySource, Source
+from fsio.errors import DataLossError, InvalidArgumentError
+
+ROOT_NAME = "value"
+"""The name of the tensor when the whole tree is one leaf."""
+
+NONE = "none"
+LEFT_OUT = object()
+"""Stands for a leaf that was not selected."""
+
+_KEY_TYPES = {str, int, bool, float, type(None)}
+
+
+def child_names(name: str | None, keys: Iterable[object]) -> list[str]:
+    """Returns the names of a container's children. The root's own name is None."""
+    return list(map(str, keys)) if name is None else [f"{name}/{key}" for key in keys]
+
+
+def flatten(tree: object) -> tuple[Structure, dict[str, Source]]:
+    """Returns a tree's structure and tensors. Refuses, by path, whatever would not come back."""
+    flattener = _Flattener()
+    structure = flattener.visit(tree, None, 0)
+    longest = max(flattener.tensors, key=len, default="")
+    if len(longest) > DEFAULT.max_name_length:
+        limit = f"{DEFAULT.max_name_length:,} characters"
+        raise InvalidArgumentError(f"the name {longest[:40]!r}... is longer than {limit}")
+    return structure, flattener.tensors
+
+
+class _Flattener:
+    def __init__(self) -> None:
+        self.tensors: dict[str, Source] = {}
+        self._tied: dict[object, Source] = {}
+        self._plain: dict[np.dtype[Any], DType] = {}
+
+    def visit(self, node: object, name: str | None, depth: int) -> Structure:
+        if node is None:
+            return NONE
+        parts = containers.take_apart(node)
+        if parts is None:
+            return self._leaf(node, ROOT_NAME if name is None else name)
+        where = "the tree" if name is None else repr(name[:200])
+        if depth >= DEFAULT.max_depth:
+            raise InvalidArgumentError(f"{where} holds itself, or is nested over {depth} deep")
+        if odd := set(map(type, parts.keys or ())) - _KEY_TYPES:
+            kind = odd.pop().__name__
+            raise InvalidArgumentError(f"{where} has a key of type {kind}; use str or int keys")
+
+        items: list[Structure] = []
+        names = child_names(name, parts.keys or range(len(parts.values)))
+        for child, value in zip(names, parts.values, strict=True):
+            if type(value) is np.ndarray and (dtype := self._plain.get(value.dtype)):
+                self._add(child, dtype, value)
+                items.append(ARRAY)
+            else:
+                items.append(self.visit(value, child, depth + 1))
+        keys = {} if parts.keys is None else {"keys": parts.keys}
+        return {"kind": parts.kind, **keys, "items": items}
+
+    def _leaf(self, leaf: object, name: str) -> Structure:
+        try:
+            description, dtype, array = leaves.encode(leaf)
+        except InvalidArgumentError as error:
+            raise InvalidArgumentError(f"cannot save {name!r}: {error.message}") from None
+        if description == ARRAY and dtype is not dtypes.STRING:
+            self._plain[array.dtype] = dtype
+        self._add(name, dtype, array)
+        return description
+
+    def _add(self, name: str, dtype: DType, array: dtypes.Array) -> None:
+        if name in self.tensors:
+            raise InvalidArgumentError(f"two leaves would both be named {name!r}; rename one")
+        source = self._tied.setdefault(memory.identity(array), ArraySource(dtype, array))
+        self.tensors[name] = source if source.dtype is dtype else ArraySource(dtype, array)
+
+
+def unflatten(
+    structure: Structure, leaf: Callable[[str, Structure], object], policy: Policy, pruning: bool
+) -> object:
+    """Builds the tree of an untrusted structure, with `leaf(name, description)` for each tensor.
+
+    When `pruning`, a dict drops what is `LEFT_OUT` or holds no tensor, and a list or tuple keeps
+    its positions with None.
+    """
+
+    def visit(node: Structure, name: str | None, depth: int) -> object:
+        if node == NONE:
+            return LEFT_OUT if pruning else None
+        if not isinstance(node, dict) or "items" not in node:
+            return leaf(ROOT_NAME if name is None else name, node)
+        if depth >= policy.max_depth:
+            raise policy.exceeded("max_depth", "the nesting of the stored tree")
+        kind, keys, items = _parts(node)
+        if name is not None and items and len(name) > policy.max_name_length:
+            raise policy.exceeded("max_name_length", f"the name {name[:40]!r}...")
+        values = [
+            leaf(child, item) if item == ARRAY else visit(item, child, depth + 1)
+            for child, item in zip(child_names(name, keys), items, strict=True)
+        ]
+        if pruning and all(value is LEFT_OUT for value in values):
+            return LEFT_OUT
+        if issubclass(kind, dict):
+            return kind(
+                [item for item in zip(keys, values, strict=True) if item[1] is not LEFT_OUT]
+            )
+        return kind([None if value is LEFT_OUT else value for value in values])
+
+    return visit(structure, None, 0)
+
+
+def _parts(node: dict[str, Any]) -> tuple[Any, list[object], list[Structure]]:
+    match node:
+        case {"kind": str(kind), "items": list(items)} if kind in containers.PLAIN:
+            keys = node.get("keys", list(range(len(items))))
+            if (
+                isinstance(keys, list)
+                and set(map(type, keys)) <= _KEY_TYPES
+                and len(set(keys)) == len(keys) == len(items)
+            ):
+                return containers.PLAIN[kind], keys, items
+    raise DataLossError("the stored tree is malformed")
