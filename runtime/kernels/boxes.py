@@ -1,0 +1,154 @@
+"""Non-maximum suppression: choosing the best of boxes that overlap."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from fsio.checkpoint.dtypes import Array
+from fsio.runtime import context
+from fsio.runtime.kernels.common import FLOAT32, require, widen, zeros
+from fsio.runtime.registry import op
+
+Overlap = Callable[[int, Array], Array]
+"""Gives the overlap of one box with each of several, all by their indices."""
+
+_WORK_PER_COMPARISON = 256
+_ANY_SCORE = np.array(-np.inf, np.float32)
+
+
+def _intersection_over_union(boxes: Array, scores: Array) -> Overlap:
+    require(scores.ndim == 1 and boxes.shape == (len(scores), 4), "each score needs one box")
+    corners = widen(boxes).T
+    low, high = np.minimum(corners[:2], corners[2:]), np.maximum(corners[:2], corners[2:])
+    areas = (high - low).prod(0)
+
+    def overlap(box: int, others: Array) -> Array:
+        stop = np.minimum(high.take(others, 1), high[:, box, None])
+        height, width = np.maximum(stop - np.maximum(low.take(others, 1), low[:, box, None]), 0)
+        shared = height * width
+        return np.where(shared > 0, shared / (areas[others] + areas[box] - shared), 0)
+
+    return overlap
+
+
+def _suppress(
+    overlap: Overlap, scores: Array, limit: int, threshold: float, least: float, sigma: float = 0
+) -> tuple[Array, Array]:
+    """Returns the chosen boxes' indices and scores, best first.
+
+    With a positive `sigma`, overlap lowers a score by a Gaussian factor instead of ending it.
+    """
+    require(limit >= 0, "the number of boxes to keep must not be negative")
+    remaining = np.flatnonzero(scores > least)
+    current = widen(scores)[remaining]
+    context.reserve_work(min(limit, len(remaining)) * len(remaining) * _WORK_PER_COMPARISON)
+    chosen, chosen_scores = [], []
+    while len(chosen) < limit and remaining.size:
+        best = current.argmax()
+        chosen.append(remaining[best])
+        chosen_scores.append(current[best])
+        overlaps = overlap(remaining[best], remaining)
+        if sigma > 0:
+            current = current * np.exp(-0.5 / sigma * overlaps * overlaps)
+        kept = current > least if sigma > 0 else ~(overlaps > threshold)
+        kept[best] = False
+        remaining, current = remaining[kept], current[kept]
+    return np.array(chosen, np.int32), np.array(chosen_scores, scores.dtype)
+
+
+def _padded(x: Array, length: int) -> Array:
+    result = zeros((length, *x.shape[1:]), x.dtype)
+    result[: len(x)] = x
+    return result
+
+
+@op("NonMaxSuppressionV5", outputs=["selected_indices", "selected_scores", "valid_outputs"])
+def _soft_suppression(
+    boxes: Array,
+    scores: Array,
+    limit: Array,
+    threshold: Array,
+    least: Array,
+    sigma: Array,
+    *,
+    pad_to_max_output_size: bool = False,
+) -> list[Array]:
+    require(0 <= threshold <= 1 and sigma >= 0, "the threshold or sigma is out of range")
+    overlap = _intersection_over_union(boxes, scores)
+    found = _suppress(overlap, scores, limit.item(), threshold.item(), least.item(), sigma.item())
+    length = limit.item() if pad_to_max_output_size else len(found[0])
+    return [*(_padded(part, length) for part in found), np.array(len(found[0]), np.int32)]
+
+
+@op("NonMaxSuppressionV4", outputs=["selected_indices", "valid_outputs"], ignore=["T_threshold"])
+def _counted_suppression(*inputs: Array, pad_to_max_output_size: bool = False) -> list[Array]:
+    boxes, scores, limit, threshold, least = inputs
+    indices, _, count = _soft_suppression(
+        boxes,
+        scores,
+        limit,
+        threshold,
+        least,
+        np.array(0),
+        pad_to_max_output_size=pad_to_max_output_size,
+    )
+    return [indices, count]
+
+
+@op("NonMaxSuppressionV2", "NonMaxSuppressionV3", ignore=["T_threshold"])
+def _suppression(
+    boxes: Array, scores: Array, limit: Array, threshold: Array, least: Array = _ANY_SCORE
+) -> Array:
+    return _counted_suppression(boxes, scores, limit, threshold, least)[0]
+
+
+@op("NonMaxSuppression")
+def _fixed_suppression(
+    boxes: Array, scores: Array, limit: Array, *, iou_threshold: float = 0.5
+) -> Array:
+    return _suppression(boxes, scores, limit, np.array(iou_threshold, np.float32))
+
+
+@op("NonMaxSuppressionWithOverlaps")
+def _suppression_by_overlaps(
+    overlaps: Array, scores: Array, limit: Array, threshold: Array, least: Array
+) -> Array:
+    require(overlaps.shape == scores.shape * 2, "overlaps must have a row and column per score")
+    limits = (limit.item(), threshold.item(), least.item())
+    return _suppress(lambda box, others: overlaps[others, box], scores, *limits)[0]
+
+
+@op(
+    "CombinedNonMaxSuppression",
+    outputs=["nmsed_boxes", "nmsed_scores", "nmsed_classes", "valid_detections"],
+)
+def _suppression_by_class(
+    boxes: Array,
+    scores: Array,
+    per_class: Array,
+    total: Array,
+    threshold: Array,
+    least: Array,
+    *,
+    pad_per_class: bool = False,
+    clip_boxes: bool = True,
+) -> list[Array]:
+    """Suppresses within each class, and then keeps each image's best across the classes."""
+    batch, count, classes = scores.shape
+    require(per_class > 0 and total > 0, "the numbers of boxes to keep must be positive")
+    length = min(total.item(), per_class.item() * classes) if pad_per_class else total.item()
+    limits = (min(per_class.item(), length), threshold.item(), least.item())
+    boxes = np.broadcast_to(boxes, (batch, count, classes, 4))
+    results, counts = zeros((batch, length, 6), FLOAT32), np.zeros(batch, np.int32)
+    for image in range(batch):
+        found = [np.empty((0, 6), np.float32)]
+        for label in np.flatnonzero((scores[image] > least).any(0)):
+            candidates, own_scores = boxes[image, :, label], scores[image, :, label]
+            overlap = _intersection_over_union(candidates, own_scores)
+            chosen, best = _suppress(overlap, own_scores, *limits)
+            found.append(np.column_stack([candidates[chosen], best, np.full_like(best, label)]))
+        rows = np.concatenate(found)
+        rows = rows[np.argsort(-rows[:, 4], kind="stable")[:length]]
+        results[image, : len(rows)], counts[image] = rows, len(rows)
+    corners = results[..., :4].clip(0, 1) if clip_boxes else results[..., :4]
+    return [corners, results[..., 4], results[..., 5], counts]

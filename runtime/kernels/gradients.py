@@ -1,0 +1,112 @@
+"""The gradient ops that training signatures hold, apart from those of convolution and pooling."""
+
+from collections.abc import Callable
+from typing import Literal
+
+import numpy as np
+
+from fsio.checkpoint.dtypes import Array
+from fsio.runtime.kernels.common import axis_index, integers, require, splits_of, widened, zeros
+from fsio.runtime.kernels.slices import strided_update
+from fsio.runtime.kernels.special import sigmoid
+from fsio.runtime.registry import op
+
+_SELU_SCALE = 1.0507009873554805
+_SELU_SCALE_TIMES_ALPHA = 1.7580993408473768
+
+# These take the forward op's output y, and then the gradient g.
+_OF_OUTPUT: dict[str, Callable[[Array, Array], Array]] = {
+    "InvGrad": lambda y, g: -g * np.conj(y * y),
+    "ReciprocalGrad": lambda y, g: -g * np.conj(y * y),
+    "RsqrtGrad": lambda y, g: -0.5 * g * np.conj(y * y * y),
+    "SigmoidGrad": lambda y, g: g * np.conj(y * (1 - y)),
+    "SqrtGrad": lambda y, g: 0.5 * g / np.conj(y),
+    "TanhGrad": lambda y, g: g * np.conj(1 - y * y),
+}
+# These take the gradient first, and then the activation's input x or output y.
+_OF_ACTIVATION: dict[str, Callable[[Array, Array], Array]] = {
+    "EluGrad": lambda g, y: np.where(y < 0, g * (y + 1), g),
+    "Relu6Grad": lambda g, x: g * ((x > 0) & (x < 6)),
+    "ReluGrad": lambda g, x: g * (x > 0),
+    "SeluGrad": lambda g, y: g * np.where(y < 0, y + _SELU_SCALE_TIMES_ALPHA, _SELU_SCALE),
+    "SoftplusGrad": lambda g, x: g * sigmoid(x),
+    "SoftsignGrad": lambda g, x: g / np.square(1 + np.abs(x)),
+}
+
+
+def _of_one_shape(formula: Callable[[Array, Array], Array]) -> Callable[..., Array]:
+    @widened
+    def kernel(a: Array, b: Array) -> Array:
+        require(a.shape == b.shape, "both inputs must have the same shape")
+        return formula(a, b)
+
+    return kernel
+
+
+for _name, _formula in (_OF_OUTPUT | _OF_ACTIVATION).items():
+    op(_name)(_of_one_shape(_formula))
+
+
+@op("LeakyReluGrad")
+@widened
+def _leaky_relu_gradient(gradient: Array, x: Array, *, alpha: float = 0.2) -> Array:
+    require(gradient.shape == x.shape, "both inputs must have the same shape")
+    return np.where(x > 0, gradient, gradient * alpha)
+
+
+@op("BiasAddGrad")
+@widened
+def _bias_gradient(gradient: Array, *, data_format: Literal["NHWC", "NCHW"] = "NHWC") -> Array:
+    channels = 1 if data_format == "NCHW" else gradient.ndim - 1
+    if not gradient.size:
+        return zeros([gradient.shape[channels]], gradient.dtype)
+    others = tuple(axis for axis in range(gradient.ndim) if axis != channels)
+    return gradient.sum(others, gradient.dtype)
+
+
+@op("BroadcastGradientArgs", outputs=["r0", "r1"])
+def _broadcast_axes(a: Array, b: Array) -> list[Array]:
+    """Returns, for each of two shapes, the axes of their broadcast along which it has size 1."""
+    shapes = integers(a), integers(b)
+    rank = len(np.broadcast_shapes(*shapes))
+    if shapes[0] == shapes[1]:
+        return [a[:0], a[:0]]
+    padded = (np.array([1] * (rank - len(shape)) + shape) for shape in shapes)
+    return [np.flatnonzero(shape == 1).astype(a.dtype) for shape in padded]
+
+
+@op("ConcatOffset", outputs=["offset*N"], ignore=["shape_type"])
+def _concatenation_offsets(axis: Array, *shapes: Array) -> list[Array]:
+    sizes = np.stack(shapes)
+    index = axis_index(axis.item(), sizes.shape[1])
+    offsets = np.zeros_like(sizes)
+    offsets[:, index] = splits_of(sizes[:-1, index])
+    return list(offsets)
+
+
+@op("StridedSliceGrad", ignore=["Index"])
+def _strided_slice_gradient(
+    shape: Array,
+    begin: Array,
+    end: Array,
+    strides: Array,
+    gradient: Array,
+    *,
+    begin_mask: int = 0,
+    end_mask: int = 0,
+    ellipsis_mask: int = 0,
+    new_axis_mask: int = 0,
+    shrink_axis_mask: int = 0,
+) -> Array:
+    return strided_update(
+        zeros(integers(shape), gradient.dtype),
+        begin,
+        end,
+        strides,
+        gradient,
+        begin_mask=begin_mask,
+        end_mask=end_mask,
+        ellipsis_mask=ellipsis_mask,
+        new_axis_mask=new_axis_mask,
+        shrink_axis_mask=shrink_axis_mask,
+    )

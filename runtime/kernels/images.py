@@ -1,0 +1,209 @@
+"""Sampling images at computed positions, cutting them into patches, and adjusting colour."""
+
+import math
+from typing import Literal
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from fsio.checkpoint.dtypes import Array
+from fsio.runtime.kernels.common import (
+    FLOAT32,
+    INT64,
+    check_indices,
+    integers,
+    require,
+    reserve,
+    round_half_away,
+    widened,
+    zeros,
+)
+from fsio.runtime.kernels.padding import pad
+from fsio.runtime.registry import op
+
+FillMode = Literal["CONSTANT", "REFLECT", "WRAP", "NEAREST"]
+
+
+def _sample(images: Array, which: Array, y: Array, x: Array, linear: bool, fill: float) -> Array:
+    """Returns the colours at fractional positions. Pixels beyond the edges count as `fill`."""
+    _, height, width, depth = images.shape
+    pixels = images.reshape(-1, depth)
+
+    def at(row: Array, column: Array) -> Array:
+        inside = (row >= 0) & (row < height) & (column >= 0) & (column < width)
+        flat = (which * height + row.astype(np.int64)) * width + column.astype(np.int64)
+        colours = pixels.take(flat, 0, mode="clip").astype(np.float32, copy=False)
+        colours[~inside] = fill
+        return colours
+
+    def between(low: Array, high: Array, position: Array) -> Array:
+        return low + (high - low) * (position - np.floor(position))[..., None]
+
+    if not linear:
+        return at(round_half_away(y), round_half_away(x))
+    left, right = np.floor(x), np.ceil(x)
+    above, below = (between(at(row, left), at(row, right), x) for row in (np.floor(y), np.ceil(y)))
+    return between(above, below, y)
+
+
+@op("CropAndResize")
+def _crop_and_resize(
+    images: Array,
+    boxes: Array,
+    which: Array,
+    size: Array,
+    *,
+    method: Literal["bilinear", "nearest"] = "bilinear",
+    extrapolation_value: float = 0.0,
+) -> Array:
+    (count, height, width, depth), (rows, columns) = images.shape, integers(size)
+    require(min(rows, columns, height, width) > 0, "sizes must be positive")
+    if not boxes.size and not which.size:
+        return zeros((0, rows, columns, depth), FLOAT32)
+    require(boxes.shape == (which.size, 4), "there must be one box for each index")
+    require(np.isfinite(boxes).all(), "boxes must be finite")
+    check_indices(which, count, "image")
+    reserve((len(boxes), rows, columns, depth + 2), FLOAT32)
+
+    def positions(start: Array, stop: Array, old: int, new: int) -> Array:
+        """A position outside the image moves well outside, so that it blends with nothing."""
+        if new == 1:
+            spread = 0.5 * (start + stop) * (old - 1)
+        else:
+            step = (stop - start) * (old - 1) / (new - 1)
+            spread = start * (old - 1) + np.arange(new, dtype=np.float32) * step
+        return np.where((spread < 0) | (spread > old - 1), np.float32(-2), spread)
+
+    top, left, bottom, right = boxes.T[..., None]
+    y, x = positions(top, bottom, height, rows), positions(left, right, width, columns)
+    which = which.astype(np.int64).reshape(-1, 1, 1)
+    linear = method == "bilinear"
+    return _sample(images, which, y[:, :, None], x[:, None], linear, extrapolation_value)
+
+
+def _folded(position: Array, size: int, mode: FillMode) -> Array:
+    """Brings positions beyond the edges back inside."""
+    if mode == "CONSTANT":
+        return position
+    below, above = position < 0, position > size - 1
+    if mode == "REFLECT":
+        phase = np.fmod(position, 2 * size)
+        mirrored = np.where(phase < -size, phase + 2 * size, -phase - 1)
+        beyond = np.where(phase >= size, 2 * size - phase - 1, phase)
+        position = np.select([below, above], [mirrored, beyond], position)
+    elif mode == "WRAP" and size > 1:
+        laps = np.trunc(position / (size - 1))
+        position = position - size * np.select([below, above], [laps - 1, laps], 0)
+    return position.clip(0, size - 1)
+
+
+@op("ImageProjectiveTransformV2", "ImageProjectiveTransformV3", ignore=["dtype"])
+def _transform(
+    images: Array,
+    transforms: Array,
+    size: Array,
+    fill: Array | None = None,
+    *,
+    interpolation: Literal["NEAREST", "BILINEAR"],
+    fill_mode: FillMode = "CONSTANT",
+) -> Array:
+    (count, height, width, depth), (rows, columns) = images.shape, integers(size)
+    require(transforms.shape in ((1, 8), (count, 8)), "there must be 8 numbers for each image")
+    require(min(rows, columns) > 0, "sizes must be positive")
+    reserve((count or 1, rows, columns, depth + 2), FLOAT32)
+    a0, a1, a2, b0, b1, b2, c0, c1 = transforms.T[..., None, None]
+    y, x = np.arange(rows, dtype=np.float32)[:, None], np.arange(columns, dtype=np.float32)
+    divisor = c0 * x + c1 * y + 1
+    sources = ((b0 * x + b1 * y + b2) / divisor, height), ((a0 * x + a1 * y + a2) / divisor, width)
+    y, x = (np.where(divisor == 0, np.float32(-2), _folded(*s, fill_mode)) for s in sources)
+    which = np.arange(count).reshape(-1, 1, 1)
+    y, x, which = np.broadcast_arrays(y, x, which)
+    background = 0 if fill is None else fill.item()
+    return _sample(images, which, y, x, interpolation == "BILINEAR", background).astype(
+        images.dtype
+    )
+
+
+@op("ExtractImagePatches", "ExtractVolumePatches")
+def _patches(
+    x: Array,
+    *,
+    ksizes: tuple[int, ...],
+    strides: tuple[int, ...],
+    padding: Literal["SAME", "VALID"],
+    rates: tuple[int, ...] = (1, 1, 1, 1, 1),
+) -> Array:
+    require(len(ksizes) == len(strides) == x.ndim, "there must be a size and stride for each axis")
+    require(min(ksizes + strides + rates) > 0, "sizes, strides and rates must be positive")
+    space = range(1, x.ndim - 1)
+    spans = [(ksizes[axis] - 1) * rates[axis] + 1 for axis in space]
+    counts, margins = [], np.zeros((x.ndim, 2), INT64)
+    for axis, span in zip(space, spans, strict=True):
+        reach = x.shape[axis] if padding == "SAME" else x.shape[axis] - span + 1
+        counts.append(-(-reach // strides[axis]))
+        extra = max((counts[-1] - 1) * strides[axis] + span - x.shape[axis], 0)
+        margins[axis] = extra // 2, extra - extra // 2
+    shape = (len(x), *counts, math.prod(ksizes[1:-1]) * x.shape[-1])
+    reserve(shape, x.dtype)
+    if 0 in shape:
+        return np.empty(shape, x.dtype)
+    windows = sliding_window_view(pad(x, margins), tuple(spans), tuple(space))
+    steps = (1, *strides[1:-1], 1, *(rates[axis] for axis in space))
+    windows = windows[tuple(slice(None, None, step) for step in steps)]
+    return np.moveaxis(windows, x.ndim - 1, -1).reshape(shape)
+
+
+def _hue(rgb: Array) -> tuple[Array, Array, Array]:
+    """Returns the hue in [0, 1), the largest channel, and its distance from the smallest."""
+    red, green, blue = np.moveaxis(rgb, -1, 0)
+    value = np.maximum(np.maximum(red, green), blue)
+    chroma = value - np.minimum(np.minimum(red, green), blue)
+    sixths = np.select(
+        [chroma <= 0, red == value, green == value],
+        [0, (green - blue) / chroma, (blue - red) / chroma + 2],
+        (red - green) / chroma + 4,
+    )
+    return np.where(sixths < 0, sixths / 6 + 1, sixths / 6), value, chroma
+
+
+def _colour(hue: Array, value: Array, chroma: Array) -> Array:
+    sixths = hue * 6
+    shares = np.stack([abs(sixths - 3) - 1, 2 - abs(sixths - 2), 2 - abs(sixths - 4)], -1)
+    return (value - chroma)[..., None] + chroma[..., None] * shares.clip(0, 1)
+
+
+@op("RGBToHSV")
+@widened
+def _rgb_to_hsv(rgb: Array) -> Array:
+    hue, value, chroma = _hue(rgb)
+    return np.stack([hue, np.where(value > 0, chroma / value, 0), value], -1)
+
+
+@op("HSVToRGB")
+@widened
+def _hsv_to_rgb(hsv: Array) -> Array:
+    hue, saturation, value = np.moveaxis(hsv, -1, 0)
+    return _colour(hue, value, saturation * value)
+
+
+@op("AdjustHue")
+@widened
+def _adjust_hue(rgb: Array, delta: Array) -> Array:
+    hue, value, chroma = _hue(rgb)
+    return _colour((hue + delta.item()) % 1, value, chroma)
+
+
+@op("AdjustSaturation")
+@widened
+def _adjust_saturation(rgb: Array, scale: Array) -> Array:
+    hue, saturation, value = np.moveaxis(_rgb_to_hsv(rgb), -1, 0)
+    return _colour(hue, value, (saturation * scale.item()).clip(0, 1) * value)
+
+
+@op("AdjustContrastv2")
+@widened
+def _adjust_contrast(images: Array, factor: Array) -> Array:
+    if not images.size:
+        return images
+    mean = images.mean((-3, -2), np.float64, keepdims=True).astype(images.dtype)
+    return (images - mean) * factor.item() + mean

@@ -1,0 +1,148 @@
+"""Matrix products and einsum, all of them on BLAS."""
+
+import math
+import re
+from dataclasses import dataclass
+from functools import lru_cache
+from string import ascii_letters
+
+import numpy as np
+
+from fsio.checkpoint.dtypes import Array, Shape
+from fsio.runtime import context
+from fsio.runtime.kernels.common import DType, is_half, require, reserve, widen, widened
+from fsio.runtime.registry import op
+
+_TERM = r"[a-zA-Z]*(?:\.\.\.[a-zA-Z]*)?"
+
+
+def _product(x: Array, y: Array) -> Array:
+    if is_half(x.dtype):
+        return _product(widen(x), widen(y)).astype(x.dtype)
+    batch = x.shape[:-2]
+    if y.ndim > 2 and y.shape[:-2] != batch:
+        batch = np.broadcast_shapes(batch, y.shape[:-2])
+    shape = (*batch, x.shape[-2], y.shape[-1])
+    reserve(shape, x.dtype)
+    context.reserve_work(math.prod(shape) * x.shape[-1])
+    if batch and y.ndim == 2:  # One tall product is faster than a loop of short ones.
+        return (x.reshape(math.prod(x.shape[:-1]), x.shape[-1]) @ y).reshape(shape)
+    return x @ y
+
+
+@op("MatMul", ignore=["grad_a", "grad_b"])
+def _matmul(a: Array, b: Array, *, transpose_a: bool = False, transpose_b: bool = False) -> Array:
+    require(a.ndim == b.ndim == 2, "both inputs must be matrices")
+    return _product(a.T if transpose_a else a, b.T if transpose_b else b)
+
+
+@op("SparseMatMul", ignore=["Ta", "Tb", "a_is_sparse", "b_is_sparse"])
+def _matmul_in_float32(
+    a: Array, b: Array, *, transpose_a: bool = False, transpose_b: bool = False
+) -> Array:
+    return _matmul(widen(a), widen(b), transpose_a=transpose_a, transpose_b=transpose_b)
+
+
+def adjoint_of(x: Array) -> Array:
+    """Returns the conjugate transpose of each matrix."""
+    return x.mT.conj() if x.dtype.kind == "c" else x.mT
+
+
+@op("BatchMatMul", "BatchMatMulV2", ignore=["grad_x", "grad_y"])
+def _batch_matmul(x: Array, y: Array, *, adj_x: bool = False, adj_y: bool = False) -> Array:
+    require(x.ndim >= 2 and y.ndim >= 2, "both inputs must have at least two axes")
+    return _product(adjoint_of(x) if adj_x else x, adjoint_of(y) if adj_y else y)
+
+
+@op("BatchMatMulV3", ignore=["Ta", "Tb", "grad_x", "grad_y"])
+def _batch_matmul_as(
+    x: Array, y: Array, *, Tout: DType, adj_x: bool = False, adj_y: bool = False
+) -> Array:
+    x, y = x.astype(Tout, copy=False), y.astype(Tout, copy=False)
+    return _batch_matmul(x, y, adj_x=adj_x, adj_y=adj_y)
+
+
+@dataclass(frozen=True)
+class _Contraction:
+    """An einsum of two operands, as one matrix product with rearrangements on either side."""
+
+    arrange: tuple[str, str]
+    """For each operand, a one-operand einsum that orders its axes and sums those it alone has."""
+    matrices: tuple[Shape, Shape]
+    unfolded: Shape
+    order: tuple[int, ...]
+
+
+def _labels(equation: str, ranks: list[int]) -> tuple[list[str], str]:
+    """Returns a letter for each axis of each operand and of the result, ellipses spelled out."""
+    equation = equation.replace(" ", "")
+    require(re.fullmatch(f"{_TERM}(,{_TERM})?->{_TERM}", equation), "malformed einsum equation")
+    left, result = equation.split("->")
+    terms = left.split(",")
+    spans = [rank - len(term.replace("...", "")) for term, rank in zip(terms, ranks, strict=True)]
+    spare = "".join(letter for letter in ascii_letters if letter not in equation)[: max(spans)]
+    operands = [
+        term.replace("...", spare[len(spare) - span :])
+        for term, span in zip(terms, spans, strict=True)
+    ]
+    require(list(map(len, operands)) == ranks, "an operand's rank does not match the equation")
+    require("..." in result or not spare, "the result needs an ellipsis")
+    return operands, result.replace("...", spare)
+
+
+@lru_cache(maxsize=1024)
+def _plan_contraction(equation: str, x_shape: Shape, y_shape: Shape) -> _Contraction:
+    (x_labels, y_labels), result = _labels(equation, [len(x_shape), len(y_shape)])
+    x, y = dict(zip(x_labels, x_shape, strict=True)), dict(zip(y_labels, y_shape, strict=True))
+    batch = [label for label in result if label in x and label in y]
+    rows = [label for label in x if label in result and label not in y]
+    columns = [label for label in y if label in result and label not in x]
+    inner = [label for label in x if label in y and label not in result]
+    require(all(x[label] == y[label] for label in inner), "contracted axes differ in size")
+
+    def matrix(sizes: dict[str, int], *sides: list[str]) -> Shape:
+        folded = (math.prod(sizes[label] for label in side) for side in sides)
+        return (*(sizes[label] for label in batch), *folded)
+
+    left, right = matrix(x, rows, inner), matrix(y, inner, columns)
+    free = [x[label] for label in rows] + [y[label] for label in columns]
+    return _Contraction(
+        arrange=(
+            f"{x_labels}->{''.join(batch + rows + inner)}",
+            f"{y_labels}->{''.join(batch + inner + columns)}",
+        ),
+        matrices=(left, right),
+        unfolded=(*np.broadcast_shapes(left[:-2], right[:-2]), *free),
+        order=tuple(map((batch + rows + columns).index, result)),
+    )
+
+
+def _rearrange(equation: str, x: Array) -> Array:
+    if not x.size:
+        reserve([size or 1 for size in x.shape], x.dtype)
+    return np.einsum(equation, x)
+
+
+@op("Einsum")
+@widened
+def _einsum(x: Array, y: Array | None = None, *, equation: str) -> Array:
+    if y is None:
+        return _einsum_of_one(x, equation)
+    plan = _plan_contraction(equation, x.shape, y.shape)
+    left = _rearrange(plan.arrange[0], x).reshape(plan.matrices[0])
+    right = _rearrange(plan.arrange[1], y).reshape(plan.matrices[1])
+    return _product(left, right).reshape(plan.unfolded).transpose(plan.order)
+
+
+def _einsum_of_one(x: Array, equation: str) -> Array:
+    """A label that the result repeats, as gradients of traces do, makes a diagonal."""
+    (labels,), result = _labels(equation, [x.ndim])
+    distinct = "".join(dict.fromkeys(result))
+    values = _rearrange(f"{labels}->{distinct}", x)
+    if distinct == result:
+        return values
+    shape = [values.shape[distinct.index(label)] for label in result]
+    reserve(shape, x.dtype)
+    inflated = np.zeros(shape, x.dtype)
+    np.einsum(f"{result}->{distinct}", inflated)[...] = values
+    return inflated

@@ -1,0 +1,139 @@
+"""Reductions and running totals along axes."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from fsio.checkpoint.dtypes import Array
+from fsio.runtime.kernels.common import (
+    INT64,
+    DType,
+    along,
+    axis_index,
+    highest,
+    integers,
+    lowest,
+    reserve,
+    widen,
+    widened,
+)
+from fsio.runtime.kernels.elementwise import divide
+from fsio.runtime.registry import op
+
+_WORTH_BLAS = 2048
+
+
+def _axes(x: Array, indices: Array) -> tuple[int, ...]:
+    if not x.size:  # Reducing away the only empty axis makes something out of nothing.
+        reserve([size or 1 for size in x.shape], x.dtype)
+    return tuple(integers(indices) if indices.ndim < 2 else indices.ravel().tolist())
+
+
+def _total(x: Array, axes: tuple[int, ...], keep_dims: bool) -> Array:
+    """Sums. Over adjacent axes, a product with ones is several times faster than numpy's sum."""
+    if x.size >= _WORTH_BLAS and axes and x.dtype.kind == "f" and x.flags.c_contiguous:
+        ordered = sorted(axis_index(axis, x.ndim) for axis in axes)
+        start, stop = ordered[0], ordered[-1] + 1
+        before, count, after = x.shape[:start], math.prod(x.shape[start:stop]), x.shape[stop:]
+        # Long sums stay with numpy, which adds pairwise and so loses less.
+        if ordered == list(range(start, stop)) and (count <= _WORTH_BLAS or math.prod(after) > 1):
+            ones = np.ones(count, x.dtype)
+            if math.prod(after) == 1:
+                total = x.reshape(-1, count) @ ones
+            else:
+                total = ones @ x.reshape(math.prod(before), count, -1)
+            return total.reshape(before + (1,) * (len(axes) * keep_dims) + after)
+    return np.add.reduce(x, axes, x.dtype, keepdims=keep_dims)
+
+
+@op("Sum")
+@widened
+def _sum(x: Array, axes: Array, *, keep_dims: bool = False) -> Array:
+    return _total(x, _axes(x, axes), keep_dims)
+
+
+@op("Mean")
+@widened
+def _mean(x: Array, axes: Array, *, keep_dims: bool = False) -> Array:
+    whole = x.dtype.kind in "iu"
+    total = _total(x.astype(f"{x.dtype.kind}8") if whole else x, _axes(x, axes), keep_dims)
+    count = x.size // (total.size or 1)
+    return divide(total, total.dtype.type(count or 1)).astype(x.dtype) if whole else total / count
+
+
+@op("Prod")
+@widened
+def _product(x: Array, axes: Array, *, keep_dims: bool = False) -> Array:
+    return np.multiply.reduce(x, _axes(x, axes), x.dtype, keepdims=keep_dims)
+
+
+@op("Max")
+@widened
+def _max(x: Array, axes: Array, *, keep_dims: bool = False) -> Array:
+    initial = -np.inf if x.dtype.kind == "f" else lowest(x.dtype)
+    return np.maximum.reduce(x, _axes(x, axes), keepdims=keep_dims, initial=initial)
+
+
+@op("Min")
+@widened
+def _min(x: Array, axes: Array, *, keep_dims: bool = False) -> Array:
+    initial = np.inf if x.dtype.kind == "f" else highest(x.dtype)
+    return np.minimum.reduce(x, _axes(x, axes), keepdims=keep_dims, initial=initial)
+
+
+@op("All")
+def _all(x: Array, axes: Array, *, keep_dims: bool = False) -> Array:
+    return np.logical_and.reduce(x, _axes(x, axes), keepdims=keep_dims)
+
+
+@op("Any")
+def _any(x: Array, axes: Array, *, keep_dims: bool = False) -> Array:
+    return np.logical_or.reduce(x, _axes(x, axes), keepdims=keep_dims)
+
+
+@op("EuclideanNorm")
+@widened
+def _euclidean_norm(x: Array, axes: Array, *, keep_dims: bool = False) -> Array:
+    return np.sqrt(_total(x * x.conj(), _axes(x, axes), keep_dims)).astype(x.dtype)
+
+
+@op("L2Loss")
+@widened
+def _l2_loss(x: Array) -> Array:
+    return np.square(x).sum() / 2
+
+
+def _passing_over_nan(x: Array, stand_in: float) -> Array:
+    x = widen(x)
+    if x.dtype.kind == "f" and (missing := np.isnan(x)).any():
+        return np.where(missing, stand_in, x)
+    return x
+
+
+@op("ArgMax")
+def _arg_max(x: Array, axis: Array, *, output_type: DType = INT64) -> Array:
+    return _passing_over_nan(x, -np.inf).argmax(axis.item()).astype(output_type)
+
+
+@op("ArgMin")
+def _arg_min(x: Array, axis: Array, *, output_type: DType = INT64) -> Array:
+    return _passing_over_nan(x, np.inf).argmin(axis.item()).astype(output_type)
+
+
+def _running(function: np.ufunc) -> Callable[..., Array]:
+    @widened
+    def kernel(x: Array, axis: Array, *, exclusive: bool = False, reverse: bool = False) -> Array:
+        index = axis_index(axis.item(), x.ndim)
+        result = function.accumulate(np.flip(x, index) if reverse else x, index, x.dtype)
+        if exclusive:
+            result = np.roll(result, 1, index)
+            result[along(index, slice(1))] = function.identity
+        return np.flip(result, index) if reverse else result
+
+    return kernel
+
+
+op("Cumsum")(_running(np.add))
+op("Cumprod")(_running(np.multiply))
+op("CumulativeLogsumexp")(_running(np.logaddexp))

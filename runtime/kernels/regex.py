@@ -1,0 +1,105 @@
+"""Regular expressions. RE2 runs them, as in TensorFlow, so no pattern can backtrack for ever."""
+
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Protocol
+
+import numpy as np
+
+from fsio.checkpoint.dtypes import Array
+from fsio.errors import InvalidArgumentError
+from fsio.runtime.kernels.common import map_elements, require, reserve_strings
+from fsio.runtime.registry import op
+
+_ESCAPE = re.compile(rb"\\(.?)", re.DOTALL)
+_RESERVE_EVERY = 1 << 20
+
+
+class _Pattern(Protocol):
+    """The part of `re`'s interface that RE2 is used through."""
+
+    groups: int
+
+    def fullmatch(self, text: bytes) -> re.Match[bytes] | None: ...
+
+    def finditer(self, text: bytes) -> Iterator[re.Match[bytes]]: ...
+
+
+@lru_cache(maxsize=128)
+def _compile(pattern: bytes) -> _Pattern:
+    import re2
+
+    options = re2.Options()
+    options.log_errors = False
+    try:
+        compiled: _Pattern = re2.compile(pattern, options)
+    except re2.error as error:
+        raise InvalidArgumentError(f"invalid regular expression {pattern[:200]!r}") from error
+    return compiled
+
+
+def _matches(pattern: _Pattern, text: bytes) -> Iterator[re.Match[bytes]]:
+    """Leaves out an empty match that touches the one before it or falls inside a character."""
+    previous_end = -1
+    for match in pattern.finditer(text):
+        start, end = match.span()
+        if start < end or not (start == previous_end or b"\x80" <= text[end : end + 1] < b"\xc0"):
+            previous_end = end
+            yield match
+
+
+def _template(rewrite: bytes, groups: int) -> list[bytes | int]:
+    """Returns a rewrite as literal text and group numbers."""
+    parts: list[bytes | int] = []
+    for position, part in enumerate(_ESCAPE.split(rewrite)):
+        if position % 2 == 0 or part == b"\\":
+            parts.append(part)
+        else:
+            require(part.isdigit() and int(part) <= groups, "the rewrite names no such group")
+            parts.append(int(part))
+    return parts
+
+
+@op("StaticRegexReplace")
+def _replace(x: Array, *, pattern: bytes, rewrite: bytes, replace_global: bool = True) -> Array:
+    compiled = _compile(pattern)
+    template = _template(rewrite, compiled.groups)
+    written = reserved = 0
+
+    def replace(text: bytes) -> bytes:
+        nonlocal written, reserved
+        pieces, position = [], 0
+        for match in _matches(compiled, text):
+            start, end = match.span()
+            written += len(rewrite) + len(template) * (8 + end - start)
+            if written > reserved + _RESERVE_EVERY:
+                reserve_strings(x.size, reserved := written)
+            pieces.append(text[position:start])
+            pieces += [match[part] or b"" if isinstance(part, int) else part for part in template]
+            position = end
+            if not replace_global:
+                break
+        return b"".join([*pieces, text[position:]])
+
+    return map_elements(replace, x)
+
+
+@op("RegexReplace")
+def _replace_by_inputs(
+    x: Array, pattern: Array, rewrite: Array, *, replace_global: bool = True
+) -> Array:
+    return _replace(
+        x, pattern=pattern.item(), rewrite=rewrite.item(), replace_global=replace_global
+    )
+
+
+@op("StaticRegexFullMatch")
+def _full_match(x: Array, *, pattern: bytes) -> Array:
+    compiled = _compile(pattern)
+    return map_elements(lambda text: compiled.fullmatch(text) is not None, x, np.dtype(bool))
+
+
+@op("RegexFullMatch")
+def _full_match_by_input(x: Array, pattern: Array) -> Array:
+    return _full_match(x, pattern=pattern.item())

@@ -1,0 +1,185 @@
+"""Resizing images. Every method is separable: each output line blends a few input lines.
+
+Positions are worked out in float32, as TensorFlow does, since rounding decides which line is used.
+"""
+
+from collections.abc import Callable
+from typing import Literal
+
+import numpy as np
+
+from fsio.checkpoint.dtypes import Array
+from fsio.runtime import context
+from fsio.runtime.kernels.common import FLOAT32, INT64, integers, require, reserve, round_half_away
+from fsio.runtime.registry import op
+
+Taps = tuple[Array, Array]
+"""For each output line, the input lines that it blends and their weights."""
+Method = Callable[[int, int, bool, bool], Taps]
+
+_CUBIC_TABLE_SIZE = 1024
+
+
+def _output_size(images: Array, size: Array) -> tuple[int, int]:
+    require(images.ndim == 4 and 0 not in images.shape[1:], "images must be 4-D and not empty")
+    height, width = integers(size)
+    require(height > 0 and width > 0, "the new size must be positive")
+    reserve((len(images) or 1, height, width, images.shape[3]), FLOAT32)
+    return height, width
+
+
+def _scale(old: int, new: int, align_corners: bool) -> np.float32:
+    ends = int(align_corners and new > 1)
+    return np.float32(old - ends) / np.float32(new - ends)
+
+
+def _positions(old: int, new: int, align_corners: bool, half_pixel: bool) -> Array:
+    require(not (align_corners and half_pixel), "corners and pixel centers cannot both be aligned")
+    shift = 0.5 * half_pixel
+    return (np.arange(new, dtype=np.float32) + shift) * _scale(old, new, align_corners) - shift
+
+
+def _blend(images: Array, axis: int, taps: Taps) -> Array:
+    lines, weights = taps
+    shape = (*images.shape[:axis], len(lines), *images.shape[axis + 1 :])
+    reserve(shape, FLOAT32)
+    context.reserve_work(lines.size * images.size // images.shape[axis])
+    lines = lines.clip(0, images.shape[axis] - 1)
+    # Along the width, weights are repeated per channel: a short innermost loop would be slow.
+    weights = weights.T[..., None] if axis == 1 else weights.T.repeat(shape[3], 1)
+    result = np.zeros((*shape[:2], shape[2] * shape[3]), np.float32)
+    for line, weight in zip(lines.T, weights, strict=True):
+        term = images.take(line, axis).astype(np.float32, copy=False).reshape(result.shape)
+        term *= weight
+        result += term
+    return result.reshape(shape)
+
+
+def _resample(images: Array, rows: Taps, columns: Taps) -> Array:
+    """Picking columns is the slower step, so it is done while there are fewer rows."""
+    if len(rows[0]) < images.shape[1]:
+        return _blend(_blend(images, 1, rows), 2, columns)
+    return _blend(_blend(images, 2, columns), 1, rows)
+
+
+def _linear(old: int, new: int, align_corners: bool, half_pixel: bool) -> Taps:
+    positions = _positions(old, new, align_corners, half_pixel)
+    below = np.floor(positions)
+    lines = np.stack([below, np.ceil(positions)], 1).astype(np.int64)
+    return lines, np.stack([1 - (positions - below), positions - below], 1)
+
+
+def _keys_cubic(x: Array, a: float = -0.5) -> Array:
+    near, far = ((a + 2) * x - (a + 3)) * x * x + 1, ((a * x - 5 * a) * x + 8 * a) * x - 4 * a
+    return np.where(x < 1, near, far) * (x < 2)
+
+
+def _cubic(old: int, new: int, align_corners: bool, half_pixel: bool) -> Taps:
+    """With half-pixel centers, lines beyond the edge are left out; otherwise the edge repeats."""
+    positions = _positions(old, new, align_corners, half_pixel)[:, None]
+    below, steps = np.floor(positions), np.arange(-1, 3, dtype=np.float32)
+    fraction = np.rint((positions - below) * _CUBIC_TABLE_SIZE) / _CUBIC_TABLE_SIZE
+    lines = (below + steps).astype(np.int64)
+    if not half_pixel:
+        return lines, _keys_cubic(np.abs(steps - fraction), -0.75)
+    weights = _keys_cubic(np.abs(steps - fraction)) * ((lines >= 0) & (lines < old))
+    return lines, weights / weights.sum(1, keepdims=True)
+
+
+def _area(old: int, new: int, align_corners: bool, _half_pixel: bool) -> Taps:
+    scale = _scale(old, new, align_corners)
+    edges = np.arange(new + 1, dtype=np.float32)[:, None] * scale
+    lines = np.floor(edges[:-1]) + np.arange(np.ceil(scale) + 1, dtype=np.float32)
+    overlap = np.minimum(lines + 1, edges[1:]) - np.maximum(lines, edges[:-1])
+    return lines.astype(np.int64), overlap.clip(min=0) / scale
+
+
+def _resizer(method: Method) -> Callable[..., Array]:
+    def kernel(
+        images: Array, size: Array, *, align_corners: bool = False, half_pixel_centers: bool = False
+    ) -> Array:
+        height, width = _output_size(images, size)
+        if (height, width) == images.shape[1:3] and method is not _area:
+            return images.astype(np.float32, copy=False)
+        rows = method(images.shape[1], height, align_corners, half_pixel_centers)
+        columns = method(images.shape[2], width, align_corners, half_pixel_centers)
+        return _resample(images, rows, columns)
+
+    return kernel
+
+
+op("ResizeBilinear")(_resizer(_linear))
+op("ResizeBicubic")(_resizer(_cubic))
+op("ResizeArea")(_resizer(_area))
+
+
+@op("ResizeNearestNeighbor")
+def _nearest(
+    images: Array, size: Array, *, align_corners: bool = False, half_pixel_centers: bool = False
+) -> Array:
+    require(not (align_corners and half_pixel_centers), "corners and centers cannot both align")
+
+    def lines(old: int, new: int) -> Array:
+        centers = np.arange(new, dtype=np.float32) + 0.5 * half_pixel_centers
+        positions = centers * _scale(old, new, align_corners)
+        nearest = round_half_away(positions) if align_corners else positions
+        return np.minimum(nearest.astype(np.int64), old - 1)
+
+    rows, columns = map(lines, images.shape[1:3], _output_size(images, size))
+    if len(rows) < images.shape[1]:
+        return images.take(rows, 1).take(columns, 2)
+    return images.take(columns, 2).take(rows, 1)
+
+
+def _lanczos(radius: int) -> Callable[[Array], Array]:
+    return lambda x: np.sinc(x) * np.sinc(x / radius) * (x <= radius)
+
+
+def _mitchell(x: Array) -> Array:
+    near, far = (7 / 6 * x - 2) * x * x + 8 / 9, ((-7 / 18 * x + 2) * x - 10 / 3) * x + 16 / 9
+    return np.where(x < 1, near, far) * (x < 2)
+
+
+Filter = Literal[
+    "lanczos1", "lanczos3", "lanczos5", "gaussian", "box", "triangle", "keyscubic", "mitchellcubic"
+]
+# Each filter's radius, and its weight at a distance.
+_FILTERS: dict[Filter, tuple[float, Callable[[Array], Array]]] = {
+    "lanczos1": (1, _lanczos(1)),
+    "lanczos3": (3, _lanczos(3)),
+    "lanczos5": (5, _lanczos(5)),
+    "gaussian": (1.5, lambda x: np.exp(-2 * x * x) * (x < 1.5)),
+    "box": (1, lambda x: np.heaviside(0.5 - x, 0.5)),
+    "triangle": (1, lambda x: np.maximum(1 - x, 0)),
+    "keyscubic": (2, _keys_cubic),
+    "mitchellcubic": (2, _mitchell),
+}
+
+
+def _filtered(old: int, new: int, scale: Array, shift: Array, name: Filter, smooth: bool) -> Taps:
+    require(scale > 0, "the scale must be positive")
+    radius, weight_at = _FILTERS[name]
+    stretch = max(1 / scale, np.float32(1)) if smooth else np.float32(1)
+    count = int(min(2 * np.ceil(radius * stretch) + 1, old))
+    reserve((new, count), INT64)
+    centers = (np.arange(new, dtype=np.float32)[:, None] + 0.5) * (1 / scale) - 1 / scale * shift
+    first = np.ceil(centers - radius * stretch - 0.5).clip(0, old - 1)
+    lines = first + np.arange(count, dtype=np.float32)
+    weights = weight_at(np.abs((lines + 0.5 - centers) * (1 / stretch))) * (lines < old)
+    total = weights.sum(1, keepdims=True)
+    usable = (centers >= 0) & (centers <= old) & (np.abs(total) > 1e-35)
+    return lines.astype(np.int64), np.where(usable, weights / total, 0).astype(np.float32)
+
+
+@op("ScaleAndTranslate")
+def _scale_and_translate(
+    images: Array,
+    size: Array,
+    scale: Array,
+    translation: Array,
+    *,
+    kernel_type: Filter = "lanczos3",
+    antialias: bool = True,
+) -> Array:
+    axes = zip(images.shape[1:3], _output_size(images, size), scale, translation, strict=True)
+    return _resample(images, *(_filtered(*axis, kernel_type, antialias) for axis in axes))

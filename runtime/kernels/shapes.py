@@ -1,0 +1,194 @@
+"""Asking for shapes, changing them, and making tensors of a given shape."""
+
+import math
+from typing import Literal
+
+import numpy as np
+
+from fsio.checkpoint.dtypes import Array, Shape
+from fsio.errors import InvalidArgumentError
+from fsio.runtime.kernels.common import (
+    INT32,
+    DType,
+    axis_index,
+    filled,
+    integers,
+    require,
+    reserve,
+    widened,
+    zeros,
+)
+from fsio.runtime.registry import op
+
+
+@op("Shape")
+def _shape(x: Array, *, out_type: DType = INT32) -> Array:
+    return np.array(x.shape, out_type)
+
+
+@op("ShapeN", outputs=["output*N"])
+def _shapes(*inputs: Array, out_type: DType = INT32) -> list[Array]:
+    return [np.array(x.shape, out_type) for x in inputs]
+
+
+@op("Size")
+def _size(x: Array, *, out_type: DType = INT32) -> Array:
+    return np.array(x.size, out_type)
+
+
+@op("Rank")
+def _rank(x: Array) -> Array:
+    return np.array(x.ndim, np.int32)
+
+
+def fits(actual: Shape, pattern: Shape | None) -> bool:
+    """Returns whether a shape is one of those that a partly known shape allows."""
+    if pattern is None:
+        return True
+    return len(actual) == len(pattern) and all(
+        wanted in (size, -1) for size, wanted in zip(actual, pattern, strict=True)
+    )
+
+
+@op("EnsureShape")
+def _ensure_shape(x: Array, *, shape: Shape | None) -> Array:
+    if not fits(x.shape, shape):
+        raise InvalidArgumentError(f"expected shape {shape}, but the tensor's is {x.shape}")
+    return x
+
+
+@op("Reshape")
+def _reshape(x: Array, shape: Array) -> Array:
+    sizes = integers(shape)
+    require(min(sizes, default=0) >= -1, "a size must be -1 or more")
+    if not x.size and 0 in sizes and -1 in sizes:  # The sizes that are not 0 settle the unknown.
+        known = math.prod(size for size in sizes if size > 0)
+        sizes[sizes.index(-1)] = math.prod(size for size in x.shape if size) // known
+    return x.reshape(sizes)
+
+
+@op("ExpandDims", ignore=["Tdim"])
+def _expand_dims(x: Array, axis: Array) -> Array:
+    index = axis_index(axis.item(), x.ndim + 1)
+    return x.reshape((*x.shape[:index], 1, *x.shape[index:]))
+
+
+@op("Squeeze")
+def _squeeze(x: Array, *, squeeze_dims: tuple[int, ...] = ()) -> Array:
+    return x.squeeze(tuple({axis_index(axis, x.ndim) for axis in squeeze_dims}) or None)
+
+
+@op("Transpose", ignore=["Tperm"])
+def _transpose(x: Array, order: Array) -> Array:
+    return x.transpose(order.tolist())
+
+
+@op("ConjugateTranspose", ignore=["Tperm"])
+def _conjugate_transpose(x: Array, order: Array) -> Array:
+    return _transpose(x.conj() if x.dtype.kind == "c" else x, order)
+
+
+@op("BroadcastTo")
+def _broadcast_to(x: Array, shape: Array) -> Array:
+    reserve(integers(shape), x.dtype)
+    return np.broadcast_to(x, integers(shape))
+
+
+@op("BroadcastArgs")
+def _broadcast_shapes(a: Array, b: Array) -> Array:
+    return np.array(np.broadcast_shapes(integers(a), integers(b)), a.dtype)
+
+
+@op("Fill", ignore=["index_type"])
+def _fill(shape: Array, value: Array) -> Array:
+    return filled(integers(shape), value.reshape(()), value.dtype)
+
+
+@op("Empty", ignore=["init"])
+def _empty(shape: Array, *, dtype: DType) -> Array:
+    return zeros(integers(shape), dtype)
+
+
+@op("ZerosLike")
+def _zeros_like(x: Array) -> Array:
+    return zeros(x.shape, x.dtype)
+
+
+@op("OnesLike")
+def _ones_like(x: Array) -> Array:
+    return np.ones(x.shape, x.dtype)
+
+
+@op("DeepCopy", "GuaranteeConst")
+def _unchanged(x: Array) -> Array:
+    return x
+
+
+def range_lengths(start: Array, limit: Array, delta: Array) -> Array:
+    """Returns how many steps of `delta` fall short of `limit`; negative if they lead away."""
+    require(delta.all(), "a range's step must not be 0")
+    if start.dtype.kind in "iu":
+        return np.asarray(-((start.astype(object) - limit.astype(object)) // delta.astype(object)))
+    steps = np.ceil((limit - start) / delta)
+    require(np.isfinite(steps).all(), "a range must be finite")
+    return steps
+
+
+@op("Range")
+def _range(start: Array, limit: Array, delta: Array) -> Array:
+    first, last, step = start.item(), limit.item(), delta.item()
+    require(step and (first <= last if step > 0 else first >= last), "a range must reach its limit")
+    if start.dtype.kind in "iu":
+        reserve([-((first - last) // step)], start.dtype)
+        return np.arange(first, last, step, start.dtype)
+    count = int(range_lengths(start, limit, delta).item())
+    reserve([count], start.dtype)
+    return start + np.arange(count).astype(start.dtype) * delta
+
+
+@op("LinSpace")
+@widened
+def _linear_space(start: Array, stop: Array, count: Array) -> Array:
+    require(count.item() > 0, "the number of points must be positive")
+    reserve([count.item()], start.dtype)
+    return np.linspace(start.item(), stop.item(), count.item(), dtype=start.dtype)
+
+
+@op("OneHot", ignore=["TI"])
+def _one_hot(indices: Array, depth: Array, on: Array, off: Array, *, axis: int = -1) -> Array:
+    """An index that is out of range gives a row that is all `off`."""
+    result = filled((indices.size, depth.item()), off, off.dtype)
+    columns = indices.ravel()
+    rows = np.flatnonzero((columns >= 0) & (columns < depth.item()))
+    result[rows, columns[rows]] = on
+    result = result.reshape(*indices.shape, depth.item())
+    return result if axis == -1 else np.moveaxis(result, -1, axis)
+
+
+@op("Where")
+def _where(condition: Array) -> Array:
+    reserve((np.count_nonzero(condition), condition.ndim), np.dtype(np.int64))
+    return np.argwhere(condition).astype(np.int64, copy=False)
+
+
+@op("UnravelIndex")
+def _unravel_index(indices: Array, shape: Array) -> Array:
+    reserve((shape.size, indices.size), indices.dtype)
+    return np.array(np.unravel_index(indices, integers(shape)), indices.dtype)
+
+
+Layout = Literal["NHWC", "NCHW", "NDHWC", "NCDHW", "HWNC", "HWCN"]
+
+
+@op("DataFormatDimMap")
+def _map_axes(axes: Array, *, src_format: Layout = "NHWC", dst_format: Layout = "NCHW") -> Array:
+    return np.array([dst_format.index(letter) for letter in src_format], axes.dtype)[axes]
+
+
+@op("DataFormatVecPermute")
+def _permute_sizes(x: Array, *, src_format: Layout = "NHWC", dst_format: Layout = "NCHW") -> Array:
+    """Takes an entry for every axis, or for the spatial ones alone."""
+    absent = "" if len(x) == len(src_format) else "NC"
+    source = [letter for letter in src_format if letter not in absent]
+    require(len(x) == len(source), f"the input does not fit the layout {src_format}")
+    return x[[source.index(letter) for letter in dst_format if letter not in absent]]

@@ -1,0 +1,183 @@
+"""Cutting tensors apart, joining them, and reordering them along axes."""
+
+import math
+from functools import lru_cache
+from itertools import accumulate, pairwise
+from types import EllipsisType
+
+import numpy as np
+
+from fsio.checkpoint.dtypes import Array
+from fsio.runtime.kernels.common import (
+    along,
+    axis_index,
+    check_indices,
+    integers,
+    require,
+    reserve,
+)
+from fsio.runtime.registry import op
+
+Subscript = tuple[int | slice | EllipsisType | None, ...]
+
+
+@lru_cache(maxsize=4096)
+def _subscript(bounds: tuple[tuple[int, int, int], ...], masks: tuple[int, ...]) -> Subscript:
+    """Returns the Python subscript that a strided slice was compiled from."""
+    subscript: list[int | slice | EllipsisType | None] = []
+    for position, (begin, end, stride) in enumerate(bounds):
+        no_begin, no_end, ellipsis, new_axis, shrink = (mask >> position & 1 for mask in masks)
+        if ellipsis:
+            subscript.append(...)
+        elif new_axis:
+            subscript.append(None)
+        elif shrink:
+            require(stride > 0, "a single index needs a positive stride")
+            subscript.append(begin)
+        else:
+            subscript.append(slice(None if no_begin else begin, None if no_end else end, stride))
+    return tuple(subscript) if ... in subscript else (*subscript, ...)
+
+
+@op("StridedSlice", ignore=["Index"])
+def strided_slice(
+    x: Array,
+    begin: Array,
+    end: Array,
+    strides: Array,
+    *,
+    begin_mask: int = 0,
+    end_mask: int = 0,
+    ellipsis_mask: int = 0,
+    new_axis_mask: int = 0,
+    shrink_axis_mask: int = 0,
+) -> Array:
+    """Returns a view of `x`."""
+    bounds = tuple(zip(begin.tolist(), end.tolist(), strides.tolist(), strict=True))
+    masks = (begin_mask, end_mask, ellipsis_mask, new_axis_mask, shrink_axis_mask)
+    return x[_subscript(bounds, masks)]
+
+
+@op("TensorStridedSliceUpdate", ignore=["Index"])
+def strided_update(
+    x: Array,
+    begin: Array,
+    end: Array,
+    strides: Array,
+    value: Array,
+    *,
+    begin_mask: int = 0,
+    end_mask: int = 0,
+    ellipsis_mask: int = 0,
+    new_axis_mask: int = 0,
+    shrink_axis_mask: int = 0,
+) -> Array:
+    """Returns a copy of `x` with a strided slice of it set to `value`."""
+    bounds = tuple(zip(begin.tolist(), end.tolist(), strides.tolist(), strict=True))
+    masks = (begin_mask, end_mask, ellipsis_mask, new_axis_mask, shrink_axis_mask)
+    result = x.copy()
+    result[_subscript(bounds, masks)] = value
+    return result
+
+
+@op("Slice", ignore=["Index"])
+def _slice(x: Array, begin: Array, size: Array) -> Array:
+    subscript = []
+    for start, length, limit in zip(integers(begin), integers(size), x.shape, strict=True):
+        stop = limit if length == -1 else start + length
+        require(0 <= start <= stop <= limit, "the slice reaches outside the tensor")
+        subscript.append(slice(start, stop))
+    return x[(*subscript, ...)]
+
+
+@op("ConcatV2")
+def _concatenate(*inputs: Array) -> Array:
+    *parts, axis = inputs
+    reserve([sum([part.size for part in parts])], parts[0].dtype)
+    try:
+        return np.concatenate(parts, axis.item())
+    except ValueError:
+        if any(part.ndim for part in parts):
+            raise
+        return np.stack(parts)  # Graphs from before 2017 join scalars as if they were vectors.
+
+
+@op("Concat")
+def _concatenate_axis_first(axis: Array, *parts: Array) -> Array:
+    return _concatenate(*parts, axis)
+
+
+@op("Pack")
+def _pack(*parts: Array, axis: int = 0) -> Array:
+    first = parts[0]
+    reserve([len(parts) * first.size], first.dtype)
+    if axis == 0 and not first.dtype.hasobject:  # Several times quicker than np.stack.
+        return np.array(parts)
+    return np.stack(parts, axis)
+
+
+@op("Unpack", outputs=["output*num"])
+def _unpack(x: Array, *, num: int, axis: int = 0) -> list[Array]:
+    index = axis_index(axis, x.ndim)
+    require(x.shape[index] == num, "the axis to unpack has the wrong size")
+    return [x[along(index, position)] for position in range(num)]
+
+
+@op("Split", outputs=["output*num_split"])
+def _split(axis: Array, x: Array, *, num_split: int) -> list[Array]:
+    index = axis_index(axis.item(), x.ndim)
+    size, remainder = divmod(x.shape[index], num_split)
+    require(not remainder, "the axis does not split evenly")
+    before = (slice(None),) * index
+    return [x[(*before, slice(part * size, (part + 1) * size))] for part in range(num_split)]
+
+
+@op("SplitV", outputs=["output*num_split"], ignore=["Tlen"])
+def _split_unevenly(x: Array, lengths: Array, axis: Array, *, num_split: int) -> list[Array]:
+    index, sizes = axis_index(axis.item(), x.ndim), integers(lengths)
+    if -1 in sizes:
+        sizes[sizes.index(-1)] = x.shape[index] - (sum(sizes) + 1)
+    require(len(sizes) == num_split, "there must be one size for each part")
+    require(min(sizes) >= 0 and sum(sizes) == x.shape[index], "the sizes must add up to the axis")
+    return [x[along(index, slice(*ends))] for ends in pairwise(accumulate(sizes, initial=0))]
+
+
+@op("Tile", ignore=["Tmultiples"])
+def _tile(x: Array, multiples: Array) -> Array:
+    pairs = list(zip(integers(multiples), x.shape, strict=True))
+    require(all(times >= 0 for times, _ in pairs), "multiples must not be negative")
+    shape = [math.prod(pair) for pair in pairs]
+    reserve(shape, x.dtype)
+    result = np.empty(shape, x.dtype)
+    copies = result.reshape([size for pair in pairs for size in pair])
+    copies[...] = x.reshape([size for length in x.shape for size in (1, length)])
+    return result
+
+
+@op("ReverseV2")
+def _reverse(x: Array, axes: Array) -> Array:
+    return np.flip(x, integers(axes)) if x.ndim else x
+
+
+@op("Reverse")
+def _reverse_by_mask(x: Array, mask: Array) -> Array:
+    require(mask.shape == (x.ndim,), "there must be one flag for each axis")
+    return _reverse(x, np.flatnonzero(mask))
+
+
+@op("ReverseSequence", ignore=["Tlen"])
+def _reverse_sequences(x: Array, lengths: Array, *, seq_dim: int, batch_dim: int = 0) -> Array:
+    rows = np.moveaxis(x, (batch_dim, seq_dim), (0, 1))
+    require(lengths.shape == rows.shape[:1], "there must be one length for each sequence")
+    check_indices(lengths, rows.shape[1] + 1, "length")
+    if not x.size:
+        return x
+    steps, ends = np.arange(rows.shape[1]), lengths[:, None]
+    sources = np.where(steps < ends, ends - 1 - steps, steps)
+    return np.moveaxis(rows[np.arange(len(rows))[:, None], sources], (0, 1), (batch_dim, seq_dim))
+
+
+@op("Roll", ignore=["Tshift"])
+def _roll(x: Array, shifts: Array, axes: Array) -> Array:
+    require(shifts.shape == axes.shape, "there must be one shift for each axis")
+    return np.roll(x, integers(shifts), integers(axes))

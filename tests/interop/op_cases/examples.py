@@ -1,0 +1,131 @@
+import numpy as np
+import tensorflow as tf
+
+from tests.support.op_cases import case, refused, words
+
+
+def feature(values):
+    if values is None:
+        return {}
+    kind = {bytes: "bytes_list", float: "float_list", int: "int64_list"}[type([*values, 0][0])]
+    return {kind: {"value": values}}
+
+
+def features(**lists):
+    return {"feature": {name: feature(values) for name, values in lists.items()}}
+
+
+def example(**lists):
+    return tf.train.Example(features=features(**lists)).SerializeToString()
+
+
+def sequence(context, **steps):
+    lists = {name: {"feature": list(map(feature, rows))} for name, rows in steps.items()}
+    record = tf.train.SequenceExample(
+        context=features(**context), feature_lists={"feature_list": lists}
+    )
+    return record.SerializeToString()
+
+
+RECORDS = [
+    example(tags=[b"a", b"b\0"], ids=[1, -2, 3, 2**40], point=[1.5, 2.5], label=[7]),
+    example(ids=[], label=[8], point=None, other=[b"x"]),
+    example(tags=[b"old"], label=[0]) + example(tags=[b""], ids=[4, 5], label=[9]),
+]
+SEQUENCES = [
+    sequence(
+        {"label": [1], "tags": [b"a", b"b"]}, ids=[[1, 2], [], [3]], xy=[[1.0, 2.0], [3.0, 4.0]]
+    ),
+    sequence({"label": [2]}, ids=[[4]]),
+]
+NO_KEYS = words(0)
+SPARSE = dict(sparse_types=[tf.string, tf.int64])
+DENSE_KEYS = [b"point", b"label", b"ids"]
+DEFAULTS = [np.float32([-1, -2]), np.int64([]), np.int64(-9)]
+DENSE = dict(dense_shapes=[[2], [], [None, 2]])
+RAGGED = dict(ragged_value_types=[tf.int64], ragged_split_types=[tf.int32])
+SEQUENCE_TYPES = dict(
+    context_sparse_types=[tf.string],
+    context_dense_shapes=[[]],
+    feature_list_sparse_types=[tf.int64],
+    feature_list_dense_types=[tf.float32],
+    feature_list_dense_shapes=[[2]],
+)
+
+
+def parse(make, records):
+    keys = ([b"tags", b"ids"], DENSE_KEYS, [b"ids"])
+    return make(
+        "ParseExampleV2",
+        records,
+        NO_KEYS,
+        *keys,
+        DEFAULTS,
+        num_sparse=2,
+        **SPARSE,
+        **DENSE,
+        **RAGGED,
+    )
+
+
+def parse_sequences(make, records, optional):
+    return make(
+        "ParseSequenceExampleV2",
+        records,
+        NO_KEYS,
+        *([key] for key in [b"tags", b"label", b"tags", b"ids", b"xy", b"ids"]),
+        [optional],
+        [np.int64([])],
+        Ncontext_sparse=1,
+        Nfeature_list_sparse=1,
+        Nfeature_list_dense=1,
+        context_ragged_value_types=[tf.string],
+        context_ragged_split_types=[tf.int64],
+        feature_list_ragged_value_types=[tf.int64],
+        feature_list_ragged_split_types=[tf.int32],
+        **SEQUENCE_TYPES,
+    )
+
+
+CASES = [
+    *(parse(case, records) for records in [RECORDS, RECORDS[0], RECORDS[1], NO_KEYS]),
+    parse(refused, [example()]),
+    parse(refused, [example(label=[1.0])]),
+    parse(refused, [example(label=[1, 2])]),
+    parse(refused, [example(label=[1], ids=[1, 2, 3])]),
+    parse(refused, [b"\x0a\x7fnot a record"]),
+    case(
+        "ParseExample", RECORDS, NO_KEYS, [b"tags", b"ids"], DENSE_KEYS, DEFAULTS, **SPARSE, **DENSE
+    ),
+    *(
+        case(
+            "ParseSingleExample",
+            record,
+            DEFAULTS,
+            num_sparse=2,
+            sparse_keys=["tags", "ids"],
+            dense_keys=DENSE_KEYS,
+            **SPARSE,
+            **DENSE,
+        )
+        for record in RECORDS
+    ),
+    parse_sequences(case, SEQUENCES, optional=True),
+    parse_sequences(case, SEQUENCES[0], optional=False),
+    parse_sequences(refused, SEQUENCES, optional=False),
+    *(
+        case(
+            "ParseSingleSequenceExample",
+            record,
+            [b"xy"],
+            [b"tags"],
+            [b"label"],
+            [b"ids"],
+            [b"xy"],
+            [np.int64([])],
+            b"",
+            **SEQUENCE_TYPES,
+        )
+        for record in SEQUENCES
+    ),
+]
