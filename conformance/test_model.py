@@ -113,8 +113,13 @@ def hypothesis_home(tmp_path: Path) -> Iterator[None]:
 @pytest.mark.usefixtures("hypothesis_home")
 def test_random_operations(folder: Folder) -> None:
     numbers = itertools.count()
-    stateful.run_state_machine_as_test(  # type: ignore[no-untyped-call]
-        lambda: Machine(Folder(folder / str(next(numbers)))),
+
+    class InFreshFolder(Machine):
+        def __init__(self) -> None:
+            super().__init__(Folder(folder / str(next(numbers))))
+
+    stateful.run_state_machine_as_test(
+        InFreshFolder,
         settings=settings(
             max_examples=8,
             stateful_step_count=25,

@@ -32,6 +32,7 @@ class Error(Exception):
     """Base of every fsio error: `message` is the cause, `uri` the file it concerns, if any."""
 
     code: ClassVar[Code] = Code.UNKNOWN
+    errno: int | None
     _errno: ClassVar[int | None] = None
 
     def __init__(self, message: str, uri: str | None = None) -> None:
@@ -42,8 +43,8 @@ class Error(Exception):
             self.errno = self._errno
 
     def __str__(self) -> str:
-        text = f"{self.uri}: {self.message}" if self.uri else self.message
-        return printable(redacted(text), keep="\n")
+        parts = [self.uri, self.message] if self.uri else [self.message]
+        return printable(": ".join(map(redacted, parts)), keep="\n")
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.message, self.uri), self.__dict__
@@ -52,7 +53,7 @@ class Error(Exception):
 def redacted(text: str) -> str:
     """Returns `text` without the passwords in its URIs, or the queries that sign web addresses."""
     text = re.sub(r"(://[^/:\s]*:)[^/\s]*@", r"\1***@", text)
-    return re.sub(r"(?i)(https?://[^?\s]{0,2000}\?)\S*[^:\s]", r"\1***", text)
+    return re.sub(r"(?i)((?:^https?://[^?]*|https?://[^?\s]{0,2000})\?)\S*[^:\s]", r"\1***", text)
 
 
 def printable(text: str, keep: str = "") -> str:

@@ -190,6 +190,7 @@ class GFile:
         if self._access == "r+" and not self._appends and exists(self._uri) and self.size():
             message = "a write in mode 'r+' would drop the old content; use 'w' or 'a'"
             raise UnimplementedError(message, self._uri)
+        self._uri = uris.anchored(self._uri)  # Each flush opens it anew.
         self._writer = streams.open(self._uri, "ab" if self._appends else "wb")
         self._on_drop = weakref.finalize(self, _close_dropped, self._writer, os.getpid(), _crash())
         return self._writer

@@ -37,7 +37,7 @@ def copy(
     if resolve(source) == resolve(target):
         meter.add(found.size)
     else:
-        meter.copy(source, target, found.size, overwrite)
+        meter.copy(source, target, found.size, WriteOptions(create_only=not overwrite))
 
 
 def rename(
@@ -53,19 +53,28 @@ def rename(
         existing = _check_target(target, found, overwrite)
         if existing == found and _same_path(source, target):
             return
-    with contextlib.suppress(UnimplementedError):
+    try:
         store.rename(source, target, overwrite)  # A link that dangles is not found, yet can move.
-        _Meter(found.size if found else 0, progress).add(found.size if found else 0)
+    except UnimplementedError:
+        pass
+    else:
+        size = found.size if found else 0
+        _Meter(size, progress).add(size)
         return
-    found = found or store.stat(source)
+    _copy_and_delete(source, target, overwrite, progress)
+
+
+def _copy_and_delete(source: str, target: str, overwrite: bool, progress: Progress | None) -> None:
+    found = store.stat(source)
     if not store.capabilities(source).writable:
         raise UnimplementedError("this scheme is read-only; copy the file instead", source)
     if found.is_dir:
         _move_directory(uris.strip_slashes(source), uris.strip_slashes(target), progress)
         return
-    _Meter(found.size, progress).copy(source, target, found.size, overwrite)
-    if store.stat(source) != found:  # Another writer, or `target` is another name for it.
-        raise AbortedError(f"it changed while being copied to {target}, so it was kept", source)
+    options = WriteOptions(create_only=not overwrite, durable=True)
+    _Meter(found.size, progress).copy(source, target, found.size, options)
+    if store.stat(source) != found:
+        raise _changed(source, target)
     directories.remove_files([source])
 
 
@@ -92,7 +101,9 @@ def _move_directory(source: str, target: str, progress: Progress | None) -> None
     if store.find(target) and store.entries(target):
         raise FailedPreconditionError("the directory is not empty", target)
     found = directories.descendants(source)
-    for entry in found:
+    parent, name = uris.split(source)
+    itself = store.entries(parent, name) if filesystem.capabilities.directories else []
+    for entry in [*found, *(entry for entry in itself if entry.name == name)]:
         if entry.is_link:
             raise UnimplementedError(f"the link {entry.name!r} cannot move between stores", source)
         if other.capabilities.directories:
@@ -102,22 +113,36 @@ def _move_directory(source: str, target: str, progress: Progress | None) -> None
     for entry in found:
         if entry.is_dir:
             directories.makedirs(f"{target}/{entry.name}")
-    _copy_files(source, target, [entry for entry in found if not entry.is_dir], progress)
+    files = _files(source, found)
+    _copy_files(source, target, files, progress)
+    if _files(source, directories.descendants(source)) != files:
+        raise _changed(source, target)
     directories.remove_listed(source, found)
 
 
-def _copy_files(source: str, target: str, files: list[Entry], progress: Progress | None) -> None:
-    sizes = {e.name: (e.stat or store.stat(f"{source}/{e.name}")).size for e in files}
-    meter = _Meter(sum(sizes.values()), progress)
+def _files(directory: str, found: list[Entry]) -> dict[str, Stat]:
+    return {e.name: e.stat or store.stat(f"{directory}/{e.name}") for e in found if not e.is_dir}
+
+
+def _changed(source: str, target: str) -> AbortedError:
+    """Another writer got in, or `target` is another name for `source`."""
+    return AbortedError(f"it changed while being copied to {target}, so it was kept", source)
+
+
+def _copy_files(
+    source: str, target: str, files: dict[str, Stat], progress: Progress | None
+) -> None:
+    meter = _Meter(sum(file.size for file in files.values()), progress)
 
     def copy_one(name: str) -> None:
         store.make_parents(f"{target}/{name}")
-        meter.copy(f"{source}/{name}", f"{target}/{name}", sizes[name], overwrite=False)
+        options = WriteOptions(create_only=True, durable=True)
+        meter.copy(f"{source}/{name}", f"{target}/{name}", files[name].size, options)
 
     # A large file is copied in parallel by itself, and several at once would multiply the memory.
-    small = [name for name, size in sizes.items() if size <= _SMALL_FILE]
+    small = [name for name in files if files[name].size <= _SMALL_FILE]
     parallel.for_each(copy_one, small, store.tuning(target).concurrency)
-    parallel.for_each(copy_one, [name for name, size in sizes.items() if size > _SMALL_FILE], 1)
+    parallel.for_each(copy_one, [name for name in files if files[name].size > _SMALL_FILE], 1)
 
 
 class _Meter:
@@ -135,13 +160,13 @@ class _Meter:
             if self._progress is not None:
                 self._progress(self._done, max(self._done, self._total))
 
-    def copy(self, source: str, target: str, size: int, overwrite: bool) -> None:
+    def copy(self, source: str, target: str, size: int, options: WriteOptions) -> None:
         told: list[int] = []
 
         def tell(count: int) -> None:
             told.append(count)
             self.add(count)
 
-        store.copy(source, target, WriteOptions(create_only=not overwrite), progress=tell)
+        store.copy(source, target, options, progress=tell)
         if not told:
             self.add(size)

@@ -61,6 +61,8 @@ class Stat(NamedTuple):
     mtime_ns: int = 0
     version: str = ""
     """Changes whenever the content does."""
+    mode: int | None = None
+    """The permission bits, where the store has them."""
 
 
 class Entry(NamedTuple):
@@ -85,6 +87,8 @@ class WriteOptions:
     """Do not return until the content and the name would survive a power cut."""
     size: int | None = None
     """The final size, if it is known."""
+    mode: int | None = None
+    """The permission bits for a new file, so that a copy is as private as its source."""
     token: str = field(default_factory=lambda: os.urandom(16).hex(), compare=False, repr=False)
     """The same in every attempt at this write, which tells it from others after a lost reply."""
 

@@ -253,7 +253,7 @@ def _relay(
     step = part_size(target, size)
 
     def read(offset: int) -> Bytes:
-        part = memoryview(bytearray(min(step, size - offset) or step))
+        part = memoryview(bytearray(min(step, size - offset) if size else step))
         return part[: reader.readinto(offset, part)]
 
     def move(offset: int) -> int:
@@ -265,7 +265,7 @@ def _relay(
             tell(len(part))
         return len(part)
 
-    options = dataclasses.replace(options, size=size or None)
+    options = dataclasses.replace(options, size=size or None, mode=reader.stat.mode)
     if 0 < size <= step:
         put(target, [read(0)], options)
         return
@@ -283,7 +283,11 @@ def rename(source: str, target: str, overwrite: bool) -> None:
     if filesystem is not other or not filesystem.capabilities.atomic_rename:
         raise UnimplementedError(f"cannot be moved to {target} in one step", source)
     with caches.changing():
-        _attempt(filesystem, source, filesystem.rename, source_path, target_path, overwrite)
+        try:
+            _attempt(filesystem, source, filesystem.rename, source_path, target_path, overwrite)
+        except Error as error:  # The fault may lie with either path.
+            error.message += f" (while moving it to {target})"
+            raise
 
 
 class _Reader(Reader):

@@ -1,6 +1,7 @@
 """`fsio.open`: the standard io objects, over any URI."""
 
 import io
+import threading
 import warnings
 from typing import TYPE_CHECKING, BinaryIO, Literal, NoReturn, cast, overload
 
@@ -21,6 +22,7 @@ class _Cursor(io.RawIOBase):
     """A position in a random-access file."""
 
     mode = "rb"
+    closed = False  # The io classes ask before each line, and the inherited property is slow.
 
     def __init__(self, file: RandomAccessFile) -> None:
         self.name = file.uri
@@ -54,7 +56,7 @@ class _Cursor(io.RawIOBase):
         return self._position
 
     def close(self) -> None:
-        super().close()
+        self.closed = True
         self._file.close()
 
 
@@ -71,6 +73,7 @@ class FileWriter(io.BufferedIOBase):
         self._sink: Replacement | Addition | None = sink
         self._position = position
         self._claims_seeking = False
+        self._lock = threading.RLock()
 
     def writable(self) -> bool:
         """Returns True."""
@@ -87,35 +90,36 @@ class FileWriter(io.BufferedIOBase):
     def write(self, data: "ReadableBuffer") -> int:
         """Writes all of `data`, and returns its size in bytes."""
         flat = data if type(data) is bytes else flat_view(data)
-        sink = self._sink or self._refuse()
-        try:
-            sink.write(flat)
-        except BaseException:
-            self._fail()
-            raise
-        self._position += len(flat)
+        with self._lock:
+            try:
+                (self._sink or self._refuse()).write(flat)
+            except BaseException:
+                self._fail()
+                raise
+            self._position += len(flat)
         return len(flat)
 
     def flush(self) -> None:
         """Publishes appended bytes, and feeds a pipe. A replaced file shows only on `close`."""
         if self.closed:
             self._refuse()
-        try:
-            if self._sink is not None:
-                self._sink.flush()
-        except BaseException:
-            self._fail()
-            raise
+        with self._lock:
+            try:
+                if self._sink is not None:
+                    self._sink.flush()
+            except BaseException:
+                self._fail()
+                raise
 
     def close(self) -> None:
         """Publishes the file. Raises, and leaves the old content, if any write has failed."""
-        if self.closed:
-            return
-        try:
-            (self._sink or self._refuse()).commit()
-            self._sink = None
-        finally:
-            self.discard()
+        with self._lock:
+            try:
+                if not self.closed:
+                    (self._sink or self._refuse()).commit()
+                self._sink = None
+            finally:
+                self.discard()
 
     def discard(self) -> None:
         """Closes the file without publishing it."""
@@ -212,6 +216,7 @@ def open(
         return _open_reader(name, buffering) if action == "r" else _open_writer(name, action)
     encoding = encoding or "utf-8"
     io.TextIOWrapper(io.BytesIO(), encoding, errors, newline)  # Bad arguments fail before any I/O.
+    text: io.TextIOWrapper
     if action == "r":
         text = io.TextIOWrapper(_open_reader(name, buffering), encoding, errors, newline)
     else:

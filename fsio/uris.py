@@ -19,7 +19,16 @@ def text(uri: UriLike) -> str:
         raise InvalidArgumentError(f"a URI must be a str or a PathLike, not {kind}") from None
     if "\0" in result:
         raise InvalidArgumentError("a URI cannot hold a NUL character", result)
+    if not isinstance(uri, str) and re.match(r"[A-Za-z][A-Za-z0-9]+:/[^/]", result):
+        raise InvalidArgumentError(
+            "pathlib drops a slash from '://'; give the URI as a str", result
+        )
     return result
+
+
+def anchored(uri: str) -> str:
+    """Returns a URI that goes on naming the same file if the current directory changes."""
+    return uri if has_scheme(uri) or os.path.isabs(uri) else os.path.join(os.getcwd(), uri)
 
 
 def has_scheme(uri: str) -> bool:

@@ -22,14 +22,15 @@ class Replacement:
         self._uri = uri
         self._options = options
         self._tuning = store.tuning(uri)
-        self._upload: Upload | None = None
+        self._started: list[Upload] = []  # At most one. The finalizer must not hold `self`.
         self._sending = parallel.Background()
+        self._abandon = weakref.finalize(self, _abandon, self._started, self._sending, os.getpid())
         self._pending = bytearray()
         self._parts = self._sent = 0
         self._is_local = uris.parse(uri)[0] == "file"
         self._part_size = self._next_part_size()
         if store.capabilities(uri).directories:
-            self._start()  # So that a bad path fails now, and not at the first large write.
+            self._upload()  # So that a bad path fails now, and not at the first large write.
 
     def write(self, data: Bytes) -> None:
         """Adds `data`, which the caller may change afterwards."""
@@ -50,28 +51,29 @@ class Replacement:
 
     def commit(self) -> None:
         """Publishes the content."""
-        if self._upload is None:
+        if not self._abandon.alive:
+            raise AbortedError("the program began to exit before the file was closed", self._uri)
+        if self._started:
+            if self._pending or not self._parts:
+                self._send(b"")
+            self._sending.wait()
+            self._upload().commit()
+        else:
             store.put(self._uri, [self._pending], self._options)
-            return
-        if self._pending or not self._parts:
-            self._send(b"")
-        self._sending.wait()
-        self._upload.commit()
         self._abandon.detach()
 
     def abort(self) -> None:
         """Discards the content."""
         self._pending = bytearray()
-        if self._upload is not None:
-            self._abandon()
+        self._abandon()
 
-    def _start(self) -> Upload:
-        self._upload = upload = store.start_upload(self._uri, self._options)
-        self._abandon = weakref.finalize(self, _abandon, upload, self._sending, os.getpid())
-        return upload
+    def _upload(self) -> Upload:
+        if not self._started:
+            self._started.append(store.start_upload(self._uri, self._options))
+        return self._started[0]
 
     def _send(self, tail: Bytes) -> None:
-        upload = self._upload or self._start()
+        upload = self._upload()
         index, offset, part = self._parts, self._sent, self._pending
         self._parts += 1
         self._sent += len(part) + len(tail)
@@ -80,7 +82,7 @@ class Replacement:
             upload.write(index, offset, [part, tail])
             return
         part += tail
-        room = min(self._tuning.concurrency, _MAX_BYTES_IN_FLIGHT // len(part) if part else 1)
+        room = min(self._tuning.concurrency, _MAX_BYTES_IN_FLIGHT // self._part_size)
         self._sending.wait(leaving=max(room, 2) - 1)
         self._sending.start(lambda: upload.write(index, offset, [part]))
         self._part_size = self._next_part_size()
@@ -92,18 +94,18 @@ class Replacement:
         return self._tuning.part_size << min(9, 10 * self._parts // self._tuning.max_parts)
 
 
-def _abandon(upload: Upload, sending: parallel.Background, owner: int) -> None:
-    if os.getpid() == owner:  # A forked child leaves its parent's upload alone.
+def _abandon(started: list[Upload], sending: parallel.Background, owner: int) -> None:
+    if started and os.getpid() == owner:  # A forked child leaves its parent's upload alone.
         sending.cancel()
         with contextlib.suppress(Error):
-            upload.abort()
+            started[0].abort()
 
 
 class Addition:
     """Bytes for the end of a file. They show at each `flush`, and at `commit`."""
 
     def __init__(self, uri: str) -> None:
-        self._uri = uri
+        self._uri = uris.anchored(uri)
         self._in_place = store.capabilities(uri).append
         self._most_held = store.tuning(uri).part_size
         self._pending = bytearray()

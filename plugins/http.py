@@ -61,7 +61,7 @@ class HTTPFileSystem(FileSystem):
             urllib.request.HTTPHandler(),
             urllib.request.HTTPSHandler(context=ssl.create_default_context()),
             urllib.request.HTTPRedirectHandler(),
-            urllib.request.HTTPDefaultErrorHandler(),
+            _KeepRefusals(),
             urllib.request.HTTPErrorProcessor(),
         ):
             self._opener.add_handler(handler)
@@ -97,11 +97,8 @@ class HTTPFileSystem(FileSystem):
         """Asks for a range. The reply may be the whole file; for an empty file it is a 416."""
         self.counters.add("requests")
         try:
-            try:
-                reply = self._opener.open(self._request(path, start, size), timeout=self._timeout)
-            except urllib.error.HTTPError as refusal:
-                reply = refusal.fp
-            with reply:
+            request = self._request(path, start, size)
+            with self._opener.open(request, timeout=self._timeout) as reply:
                 if reply.status not in (200, _PARTIAL, _PAST_THE_END):
                     kind = _BY_STATUS.get(reply.status, errors.UnknownError)
                     raise kind(f"the server answered {reply.status} {reply.reason}")
@@ -123,6 +120,13 @@ class HTTPFileSystem(FileSystem):
         for name, value in self._headers.items():
             request.add_unredirected_header(name, value)
         return request
+
+
+class _KeepRefusals(urllib.request.BaseHandler):
+    """Hands a refusal back as a reply, where urllib would raise."""
+
+    def http_error_default(self, request: object, reply: object, *_: object) -> object:
+        return reply
 
 
 class _RangeReader(Reader):
