@@ -162,4 +162,6 @@ def _with_dtype(array: Array, spelling: str, policy: Policy) -> Array:
     policy.check_expansion(own.itemsize * len(items), stored, f"an array of {own}")
     if own.kind != "S":
         items = [item.decode(errors="surrogatepass") for item in items]
+    if own.kind in "SU" and max(map(len, items), default=0) > own.itemsize // own.alignment:
+        raise ValueError  # numpy would cut it, into a string that no rule has seen.
     return np.array(items, own).reshape(array.shape)

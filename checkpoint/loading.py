@@ -62,6 +62,8 @@ def _stored_tree(reader: Reader, transfer: Transfer, chosen: Selection | None) -
         tensors = {name: stored for name, stored in tensors.items() if name in chosen}
     transfer.load(list(tensors.values()))
     arrays = transfer.run()
+    if reader.policy.rules:
+        reader.enforce({name: arrays[stored] for name, stored in tensors.items()})
 
     def leaf(name: str, description: Structure) -> object:
         if name not in tensors:

@@ -1,8 +1,10 @@
 """What an untrusted file may ask for."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from fsio.errors import ResourceExhaustedError
+from fsio.checkpoint.rules import Rule
+from fsio.errors import InvalidArgumentError, ResourceExhaustedError
 from fsio.plugin import MIB
 from fsio.uris import UriLike
 
@@ -26,6 +28,8 @@ class Policy:
     """Decoded bytes that are allowed whatever the stored size."""
     max_total_bytes: int | None = None
     """All the tensors of a checkpoint together."""
+    rules: Sequence[Rule] = ()
+    """What the values must be. `load`, `Reader.read` and `convert` refuse; `verify` reports."""
 
     max_graph_bytes: int = 2 * GIB
     """A graph's file."""
@@ -43,6 +47,19 @@ class Policy:
     """Nesting of functions, branches and loops."""
     readable: tuple[UriLike, ...] = ()
     """Folders, beside the model's own, whose files a graph may read."""
+
+    def __post_init__(self) -> None:
+        rules = (self.rules,) if isinstance(self.rules, Rule) else tuple(self.rules)
+        if not all(isinstance(rule, Rule) for rule in rules):
+            raise InvalidArgumentError("Policy.rules takes a list of checkpoint.Rule")
+        object.__setattr__(self, "rules", rules)
+
+    @staticmethod
+    def from_toml(uri: UriLike) -> "Policy":
+        """Reads limits and `[[rules]]` from a TOML file. Unknown keys are refused."""
+        from fsio.checkpoint.policy_file import read_policy
+
+        return read_policy(uri)
 
     def exceeded(self, field: str, what: str, uri: str | None = None) -> ResourceExhaustedError:
         """Returns the error for `what` being over the limit `field`."""

@@ -1,13 +1,14 @@
 """An open checkpoint: its validated table, and reads from it."""
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Any, Self, TypeVar
 
 from fsio import uris
 from fsio.checkpoint import boxes, leaves, trees
 from fsio.checkpoint.dtypes import Array
+from fsio.checkpoint.enforcement import Audit, RuleBook
 from fsio.checkpoint.locate import locate
 from fsio.checkpoint.manifest import Structure
 from fsio.checkpoint.names import no_such_tensor
@@ -87,12 +88,29 @@ class Reader:
             transfer = self.transfer()
             if index is ...:
                 transfer.load([stored])
-                return transfer.run()[stored]
+                array = transfer.run()[stored]
+                self.enforce({name: array})
+                return array
             box, rest = boxes.from_index(index, stored.shape)
             out = empty(stored, boxes.shape_of(box))
             transfer.fill(stored, out, box)
             transfer.run()
+            self.enforce({name: out}, whole=False)
             return out[rest]
+
+    @cached_property
+    def rule_book(self) -> RuleBook:
+        """Which of the policy's rules apply to which tensors."""
+        rules = self.policy.rules
+        return RuleBook(rules, self.table.tensors, self.descriptions() if rules else {})
+
+    def enforce(self, arrays: Mapping[str, Array], whole: bool = True) -> None:
+        """Raises `RuleError` if the tensors that were read, or parts of them, break a rule."""
+        if self.policy.rules:
+            audit = Audit(self.rule_book)
+            for name in arrays.keys() & self.rule_book.conditions.keys():
+                audit.examine(name, arrays[name].reshape(-1))
+            audit.enforce(arrays, self.uri, positions=whole)
 
     def transfer(self, mmap: bool = False, progress: Progress | None = None) -> Transfer:
         """Starts a set of reads. Run it inside `explaining`."""

@@ -1,43 +1,43 @@
 """Visits every element of many tensors, on several threads and in bounded memory."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from fsio import parallel, store
+from fsio.checkpoint.reader import Reader
 from fsio.checkpoint.transfer import Meter, Progress
 from fsio.checkpoint.transfer.sources import Source
-from fsio.errors import DataLossError
+
+_MAX_IN_FLIGHT = 96 << 20  # Bytes of one checkpoint that all the threads hold together.
+_STRING_COST = 64
+
+_Stretch = tuple[str, int, int]
 
 
 def scan(
-    uri: str,
+    uris: Iterable[str],
     sources: Mapping[str, Source],
     visit: Callable[[str, int, int], object],
     progress: Progress | None = None,
-) -> dict[str, DataLossError]:
+) -> None:
     """Calls `visit(name, start, stop)` for stretches that make up one pass over each source.
 
-    A tied source must be listed once. Returns the damage that visits raised, by name, having gone
-    on to the rest.
+    `uris` are where the visits read. A tied source must be listed once.
     """
-    tuning = store.tuning(uri)
+    tuning = max(map(store.tuning, uris), key=lambda tuning: tuning.concurrency)
     meter = Meter(progress, sum(source.size for source in sources.values()))
-    damage: dict[str, DataLossError] = {}
 
-    def work(stretches: list[tuple[str, int, int]]) -> None:
-        for name, start, stop in stretches:
-            try:
-                visit(name, start, stop)
-            except DataLossError as error:
-                damage.setdefault(name, error.with_traceback(None))
+    def work(stretches: list[_Stretch]) -> None:
+        for stretch in stretches:
+            visit(*stretch)
         meter.advance(sum((b - a) * sources[name].dtype.itemsize for name, a, b in stretches))
 
-    parallel.for_each(work, list(_jobs(sources, tuning.read_size)), tuning.concurrency)
-    return damage
+    workers = min(tuning.concurrency, _MAX_IN_FLIGHT // tuning.read_size)
+    parallel.for_each(work, list(_jobs(sources, tuning.read_size)), workers)
 
 
-def _jobs(sources: Mapping[str, Source], job_size: int) -> Iterator[list[tuple[str, int, int]]]:
-    job: list[tuple[str, int, int]] = []
+def _jobs(sources: Mapping[str, Source], job_size: int) -> Iterator[list[_Stretch]]:
+    job: list[_Stretch] = []
     size = 0
     for name, source in sources.items():
         count, itemsize = math.prod(source.shape), source.dtype.itemsize
@@ -45,8 +45,22 @@ def _jobs(sources: Mapping[str, Source], job_size: int) -> Iterator[list[tuple[s
         for start in range(0, count, step):
             stop = min(start + step, count)
             job.append((name, start, stop))
-            size += (stop - start) * (itemsize or 64)
+            size += (stop - start) * (itemsize or _STRING_COST)
             if size >= job_size:
                 yield job
                 job, size = [], 0
     yield job
+
+
+def tied_groups(reader: Reader, names: Iterable[str]) -> dict[str, list[str]]:
+    """Groups the names that share one stored tensor, under the first of them."""
+    groups: dict[object, list[str]] = {}
+    for name in names:
+        groups.setdefault(reader.table.tensors[name], []).append(name)
+    return {group[0]: group for group in groups.values()}
+
+
+def untied_sources(reader: Reader, names: list[str]) -> dict[str, Source]:
+    """Returns a source of its own for each name, so that passes over tied tensors never mix."""
+    firsts = reader.sources(tied_groups(reader, names))
+    return {name: firsts.get(name) or reader.sources([name])[name] for name in names}

@@ -49,6 +49,10 @@ def restore(
                 direct.add(name)
     transfer.load([tensors[name] for name in wanted if name not in direct])
     arrays = transfer.run()
+    if reader.policy.rules:
+        reader.enforce(
+            {n: np.asarray(wanted[n]) if n in direct else arrays[tensors[n]] for n in wanted}
+        )
 
     def value_of(name: str, leaf: object) -> object:
         if name not in wanted or name in direct:

@@ -1,26 +1,17 @@
 """`verify`: reads everything, and reports all that is wrong."""
 
+import math
 from dataclasses import dataclass, field
 
 from fsio import uris
+from fsio.checkpoint import leaves, numeric
+from fsio.checkpoint.enforcement import Audit, Finding
 from fsio.checkpoint.policy import Policy
 from fsio.checkpoint.reader import Reader, with_reader
-from fsio.checkpoint.scanning import scan
+from fsio.checkpoint.scanning import scan, tied_groups
 from fsio.checkpoint.transfer import Progress
-from fsio.errors import DataLossError, printable
+from fsio.errors import DataLossError, Error
 from fsio.uris import UriLike
-
-
-@dataclass(frozen=True)
-class Finding:
-    """One thing that is wrong: with a tensor, or with the whole checkpoint if that is None."""
-
-    tensor: str | None
-    kind: str
-    message: str
-
-    def __str__(self) -> str:
-        return printable(self.message if self.tensor is None else f"{self.tensor}: {self.message}")
 
 
 @dataclass(frozen=True)
@@ -29,10 +20,14 @@ class Report:
 
     uri: str
     findings: list[Finding]
+    format: str | None = None
+    """None if the checkpoint is too damaged to open."""
     tensors: int = 0
     nbytes: int = 0
     unchecked: list[str] = field(default_factory=list)
     """The tensors that have no checksum, so that damage to them cannot be seen."""
+    unmatched: list[str] = field(default_factory=list)
+    """The patterns of the rules that applied to no tensor."""
 
     @property
     def ok(self) -> bool:
@@ -44,35 +39,86 @@ class Report:
 
 
 def verify(
-    uri: UriLike, policy: Policy | None = None, *, progress: Progress | None = None
+    uri: UriLike,
+    policy: Policy | None = None,
+    *,
+    finite: bool = True,
+    progress: Progress | None = None,
 ) -> Report:
-    """Checks a checkpoint's structure and every checksum, in bounded memory.
+    """Checks a checkpoint's structure, every checksum and the policy's rules, in bounded memory.
 
-    Damage goes in the report. A checkpoint that is absent or cannot be reached raises.
+    With `finite`, NaN and infinity are findings too. A checkpoint that is absent or cannot be
+    reached raises; all else goes in the report.
     """
     try:
-        return with_reader(uri, policy, lambda reader: _verify(reader, progress), lenient=True)
+        return with_reader(
+            uri, policy, lambda reader: _Verifier(reader, finite).run(progress), lenient=True
+        )
     except DataLossError as error:
-        return Report(uris.text(uri), [Finding(None, "damage", str(error))])
+        return Report(uris.text(uri), [_damage(None, error, uris.text(uri))])
 
 
-def _verify(reader: Reader, progress: Progress | None) -> Report:
-    reader.descriptions()
-    sound = {n: t for n, t in reader.table.tensors.items() if n not in reader.problems}
-    first_names = {stored: name for name, stored in reversed(sound.items())}
-    sources = reader.sources(name for name, stored in sound.items() if first_names[stored] == name)
-    damage = scan(reader.uri, sources, lambda name, a, b: sources[name].read(a, b), progress)
-    if damage:
-        reader.check_current()
-    errors = reader.problems | {
-        name: damage[first_names[stored]]
-        for name, stored in sound.items()
-        if first_names[stored] in damage
-    }
-    return Report(
-        reader.uri,
-        [Finding(name, "damage", str(error)) for name, error in errors.items()],
-        len(reader.table.tensors),
-        sum(stored.nbytes for stored in sound.values()),
-        [name for name, stored in sound.items() if not stored.checksummed],
-    )
+class _Verifier:
+    def __init__(self, reader: Reader, finite: bool) -> None:
+        self._reader = reader
+        self._finite = finite
+        self._kinds = reader.descriptions()
+        self._sound = {n: t for n, t in reader.table.tensors.items() if n not in reader.problems}
+        self._groups = tied_groups(reader, self._sound)
+        self._sources = reader.sources(self._groups)
+        self._audit = Audit(reader.rule_book)
+        self._damage = dict(reader.problems)
+        self._non_finite: dict[str, list[tuple[int, int]]] = {}
+
+    def run(self, progress: Progress | None) -> Report:
+        reader = self._reader
+        scan([reader.uri], self._sources, self._visit, progress)
+        if self._damage:
+            reader.check_current()
+        # What was read from a damaged tensor is not its values, so nothing is said of them.
+        damaged = [name for name in reader.table.tensors if name in self._damage]
+        whole = [name for name in self._sound if name not in self._damage]
+        findings = [
+            *(_damage(name, self._damage[name], reader.uri) for name in damaged),
+            *self._audit.findings(whole),
+            *(_non_finite(n, self._non_finite[n]) for n in whole if n in self._non_finite),
+        ]
+        return Report(
+            reader.uri,
+            findings,
+            reader.format,
+            len(reader.table.tensors),
+            sum(stored.nbytes for stored in self._sound.values()),
+            [name for name, stored in self._sound.items() if not stored.checksummed],
+            [rule.pattern for rule in reader.rule_book.unmatched],
+        )
+
+    def _visit(self, first: str, start: int, stop: int) -> None:
+        source, names = self._sources[first], self._groups[first]
+        try:
+            flat = source.read(start, stop)
+            for name in names:
+                if self._kinds[name] != leaves.ARRAY and flat.size == math.prod(source.shape):
+                    leaves.decode(
+                        self._kinds[name], flat.reshape(source.shape), self._reader.policy
+                    )
+                self._audit.examine(name, flat, start)
+        except DataLossError as error:
+            self._damage.update(dict.fromkeys(names, error.with_traceback(None)))
+            return
+        if self._finite and any(counts := numeric.count_non_finite(flat, source.dtype)):
+            for name in names:
+                self._non_finite.setdefault(name, []).append(counts)
+
+
+def _damage(name: str | None, error: Error, uri: str) -> Finding:
+    """Names the file only where it is one of several."""
+    where = f" (in {uris.split(error.uri)[1]})" if error.uri and error.uri != uri else ""
+    return Finding(name, "damage", error.message + where)
+
+
+def _non_finite(name: str, counts: list[tuple[int, int]]) -> Finding:
+    totals = zip(map(sum, zip(*counts, strict=True)), ("NaN", "infinite"), strict=True)
+    found = [(count, what) for count, what in totals if count]
+    listed = " and ".join(f"{count:,} {what}" for count, what in found)
+    return Finding(name, "non-finite", f"holds {listed} value{'s' * (found[-1][0] > 1)}")

@@ -1,0 +1,124 @@
+"""Casts on the way to a file. Values may be rounded, but never overflow or wrap around."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from fsio.checkpoint import dtypes, leaves, numeric
+from fsio.checkpoint.dtypes import Array, DType
+from fsio.checkpoint.manifest import Structure
+from fsio.checkpoint.names import Selection, suggestion
+from fsio.checkpoint.reader import Reader
+from fsio.checkpoint.transfer.sources import Source
+from fsio.errors import InvalidArgumentError
+
+Cast = npt.DTypeLike | Mapping[str, npt.DTypeLike]
+
+_SHORT_NAMES = {"bf16": "bfloat16"} | {
+    f"{short}{bits}": f"float{bits}" for short in ("f", "fp") for bits in (16, 32, 64)
+}
+
+
+def targets(cast: Cast, reader: Reader, descriptions: Mapping[str, Structure]) -> dict[str, DType]:
+    """Returns the new type of each of the described tensors that `cast` changes.
+
+    A pattern takes the arrays of the new type's own family, so that `float16` leaves a step
+    counter alone. An exact name takes that tensor, whatever it is. The last match wins.
+    """
+    tensors = reader.table.tensors
+    found: dict[str, DType] = {}
+    by_term = cast if isinstance(cast, Mapping) else {"*": cast}
+    for term, wanted in by_term.items():
+        target = _dtype(wanted)
+        kind = numeric.family(target)
+        if term in descriptions:
+            _check_possible(term, tensors[term].dtype, target)
+            found[term] = target
+            continue
+        chosen = Selection(term, descriptions, reader.uri)
+        names = [
+            name
+            for name, description in descriptions.items()
+            if name in chosen
+            and numeric.family(tensors[name].dtype) == kind
+            and _is_plain(description)
+        ]
+        if not names:
+            message = f"no {kind} array matches {term!r}; give a tensor's exact name to cast it"
+            raise InvalidArgumentError(f"{message} to {target} from another family", reader.uri)
+        found |= dict.fromkeys(names, target)
+    return {name: target for name, target in found.items() if target is not tensors[name].dtype}
+
+
+def _dtype(wanted: Any) -> DType:
+    if isinstance(wanted, str):
+        name = wanted.lower()
+        found = dtypes.BY_NAME.get(_SHORT_NAMES.get(name, name))
+    else:
+        try:
+            found = dtypes.from_numpy(np.dtype(wanted))
+        except TypeError:
+            found = None
+    if found is None or found.held_as:
+        numbers = [dtype.name for dtype in dtypes.ALL if not dtype.held_as]
+        advice = suggestion(str(wanted), numbers) or "; name a dtype such as float16"
+        raise InvalidArgumentError(f"cannot cast to {wanted!r}{advice}")
+    return found
+
+
+def _is_plain(description: Structure) -> bool:
+    """Python's numbers, dates and quantized values are stored as numbers, but are not weights."""
+    if isinstance(description, dict):
+        return description.get("dtype") == "swapped"
+    return description in (leaves.ARRAY, "scalar")
+
+
+def _check_possible(name: str, dtype: DType, target: DType) -> None:
+    kind = numeric.family(dtype)
+    if kind in ("string", "complex") and numeric.family(target) != kind:
+        raise InvalidArgumentError(f"{name!r} is {dtype}, which cannot be cast to {target}")
+
+
+def described(description: Structure) -> Structure:
+    """Returns the kind of leaf that a tensor is once it has been cast."""
+    kind = description.get("kind") if isinstance(description, dict) else description
+    return leaves.ARRAY if kind == leaves.ARRAY else "scalar"
+
+
+class CastSource(Source):
+    """Another source's elements in a new type."""
+
+    def __init__(self, name: str, source: Source, dtype: DType) -> None:
+        super().__init__(dtype, source.shape)
+        self._name = name
+        self._source = source
+
+    def read(self, start: int, stop: int) -> Array:
+        old = self._source.read(start, stop)
+        new = np.empty(old.size, self.dtype.numpy)
+        with np.errstate(all="ignore"):
+            for block, out in zip(numeric.blocks(old), numeric.blocks(new), strict=True):
+                values = numeric.computable(block, self._source.dtype)
+                np.copyto(out, values, "unsafe")
+                if (lost := self._lost(values, out)).size:
+                    raise InvalidArgumentError(
+                        f"{self._name!r} holds {lost[0]}, which {self.dtype} cannot; "
+                        "choose a wider type, or leave this tensor out of the cast"
+                    )
+        return new
+
+    def _lost(self, values: Array, out: Array) -> Array:
+        """Returns the values that the cast did more than round."""
+        if numeric.family(self.dtype) in ("bool", "integer"):
+            lost = numeric.computable(out, self.dtype) != values
+        elif self.dtype.name == "float4_e2m1fn":  # It saturates, having no NaN or infinity.
+            lost = ~(np.abs(values) < 7)
+        elif any(numeric.count_non_finite(out, self.dtype)):
+            new = numeric.computable(out, self.dtype)
+            lost = (np.isfinite(values) != np.isfinite(new)) | (np.isnan(values) != np.isnan(new))
+        else:
+            return values[:0]
+        found: Array = values[lost]
+        return found

@@ -1,0 +1,180 @@
+"""`convert`: from any format and scheme to any other, a stretch at a time."""
+
+import dataclasses
+import re
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from fsio import store, uris
+from fsio.checkpoint import casting, formats, retreeing
+from fsio.checkpoint.casting import Cast, CastSource
+from fsio.checkpoint.dtypes import Array, DType
+from fsio.checkpoint.enforcement import Audit
+from fsio.checkpoint.formats.bundle_names import INDEX
+from fsio.checkpoint.manifest import Manifest, Structure
+from fsio.checkpoint.names import Select, Selection
+from fsio.checkpoint.policy import Policy
+from fsio.checkpoint.reader import Reader, with_reader
+from fsio.checkpoint.scanning import tied_groups
+from fsio.checkpoint.table import TensorInfo
+from fsio.checkpoint.transfer import Progress
+from fsio.checkpoint.transfer.sources import Source
+from fsio.errors import Error, InvalidArgumentError
+from fsio.uris import UriLike
+
+Rename = Mapping[str, str] | Iterable[tuple[str, str]]
+
+
+class Converted(NamedTuple):
+    """One tensor of a conversion, as it was and as it is written."""
+
+    old_name: str
+    old: TensorInfo
+    new: TensorInfo
+
+
+class Conversion(NamedTuple):
+    """What `convert` wrote, or would write."""
+
+    source: str
+    target: str
+    format: str
+    tensors: dict[str, Converted]
+    """By their new names."""
+    left_out: list[str]
+
+
+def convert(
+    src: UriLike,
+    dst: UriLike,
+    *,
+    select: Select | None = None,
+    rename: Rename = (),
+    cast: Cast | None = None,
+    format: str | None = None,
+    overwrite: bool = False,
+    dry_run: bool = False,
+    policy: Policy | None = None,
+    progress: Progress | None = None,
+) -> Conversion:
+    """Writes a checkpoint anew, verifying it on the way. `dst` may be `src` itself.
+
+    Args:
+        src: Any checkpoint that `load` takes.
+        dst: The file or prefix to write. As in `save`, it ends up old or new, never neither.
+        select: Names or glob patterns of the tensors to keep.
+        rename: Regular expressions with their replacements, applied in order as by `re.sub`.
+        cast: A dtype for every array of its family (floating-point, integer or complex), or
+            dtypes by name or pattern. Like `select`, it goes by the names before renaming.
+        format: The name of a format. By default the suffix of `dst` chooses.
+        overwrite: Whether an existing checkpoint may be replaced.
+        dry_run: Only work out what would be written, from the metadata.
+        policy: The limits and rules that `src` must keep to.
+        progress: Called with the bytes written so far and the bytes in all.
+    """
+    target = uris.text(dst)
+    writer = formats.for_saving(target, format)
+    terms = select if select is None or isinstance(select, str) else list(select)
+    renames = list(rename.items() if isinstance(rename, Mapping) else rename)
+
+    def run(reader: Reader) -> Conversion:
+        kinds = reader.descriptions()
+        if terms is not None:
+            chosen = Selection(terms, kinds, reader.uri)
+            kinds = {name: kind for name, kind in kinds.items() if name in chosen}
+        names = _new_names(kinds, renames)
+        casts = {} if cast is None else casting.targets(cast, reader, kinds)
+        kinds |= {name: casting.described(kinds[name]) for name in casts}
+        sources = _sources(reader, list(names), casts)
+        try:
+            if not dry_run:
+                tensors = {new: sources[old] for old, new in names.items()}
+                contents = formats.Contents(tensors, _manifest(reader, names, kinds))
+                writer.write(target, contents, overwrite, progress)
+            elif not overwrite and _is_taken(target):
+                raise formats.already_exists(target)
+        except Error as error:
+            error.uri = error.uri or target
+            raise
+        converted = {new: _converted(reader, old, casts.get(old)) for old, new in names.items()}
+        left_out = [name for name in reader.table.tensors if name not in names]
+        return Conversion(reader.uri, target, writer.name, converted, left_out)
+
+    return with_reader(src, policy, run)
+
+
+def _new_names(old_names: Iterable[str], renames: list[tuple[str, str]]) -> dict[str, str]:
+    names = {name: name for name in old_names}
+    for pattern, replacement in renames:
+        try:
+            regex = re.compile(pattern)
+            if not any(map(regex.search, names.values())):
+                raise InvalidArgumentError(f"the rename {pattern!r} matches no tensor's name")
+            names = {old: regex.sub(replacement, new) for old, new in names.items()}
+        except (re.error, IndexError) as error:
+            message = f"cannot rename {pattern!r} to {replacement!r}: {error}"
+            raise InvalidArgumentError(message) from None
+    taken: dict[str, str] = {}
+    for old, new in names.items():
+        if old and not new:
+            raise InvalidArgumentError(f"renaming leaves {old!r} with no name")
+        if taken.setdefault(new, old) != old:
+            raise InvalidArgumentError(f"{taken[new]!r} and {old!r} would both be named {new!r}")
+    return names
+
+
+def _sources(reader: Reader, names: list[str], casts: Mapping[str, DType]) -> dict[str, Source]:
+    """Tied tensors stay tied where they are cast alike, and are read separately where not."""
+    found = _audited(reader, [name for name in names if name not in casts])
+    for dtype in set(casts.values()):
+        made: dict[Source, Source] = {}
+        for name, source in _audited(reader, [n for n in names if casts.get(n) is dtype]).items():
+            found[name] = made.setdefault(source, CastSource(name, source, dtype))
+    return found
+
+
+def _audited(reader: Reader, names: list[str]) -> dict[str, Source]:
+    sources = reader.sources(names)
+    if reader.policy.rules:
+        audit = Audit(reader.rule_book)
+        audit.enforce(names, reader.uri)
+        for first, tied in tied_groups(reader, names).items():
+            sources |= dict.fromkeys(tied, _AuditedSource(sources[first], tied, audit, reader.uri))
+    return sources
+
+
+class _AuditedSource(Source):
+    """Fails at the first stretch that breaks a rule, so that nothing is published."""
+
+    def __init__(self, source: Source, names: list[str], audit: Audit, uri: str) -> None:
+        super().__init__(source.dtype, source.shape)
+        self._source = source
+        self._names = names
+        self._audit = audit
+        self._uri = uri
+
+    def read(self, start: int, stop: int) -> Array:
+        flat = self._source.read(start, stop)
+        if not all(self._audit.examine(name, flat, start) for name in self._names):
+            self._audit.enforce(self._names, self._uri)
+        return flat
+
+
+def _manifest(reader: Reader, names: dict[str, str], kinds: dict[str, Structure]) -> Manifest:
+    manifest = reader.table.manifest
+    if manifest.structure is None:
+        return manifest
+    structure = retreeing.edited(manifest.structure, names, kinds, reader.policy)
+    return dataclasses.replace(manifest, structure=structure)
+
+
+def _is_taken(target: str) -> bool:
+    return any(store.find(uri) for uri in (target, target + INDEX))
+
+
+def _converted(reader: Reader, name: str, cast: DType | None) -> Converted:
+    old = reader.tensors[name]
+    if cast is None:
+        return Converted(name, old, old)
+    nbytes = old.nbytes // old.type.itemsize * cast.itemsize
+    return Converted(name, old, TensorInfo(cast, old.shape, nbytes))

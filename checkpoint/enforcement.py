@@ -1,0 +1,225 @@
+"""Holds tensors against a policy's rules, a stretch at a time."""
+
+import math
+import re
+import threading
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from fsio import uris
+from fsio.checkpoint import numeric
+from fsio.checkpoint.dtypes import Array
+from fsio.checkpoint.manifest import Structure
+from fsio.checkpoint.names import Selection
+from fsio.checkpoint.rules import Rule
+from fsio.checkpoint.table import Stored
+from fsio.errors import DataLossError, InvalidArgumentError, NotFoundError, printable
+
+_MAX_LISTED = 20
+_MAX_QUOTED = 80
+
+
+class Finding(NamedTuple):
+    """One thing that is wrong: with a tensor, or with the whole checkpoint if that is None."""
+
+    tensor: str | None
+    kind: Literal["damage", "non-finite", "rule"]
+    message: str
+
+    def __str__(self) -> str:
+        return printable(self.message if self.tensor is None else f"{self.tensor}: {self.message}")
+
+
+class RuleError(InvalidArgumentError):
+    """A checkpoint breaks the policy's rules. `findings` has every breach in what was read."""
+
+    findings: list[Finding]
+
+
+class _Condition(NamedTuple):
+    """One demand of a rule. `holds` says which elements of a block meet it."""
+
+    rule: Rule
+    failure: str
+    on_strings: bool
+    holds: Callable[[Array], Array]
+
+
+class _Breach(NamedTuple):
+    position: int
+    value: object
+    elements: int
+
+
+class RuleBook:
+    """Which rules apply to which tensors of one checkpoint."""
+
+    def __init__(
+        self,
+        rules: Sequence[Rule],
+        tensors: Mapping[str, Stored],
+        descriptions: Mapping[str, Structure],
+    ) -> None:
+        self.tensors = tensors
+        self.big_integers = {name for name, kind in descriptions.items() if kind == "bigint"}
+        """Stored as text, but loaded as numbers, and so judged as numbers."""
+        self.unmatched: list[Rule] = []
+        self.conditions: dict[str, list[_Condition]] = {}
+        self.mistyped: dict[str, list[str]] = {}
+        for rule in rules:
+            conditions = list(_conditions(rule))
+            names = _matches(rule.pattern, tensors)
+            for name in names:
+                self._apply(rule, conditions, name)
+            if not names:
+                self.unmatched.append(rule)
+
+    def _apply(self, rule: Rule, conditions: list[_Condition], name: str) -> None:
+        dtype = self.tensors[name].dtype
+        is_string = not dtype.itemsize and name not in self.big_integers
+        fitting = [condition for condition in conditions if condition.on_strings == is_string]
+        if fitting:
+            self.conditions.setdefault(name, []).extend(fitting)
+        if rule.dtypes is not None and dtype.name not in rule.dtypes:
+            expected = " or ".join(rule.dtypes) or "any allowed type"
+        elif name == rule.pattern and len(fitting) < len(conditions):
+            expected = "a number" if is_string else "a string"
+        else:
+            return
+        found = "a Python int" if name in self.big_integers else dtype.name
+        self.mistyped.setdefault(name, []).append(f"is {found}, not {expected} {_cited(rule)}")
+
+
+class Audit:
+    """Collects the breaches in what it is shown, from any thread."""
+
+    def __init__(self, book: RuleBook) -> None:
+        self._book = book
+        self._breaches: dict[str, dict[_Condition, _Breach]] = {}
+        self._lock = threading.Lock()
+
+    def examine(self, name: str, flat: Array, start: int = 0) -> bool:
+        """Judges a tensor's row-major elements from `start`, and returns whether all passed."""
+        conditions = self._book.conditions.get(name, ())
+        if conditions and name in self._book.big_integers:
+            flat = _integers(flat)
+        for block in numeric.blocks(flat) if conditions else ():
+            values = numeric.computable(block, self._book.tensors[name].dtype)
+            for condition in conditions:
+                with np.errstate(all="ignore"):
+                    holds = condition.holds(values)
+                if not holds.all():
+                    first = int(holds.argmin())
+                    count = holds.size - int(np.count_nonzero(holds))
+                    self._note(name, condition, _Breach(start + first, values[first], count))
+            start += block.size
+        return name not in self._breaches
+
+    def _note(self, name: str, condition: _Condition, breach: _Breach) -> None:
+        with self._lock:
+            known = self._breaches.setdefault(name, {})
+            if earlier := known.get(condition):
+                first = min(earlier, breach, key=lambda breach: breach.position)
+                breach = first._replace(elements=earlier.elements + breach.elements)
+            known[condition] = breach
+
+    def findings(self, names: Iterable[str], positions: bool = True) -> list[Finding]:
+        """Returns the absent tensors that are required, and what is wrong with `names`."""
+        found = [
+            Finding(None, "rule", f"no tensor matches the required pattern {rule.pattern!r}")
+            for rule in self._book.unmatched
+            if rule.required
+        ]
+        for name in names:
+            shape = self._book.tensors[name].shape if positions else ()
+            with self._lock:
+                breaches = list(self._breaches.get(name, {}).items())
+            messages = [_describe(condition, breach, shape) for condition, breach in breaches]
+            found += [
+                Finding(name, "rule", m) for m in self._book.mistyped.get(name, []) + messages
+            ]
+        return found
+
+    def enforce(self, names: Iterable[str], uri: str, positions: bool = True) -> None:
+        """Raises one `RuleError` for all the findings, if there are any."""
+        if findings := self.findings(names, positions):
+            lines = [str(finding) for finding in findings[:_MAX_LISTED]]
+            if len(findings) > _MAX_LISTED:
+                lines.append(f"and {len(findings) - _MAX_LISTED:,} more")
+            error = RuleError("\n  ".join(["it breaks the policy's rules:", *lines]), uri)
+            error.findings = findings
+            raise error
+
+
+def _matches(pattern: str, names: Collection[str]) -> list[str]:
+    # A file must not slip out of a glob by holding a tensor whose name is the glob's own text.
+    others = [name for name in names if name != pattern]
+    try:
+        chosen: Collection[str] | Selection = Selection(pattern, others, "")
+    except NotFoundError:
+        chosen = ()
+    return [name for name in names if name == pattern or name in chosen]
+
+
+def _conditions(rule: Rule) -> Iterator[_Condition]:
+    low, high, longest = rule.min, rule.max, rule.max_length
+    if rule.finite:
+        yield _Condition(rule, "is not finite", False, lambda v: abs(v) < math.inf)
+    if low is not None:
+        yield _Condition(rule, f"is not at least {low}", False, lambda v: _at_least(v, low))
+    if high is not None:
+        yield _Condition(rule, f"is not at most {high}", False, lambda v: _at_most(v, high))
+    if longest is not None:
+        failure = f"is longer than {longest:,} bytes"
+        yield _Condition(rule, failure, True, _each(lambda item: len(item) <= longest))
+    if rule.regex is not None:
+        match = re.compile(rule.regex).fullmatch
+        failure = f"does not match {rule.regex!r}"
+        yield _Condition(rule, failure, True, _each(lambda item: bool(match(_text(item)))))
+    if rule.safe_path:
+        is_safe = _each(lambda item: uris.path_problem(_text(item)) is None)
+        yield _Condition(rule, "is not a safe relative path", True, is_safe)
+
+
+def _at_least(values: Array, bound: float) -> Array:
+    if values.dtype.kind in "iu" and abs(bound) < math.inf:
+        bound = math.ceil(bound)  # A float would round 64-bit values to compare them.
+    return np.greater_equal(abs(values) if values.dtype.kind == "c" else values, bound)
+
+
+def _at_most(values: Array, bound: float) -> Array:
+    if values.dtype.kind in "iu" and abs(bound) < math.inf:
+        bound = math.floor(bound)
+    return np.less_equal(abs(values) if values.dtype.kind == "c" else values, bound)
+
+
+def _each(test: Callable[[bytes], bool]) -> Callable[[Array], Array]:
+    return lambda strings: np.fromiter(map(test, strings), bool, strings.size)
+
+
+def _text(item: bytes) -> str:
+    return item.decode(errors="surrogateescape")
+
+
+def _integers(flat: Array) -> Array:
+    try:
+        return np.array([int(item, 16) for item in flat], object)
+    except (TypeError, ValueError):
+        raise DataLossError("its tensor is not what the stored tree says it is") from None
+
+
+def _describe(condition: _Condition, breach: _Breach, shape: tuple[int, ...]) -> str:
+    value = breach.value
+    if isinstance(value, bytes):
+        shown = repr(_text(value[:_MAX_QUOTED])) + "..." * (len(value) > _MAX_QUOTED)
+    else:
+        shown = f"{value:#x}"[:_MAX_QUOTED] if isinstance(value, int) else str(value)
+    where = f" at {list(map(int, np.unravel_index(breach.position, shape)))}" if shape else ""
+    others = f", like {breach.elements - 1:,} more" if breach.elements > 1 else ""
+    return f"{shown}{where} {condition.failure}{others} {_cited(condition.rule)}"
+
+
+def _cited(rule: Rule) -> str:
+    return f"(rule {rule.pattern!r})"
