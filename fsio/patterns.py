@@ -12,6 +12,7 @@ _TOKEN = re.compile(r"\\(?P<escaped>.)|\[(?P<set>[!^]?+(?:\\.|.)(?:\\.|[^]\\])*+
 _SET_MEMBER = re.compile(r"\\?(.)(?:-\\?(.))?", re.DOTALL)
 # About as many listed names as take the time of one more request.
 _NAMES_PER_REQUEST = 50
+_FEW_FOLDERS = 4
 
 
 class _Step(NamedTuple):
@@ -45,12 +46,15 @@ def glob(pattern: UriLike) -> list[str]:
 
 
 def _search(base: str, steps: list[_Step]) -> list[tuple[str, bool]]:
-    """Returns each match under `base`, and whether it is a directory."""
+    """Returns each match under `base`, and whether it is a directory.
+
+    Where many folders match, one flat listing is tried, until it costs more than theirs would.
+    """
     workers = 1 if store.capabilities(base).directories else store.tuning(base).concurrency
     found = _advance([base], steps[0], workers)
     for step in steps[1:]:
         folders = [f"{uri}/" for uri, is_dir in found if is_dir]
-        if len(folders) > workers:
+        if len(folders) > _FEW_FOLDERS:
             tree = store.flat_entries(base, steps[0].prefix, len(folders) * _NAMES_PER_REQUEST)
             if tree is not None:
                 return [m for e in tree if (m := _match_path(base, steps, e.name, e.is_dir))]

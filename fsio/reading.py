@@ -28,6 +28,38 @@ class _Window(NamedTuple):
     data: memoryview = memoryview(b"")
     at_end: bool = False
 
+    @property
+    def end(self) -> int:
+        return self.start + len(self.data)
+
+    def is_being_scanned(self, offset: int) -> bool:
+        """Says whether a read at `offset` is well into a buffer that has grown large."""
+        return len(self.data) >= MIB and offset - self.start > len(self.data) // 8
+
+
+class _Prefetch:
+    """The bytes from `start`, on their way."""
+
+    def __init__(self, start: int, fetch: Callable[[], bytes]) -> None:
+        self._start = start
+        self._fetched: list[bytes] = []
+        self._work = parallel.Background()
+        self._work.start(lambda: self._fetched.append(fetch()))
+
+    def take(self, start: int) -> bytes:
+        """Returns the bytes, or none if the reader has since moved elsewhere."""
+        if start != self._start:
+            self.cancel()
+            return b""
+        try:
+            self._work.wait()
+        finally:
+            self.cancel()
+        return b"".join(self._fetched)
+
+    def cancel(self) -> None:
+        self._work.cancel()
+
 
 class RandomAccessFile:
     """One version of one file, with no cursor. Safe across threads.
@@ -53,6 +85,7 @@ class RandomAccessFile:
             self._read_ahead = settings.block_size
             self._blocks = settings.blocks if self.stat.version else None
         self._window = _Window()
+        self._next: _Prefetch | None = None
         self._filling = threading.Lock()
 
     def read(self, offset: int, n: int) -> bytes:
@@ -95,34 +128,52 @@ class RandomAccessFile:
             return self._fill_from_blocks(self._blocks, offset, view)
         window = self._window
         count = _copy(window.data, offset - window.start, view)
-        end = window.start + len(window.data)
-        if count == len(view) or (window.at_end and offset >= window.start):
-            if count < len(view) and self._may_grow:
-                self._window = window._replace(at_end=False)
-            self._counters.add("buffer_hits")
-            return count
-        offset, view = offset + count, view[count:]
+        if count < len(view) and not (window.at_end and offset >= window.start):
+            return count + self._fill_past(window, offset + count, view[count:])
+        if count < len(view) and self._may_grow:
+            self._window = window._replace(at_end=False)
+        elif self._next is None and window.is_being_scanned(offset):
+            self._fetch_ahead(window)
+        self._counters.add("buffer_hits")
+        return count
+
+    def _fill_past(self, window: _Window, offset: int, view: memoryview) -> int:
+        """Serves a read that starts outside the buffer."""
+        gap = offset - window.end
+        is_sequential = 0 <= gap <= min(len(window.data) // 2, self._tuning.read_gap)
         if len(view) >= self._read_ahead:
-            return count + self._fetch(offset, view)
-        if not end <= offset <= end + min(len(window.data) // 2, self._tuning.read_gap):
-            return count + self._refill(offset, view, _FIRST_FILL)
+            return self._fetch(offset, view)
+        if not is_sequential:
+            return self._refill(offset, view, _FIRST_FILL)
         with self._filling:  # Threads that read in step share one large fetch.
             if self._window is window:
-                ahead = max(_FIRST_FILL, _GROWTH * len(window.data))
-                return count + self._refill(offset, view, ahead)
-        return count + self.fill(offset, view)
+                coming, self._next = self._next, None
+                if coming is None or not (data := coming.take(window.end)):
+                    return self._refill(offset, view, _GROWTH * len(window.data))
+                self._window = _Window(window.end, memoryview(data))
+        return self.fill(offset, view)
 
     def _refill(self, offset: int, view: memoryview, ahead: int) -> int:
-        size = min(max(len(view), min(ahead, self._read_ahead)), self._limit - offset)
-        data = _filled_bytes(size, functools.partial(self._fetch, offset))
+        size = max(len(view), min(max(ahead, _FIRST_FILL), self._read_ahead))
+        size = min(size, self._limit - offset)
+        data = self._fetch_bytes(offset, size)
         self._window = window = _Window(offset, memoryview(data), len(view) <= len(data) < size)
         return _copy(window.data, 0, view)
+
+    def _fetch_ahead(self, window: _Window) -> None:
+        """Fetches the next buffer while the caller works through this one."""
+        size = min(_GROWTH * len(window.data), self._read_ahead, self.size - window.end)
+        with self._filling:
+            if size > 0 and self._next is None and self._window is window:
+                self._next = _Prefetch(window.end, lambda: self._fetch_bytes(window.end, size))
+
+    def _fetch_bytes(self, offset: int, size: int) -> bytes:
+        return _filled_bytes(size, functools.partial(self._fetch, offset))
 
     def _fill_from_blocks(self, blocks: caches.Cache[Bytes], offset: int, view: memoryview) -> int:
         count, size = 0, self._read_ahead
         for start in range(offset - offset % size, min(offset + len(view), self.size), size):
-            fill = functools.partial(self._fetch, start)
-            fetch = functools.partial(_filled_bytes, min(size, self.size - start), fill)
+            fetch = functools.partial(self._fetch_bytes, start, min(size, self.size - start))
             block, was_held = blocks.get((self.uri, self.stat.version, start), fetch)
             self._counters.add("buffer_hits", was_held)
             count += _copy(memoryview(block), offset + count - start, view[count:])
@@ -158,7 +209,9 @@ class RandomAccessFile:
         """Releases the file and its buffer."""
         if not self.closed:
             self.closed = True
-            self._window = _Window()
+            if self._next is not None:
+                self._next.cancel()
+            self._window, self._next = _Window(), None
             self._reader.close()
 
     def __enter__(self) -> Self:

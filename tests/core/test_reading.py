@@ -52,6 +52,25 @@ def test_read_ahead_grows_to_its_limit_and_fetches_nothing_twice(remote, uri, gr
     assert grown("buffer_hits") > len(pieces) - 9
 
 
+def test_a_failure_ahead_is_raised_only_when_its_bytes_are_needed(remote, uri):
+    with fsio.open_random_access(uri) as file:
+        assert file.read(0, MIB) == CONTENT[:MIB]
+        remote.faults["readinto"].append(fsio.PermissionDeniedError("denied"))
+        assert file.read(MIB // 2, 10) == CONTENT[MIB // 2 :][:10]
+        with pytest.raises(fsio.PermissionDeniedError):
+            file.read(MIB, 10)
+        assert file.read(MIB, 10) == CONTENT[MIB:][:10]
+
+
+def test_threads_scan_one_file_in_step(uri, grown):
+    def check(offset):
+        assert file.read(offset, 65_536) == CONTENT[offset : offset + 65_536]
+
+    with fsio.open_random_access(uri) as file:
+        parallel.for_each(check, range(0, len(CONTENT), 65_536), 8)
+    assert grown("bytes_read") < 4 * len(CONTENT)
+
+
 def test_random_reads_fetch_little(uri, grown):
     with fsio.open_random_access(uri) as file:
         for offset in random.Random(1).sample(range(len(CONTENT) - 4096), 100):
