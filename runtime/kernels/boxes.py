@@ -42,7 +42,8 @@ def _suppress(
     remaining = np.flatnonzero(scores > least)
     current = widen(scores)[remaining]
     context.reserve_work(min(limit, len(remaining)) * len(remaining) * _WORK_PER_COMPARISON)
-    chosen, chosen_scores = [], []
+    chosen: list[int] = []
+    chosen_scores: list[float] = []
     while len(chosen) < limit and remaining.size:
         best = current.argmax()
         chosen.append(remaining[best])

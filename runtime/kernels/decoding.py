@@ -1,11 +1,16 @@
-"""Reading raw bytes, base64 and CSV records."""
+"""Reading raw bytes, serialized tensors, base64 and CSV records."""
 
 import base64
 import re
 
 import numpy as np
+from google.protobuf.message import DecodeError
 
+from fsio.checkpoint import tensor_proto
 from fsio.checkpoint.dtypes import Array
+from fsio.checkpoint.protos.tensor_pb2 import TensorProto
+from fsio.errors import InvalidArgumentError
+from fsio.runtime import context
 from fsio.runtime.kernels.common import (
     STRING,
     DType,
@@ -42,6 +47,23 @@ def _decode_padded(
     padded = map_elements(lambda text: text[:size].ljust(size, b"\0"), x)
     values = _decode_raw(padded, out_type=out_type, little_endian=little_endian)
     return values.reshape(*x.shape, size // out_type.itemsize)
+
+
+@op("ParseTensor")
+def _parse_tensor(serialized: Array, *, out_type: DType) -> Array:
+    try:
+        message = TensorProto.FromString(serialized.item())
+    except DecodeError as error:
+        raise InvalidArgumentError("the input is not a serialized tensor") from error
+    tensor = tensor_proto.decode(message, lambda size: context.reserve([size]))
+    require(tensor.dtype == out_type, f"the serialized tensor is not of type {out_type}")
+    return tensor
+
+
+@op("SerializeTensor")
+def _serialize_tensor(x: Array) -> bytes:
+    reserve_strings(1, total_length(x) if x.dtype.hasobject else x.nbytes)
+    return tensor_proto.encode(x).SerializeToString()
 
 
 @op("EncodeBase64")

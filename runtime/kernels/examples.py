@@ -90,7 +90,7 @@ class _Batch:
     def ragged(self, key: str, dtype: DType, split_type: DType) -> tuple[Array, Array]:
         """Returns a feature's values and row splits."""
         lengths, values = _flatten(self.rows(key, dtype), dtype)
-        return values, splits_of(lengths, split_type)
+        return values, splits_of(lengths, split_type) if self.shape else np.empty(0, split_type)
 
     def dense(self, key: str, shape: Shape, default: Array) -> Array:
         """Returns a feature of a fixed shape, or one padded along a first axis of size -1."""

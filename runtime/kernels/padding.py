@@ -48,7 +48,7 @@ def _mirror_pad(x: Array, paddings: Array, *, mode: Literal["REFLECT", "SYMMETRI
     shape, inside = _frame(x, paddings)
     reserve(shape, x.dtype)
     result = np.empty(shape, x.dtype)
-    result[(*inside, ...)] = x
+    result[inside] = x
     edge = int(mode == "REFLECT")
     for axis, span in enumerate(inside):
         before, after = span.start, shape[axis] - span.stop

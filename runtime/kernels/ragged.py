@@ -143,6 +143,10 @@ class _Boxed:
     splits: Sequence[Array]
     values: Array
 
+    def __len__(self) -> int:
+        """Returns the bytes held, which is what budgets ask of an object array's elements."""
+        return self.values.nbytes + sum(level.nbytes for level in self.splits)
+
 
 @op("RaggedTensorToVariant", ignore=["RAGGED_RANK", "Tsplits", "Tvalues"])
 def _box(*inputs: Array, batched_input: bool) -> Array:

@@ -44,7 +44,7 @@ def _total(x: Array, axes: tuple[int, ...], keep_dims: bool) -> Array:
             else:
                 total = ones @ x.reshape(math.prod(before), count, -1)
             return total.reshape(before + (1,) * (len(axes) * keep_dims) + after)
-    return np.add.reduce(x, axes, x.dtype, keepdims=keep_dims)
+    return np.asarray(x.sum(axes, x.dtype, keepdims=keep_dims))
 
 
 @op("Sum")
@@ -65,31 +65,31 @@ def _mean(x: Array, axes: Array, *, keep_dims: bool = False) -> Array:
 @op("Prod")
 @widened
 def _product(x: Array, axes: Array, *, keep_dims: bool = False) -> Array:
-    return np.multiply.reduce(x, _axes(x, axes), x.dtype, keepdims=keep_dims)
+    return x.prod(_axes(x, axes), x.dtype, keepdims=keep_dims)
 
 
 @op("Max")
 @widened
 def _max(x: Array, axes: Array, *, keep_dims: bool = False) -> Array:
     initial = -np.inf if x.dtype.kind == "f" else lowest(x.dtype)
-    return np.maximum.reduce(x, _axes(x, axes), keepdims=keep_dims, initial=initial)
+    return x.max(_axes(x, axes), keepdims=keep_dims, initial=initial)
 
 
 @op("Min")
 @widened
 def _min(x: Array, axes: Array, *, keep_dims: bool = False) -> Array:
     initial = np.inf if x.dtype.kind == "f" else highest(x.dtype)
-    return np.minimum.reduce(x, _axes(x, axes), keepdims=keep_dims, initial=initial)
+    return x.min(_axes(x, axes), keepdims=keep_dims, initial=initial)
 
 
 @op("All")
 def _all(x: Array, axes: Array, *, keep_dims: bool = False) -> Array:
-    return np.logical_and.reduce(x, _axes(x, axes), keepdims=keep_dims)
+    return np.asarray(x.all(_axes(x, axes), keepdims=keep_dims))
 
 
 @op("Any")
 def _any(x: Array, axes: Array, *, keep_dims: bool = False) -> Array:
-    return np.logical_or.reduce(x, _axes(x, axes), keepdims=keep_dims)
+    return np.asarray(x.any(_axes(x, axes), keepdims=keep_dims))
 
 
 @op("EuclideanNorm")

@@ -159,7 +159,7 @@ _FILTERS: dict[Filter, tuple[float, Callable[[Array], Array]]] = {
 def _filtered(old: int, new: int, scale: Array, shift: Array, name: Filter, smooth: bool) -> Taps:
     require(scale > 0, "the scale must be positive")
     radius, weight_at = _FILTERS[name]
-    stretch = max(1 / scale, np.float32(1)) if smooth else np.float32(1)
+    stretch = np.maximum(1 / scale, 1) if smooth else np.float32(1)
     count = int(min(2 * np.ceil(radius * stretch) + 1, old))
     reserve((new, count), INT64)
     centers = (np.arange(new, dtype=np.float32)[:, None] + 0.5) * (1 / scale) - 1 / scale * shift

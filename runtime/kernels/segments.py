@@ -55,10 +55,9 @@ def _sorted_count(ids: Array, count: Array | None) -> int:
 
 
 def _sorted(function: np.ufunc) -> Callable[..., Array]:
-    def kernel(data: Array, ids: Array, count: Array | None = None) -> Array:
-        # Without a count, the maximum and the minimum of nothing are 0.
-        empty = (function.identity or 0) if count is None else _identity(function, data.dtype)
-        return reduce_segments(function, data, ids, _sorted_count(ids, count), empty)
+    def kernel(data: Array, ids: Array) -> Array:
+        empty = function.identity or 0  # Here the maximum and the minimum of nothing are 0.
+        return reduce_segments(function, data, ids, _sorted_count(ids, None), empty)
 
     return kernel
 
@@ -73,8 +72,13 @@ def _unsorted(function: np.ufunc) -> Callable[..., Array]:
     return kernel
 
 
-for _name, _function in dict(Sum=np.add, Prod=np.multiply, Max=np.maximum, Min=np.minimum).items():
-    op(f"Segment{_name}", f"Segment{_name}V2", ignore=["Tnumsegments"])(_sorted(_function))
+for _name, _function in {
+    "Sum": np.add,
+    "Prod": np.multiply,
+    "Max": np.maximum,
+    "Min": np.minimum,
+}.items():
+    op(f"Segment{_name}")(_sorted(_function))
     op(f"UnsortedSegment{_name}", ignore=["Tnumsegments"])(_unsorted(_function))
 
 
@@ -107,7 +111,11 @@ def _of_gathered_rows(
     return kernel
 
 
-for _name, _combine in dict(Sum=_segment_sum, Mean=_segment_mean, SqrtN=_segment_sqrt_n).items():
+for _name, _combine in {
+    "Sum": _segment_sum,
+    "Mean": _segment_mean,
+    "SqrtN": _segment_sqrt_n,
+}.items():
     op(
         f"SparseSegment{_name}",
         f"SparseSegment{_name}WithNumSegments",

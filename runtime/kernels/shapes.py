@@ -9,6 +9,7 @@ from fsio.checkpoint.dtypes import Array, Shape
 from fsio.errors import InvalidArgumentError
 from fsio.runtime.kernels.common import (
     INT32,
+    INT64,
     DType,
     axis_index,
     filled,
@@ -140,7 +141,7 @@ def _range(start: Array, limit: Array, delta: Array) -> Array:
     require(step and (first <= last if step > 0 else first >= last), "a range must reach its limit")
     if start.dtype.kind in "iu":
         reserve([-((first - last) // step)], start.dtype)
-        return np.arange(first, last, step, start.dtype)
+        return np.arange(first, last, step, dtype=start.dtype)
     count = int(range_lengths(start, limit, delta).item())
     reserve([count], start.dtype)
     return start + np.arange(count).astype(start.dtype) * delta
@@ -167,7 +168,7 @@ def _one_hot(indices: Array, depth: Array, on: Array, off: Array, *, axis: int =
 
 @op("Where")
 def _where(condition: Array) -> Array:
-    reserve((np.count_nonzero(condition), condition.ndim), np.dtype(np.int64))
+    reserve((int(np.count_nonzero(condition)), condition.ndim), INT64)
     return np.argwhere(condition).astype(np.int64, copy=False)
 
 

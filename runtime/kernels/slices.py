@@ -87,7 +87,7 @@ def _slice(x: Array, begin: Array, size: Array) -> Array:
         stop = limit if length == -1 else start + length
         require(0 <= start <= stop <= limit, "the slice reaches outside the tensor")
         subscript.append(slice(start, stop))
-    return x[(*subscript, ...)]
+    return x[tuple(subscript)]
 
 
 @op("ConcatV2")
@@ -156,7 +156,7 @@ def _tile(x: Array, multiples: Array) -> Array:
 
 @op("ReverseV2")
 def _reverse(x: Array, axes: Array) -> Array:
-    return np.flip(x, integers(axes)) if x.ndim else x
+    return np.flip(x, tuple(integers(axes))) if x.ndim else x
 
 
 @op("Reverse")

@@ -11,8 +11,15 @@ from fsio.runtime.registry import op
 
 # erf(x) = tanh(g / 2) and erfc(x) = 2 / (1 + exp(g)), where g = x * P(x * x) and P is this minimax
 # fit, highest power first. Both are within 1e-6. g only grows, so large inputs need no clamp.
-_LOG_ODDS = (2.25081363e-7, -1.00581742e-5, 1.64893753e-4, -1.20287388e-3, -4.35993386e-4)
-_LOG_ODDS += (0.205561269, 2.25675716)
+_LOG_ODDS = (
+    2.25081363e-7,
+    -1.00581742e-5,
+    1.64893753e-4,
+    -1.20287388e-3,
+    -4.35993386e-4,
+    0.205561269,
+    2.25675716,
+)
 _HALF_LOG_ODDS = tuple(coefficient / 2 for coefficient in _LOG_ODDS)
 _TAIL = 2.5
 _CACHED_ELEMENTS = 1 << 15
@@ -91,7 +98,7 @@ def _normal_quantile(p: Array) -> Array:
 
     inside = (p > 0) & (p < 1)
     quantiles = map_elements(NormalDist().inv_cdf, np.where(inside, p, 0.5), p.dtype)
-    return np.select([inside, p <= 0, p >= 1], [quantiles, -np.inf, np.inf], np.nan)
+    return np.select([inside, p == 0, p == 1], [quantiles, -np.inf, np.inf], np.nan)
 
 
 @op("Erfinv")
@@ -119,7 +126,9 @@ def _digamma(x: Array) -> Array:
     far = positive + 10
     series = np.polyval([691 / 32760, -1 / 132, 1 / 240, -1 / 252, 1 / 120, -1 / 12, 0], far**-2)
     y = np.log(far) - 0.5 / far + series - sum(1 / (positive + step) for step in range(10))
-    return np.select([x > 0, _is_pole(x)], [y, np.nan], y - np.pi / np.tan(np.pi * x))
+    return np.select(
+        [x > 0, x == 0, _is_pole(x)], [y, -np.inf, np.nan], y - np.pi / np.tan(np.pi * x)
+    )
 
 
 op("BesselI0")(_in_float64(np.i0))

@@ -34,6 +34,8 @@ Unit = Literal["BYTE", "UTF8_CHAR"]
 
 _CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
 _CHARACTER = re.compile(rb".[\x80-\xbf]*", re.DOTALL)
+_NEEDS_ESCAPE = re.compile(rb"[\0-\x1f\x7f\"'\\]")
+_ESCAPES = {b"\n": rb"\n", b"\r": rb"\r", b"\t": rb"\t", b'"': rb"\"", b"'": rb"\'", b"\\": rb"\\"}
 
 
 def _join_rows(rows: Array, separator: bytes) -> Array:
@@ -152,18 +154,21 @@ def _strip(x: Array) -> Array:
     return map_elements(bytes.strip, x)
 
 
-@op("StringLower")
-def _lower(x: Array, *, encoding: Literal["", "utf-8"] = "") -> Array:
-    if encoding:
-        return map_elements(lambda text: text.decode(errors="replace").lower().encode(), x)
-    return map_elements(bytes.lower, x)
+def _recase(
+    ascii_only: Callable[[bytes], bytes], full: Callable[[str], str]
+) -> Callable[..., Array]:
+    def convert(text: bytes) -> bytes:
+        before_nul, _, _ = text.partition(b"\0")  # TensorFlow hands ICU a C string.
+        return full(before_nul.decode(errors="replace")).encode()
+
+    def kernel(x: Array, *, encoding: Literal["", "utf-8"] = "") -> Array:
+        return map_elements(convert if encoding else ascii_only, x)
+
+    return kernel
 
 
-@op("StringUpper")
-def _upper(x: Array, *, encoding: Literal["", "utf-8"] = "") -> Array:
-    if encoding:
-        return map_elements(lambda text: text.decode(errors="replace").upper().encode(), x)
-    return map_elements(bytes.upper, x)
+op("StringLower")(_recase(bytes.lower, str.lower))
+op("StringUpper")(_recase(bytes.upper, str.upper))
 
 
 @op("StringLength")
@@ -180,8 +185,9 @@ def _substring(x: Array, positions: Array, lengths: Array, *, unit: Unit = "BYTE
         size = len(text if unit == "BYTE" else characters)
         require(-size <= position <= size, "a position is outside its string")
         start = position + size if position < 0 else position
-        span = slice(start, start + length if length >= 0 else None)
-        return text[span] if unit == "BYTE" else b"".join(characters[span])
+        if unit == "BYTE":
+            return text[start : start + length if length >= 0 else None]
+        return b"".join(characters[start : start + max(length, 0)])
 
     require(positions.shape == lengths.shape, "positions and lengths must have the same shape")
     reserve(np.broadcast_shapes(x.shape, positions.shape), STRING)
@@ -238,12 +244,22 @@ def as_string(
     return map_elements(template.__mod__, widen(x))
 
 
+def _literal(x: Array) -> bytes:
+    """Writes a scalar: a string quoted as in C, a float briefly if that loses nothing."""
+    if x.dtype.hasobject:
+        escape = _NEEDS_ESCAPE.sub
+        return b'"%s"' % escape(lambda m: _ESCAPES.get(m[0], b"\\%03o" % ord(m[0])), x.item())
+    if x.dtype.kind in "iub":
+        return b"%d" % x.item()
+    brief, full = (b"%.15g", b"%.17g") if x.itemsize == 8 else (b"%.6g", b"%.9g")
+    value = widen(x).item()
+    return (brief if x.dtype.type(float(brief % value)) == x else full) % value
+
+
 def _summary(x: Array, edge: int, depth: int = 1) -> bytes:
     """Writes a tensor as `tf.print` does, with `edge` entries from both ends of each axis."""
     if not x.ndim:
-        if x.dtype.hasobject:
-            return b'"%s"' % repr(b'"' + x.item())[3:-1].encode() if depth > 1 else x.item()
-        return (b"%d" if x.dtype.kind in "iub" else b"%.9g" if x.itemsize < 8 else b"%.17g") % x
+        return _literal(x)
     if 0 <= 2 * edge < len(x):
         shown = [*range(edge), None, *range(len(x) - edge, len(x))]
     else:

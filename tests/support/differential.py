@@ -1,5 +1,7 @@
 """Runs a case through TensorFlow and through our kernels, and compares the results."""
 
+import contextlib
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -29,18 +31,19 @@ _REFUSALS = (fsio.Error, ValueError, IndexError, TypeError)
 def check_case(case):
     """Fails unless the kernel does what TensorFlow does with one call."""
     with tf.Graph().as_default():
-        node, feeds = _build_node(case)
-        with _session() as session:
-            if case.fails:
-                with pytest.raises(tf.errors.OpError):
-                    session.run(node, feeds)
-            else:
-                expected, _ = session.run([node.outputs, node], feeds)
+        node, inputs = _build_node(case)
     if case.fails:
+        with _session(node.graph) as session, pytest.raises(tf.errors.OpError):
+            session.run(node, dict(zip(node.inputs, inputs, strict=True)))
         with pytest.raises(_REFUSALS):
-            _run_kernel(node, feeds)
+            _run_kernel(node, inputs)
         return
-    actual = _run_kernel(node, feeds)
+    actual = _run_kernel(node, inputs)
+    if case.equivalent:
+        expected = [x.numpy() for x in tf.nest.flatten(case.equivalent(*map(tf.constant, inputs)))]
+    else:
+        with _session(node.graph) as session:
+            expected, _ = session.run([node.outputs, node])
     expected = [_plain(value) for value in expected]
     if case.view:
         assert [(a.dtype, a.shape) for a in actual] == [(e.dtype, e.shape) for e in expected]
@@ -59,8 +62,10 @@ def check_program(program, folder):
     graph, steps = build_program(program)
     path = folder / "graph.pb"
     path.write_bytes(graph.as_graph_def().SerializeToString())
+    for name, contents in program.files.items():
+        (folder / name).write_bytes(contents)
     model = runtime.load(path)
-    with graph.as_default(), _session() as session:
+    with _session(graph) as session, contextlib.chdir(folder):
         for fetches in steps:
             expected = session.run(fetches)
             actual = model.run([fetch.name for fetch in fetches], {})
@@ -104,43 +109,51 @@ def _plain(value):
     return array.view(array.dtype[0]) if array.dtype.names else array
 
 
-def _session():
+def _session(graph):
     config = v1.ConfigProto(inter_op_parallelism_threads=-1, intra_op_parallelism_threads=1)
     config.graph_options.rewrite_options.disable_meta_optimizer = True
-    return v1.Session(config=config)
+    return v1.Session(graph=graph, config=config)
 
 
 def _build_node(case):
-    """Returns the op, fed by placeholders of unknown shape so that only its kernel judges them."""
+    """Returns the op and its inputs' values. Those to be refused are hidden until it runs."""
     definition = op_def_registry.get(case.name)
     if definition.deprecation.version:
         older = {"producer": definition.deprecation.version - 1}
         tf.import_graph_def(v1.GraphDef(versions=older))
-    feeds, types = {}, {}
+    values, types = [], {}
 
-    def placeholder(argument, value):
+    def as_input(argument, value):
         wanted = argument.type or types.get(argument.type_attr)
-        tensor = tf.convert_to_tensor(value, dtype_hint=wanted and tf.as_dtype(wanted))
+        if isinstance(value, np.ndarray) and value.dtype.names:
+            tensor = tf.constant(_plain(value), tf.as_dtype(value.dtype))
+        else:
+            tensor = tf.convert_to_tensor(value, dtype_hint=wanted and tf.as_dtype(wanted))
         if argument.type_attr:
             types[argument.type_attr] = tensor.dtype
-        fed = v1.placeholder(tensor.dtype)
-        feeds[fed] = as_value(tf.get_static_value(tensor))
-        return fed
+        values.append(as_value(tf.get_static_value(tensor)))
+        return v1.placeholder(tensor.dtype) if case.fails else tensor
 
     inputs = {}
     for argument, value in zip(definition.input_arg, case.inputs, strict=True):
         if argument.number_attr or argument.type_list_attr:
-            inputs[argument.name] = [placeholder(argument, item) for item in value]
+            inputs[argument.name] = [as_input(argument, item) for item in value]
         else:
-            inputs[argument.name] = placeholder(argument, value)
-    _, _, node, _ = op_def_library._apply_op_helper(case.name, **inputs, **case.attributes)
-    return node, feeds
+            inputs[argument.name] = as_input(argument, value)
+    inferred = {
+        name
+        for argument in definition.input_arg
+        for name in (argument.type_attr, argument.number_attr, argument.type_list_attr)
+    }
+    unset = dict.fromkeys({attribute.name for attribute in definition.attr} - inferred)
+    _, _, node, _ = op_def_library._apply_op_helper(case.name, **inputs, **unset | case.attributes)
+    return node, values
 
 
-def _run_kernel(node, feeds):
+def _run_kernel(node, values):
     op = registry.ops()[node.type]
     attributes = {name: attribute_value(value) for name, value in node.node_def.attr.items()}
-    inputs = [_plain(feeds[tensor]).copy() for tensor in node.inputs]
+    inputs = [_plain(value).copy() for value in values]
     for array in inputs:
         array.flags.writeable = False
     with np.errstate(all="ignore"):

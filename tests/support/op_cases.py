@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import ml_dtypes
 import numpy as np
@@ -26,6 +26,7 @@ class Case:
     fails: bool = False
     tolerance: float | None = None
     view: Callable | None = None
+    equivalent: Callable | None = None
 
     def within(self, tolerance):
         """Returns this case with another relative and absolute tolerance."""
@@ -35,6 +36,13 @@ class Case:
         """Returns this case comparing `view(*outputs)`, for results that are not unique."""
         return replace(self, view=view)
 
+    def same_as(self, equivalent):
+        """Returns this case answered by `equivalent(*inputs)`, written in other TensorFlow ops.
+
+        For what TensorFlow has no CPU kernel for. List inputs arrive flattened.
+        """
+        return replace(self, equivalent=equivalent)
+
 
 @dataclass(frozen=True)
 class Program:
@@ -42,6 +50,11 @@ class Program:
 
     name: str
     build: Callable
+    files: dict = field(default_factory=dict)
+
+    def beside(self, files):
+        """Returns this program with files, by name and contents, in the folder where it runs."""
+        return replace(self, files=files)
 
 
 def case(op, /, *inputs, **attributes):

@@ -52,9 +52,10 @@ CASES = [
     *unary("Abs", FLOATS + SIGNED),
     *unary("Neg Sign Square", FLOATS + INDICES + COMPLEX),
     *unary("Round", FLOATS + INDICES),
-    *unary("Ceil Floor Rint IsFinite IsInf IsNan Erf Erfc", FLOATS),
-    *unary("Exp Expm1 Log Log1p Sqrt Rsqrt Reciprocal Inv Sigmoid Tanh Sin Cos", FLOATS + COMPLEX),
-    *unary("Tan Acos Asin Atan Acosh Asinh Atanh Sinh Cosh", WIDE),
+    *unary("Ceil Floor IsFinite IsInf IsNan Erf Erfc", FLOATS),
+    *unary("Exp Expm1 Log Log1p Sqrt Rsqrt Reciprocal Inv", FLOATS + COMPLEX),
+    *unary("Sigmoid Tanh Sin Cos", FLOATS + COMPLEX),
+    *unary("Rint Tan Acos Asin Atan Acosh Asinh Atanh Sinh Cosh", WIDE),
     *unary("Lgamma Digamma Erfinv Ndtri BesselI0 BesselI0e", WIDE, FINITE),
     *unary("Invert PopulationCount", INTEGERS),
     *unary("Conj", COMPLEX),
@@ -76,7 +77,10 @@ CASES = [
     *binary("Atan2 NextAfter", WIDE),
     *binary("BitwiseAnd BitwiseOr BitwiseXor LeftShift RightShift", (*INTEGERS, np.uint64)),
     *(case(name, bools(2, 1), bools(3)) for name in ["LogicalAnd", "LogicalOr", "Equal"]),
-    *(refused(name, [1, 2], [1, 0]) for name in "Div FloorDiv FloorMod Mod TruncateDiv".split()),
+    *(
+        refused(name, [1, 2], [1, 0])
+        for name in ["Div", "FloorDiv", "FloorMod", "Mod", "TruncateDiv"]
+    ),
     case("FloorDiv", 1.0, 0.1),
     case("Mul", [2**30, -(2**31)], 6),
     *(case("Pow", floats(5), power) for power in [2.0, 3.0, 0.5]),

@@ -12,7 +12,12 @@ def feature(values):
 
 
 def features(**lists):
-    return {"feature": {name: feature(values) for name, values in lists.items()}}
+    return {"feature": {name: feature(values) for name, values in copied(lists).items()}}
+
+
+def copied(lists):
+    """TensorFlow parses a key in one way only, so each way gets its own copy."""
+    return lists | {f"{way}_{key}": lists[key] for key in lists for way in ["sparse", "ragged"]}
 
 
 def example(**lists):
@@ -20,7 +25,7 @@ def example(**lists):
 
 
 def sequence(context, **steps):
-    lists = {name: {"feature": list(map(feature, rows))} for name, rows in steps.items()}
+    lists = {name: {"feature": list(map(feature, rows))} for name, rows in copied(steps).items()}
     record = tf.train.SequenceExample(
         context=features(**context), feature_lists={"feature_list": lists}
     )
@@ -39,22 +44,22 @@ SEQUENCES = [
     sequence({"label": [2]}, ids=[[4]]),
 ]
 NO_KEYS = words(0)
-SPARSE = dict(sparse_types=[tf.string, tf.int64])
+SPARSE = {"sparse_types": [tf.string, tf.int64]}
 DENSE_KEYS = [b"point", b"label", b"ids"]
 DEFAULTS = [np.float32([-1, -2]), np.int64([]), np.int64(-9)]
-DENSE = dict(dense_shapes=[[2], [], [None, 2]])
-RAGGED = dict(ragged_value_types=[tf.int64], ragged_split_types=[tf.int32])
-SEQUENCE_TYPES = dict(
-    context_sparse_types=[tf.string],
-    context_dense_shapes=[[]],
-    feature_list_sparse_types=[tf.int64],
-    feature_list_dense_types=[tf.float32],
-    feature_list_dense_shapes=[[2]],
-)
+DENSE = {"dense_shapes": [[2], [], [None, 2]]}
+RAGGED = {"ragged_value_types": [tf.int64], "ragged_split_types": [tf.int32]}
+SEQUENCE_TYPES = {
+    "context_sparse_types": [tf.string],
+    "context_dense_shapes": [[]],
+    "feature_list_sparse_types": [tf.int64],
+    "feature_list_dense_types": [tf.float32],
+    "feature_list_dense_shapes": [[2]],
+}
 
 
 def parse(make, records):
-    keys = ([b"tags", b"ids"], DENSE_KEYS, [b"ids"])
+    keys = ([b"tags", b"sparse_ids"], DENSE_KEYS, [b"ragged_ids"])
     return make(
         "ParseExampleV2",
         records,
@@ -73,7 +78,7 @@ def parse_sequences(make, records, optional):
         "ParseSequenceExampleV2",
         records,
         NO_KEYS,
-        *([key] for key in [b"tags", b"label", b"tags", b"ids", b"xy", b"ids"]),
+        *([key] for key in [b"tags", b"label", b"ragged_tags", b"ids", b"xy", b"ragged_ids"]),
         [optional],
         [np.int64([])],
         Ncontext_sparse=1,
@@ -95,7 +100,14 @@ CASES = [
     parse(refused, [example(label=[1], ids=[1, 2, 3])]),
     parse(refused, [b"\x0a\x7fnot a record"]),
     case(
-        "ParseExample", RECORDS, NO_KEYS, [b"tags", b"ids"], DENSE_KEYS, DEFAULTS, **SPARSE, **DENSE
+        "ParseExample",
+        RECORDS,
+        NO_KEYS,
+        [b"tags", b"sparse_ids"],
+        DENSE_KEYS,
+        DEFAULTS,
+        **SPARSE,
+        **DENSE,
     ),
     *(
         case(
@@ -103,7 +115,7 @@ CASES = [
             record,
             DEFAULTS,
             num_sparse=2,
-            sparse_keys=["tags", "ids"],
+            sparse_keys=["tags", "sparse_ids"],
             dense_keys=DENSE_KEYS,
             **SPARSE,
             **DENSE,
@@ -111,7 +123,7 @@ CASES = [
         for record in RECORDS
     ),
     parse_sequences(case, SEQUENCES, optional=True),
-    parse_sequences(case, SEQUENCES[0], optional=False),
+    parse_sequences(case, SEQUENCES[:1], optional=False),
     parse_sequences(refused, SEQUENCES, optional=False),
     *(
         case(

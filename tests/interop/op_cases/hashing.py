@@ -9,8 +9,8 @@ VALUES = [words(3), np.int64([5, -1, 2**40, 7])]
 SHAPES = [np.int64([3, 2])] * 2
 SPARSE = (INDICES, VALUES, SHAPES)
 DENSE = [words(3, 2), ints(3, 1, dtype=np.int64)]
-HASHED = dict(hashed_output=True, hash_key=956888297470)
-PLAIN = dict(hashed_output=False, hash_key=0, num_buckets=0)
+HASHED = {"hashed_output": True, "hash_key": 956888297470}
+PLAIN = {"hashed_output": False, "hash_key": 0, "num_buckets": 0}
 RAGGED = ([words(4)], [np.int64([0, 1, 1, 4])], *SPARSE, DENSE)
 
 CASES = [
@@ -33,7 +33,16 @@ CASES = [
         )
         for n in [0, 1000]
     ),
-    case("SparseCross", *SPARSE, DENSE, out_type="string", internal_type="string", **PLAIN),
+    case(
+        "SparseCross",
+        INDICES,
+        [words(3), words(4)],
+        SHAPES,
+        DENSE[:1],
+        out_type="string",
+        internal_type="string",
+        **PLAIN,
+    ),
     case("SparseCrossV2", *SPARSE, DENSE, b"+"),
     case("SparseCrossV2", [], [], [], DENSE, b""),
     case("SparseCrossHashed", *SPARSE, DENSE, 1000, False, [1, 2]),
@@ -43,7 +52,7 @@ CASES = [
         *RAGGED,
         input_order="DSRSD",
         out_values_type="string",
-        out_row_splits_type=np.int32,
+        out_row_splits_type=np.int64,
         **PLAIN,
     ),
     case(

@@ -7,7 +7,16 @@ BYTES = ints(1, 6, 4, 2, dtype=np.uint8, low=0, high=256)
 SIZES = [[10, 14], [3, 4], [1, 9], [5, 7], [13, 2]]
 CORNERS = [{}, {"align_corners": True}, {"half_pixel_centers": True}]
 RESIZES = ["ResizeBilinear", "ResizeBicubic", "ResizeNearestNeighbor"]
-FILTERS = "lanczos1 lanczos3 lanczos5 gaussian box triangle keyscubic mitchellcubic".split()
+FILTERS = [
+    "lanczos1",
+    "lanczos3",
+    "lanczos5",
+    "gaussian",
+    "box",
+    "triangle",
+    "keyscubic",
+    "mitchellcubic",
+]
 CROPS = [[0, 0, 1, 1], [0.1, 0.8, 0.7, 0.2], [-0.3, 0.2, 0.9, 1.4]]
 TRANSFORMS = [[0.9, -0.4, 1.3, 0.4, 0.9, -2.2, 0, 0], [2.1, 0.2, -9.4, 0.1, 3.3, -4.1, 0.01, 0.02]]
 CENTERS, EXTENTS = floats(60, 2, low=0, high=1), floats(60, 2, low=-0.3, high=0.3, seed=1)

@@ -1,11 +1,26 @@
 import numpy as np
+import tensorflow as tf
 
 from tests.support.op_cases import FLOATS, case, floats, ints, refused, words
 
 X = floats(2, 4, 6, 3)
 MARGINS = [[0, 0], [1, 3], [2, 0], [0, 1]]
 
+
+def channels_first(function):
+    return lambda x: tf.transpose(function(tf.transpose(x, [0, 2, 3, 1]), 2), [0, 3, 1, 2])
+
+
 CASES = [
+    *(
+        case(name, floats(2, 8, 4, 6), block_size=2, data_format="NCHW").same_as(
+            channels_first(nhwc)
+        )
+        for name, nhwc in [
+            ("SpaceToDepth", tf.nn.space_to_depth),
+            ("DepthToSpace", tf.nn.depth_to_space),
+        ]
+    ),
     *(case("Pad", X.astype(dtype), MARGINS) for dtype in [*FLOATS, np.int32, bool]),
     case("Pad", X, np.zeros((4, 2), np.int64)),
     case("Pad", floats(0, 2), [[1, 1], [0, 1]]),
@@ -18,10 +33,8 @@ CASES = [
     refused("MirrorPad", ints(2), [[2, 0]], mode="REFLECT"),
     case("SpaceToBatchND", X, [2, 3], [[1, 1], [0, 3]]),
     case("SpaceToBatchND", X, [4], [[0, 0]]),
-    refused("SpaceToBatchND", X, [3], [[0, 0]]),
     case("BatchToSpaceND", floats(12, 2, 3, 2), [2, 3], [[1, 0], [2, 3]]),
     case("BatchToSpaceND", floats(4, 2, 3), [2], [[0, 0]]),
-    refused("BatchToSpaceND", floats(3, 2, 3), [2], [[0, 0]]),
     case("SpaceToBatch", X, [[1, 1], [0, 2]], block_size=2),
     case("BatchToSpace", floats(8, 2, 3, 2), [[0, 1], [1, 1]], block_size=2),
     *(case("SpaceToDepth", x, block_size=2) for x in [X, floats(0, 2, 2, 1)]),

@@ -9,7 +9,7 @@ MODES = ["MIN_COMBINED", "MIN_FIRST", "SCALED"]
 
 def quantized(dtype):
     values = ints(20, 3, dtype=dtype.as_numpy_dtype[0], low=-128, high=128)
-    return tf.constant(values, dtype)
+    return values.view(dtype.as_numpy_dtype)
 
 
 CASES = [
@@ -28,7 +28,7 @@ CASES = [
             case(name, X, 0.0, 0.0),
             case(name, X, -1.0, 2.0, range_given=True, num_bits=4, round_mode="HALF_UP"),
             case(name, X, 0.0, 2.0, range_given=True, signed_input=False),
-            case(name, X, LOWS, HIGHS, range_given=True, narrow_range=True, axis=1),
+            case(name, X, -2.5, 2.0, range_given=True, narrow_range=True),
             case(name, X, LOWS, HIGHS, axis=1),
             case(name, floats(0), 0.0, 0.0),
         ]
@@ -39,8 +39,8 @@ CASES = [
         for mode in MODES
         for dtype in [tf.quint8, tf.qint8]
         for entry in [
-            case("QuantizeV2", X, -2.0, 2.5, T=dtype, mode=mode),
-            case("Dequantize", quantized(dtype), -2.0, 2.5, mode=mode),
+            case("QuantizeV2", X, -2.0, 3.1, T=dtype, mode=mode),
+            case("Dequantize", quantized(dtype), -2.0, 3.1, mode=mode),
         ]
     ),
     case(

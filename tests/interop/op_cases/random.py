@@ -3,7 +3,7 @@ import tensorflow as tf
 
 from tests.support.op_cases import FLOATS, INDICES, case, floats, ints, program, refused
 
-SEEDS = dict(seed=87654321, seed2=-7)
+SEEDS = {"seed": 87654321, "seed2": -7}
 SEED = [3, -4]
 KEYED = (np.uint64([2**63 + 5]), np.uint64([2**64 - 2, 9]), 1)
 DISTRIBUTIONS = {

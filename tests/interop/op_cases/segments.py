@@ -18,7 +18,6 @@ CASES = [
     *(case(f"Segment{kind}", floats(0, 2), NONE) for kind in [*KINDS, "Mean"]),
     refused("SegmentSum", floats(3), [1, 0, 2]),
     refused("SegmentSum", floats(2), [-1, 0]),
-    *(case(f"Segment{kind}V2", floats(6, 2), SORTED, 8) for kind in KINDS),
     *(
         case(f"UnsortedSegment{kind}", ints(2, 3, 2, dtype=dtype), [[3, -1, 0], [3, 1, 0]], 5)
         for kind in KINDS

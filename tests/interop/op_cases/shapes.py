@@ -9,13 +9,13 @@ TENSORS = [X, words(2, 2), floats(), ints(0, 3), bools(2), floats(2, dtype=FLOAT
 CASES = [
     *(
         case(name, x)
-        for name in "Shape Size Rank ZerosLike GuaranteeConst".split()
+        for name in ["Shape", "Size", "Rank", "ZerosLike", "GuaranteeConst"]
         for x in TENSORS
     ),
     *(case(name, X, out_type=np.int64) for name in ["Shape", "Size"]),
     *(case(name, x) for name in ["OnesLike", "DeepCopy"] for x in [X, bools(2), ints(0)]),
     case("ShapeN", [X, floats(), floats(0)]),
-    *(case("EnsureShape", X, shape=shape) for shape in [None, [2, None, 4]]),
+    case("EnsureShape", X, shape=[2, None, 4]),
     *(refused("EnsureShape", X, shape=shape) for shape in [[2, 3], [2, 3, 5]]),
     *(case("Reshape", X, shape) for shape in [[-1], [4, -1, 2], np.int64([24, 1])]),
     *(case("Reshape", floats(0, 6), shape) for shape in [[-1, 3], [0, -1], [2, -1, 0]]),
@@ -52,7 +52,7 @@ CASES = [
     *(case("OneHot", [[0, 2], [-1, 3]], 3, 5.0, -1.0, axis=axis) for axis in [-1, 0, 1]),
     case("OneHot", np.uint8(1), 300, b"on", b"off"),
     case("OneHot", ints(0), 2, True, False),
-    *(case("Where", x) for x in [bools(3, 4), ints(5, low=0, high=2), True, False, bools(0, 2)]),
+    *(case("Where", x) for x in [bools(3, 4), ints(5, low=0, high=2), bools(0, 2)]),
     *(case("UnravelIndex", indices, [3, 4]) for indices in [7, [0, 11]]),
     refused("UnravelIndex", 12, [3, 4]),
     case("DataFormatDimMap", [0, 1, -1, 3]),

@@ -1,8 +1,14 @@
 import numpy as np
+import tensorflow as tf
 
 from tests.support.op_cases import FLOATS, INDICES, INTEGERS, case, floats, ints, refused, words
 
 ROWS = np.sort(ints(3, 6))
+
+
+def quantile_buckets(first, second, first_edges, second_edges):
+    return [tf.searchsorted(first_edges[:-1], first), tf.searchsorted(second_edges[:-1], second)]
+
 
 CASES = [
     *(case("TopKV2", ints(2, 3, 9, dtype=dtype), 4) for dtype in FLOATS + INTEGERS),
@@ -11,7 +17,7 @@ CASES = [
     case("TopKV2", floats(0, 5), 2, index_type=np.int64),
     case("TopKV2", [-(2**31), 2**31 - 1, 0], 3),
     refused("TopKV2", floats(3), 4),
-    case("TopK", floats(2, 5), k=2),
+    case("TopK", floats(2, 5), k=2).same_as(lambda x: tf.math.top_k(x, 2)),
     *(case("NthElement", floats(3, 7), 2, reverse=reverse) for reverse in [False, True]),
     case("InTopKV2", ints(6, 4, dtype=np.float32, high=-6), [0, 1, 2, 3, 4, -1], 2),
     case("InTopK", [[1, np.nan], [1, np.inf], [2, 1]], [0, 1, 0], k=2),
@@ -40,6 +46,11 @@ CASES = [
     case("Bucketize", [0.1, np.nan, np.inf], boundaries=[0.1, 1]),
     case("Bucketize", 1.0, boundaries=[]),
     refused("Bucketize", [1.0], boundaries=[2, 1]),
-    case("BoostedTreesBucketize", [ints(9, dtype=np.float32), floats(9)], [[-3.0, 0, 4], [0.5]]),
+    case(
+        "BoostedTreesBucketize", [ints(9, dtype=np.float32), floats(9)], [[-3.0, 0, 4], [0.5]]
+    ).same_as(quantile_buckets),
+    case("ApproxTopK", floats(3, 6), k=2).same_as(lambda x: tf.math.top_k(x, 2)),
+    case("ApproxTopK", floats(6, 3), k=2, reduction_dimension=0, is_max_k=False).same_as(
+        lambda x: [tf.sort(x, 0)[:2], tf.argsort(x, 0)[:2]]
+    ),
 ]
-CASES += [case("ApproxTopK", floats(6, 3), k=2, reduction_dimension=0, is_max_k=False)]

@@ -1,6 +1,7 @@
 import numpy as np
+import tensorflow as tf
 
-from tests.support.op_cases import case, floats, ints, refused, words
+from tests.support.op_cases import case, floats, ints, program, refused, words
 
 INDICES = np.int64([[0, 1], [0, 3], [2, 0], [2, 1], [3, 3]])
 SHAPE = np.int64([5, 4])
@@ -12,7 +13,32 @@ SETS = (INDICES, ints(5, low=0, high=4), SHAPE)
 OUTER, INNER = np.int64([0, 2, 2, 3]), np.int64([0, 3, 4, 6])
 UNKNOWN = np.int64(-1)
 
+
+@program
+def ragged_tensors_travel_as_variants():
+    results = []
+    for splits, batched in [([OUTER, INNER], True), ([INNER], True), ([OUTER, INNER], False)]:
+        boxes = tf.raw_ops.RaggedTensorToVariant(
+            rt_nested_splits=splits, rt_dense_values=floats(6, 2), batched_input=batched
+        )
+        options = {
+            "input_ragged_rank": -1,
+            "output_ragged_rank": len(splits),
+            "Tvalues": tf.float32,
+        }
+        results.append(tf.raw_ops.RaggedTensorFromVariant(encoded_ragged=boxes, **options))
+    return [results]
+
+
+@program
+def map_over_ragged_rows():
+    rows = tf.RaggedTensor.from_row_splits(floats(6), INNER)
+    return [tf.map_fn(lambda row: tf.concat([row, row * 2], 0), rows).to_tensor()]
+
+
 CASES = [
+    ragged_tensors_travel_as_variants,
+    map_over_ragged_rows,
     case("SparseToDense", INDICES, SHAPE, floats(5), -1.0),
     case("SparseToDense", SHUFFLED[0], SHAPE, words(5), b"-", validate_indices=False),
     *(case("SparseToDense", indices, [4], 1, 0) for indices in [2, [1, 3], ints(0)]),

@@ -1,4 +1,5 @@
 import numpy as np
+import tensorflow as tf
 
 from tests.support.op_cases import FLOATS, INTEGERS, bools, case, floats, ints, refused, words
 
@@ -12,7 +13,7 @@ TEXTS = [
     b"a ",
 ]
 BROKEN = [b"ok", b"a\xffb", b"\xe2\x82", b"\xed\xa0\x80\x01", b"", "é".encode() * 200 + b"\x80"]
-GRAMS = dict(separator="|", left_pad="<", right_pad=">")
+GRAMS = {"separator": "|", "left_pad": "<", "right_pad": ">"}
 REWRITES = [
     (r"\s+", " "),
     (r"[[:punct:]]", ""),
@@ -182,6 +183,12 @@ CASES = [
     ),
     *(case("DecodeRaw", x, out_type=np.int32) for x in [b"", words(0)]),
     *(refused("DecodeRaw", x, out_type=np.int16) for x in [[b"abc"], [b"ab", b"abcd"]]),
+    *(case("SerializeTensor", x) for x in [floats(2, 3), words(3), ints(), bools(0)]),
+    *(
+        case("ParseTensor", tf.make_tensor_proto(x).SerializeToString(), out_type=x.dtype)
+        for x in [floats(2, 3), words(3), ints()]
+    ),
+    refused("ParseTensor", b"\xff", out_type=np.float32),
     case("DecodePaddedRaw", TEXTS, 4, out_type=np.int16),
     *(case("EncodeBase64", BROKEN, pad=pad) for pad in [False, True]),
     case("DecodeBase64", [b"", b"YQ", b"YQ==", b"-_-_"]),

@@ -1,0 +1,155 @@
+"""Decoding JPEG, PNG, GIF and BMP files, as models that take encoded images do first.
+
+Like TensorFlow, every op goes by a file's contents and not by the format in its own name.
+"""
+
+import importlib
+import io
+from types import ModuleType
+from typing import Literal
+
+import numpy as np
+
+from fsio.checkpoint.dtypes import Array
+from fsio.errors import Error, FailedPreconditionError, InvalidArgumentError, UnimplementedError
+from fsio.runtime.kernels.common import INT32, DType, integers, require, reserve
+from fsio.runtime.registry import op
+
+Channels = Literal[0, 1, 3, 4]
+DctMethod = Literal["", "INTEGER_FAST", "INTEGER_ACCURATE"]
+
+_UINT8 = np.dtype(np.uint8)
+_JPEG, _PNG, _GIF = b"\xff\xd8\xff", b"\x89PNG", b"GIF8"
+_START_OF_SCAN, _END_OF_IMAGE = b"\xff\xda", b"\xff\xd9"
+_PNG_BIT_DEPTH = 24
+_GREY_WEIGHTS = np.array([9797, 19234, 3737])  # libpng's, out of 32768.
+
+
+def _library(name: str) -> ModuleType:
+    try:
+        return importlib.import_module(name)
+    except ImportError as error:
+        raise FailedPreconditionError(
+            "the model decodes images: install fsio-checkpoint[images]"
+        ) from error
+
+
+def _jpeg_header(data: bytes) -> tuple[int, int, int]:
+    """Returns the height, the width and the number of channels."""
+    try:
+        height, width, colours, _ = _library("simplejpeg").decode_jpeg_header(data, strict=False)
+    except (KeyError, ValueError) as error:
+        raise InvalidArgumentError("the JPEG file's header is not valid") from error
+    return height, width, {"Gray": 1, "CMYK": 4, "YCCK": 4}.get(colours, 3)
+
+
+def _jpeg(data: bytes, channels: int, method: DctMethod = "", smooth: bool = True) -> Array:
+    """simplejpeg offers the fast transform that is TensorFlow's default; Pillow does not."""
+    height, width, own_channels = _jpeg_header(data)
+    require(channels != 4, "a JPEG file has no alpha channel")
+    if own_channels == 4:
+        raise UnimplementedError("JPEG files in CMYK are not supported")
+    reserve((height, width, 3), _UINT8)
+    require(_END_OF_IMAGE in data.rpartition(_START_OF_SCAN)[2], "the JPEG file is cut short")
+    image: Array = _library("simplejpeg").decode_jpeg(
+        data,
+        "GRAY" if (channels or own_channels) == 1 else "RGB",
+        fastdct=method != "INTEGER_ACCURATE",
+        fastupsample=not smooth,
+        strict=False,  # Cameras write harmless oddities, which TensorFlow lets pass.
+    )
+    return image
+
+
+def _frames(data: bytes, every_frame: bool) -> tuple[Array, int]:
+    """Returns the frames of a lossless file as RGBA, and how many channels the file has."""
+    pillow = _library("PIL.Image")
+    try:
+        with pillow.open(io.BytesIO(data), formats=["PNG", "GIF", "BMP"]) as image:
+            count = image.n_frames if every_frame and image.format == "GIF" else 1
+            alpha = image.format != "GIF" and image.has_transparency_data
+            channels = alpha + (
+                1 if image.mode in ("1", "L", "LA") and image.format != "GIF" else 3
+            )
+            frames = []
+            for number in range(count):
+                image.seek(number)
+                reserve((count, image.height, image.width, 4), _UINT8)
+                frames.append(np.asarray(image.convert("RGBA")))
+    except (pillow.DecompressionBombError, SyntaxError, EOFError, OSError) as error:
+        if isinstance(error, Error):
+            raise
+        raise InvalidArgumentError(f"not a valid JPEG, PNG, GIF or BMP file: {error}") from error
+    return np.stack(frames), channels
+
+
+def _lossless(data: bytes, channels: int, every_frame: bool) -> Array:
+    if data.startswith(_PNG) and data[_PNG_BIT_DEPTH : _PNG_BIT_DEPTH + 1] == b"\x10":
+        raise UnimplementedError("PNG files with 16 bits per channel are not supported")
+    rgba, own_channels = _frames(data, every_frame)
+    if channels == 1:
+        return (rgba[..., :3] @ _GREY_WEIGHTS >> 15).astype(np.uint8)[..., None]
+    return (
+        rgba[..., ::3] if (channels or own_channels) == 2 else rgba[..., : channels or own_channels]
+    )
+
+
+def _as_type(image: Array, dtype: DType) -> Array:
+    if dtype.kind == "f":
+        return image * np.float32(1 / 255)
+    return image * np.uint16(257) if dtype == np.uint16 else image
+
+
+@op("DecodeImage")
+def _decode_image(
+    contents: Array,
+    *,
+    channels: Channels = 0,
+    dtype: DType = _UINT8,
+    expand_animations: bool = True,
+) -> Array:
+    data = contents.item()
+    if data.startswith(_JPEG):
+        return _as_type(_jpeg(data, channels), dtype)
+    animated = expand_animations and data.startswith(_GIF)
+    frames = _as_type(_lossless(data, channels, animated), dtype)
+    return frames if animated else frames[0]
+
+
+@op("DecodePng", "DecodeBmp")
+def _decode_still(contents: Array, *, channels: Channels = 0, dtype: DType = _UINT8) -> Array:
+    return _decode_image(contents, channels=channels, dtype=dtype, expand_animations=False)
+
+
+@op("DecodeGif")
+def _decode_animation(contents: Array) -> Array:
+    frames = _decode_image(contents, channels=3)
+    return frames if frames.ndim == 4 else frames[None]
+
+
+@op("DecodeJpeg", "DecodeAndCropJpeg", ignore=["acceptable_fraction"])
+def _decode_jpeg(
+    contents: Array,
+    window: Array | None = None,
+    *,
+    channels: Channels = 0,
+    ratio: Literal[1] = 1,
+    fancy_upscaling: bool = True,
+    try_recover_truncated: Literal[False] = False,
+    dct_method: DctMethod = "",
+) -> Array:
+    if contents.item().startswith(_JPEG):
+        image = _jpeg(contents.item(), channels, dct_method, fancy_upscaling)
+    else:
+        image = _decode_still(contents, channels=channels)
+    if window is None:
+        return image
+    top, left, height, width = integers(window)
+    part = image[top : top + height, left : left + width]
+    require(min(top, left) >= 0 and part.shape[:2] == (height, width), "the crop is off the image")
+    return part
+
+
+@op("ExtractJpegShape")
+def _jpeg_shape(contents: Array, *, output_type: DType = INT32) -> Array:
+    return np.array(_jpeg_header(contents.item()), output_type)
