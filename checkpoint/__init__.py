@@ -6,8 +6,9 @@ from fsio.checkpoint.enforcement import Finding, RuleError
 from fsio.checkpoint.loading import load, open
 from fsio.checkpoint.policy import Policy
 from fsio.checkpoint.reader import Reader
+from fsio.checkpoint.removal import remove
 from fsio.checkpoint.rules import Rule
-from fsio.checkpoint.saving import remove, save
+from fsio.checkpoint.saving import save
 from fsio.checkpoint.table import TensorInfo
 from fsio.checkpoint.verification import Report, verify
 

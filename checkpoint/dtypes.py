@@ -83,6 +83,19 @@ BY_CODE = {dtype.code: dtype for dtype in ALL}
 BY_NAME = {dtype.name: dtype for dtype in ALL}
 
 
+@cache
+def for_reading(dtype: np.dtype[Any]) -> DType:
+    """Returns the type of another tool's array. One that TensorFlow lacks has the code 0."""
+    known = None if dtype.kind == "V" and not dtype.names else from_numpy(dtype)
+    native = dtype.newbyteorder("=")
+    if known is None and dtype != native:
+        return for_reading(native)
+    if known is None:
+        known = DType(str(native), 0, native.itemsize)
+        known.__dict__["numpy"] = native
+    return known
+
+
 def from_code(code: int) -> DType:
     """Returns the type with TensorFlow's number `code`. A reference type gives its base type."""
     dtype = BY_CODE.get(code) or BY_CODE.get(code - _REFERENCE_OFFSET)

@@ -1,17 +1,50 @@
 """Finds the checkpoint that a user's path means."""
 
+import contextlib
+import re
+from collections.abc import Callable
 from typing import NamedTuple
 
 from fsio import store, uris
-from fsio.checkpoint import state_file
-from fsio.checkpoint.formats import BUNDLE, Format
+from fsio.checkpoint import formats, state_file
+from fsio.checkpoint.formats import (
+    BUNDLE,
+    SAFETENSORS_SET,
+    SET_INDEX,
+    V1,
+    V1_SHARD,
+    Format,
+    set_index,
+)
 from fsio.checkpoint.formats.bundle_names import DATA, INDEX, MEMBER_SUFFIX
 from fsio.checkpoint.names import listed
+from fsio.checkpoint.recognition import recognise, refuse_stand_in
 from fsio.checkpoint.state_file import STATE_FILE
 from fsio.checkpoint.transfer.files import FileSet
-from fsio.errors import DataLossError, InvalidArgumentError, NotFoundError
+from fsio.errors import (
+    DataLossError,
+    InvalidArgumentError,
+    NotDirectoryError,
+    NotFoundError,
+    PermissionDeniedError,
+    UnimplementedError,
+)
+from fsio.plugin import TEMPORARY
+from fsio.uris import UriLike
 
 SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
+
+# A model hub's folder holds the same weights in several formats. These are its names, best first.
+_HUB_NAMES = (
+    "model.safetensors",
+    "diffusion_pytorch_model.safetensors",
+    "adapter_model.safetensors",
+    "tf_model.h5",
+)
+_V1_FILE = re.compile(r"\.ckpt(-[0-9]+)?\Z")
+_MOST_FILES_TRIED = 16
+
+Recognise = Callable[[str, FileSet], Format]
 
 
 class Location(NamedTuple):
@@ -21,76 +54,193 @@ class Location(NamedTuple):
     uri: str
 
 
-def locate(uri: str, files: FileSet) -> Location:
+class Listed(NamedTuple):
+    """A checkpoint in a folder, and whether the folder's state file names it as the latest."""
+
+    uri: str
+    latest: bool
+
+
+def locate(uri: str, files: FileSet, recognise: Recognise = recognise) -> Location:
     """Resolves a prefix, any file of a checkpoint, a state file or a folder."""
-    if found := _named(uri, files):
-        return found
-    folder, name = uris.split(uri)
-    try:
-        is_dir = store.stat(uri).is_dir
-    except NotFoundError:
-        raise NotFoundError("there is no checkpoint here", uri) from None
-    if is_dir:
-        return _in_folder(uri, files)
-    if name == STATE_FILE:
-        return _from_state_file(folder, files)
-    if name in SAVED_MODEL_FILES:
-        return _in_folder(folder, files)
-    if DATA.search(name):
-        raise DataLossError("this is a data shard, and its .index file is missing", uri)
-    raise InvalidArgumentError("this file is not a checkpoint", uri)
+    return _Search(files, recognise).anything(uri)
 
 
-def _named(uri: str, files: FileSet) -> Location | None:
-    """Returns the checkpoint that `uri` names directly."""
-    if uri.endswith("/"):
-        return None
-    for prefix in dict.fromkeys([uri, MEMBER_SUFFIX.sub("", uri)]):
-        if files.is_file(prefix + INDEX):
-            return Location(BUNDLE, prefix)
-    return None
+class _Search:
+    def __init__(self, files: FileSet, recognise: Recognise) -> None:
+        self._files = files
+        self._recognise = recognise
 
-
-def _in_folder(folder: str, files: FileSet) -> Location:
-    names = {entry.name for entry in store.entries(folder) if not entry.is_dir}
-    if names.intersection(SAVED_MODEL_FILES):
-        return _in_saved_model(folder, files)
-    if STATE_FILE in names:
-        return _from_state_file(folder, files)
-    choices = checkpoints_among(names)
-    if len(choices) > 1:
-        message = f"this folder has several checkpoints; name one of {listed(choices)}"
-        raise InvalidArgumentError(message, folder)
-    if not choices:
-        raise NotFoundError("this folder has no checkpoint", folder)
-    return locate(uris.join(folder, choices[0]), files)
-
-
-def _in_saved_model(folder: str, files: FileSet) -> Location:
-    variables = uris.join(folder, "variables")
-    if found := _named(uris.join(variables, "variables"), files):
-        return found
-    try:
-        shards = store.entries(variables, "variables.")
-    except NotFoundError:
-        shards = []
-    if shards:
-        raise DataLossError("variables.index is missing; copy the whole model again", variables)
-    return Location(None, folder)
-
-
-def _from_state_file(folder: str, files: FileSet) -> Location:
-    uri = uris.join(folder, STATE_FILE)
-    path = state_file.read_state(uri).model_checkpoint_path
-    for candidate in state_file.candidates(folder, path):
-        if found := _named(candidate, files):
+    def anything(self, uri: str) -> Location:
+        if found := self._named(uri):
             return found
-    choices = checkpoints_among({entry.name for entry in store.entries(folder)})
-    advice = f"name one of {listed(choices)}" if choices else "it holds no other"
-    raise NotFoundError(f"this names {path!r}, which is not in its folder; {advice}", uri)
+        stat = store.find(uri)
+        if stat is not None and stat.is_dir:
+            return self._in_folder(uri)
+        if found := self._v1_prefix(uri):
+            return found
+        if stat is None:
+            raise NotFoundError("there is no checkpoint here", uri)
+        folder, name = uris.split(uri)
+        if name == STATE_FILE:
+            return self._from_state_file(folder)
+        if name in SAVED_MODEL_FILES:
+            return self._in_folder(folder)
+        if DATA.search(name):
+            raise DataLossError("this is a data shard, and its .index file is missing", uri)
+        return self._file(uri)
+
+    def _named(self, uri: str) -> Location | None:
+        """Returns the checkpoint that `uri` names directly. The likeliest is asked for first."""
+        if uri.endswith("/"):
+            return None
+        is_file = self._files.is_file
+        is_single = formats.suffix_of(uri) in formats.FILE_SUFFIXES or uri.endswith(SET_INDEX)
+        if is_single and is_file(uri):
+            return self._file(uri)
+        for prefix in dict.fromkeys([uri, MEMBER_SUFFIX.sub("", uri)]):
+            if is_file(prefix + INDEX):
+                return Location(BUNDLE, prefix)
+        name = uris.split(uri)[1]
+        is_part = name in (STATE_FILE, *SAVED_MODEL_FILES) or MEMBER_SUFFIX.search(name)
+        if not (is_single or is_part or "?????" in name) and is_file(uri):
+            return Location(V1, _all_shards(uri)) if V1_SHARD.search(uri) else self._file(uri)
+        if is_file(uri + SET_INDEX):
+            return Location(SAFETENSORS_SET, uri + SET_INDEX)
+        if is_single and is_file(uri):  # It has just replaced a sharded set.
+            return self._file(uri)
+        return None
+
+    def _file(self, uri: str) -> Location:
+        return Location(self._recognise(uri, self._files), uri)
+
+    def _v1_prefix(self, uri: str) -> Location | None:
+        """Resolves the prefix of V1 shards, their pattern, or the `.meta` file beside them."""
+        prefix = V1_SHARD.sub("", uri.removesuffix(".meta"))
+        folder, name = uris.split(prefix)
+        try:
+            names = [entry.name for entry in store.entries(folder, name) if not entry.is_dir]
+        except (NotFoundError, NotDirectoryError, PermissionDeniedError, UnimplementedError):
+            return None  # The name itself is known to be absent, and listing is a right of its own.
+        if uri.endswith(".meta") and name in names:
+            return self._file(prefix)
+        ends = (other[len(name) :] for other in names)
+        sets = sorted({prefix + _all_shards(end) for end in ends if V1_SHARD.match(end)})
+        if V1_SHARD.search(uri):
+            sets = [uri] if uri in sets else []
+        if len(sets) > 1:
+            raise InvalidArgumentError(f"these shards are of several sets: {listed(sets)}", uri)
+        return Location(V1, sets[0]) if sets else None
+
+    def _in_folder(self, folder: str) -> Location:
+        names = _file_names(folder)
+        if names.intersection(SAVED_MODEL_FILES):
+            return self._in_saved_model(folder)
+        if STATE_FILE in names:
+            return self._from_state_file(folder)
+        choices = checkpoints_among(names) or _by_content(folder, names)
+        for index in (name for name in names if len(choices) > 1 and name.endswith(SET_INDEX)):
+            shards = set_index.listed_in(uris.join(folder, index)) - {index.removesuffix(SET_INDEX)}
+            choices = [name for name in choices if name not in shards]
+        usual = [name for name in _HUB_NAMES if name in choices]
+        if usual and ("config.json" in names or len(usual) == len(choices)):
+            choices = usual[:1]
+        if len(choices) > 1:
+            message = f"this folder has several checkpoints; name one of {listed(choices)}"
+            raise InvalidArgumentError(message, folder)
+        if choices and set_index.SHARD.search(choices[0]) and "-of-00001" not in choices[0]:
+            raise DataLossError(f"this folder has a shard, but not its {SET_INDEX} file", folder)
+        pickles = (name for name in names if formats.suffix_of(name) in formats.PICKLE_SUFFIXES)
+        choice = choices[0] if choices else min(pickles, default=None)  # To say what that is.
+        if choice is None:
+            raise NotFoundError("this folder has no checkpoint", folder)
+        return self.anything(uris.join(folder, choice))
+
+    def _in_saved_model(self, folder: str) -> Location:
+        variables = uris.join(folder, "variables")
+        prefix = uris.join(variables, "variables")
+        if found := self._named(prefix) or self._v1_prefix(prefix):
+            return found
+        try:
+            shards = store.entries(variables, "variables.")
+        except NotFoundError:
+            shards = []
+        if shards:
+            raise DataLossError("variables.index is missing; copy the whole model again", variables)
+        return Location(None, folder)
+
+    def _from_state_file(self, folder: str) -> Location:
+        uri = uris.join(folder, STATE_FILE)
+        try:
+            path = state_file.read_state(uri).model_checkpoint_path
+        except DataLossError:
+            refuse_stand_in(uri, self._files)
+            with contextlib.suppress(InvalidArgumentError):  # A checkpoint can have that name too.
+                return self._file(uri)
+            raise
+        for candidate in state_file.candidates(folder, path):
+            if found := self._named(candidate) or self._v1_prefix(candidate):
+                return found
+        choices = checkpoints_among(_file_names(folder))
+        advice = f"name one of {listed(choices)}" if choices else "it holds no other"
+        raise NotFoundError(f"this names {path!r}, which is not in its folder; {advice}", uri)
+
+
+def _all_shards(shard: str) -> str:
+    return V1_SHARD.sub(r"-?????-of-\g<count>", shard)
+
+
+def _file_names(folder: str) -> set[str]:
+    return {entry.name for entry in store.entries(folder) if not entry.is_dir}
+
+
+def _by_content(folder: str, names: set[str]) -> list[str]:
+    """Finds checkpoints that no suffix gives away, such as V1 files, in a small folder."""
+    found = []
+    with contextlib.closing(FileSet()) as files:
+        for name in sorted(names) if len(names) <= _MOST_FILES_TRIED else []:
+            with contextlib.suppress(DataLossError, InvalidArgumentError, UnimplementedError):
+                if not _is_staged(name) and files.is_file(uri := uris.join(folder, name)):
+                    recognise(uri, files)
+                    found.append(name)
+    return found
+
+
+def _is_staged(name: str) -> bool:
+    """Whether a file belongs to a write that has not been committed."""
+    return TEMPORARY in name or bool(DATA.search(name))
 
 
 def checkpoints_among(names: set[str]) -> list[str]:
-    """Returns the checkpoints that a folder's file names show, as names to open."""
-    visible = (name for name in names if not name.startswith("._"))  # macOS's side files.
-    return sorted(name.removesuffix(INDEX) for name in visible if name.endswith(INDEX))
+    """Returns the checkpoints that a folder's file names show, as names to open, in order."""
+    found = set()
+    for name in names:
+        whole = set_index.SHARD.sub("", name)
+        if name.startswith("._"):  # macOS's side files.
+            continue
+        if name.endswith((INDEX, ".safetensors" + SET_INDEX)):
+            found.add(name.removesuffix(SET_INDEX).removesuffix(INDEX))
+        elif V1_SHARD.search(name) and not DATA.search(name):
+            found.add(V1_SHARD.sub("", name))
+        elif whole != name and (whole in names or whole + SET_INDEX in names):
+            continue
+        elif formats.suffix_of(name) in formats.FILE_SUFFIXES or _V1_FILE.search(name):
+            found.add(name)
+    return sorted(found, key=_natural_order)
+
+
+def _natural_order(name: str) -> list[str]:
+    return [part.zfill(20) if part.isdigit() else part for part in re.split("([0-9]+)", name)]
+
+
+def checkpoints_in(folder: UriLike) -> list[Listed]:
+    """Returns the checkpoints in a folder, of any format, in the natural order of their names."""
+    folder = uris.text(folder)
+    names = _file_names(folder)
+    latest = []
+    if STATE_FILE in names:
+        with contextlib.suppress(DataLossError):
+            path = state_file.read_state(uris.join(folder, STATE_FILE)).model_checkpoint_path
+            latest = state_file.candidates(folder, V1_SHARD.sub("", path))
+    found = (uris.join(folder, n) for n in checkpoints_among(names) or _by_content(folder, names))
+    return [Listed(uri, uri in latest) for uri in found]

@@ -13,6 +13,7 @@ from fsio.checkpoint.locate import locate
 from fsio.checkpoint.manifest import Structure
 from fsio.checkpoint.names import no_such_tensor
 from fsio.checkpoint.policy import DEFAULT, Policy
+from fsio.checkpoint.recognition import refuse_stand_in
 from fsio.checkpoint.table import Range, Table, TensorInfo, pieces_of
 from fsio.checkpoint.transfer import Progress, stream
 from fsio.checkpoint.transfer.files import FileSet
@@ -58,12 +59,14 @@ class Reader:
 
     def _open(self, lenient: bool) -> None:
         format, self.uri = locate(self.uri, self._files)
-        self.format = format.name if format else "tf-bundle"
         self.table = (
             format.read_table(self.uri, self._files, self.policy) if format else Table({}, [])
         )
+        self.format = self.table.format or (format.name if format else "tf-bundle")
         self.files = self._files.sizes(self.table.files)
         self.problems = validate(self.table, self.files, self.policy)
+        for file in {error.uri for error in self.problems.values()} & self.files.keys():
+            refuse_stand_in(file, self._files)
         if self.problems and (not lenient or self._files.replaced()):
             name, error = next(iter(self.problems.items()))
             others = f" (and {len(self.problems) - 1:,} more)" if len(self.problems) > 1 else ""
@@ -114,13 +117,20 @@ class Reader:
 
     def transfer(self, mmap: bool = False, progress: Progress | None = None) -> Transfer:
         """Starts a set of reads. Run it inside `explaining`."""
+        self._verify_table()
         return Transfer(self._files, mmap, progress)
 
     def sources(self, names: Iterable[str]) -> dict[str, Source]:
         """Returns tensors for streaming, best read in this order and inside `explaining`."""
+        self._verify_table()
         chosen = {name: self.table.tensors[name] for name in names}
         by_stored = stream.sources(self._files, chosen.values())
         return {name: by_stored[stored] for name, stored in chosen.items()}
+
+    def _verify_table(self) -> None:
+        if verify := self.table.verify:
+            verify()
+            self.table.verify = None
 
     def descriptions(self) -> dict[str, Structure]:
         """Returns what kind of leaf each tensor is, having checked the tree against the table."""
@@ -167,6 +177,8 @@ class Reader:
             error.uri = error.uri or self.uri
             if isinstance(error, DataLossError | NotFoundError | AbortedError):
                 self.check_current()
+            if isinstance(error, DataLossError):
+                refuse_stand_in(error.uri, self._files)
             if isinstance(error, DamagedTensorError) and (name := self._name(error.stored)):
                 message = f"tensor {name!r} is damaged: {error.message}; use another copy"
                 raise DataLossError(message, error.uri) from None

@@ -32,10 +32,12 @@ class Range:
     decode: "Callable[[Range, memoryview], Array] | None" = None
     """Turns the bytes into the array, or raises `DataLossError`."""
     decoder_verifies: bool = False
+    unpacked_size: int | None = None
+    """The bytes that `decode` expands these to, if they are compressed."""
 
     @property
     def nbytes(self) -> int:
-        return self.size
+        return self.size if self.unpacked_size is None else self.unpacked_size
 
     @property
     def checksummed(self) -> bool:
@@ -84,6 +86,10 @@ def pieces_of(stored: Stored) -> list[Range | Encoded]:
     return [piece for _, piece in stored.pieces] if isinstance(stored, Sliced) else [stored]
 
 
+Scaffold = dict[str, dict[str, Array]]
+"""The attributes of each HDF5 group and dataset, by path. A group's path ends in a slash."""
+
+
 @dataclass
 class Table:
     """What a checkpoint claims to hold. Nothing in it is trusted until it has been validated."""
@@ -93,6 +99,12 @@ class Table:
     files: list[str]
     """The files that hold the checkpoint, starting with the one that names the others."""
     manifest: Manifest = field(default_factory=Manifest)
+    verify: Callable[[], object] | None = None
+    """Checks what is too costly to check on opening. It is called before any tensor is read."""
+    scaffold: Callable[[], Scaffold] | None = None
+    """Reads what an HDF5 file holds beside its tensors, for a conversion to keep."""
+    format: str | None = None
+    """The format's name, where only the metadata tells it."""
 
 
 @dataclass(frozen=True, slots=True, repr=False)

@@ -11,6 +11,8 @@ from fsio.checkpoint.protos.tensor_pb2 import TensorProto, TensorShapeProto
 from fsio.errors import DataLossError, InvalidArgumentError, UnimplementedError
 
 _MAX_RANK = 64
+_MAX_REPEATED = 1024
+"""Beyond this many elements, a single value is broadcast and not copied."""
 
 # The field that lists a type's values, and the numpy type that reads it. Other types use int_val.
 _LISTS = {
@@ -65,6 +67,15 @@ def decode(
         return _extended(values, shape, count)
     except ValueError:  # An empty tensor's other sizes can overflow.
         raise DataLossError(f"a stored tensor cannot have the shape {shape}") from None
+
+
+def decode_in_full(tensor: TensorProto, dtype: DType, shape: Shape) -> Array:
+    """Returns the values of a message that must list every one, as in a V1 checkpoint."""
+    content, count = tensor.tensor_content, math.prod(shape)
+    values = _unpack(content, dtype, count).copy() if content else _listed(tensor, dtype)
+    if len(values) != count:
+        raise DataLossError(f"{len(values):,} values are stored for the shape {shape}")
+    return values.reshape(shape)
 
 
 def encode(array: Array) -> TensorProto:
@@ -125,8 +136,11 @@ def _extended(values: Array, shape: Shape, count: int) -> Array:
     """A short list repeats its last value, and an empty one means zeros or empty strings."""
     if len(values) == count:
         return values.reshape(shape)
-    result = np.zeros(count, values.dtype)
-    if len(values) or values.dtype.hasobject:
-        result[: len(values)] = values
-        result[len(values) :] = values[-1:] if len(values) else b""
+    if not len(values):
+        values = np.array([b""], object) if values.dtype.hasobject else np.zeros(1, values.dtype)
+    if len(values) == 1 and count > _MAX_REPEATED:
+        return np.broadcast_to(values, shape)
+    result = np.empty(count, values.dtype)
+    result[: len(values)] = values
+    result[len(values) :] = values[-1:]
     return result.reshape(shape)

@@ -9,7 +9,7 @@ from fsio.checkpoint import boxes
 from fsio.checkpoint.dtypes import Shape
 from fsio.checkpoint.policy import Policy
 from fsio.checkpoint.table import Range, Sliced, Stored, Table, pieces_of
-from fsio.checkpoint.transfer.files import cut_short
+from fsio.checkpoint.transfer.files import cut_short, missing_shard
 from fsio.checkpoint.transfer.memory import PAGE
 from fsio.errors import DataLossError, Error
 
@@ -42,7 +42,7 @@ def validate(table: Table, sizes: dict[str, int], policy: Policy) -> dict[str, E
 
 def _check_budgets(tensors: list[Stored], sizes: dict[str, int], policy: Policy) -> None:
     stored_bytes = sum(sizes.values())
-    total = sum([stored.size if type(stored) is Range else stored.nbytes for stored in tensors])
+    total = sum([stored.nbytes for stored in tensors])
     if policy.max_total_bytes is not None and total > policy.max_total_bytes:
         raise policy.exceeded("max_total_bytes", f"a total of {total:,} bytes")
     if total <= stored_bytes + policy.free_bytes:
@@ -74,7 +74,7 @@ class _Judge:
             return
 
         size = stored.size
-        if size < count if stored.decode else size != count * stored.dtype.itemsize:
+        if stored.nbytes < count if stored.decode else size != count * stored.dtype.itemsize:
             raise DataLossError(
                 f"{size:,} bytes do not match {stored.dtype} of shape {stored.shape}"
             )
@@ -100,7 +100,7 @@ class _Judge:
 
     def _outside_file(self, stored: Range) -> DataLossError:
         if stored.file not in self._sizes:
-            return DataLossError("this shard is missing; copy all the files again", stored.file)
+            return missing_shard(stored.file)
         if stored.offset < 0:
             return DataLossError(f"its offset {stored.offset} is negative")
         return cut_short(stored.file, self._sizes[stored.file], stored.offset + stored.size)

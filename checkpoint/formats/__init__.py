@@ -2,13 +2,15 @@
 
 import os
 import pkgutil
+import re
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from fsio import uris
 from fsio.checkpoint.formats.bundle_names import MEMBER_SUFFIX
 from fsio.checkpoint.manifest import Manifest
 from fsio.checkpoint.policy import Policy
-from fsio.checkpoint.table import Table
+from fsio.checkpoint.table import Scaffold, Table
 from fsio.checkpoint.transfer import Progress
 from fsio.checkpoint.transfer.files import FileSet
 from fsio.checkpoint.transfer.sources import Source
@@ -21,6 +23,10 @@ class Contents:
 
     tensors: dict[str, Source]
     manifest: Manifest
+    max_shard_size: int | None = None
+    """The most bytes of tensors in one file. Only safetensors takes it."""
+    scaffold: Callable[[], Scaffold] | None = None
+    """The `Table.scaffold` of the checkpoint that is being converted."""
 
 
 @dataclass(frozen=True)
@@ -41,16 +47,42 @@ class Format:
         self, uri: str, contents: Contents, overwrite: bool, progress: Progress | None
     ) -> None:
         """Saves durably, leaving the old checkpoint or the new one whatever happens."""
+        if contents.max_shard_size is not None and self.name != SAFETENSORS.name:
+            raise InvalidArgumentError(f"max_shard_size is for safetensors, not {self.name}", uri)
+        for name, source in contents.tensors.items():
+            if not source.dtype.code:
+                message = f"cannot save {name!r}: fsio reads {source.dtype} but does not write it"
+                raise InvalidArgumentError(f"{message}; leave it out", uri)
         pkgutil.resolve_name(f"{__name__}.{self.writer}")(uri, contents, overwrite, progress)
 
 
-BUNDLE = Format("tf-bundle", "bundle_read:read_table", "bundle_write:write")
-FORMATS = (BUNDLE,)
+SET_INDEX = ".index.json"
+"""Added to the name of a safetensors file, it names the index of a sharded set."""
+KERAS_WEIGHTS = "model.weights.h5"
+V1_SHARD = re.compile(r"-(?:[0-9]{5}|\?{5})-of-(?!0{5})(?P<count>[0-9]{5})\Z")
 
-_NOT_WRITTEN = {
-    *(".bin", ".gguf", ".keras", ".msgpack", ".npy", ".onnx", ".pb", ".pickle", ".pkl", ".pt"),
-    *(".pth", ".tflite", ".safetensors", ".h5", ".hdf5", ".npz"),
-}
+BUNDLE = Format("tf-bundle", "bundle_read:read_table", "bundle_write:write")
+OBJECTS = Format("tf-object", "bundle_read:read_table", "object_write:write")
+V1 = Format("tf-v1", "v1:read_table")
+SAFETENSORS = Format(
+    "safetensors", "safetensors_read:read_table", "safetensors_sets:write", (".safetensors",)
+)
+SAFETENSORS_SET = Format("safetensors", "safetensors_sets:read_table")
+HDF5 = Format("hdf5", "hdf5_read:read_table", "hdf5_write:write", (".h5", ".hdf5"))
+KERAS = Format("keras", "hdf5_read:read_keras_table", suffixes=(".keras",))
+NPZ = Format("npz", "npz_read:read_table", "npz_write:write", (".npz",))
+NPY = Format("npy", "npy:read_table", suffixes=(".npy",))
+FORMATS = (BUNDLE, OBJECTS, V1, SAFETENSORS, HDF5, KERAS, NPZ, NPY)
+
+FILE_SUFFIXES = frozenset(suffix for format in FORMATS for suffix in format.suffixes)
+"""The suffixes that say that a file is a checkpoint by itself."""
+PICKLE_SUFFIXES = frozenset({".bin", ".pickle", ".pkl", ".pt", ".pth"})
+_NOT_WRITTEN = FILE_SUFFIXES | PICKLE_SUFFIXES | {".gguf", ".msgpack", ".onnx", ".pb", ".tflite"}
+
+
+def suffix_of(uri: str) -> str:
+    """Returns the suffix in lower case."""
+    return os.path.splitext(uris.split(uri)[1])[1].lower()
 
 
 def for_saving(uri: str, name: str | None) -> Format:
@@ -63,7 +95,9 @@ def for_saving(uri: str, name: str | None) -> Format:
         if name not in writable:
             raise InvalidArgumentError(f"format={name!r} is not one of {', '.join(writable)}", uri)
         return writable[name]
-    suffix = os.path.splitext(base)[1].lower()
+    if base.endswith(SET_INDEX):
+        return SAFETENSORS
+    suffix = suffix_of(uri)
     for format in writable.values():
         if suffix in format.suffixes:
             return format

@@ -8,7 +8,7 @@ from google.protobuf.message import DecodeError
 from fsio.checkpoint import dtypes
 from fsio.checkpoint.dtypes import Shape
 from fsio.checkpoint.formats import slice_keys, sstable, strings
-from fsio.checkpoint.formats.bundle_names import INDEX, data_file
+from fsio.checkpoint.formats.bundle_names import INDEX, OBJECT_GRAPH, VARIABLE, data_file
 from fsio.checkpoint.manifest import Manifest
 from fsio.checkpoint.policy import Policy
 from fsio.checkpoint.protos.bundle_pb2 import BundleEntryProto, BundleHeaderProto
@@ -66,7 +66,12 @@ def parse_index(prefix: str, content: bytes, policy: Policy) -> Table:
         raise DataLossError("the index has two tensors of one name")
     del entries[b""]
     parser = _EntryParser(prefix, header, entries)
-    return Table(parser.tensors(), [prefix + INDEX, *sorted(parser.shards.values())], manifest)
+    tensors = parser.tensors()
+    format = "tf-object" if OBJECT_GRAPH in tensors else None
+    if header.variable_keys:
+        tensors = {k.removesuffix(VARIABLE): t for k, t in tensors.items() if k != OBJECT_GRAPH}
+    files = [prefix + INDEX, *sorted(parser.shards.values())]
+    return Table(tensors, files, manifest, format=format)
 
 
 def _header(records: list[sstable.Record]) -> BundleHeaderProto:

@@ -101,11 +101,14 @@ def encode_shape(shape: Shape) -> bytes:
     return TensorShapeProto(dim=dims).SerializeToString()
 
 
-def build_index(records: list[sstable.Record], count: int, manifest: Manifest) -> bytes:
+def build_index(
+    records: list[sstable.Record], count: int, manifest: Manifest, variable_keys: bool = False
+) -> bytes:
     """Returns the index of a bundle whose shards are named as `count` of them."""
     header = BundleHeaderProto(
         num_shards=count,
         version=VersionDef(producer=BUNDLE_VERSION),
         manifest=manifest.encode().encode(),
+        variable_keys=variable_keys,
     )
     return sstable.build([(b"", header.SerializeToString()), *sorted(records, key=itemgetter(0))])

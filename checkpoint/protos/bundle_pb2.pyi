@@ -29,16 +29,18 @@ class BundleEntryProto(_message.Message):
     def __init__(self, dtype: _Optional[int] = ..., shape: _Optional[bytes] = ..., shard_id: _Optional[int] = ..., offset: _Optional[int] = ..., size: _Optional[int] = ..., crc32c: _Optional[int] = ..., slices: _Optional[_Iterable[_Union[_tensor_pb2.TensorSliceProto, _Mapping]]] = ..., chunk_size: _Optional[int] = ..., chunk_crc32c: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class BundleHeaderProto(_message.Message):
-    __slots__ = ["endianness", "manifest", "num_shards", "version"]
+    __slots__ = ["endianness", "manifest", "num_shards", "variable_keys", "version"]
     ENDIANNESS_FIELD_NUMBER: _ClassVar[int]
     MANIFEST_FIELD_NUMBER: _ClassVar[int]
     NUM_SHARDS_FIELD_NUMBER: _ClassVar[int]
+    VARIABLE_KEYS_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
     endianness: int
     manifest: bytes
     num_shards: int
+    variable_keys: bool
     version: _tensor_pb2.VersionDef
-    def __init__(self, num_shards: _Optional[int] = ..., endianness: _Optional[int] = ..., version: _Optional[_Union[_tensor_pb2.VersionDef, _Mapping]] = ..., manifest: _Optional[bytes] = ...) -> None: ...
+    def __init__(self, num_shards: _Optional[int] = ..., endianness: _Optional[int] = ..., version: _Optional[_Union[_tensor_pb2.VersionDef, _Mapping]] = ..., manifest: _Optional[bytes] = ..., variable_keys: bool = ...) -> None: ...
 
 class CheckpointState(_message.Message):
     __slots__ = ["all_model_checkpoint_paths", "all_model_checkpoint_timestamps", "last_preserved_timestamp", "model_checkpoint_path"]

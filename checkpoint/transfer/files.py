@@ -4,7 +4,7 @@ import contextlib
 import os
 import threading
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from fsio import parallel, store, uris
@@ -21,6 +21,7 @@ from fsio.plugin import Reader, Stat
 
 _MAX_OPEN = 48  # A checkpoint can have more shards than a process has descriptors.
 _LEAST_WORTH_LISTING = 8
+_MOST_SKIPPED = 64 * 1024  # Between scraps of metadata, so that opening fetches few tensors.
 _ABSENT = (NotFoundError, NotDirectoryError, IsDirectoryError)
 
 
@@ -126,6 +127,22 @@ class FileSet:
         self.readinto(uri, offset, memoryview(buffer))
         return bytes(buffer)
 
+    def read_spans(self, uri: str, spans: Sequence[tuple[int, int]]) -> list[bytes]:
+        """Does `read` for many scraps of metadata, each an offset and a size, in few round trips."""
+        found = [b""] * len(spans)
+
+        def fetch(run: list[int]) -> None:
+            start = spans[run[0]][0]
+            content = self.read(uri, start, max([sum(spans[number]) for number in run]) - start)
+            for number in run:
+                offset, size = spans[number]
+                found[number] = content[offset - start : offset - start + size]
+
+        tuning = store.tuning(uri)
+        runs = _runs(spans, min(tuning.read_gap, _MOST_SKIPPED), tuning.read_size)
+        parallel.for_each(fetch, runs, tuning.concurrency)
+        return found
+
     def replaced(self) -> bool:
         """Whether the first file that was opened, which names the rest, has since changed."""
         if self._first is None:
@@ -161,6 +178,25 @@ def _listed_sizes(files: list[str]) -> dict[str, int]:
         for entry in entries
         if entry.name in by_name and entry.stat is not None and not entry.is_dir
     }
+
+
+def _runs(spans: Sequence[tuple[int, int]], gap: int, most: int) -> list[list[int]]:
+    """Groups the numbers of spans that are close enough to be read in one request."""
+    runs: list[list[int]] = []
+    start = end = 0
+    for number in sorted(range(len(spans)), key=spans.__getitem__):
+        offset, size = spans[number]
+        if not runs or offset > end + gap or offset + size > start + most:
+            runs.append([])
+            start = end = offset
+        runs[-1].append(number)
+        end = max(end, offset + size)
+    return runs
+
+
+def missing_shard(uri: str) -> DataLossError:
+    """Returns the error for a file that its checkpoint names, and that is not there."""
+    return DataLossError("this shard is missing; copy all the files again", uri)
 
 
 def cut_short(uri: str, size: int, needed: int) -> DataLossError:

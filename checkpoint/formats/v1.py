@@ -1,0 +1,171 @@
+"""TensorFlow's V1 checkpoint: table files whose records are `TensorProto`s.
+
+The first record of each file lists its tensors and their slices. Every other is one slice.
+"""
+
+import bisect
+import functools
+import math
+import re
+import threading
+from collections.abc import Iterator
+
+import numpy as np
+from google.protobuf.message import DecodeError
+
+from fsio import parallel, store
+from fsio.checkpoint import boxes, dtypes, tensor_proto
+from fsio.checkpoint.boxes import Box
+from fsio.checkpoint.dtypes import Array, DType, Shape
+from fsio.checkpoint.formats import slice_keys, sstable, varints
+from fsio.checkpoint.policy import Policy
+from fsio.checkpoint.protos.tensor_pb2 import TensorProto
+from fsio.checkpoint.protos.v1_pb2 import PackedFloats, SavedSliceMeta, SavedTensorSlices
+from fsio.checkpoint.table import Encoded, Sliced, Stored, Table
+from fsio.checkpoint.transfer.files import FileSet, missing_shard
+from fsio.errors import DataLossError, UnimplementedError
+from fsio.plugin import MIB
+
+_ALL_SHARDS = re.compile(r"(.*)-\?{5}-of-([0-9]{5})", re.DOTALL)
+_VERSION = 1
+_LARGEST_CACHED_BLOCK = MIB
+_RECORD_HEADER_BYTES = 30
+
+
+def read_table(uri: str, files: FileSet, policy: Policy) -> Table:
+    """Reads the lists of tensors in one file, or in all of `PREFIX-?????-of-0000N`."""
+    match = _ALL_SHARDS.fullmatch(uri)
+    names = [f"{match[1]}-{i:05d}-of-{match[2]}" for i in range(int(match[2]))] if match else [uri]
+    shards = [_Shard(name, files, policy) for name in names]
+    parallel.for_each(_Shard.open, shards, store.tuning(uri).concurrency)
+
+    tensors: dict[str, Sliced] = {}
+    for shard in shards:
+        for name, part in shard.tensors():
+            whole = tensors.setdefault(name, Sliced(part.dtype, part.shape, []))
+            if (whole.dtype, whole.shape) != (part.dtype, part.shape):
+                raise DataLossError(f"tensor {name!r} is listed with two types or shapes")
+            whole.pieces += part.pieces
+
+    def verify_lists() -> None:
+        for shard in shards:
+            shard.verify_list()
+
+    simplified = {name: _simplified(sliced) for name, sliced in sorted(tensors.items())}
+    return Table(simplified, names, verify=verify_lists)
+
+
+def _simplified(sliced: Sliced) -> Stored:
+    is_whole = [box for box, _ in sliced.pieces] == [boxes.whole(sliced.shape)]
+    return sliced.pieces[0][1] if is_whole else sliced
+
+
+class _Shard:
+    def __init__(self, uri: str, files: FileSet, policy: Policy) -> None:
+        self._uri = uri
+        self._files = files
+        self._policy = policy
+        self._read = functools.partial(files.read, uri)
+        self._keys: list[bytes] = []
+        self._handles: list[sstable.Handle] = []
+        self._listing = b""
+        self._is_verified = False
+        self._recent: dict[sstable.Handle, dict[bytes, bytes]] = {}
+        self._lock = threading.Lock()
+
+    def open(self) -> None:
+        if not self._files.is_file(self._uri):
+            raise missing_shard(self._uri)
+        try:
+            for key, handle in sstable.data_blocks(self._read, self._files.size(self._uri)):
+                self._keys.append(key)
+                self._handles.append(handle)
+            self._listing = self._read_list()
+        except DataLossError as error:
+            raise DataLossError(error.message, self._uri) from None
+
+    def _read_list(self) -> bytes:
+        """The list shares its block with a tensor of any size, which opening must not fetch."""
+        if self._handles and self._handles[0].size > _LARGEST_CACHED_BLOCK:
+            offset, size = self._handles[0]
+            start = self._read(offset, _RECORD_HEADER_BYTES)
+            if start[:2] == b"\0\0" and self._read(offset + size, 1) == b"\0":  # No key, no Snappy.
+                length, position = varints.decode(start, 2)
+                if length > self._policy.max_header_bytes:
+                    raise self._policy.exceeded("max_header_bytes", "the list of tensors")
+                return self._read(offset + position, length)
+        self._is_verified = True
+        return self._record(b"")
+
+    def verify_list(self) -> None:
+        if not self._is_verified and self._record(b"") != self._listing:
+            raise DataLossError("its list of tensors is malformed", self._uri)
+
+    def tensors(self) -> Iterator[tuple[str, Sliced]]:
+        try:
+            record = SavedTensorSlices.FromString(self._listing)
+        except DecodeError:
+            record = SavedTensorSlices()
+        if not record.HasField("meta"):
+            message = "this is not a V1 checkpoint; if it is a bundle's index, name it *.index"
+            raise DataLossError(message, self._uri)
+        if record.meta.versions.min_consumer > _VERSION:
+            raise UnimplementedError("written in a newer version of the V1 format", self._uri)
+        for listed in record.meta.tensor:
+            yield listed.name.decode(errors="surrogateescape"), self._tensor(listed)
+
+    def _tensor(self, listed: SavedSliceMeta) -> Sliced:
+        dtype, shape = dtypes.from_code(listed.type), tensor_proto.decode_shape(listed.shape)
+        if shape is None:
+            raise DataLossError(f"the rank of {listed.name!r} is unknown", self._uri)
+        if len(shape) > self._policy.max_rank:
+            raise self._policy.exceeded("max_rank", f"a rank of {len(shape)}", self._uri)
+        sliced = Sliced(dtype, shape, [])
+        for extent in listed.slice:
+            box = slice_keys.box(extent, shape)
+            own = boxes.shape_of(box)
+            decode = functools.partial(
+                self._decode, slice_keys.key(listed.name, extent), dtype, own
+            )
+            nbytes = math.prod(own) * dtype.numpy.itemsize
+            piece = Encoded(dtype, own, nbytes, decode, checksummed=True, seekable=False)
+            sliced.pieces.append((box, piece))
+        return sliced
+
+    def _decode(self, key: bytes, dtype: DType, shape: Shape, box: Box) -> Array:
+        try:
+            message = SavedTensorSlices.FromString(self._record(key)).data.data
+            return boxes.view(_values(message, dtype, shape), box)
+        except (DecodeError, DataLossError) as error:
+            name = key[1:].partition(b"\0\x01")[0].decode(errors="replace")
+            cause = error.message if isinstance(error, DataLossError) else "its record is malformed"
+            raise DataLossError(f"tensor {name!r}: {cause}", self._uri) from None
+
+    def _record(self, key: bytes) -> bytes:
+        number = bisect.bisect_left(self._keys, key)
+        value = self._block(self._handles[number]).get(key) if number < len(self._keys) else None
+        if value is None:
+            raise DataLossError("a record is missing from the table", self._uri)
+        return value
+
+    def _block(self, handle: sstable.Handle) -> dict[bytes, bytes]:
+        """Small tensors share blocks, and are read in order by a few threads."""
+        with self._lock:
+            if handle in self._recent:
+                return self._recent[handle]
+        records = sstable.read_block(self._read, handle)
+        block = dict(records)
+        if len(block) < len(records):
+            raise DataLossError("the table has two records of one name", self._uri)
+        if handle.size <= _LARGEST_CACHED_BLOCK or len(block) > 16:
+            with self._lock:
+                self._recent = dict([*self._recent.items(), (handle, block)][-2:])
+        return block
+
+
+def _values(message: bytes, dtype: DType, shape: Shape) -> Array:
+    if dtype.name in PackedFloats.DESCRIPTOR.fields_by_name:
+        packed = bytearray().join(getattr(PackedFloats.FromString(message), dtype.name))
+        if len(packed) == math.prod(shape) * dtype.itemsize:
+            return np.frombuffer(packed, dtype.numpy).reshape(shape)
+    return tensor_proto.decode_in_full(TensorProto.FromString(message), dtype, shape)
