@@ -1,34 +1,156 @@
-"""What a kernel may ask of the run that it is part of: memory, and files."""
+"""The budgets of the run in progress, and what a kernel may ask of it: memory, time and files."""
 
 import math
-from collections.abc import Iterable
+import time
+from collections.abc import Iterable, Mapping
+from contextvars import ContextVar
+from typing import Any, Self
 
 import numpy as np
 import numpy.typing as npt
 
 from fsio.checkpoint.dtypes import Array
-from fsio.errors import InvalidArgumentError, ResourceExhaustedError
+from fsio.checkpoint.policy import DEFAULT, Policy
+from fsio.errors import InvalidArgumentError
+from fsio.runtime.sandbox import Sandbox
+from fsio.runtime.values import Opaque, owner
 
 _SMALL = 1 << 16
+_BYTES_PER_ALLOWANCE = 4 << 20
+_SECONDS_BETWEEN_AUDITS = 0.1
+# More than a core can do in a second, so that an op is refused in advance only if it is hopeless.
+_MULTIPLY_ADDS_PER_SECOND = 2e11
+
+
+class Run:
+    """One use of a graph, as a context manager.
+
+    Honest work grows with the model and its inputs, while a hostile graph is small. The time
+    allowed therefore grows with `given_bytes`, the size of both.
+    """
+
+    def __init__(
+        self,
+        policy: Policy,
+        sandbox: Sandbox,
+        given_bytes: int = 0,
+        resources: Mapping[Any, Opaque] | None = None,
+    ) -> None:
+        self.policy = policy
+        self.sandbox = sandbox
+        self.given_bytes = given_bytes
+        self.max_tensor_bytes = policy.max_tensor_bytes
+        self.iterations = 0
+        self.headroom = policy.max_run_bytes
+        """Bytes that may be produced before those still in use must be counted."""
+        self.next_audit = time.monotonic() + _SECONDS_BETWEEN_AUDITS
+        self._cpu_start: float | None = None
+        self._resources = {} if resources is None else resources
+        self._kept = 0
+
+    @property
+    def seconds(self) -> float:
+        """The CPU time that the run may take."""
+        return self.policy.max_run_seconds * (1 + self.given_bytes / _BYTES_PER_ALLOWANCE)
+
+    def audit(self, values: Iterable[Any] | None = None) -> None:
+        """Ends the run if it has taken too long, or if `values`, its live ones, are too large."""
+        used = time.thread_time()
+        self._cpu_start = used if self._cpu_start is None else self._cpu_start
+        if used - self._cpu_start > self.seconds:
+            what = f"a run of more than {self.seconds:.3g} s of CPU time"
+            raise self.policy.exceeded("max_run_seconds", what)
+        if self.headroom < 0 and values is not None:
+            held = self._kept + _bytes_held([*values, *self._resources.values()]) - self.given_bytes
+            if held > self.policy.max_run_bytes:
+                raise self.policy.exceeded("max_run_bytes", f"holding {held:,} bytes at once")
+            self.headroom = self.policy.max_run_bytes - held
+        self.next_audit = time.monotonic() + _SECONDS_BETWEEN_AUDITS
+
+    def keep(self, nbytes: int) -> None:
+        """Charges the run for memory that the model will hold on to."""
+        self._kept += nbytes
+        self.headroom -= nbytes
+        if self.headroom < 0:
+            self.audit(())
+
+    def __enter__(self) -> Self:
+        self._token = _current.set(self)
+        self._quiet = np.errstate(all="ignore")  # Overflow and NaN are results, as in TensorFlow.
+        self._quiet.__enter__()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._quiet.__exit__(None, None, None)
+        _current.reset(self._token)
+
+
+def _bytes_held(values: Iterable[Any]) -> int:
+    owners = (owner(value) if isinstance(value, np.ndarray) else value for value in values)
+    return sum(map(size_of, {id(value): value for value in owners}.values()))
+
+
+def size_of(value: Array | Opaque) -> int:
+    """Returns the bytes that a value takes, with the text of its strings."""
+    if isinstance(value, np.ndarray) and value.dtype.hasobject:
+        return value.nbytes + sum(map(len, value.flat))
+    return value.nbytes
+
+
+_current: ContextVar[Run] = ContextVar("fsio run")
+
+
+def current() -> Run:
+    """Returns the run in progress. A kernel called on its own has default budgets and no files."""
+    return _current.get(None) or Run(DEFAULT, Sandbox())
 
 
 def reserve(shape: Iterable[int], dtype: npt.DTypeLike = np.uint8) -> None:
     """Refuses an array that the policy does not allow. Call it before allocating one."""
     sizes = [int(size) for size in shape]
-    if any(size < 0 for size in sizes):
+    if min(sizes, default=0) < 0:
         raise InvalidArgumentError(f"a shape cannot have a negative size, as {sizes} has")
-    if math.prod(sizes) * np.dtype(dtype).itemsize > 1 << 32:
-        raise ResourceExhaustedError(f"a tensor of shape {sizes} is too large")
+    nbytes = math.prod(sizes) * np.dtype(dtype).itemsize
+    if nbytes > _SMALL:
+        run = current()
+        if nbytes > run.max_tensor_bytes:
+            raise run.policy.exceeded("max_tensor_bytes", f"a tensor of {nbytes:,} bytes")
+        if nbytes > run.policy.max_run_bytes:
+            raise run.policy.exceeded("max_run_bytes", f"a tensor of {nbytes:,} bytes")
+        run.headroom -= nbytes
 
 
 def reserve_broadcast(x: Array, y: Array) -> None:
     """Does `reserve` for the broadcast of two arrays; nearly free unless they are large."""
     if x.size * y.size > _SMALL and x.shape != y.shape:
-        reserve(np.broadcast_shapes(x.shape, y.shape), x.dtype)
+        reserve(np.broadcast(x, y).shape, x.dtype)
+
+
+def reserve_work(multiply_adds: float) -> None:
+    """Refuses one op that alone would outlast the run, since nothing could interrupt it."""
+    if multiply_adds > 1e9:
+        run = current()
+        if multiply_adds > run.seconds * _MULTIPLY_ADDS_PER_SECOND:
+            what = f"one op of {multiply_adds:.2g} operations"
+            raise run.policy.exceeded("max_run_seconds", what)
+
+
+def check_time() -> None:
+    """Ends a run that has taken too long. For work that goes on between the executor's checks."""
+    run = current()
+    if time.monotonic() > run.next_audit:
+        run.audit()
+
+
+def count_iteration(loop: str) -> None:
+    """Charges the run for one more turn of a loop."""
+    run = current()
+    run.iterations += 1
+    if run.iterations > run.policy.max_loop_iterations:
+        raise run.policy.exceeded("max_loop_iterations", f"another turn of loop {loop!r}")
 
 
 def read_file(path: bytes) -> bytes:
     """Returns the contents of a file that the graph names, if the graph may read it."""
-    import fsio
-
-    return fsio.read_bytes(path.decode())
+    run = current()
+    return run.sandbox.read(path, lambda size: reserve([size]))

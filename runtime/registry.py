@@ -26,6 +26,7 @@ Kernel = TypeVar("Kernel", bound=Callable[..., object])
 # These repeat what the input arrays already say, so a kernel declares one only if it needs it.
 _DESCRIBE_INPUTS = frozenset({"N", "T", "Taxis", "Tidx", "Tindices", "Tpaddings", "Tshape"})
 _NODE_STATE = "node_state"
+_KERNELS = "fsio.runtime.kernels"
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,9 +50,23 @@ class Op:
         """The positions at which the kernel takes a variable itself, and not its value."""
         return frozenset(i for i, p in enumerate(self._parameters) if p.annotation is VariableCell)
 
+    @property
+    def returns_variable(self) -> bool:
+        """Whether the output is a reference variable, and not its value."""
+        return self._signature.return_annotation is VariableCell
+
+    @property
+    def built_in(self) -> bool:
+        """Whether the kernel is one of ours."""
+        return getattr(self.kernel, "__module__", "").startswith(_KERNELS)
+
     @cached_property
-    def _parameters(self) -> list[inspect.Parameter]:
-        return list(inspect.signature(self.kernel, eval_str=True).parameters.values())
+    def _signature(self) -> inspect.Signature:
+        return inspect.signature(self.kernel, eval_str=True)
+
+    @property
+    def _parameters(self) -> Iterable[inspect.Parameter]:
+        return self._signature.parameters.values()
 
     def output_counts(self, attributes: Mapping[str, Any]) -> dict[str, int]:
         """Returns how many tensors each output argument holds, in order."""
@@ -82,7 +97,7 @@ class Op:
         """Returns the value of every declared attribute, given a node's own, or refuses them."""
         for name in attributes:
             if not self.knows(name):
-                raise UnimplementedError(f"{self.name} with attribute {name!r} is not supported")
+                raise UnimplementedError(f"{self.name} with attribute {name!r}")
         return {
             name: self._accepted(parameter, self._value(name, attributes))
             for name, parameter in self.attributes.items()
@@ -94,9 +109,7 @@ class Op:
         if annotation is not bytes and bytes not in get_args(annotation):
             value = _as_text(value)
         if get_origin(annotation) is Literal and value not in get_args(annotation):
-            raise UnimplementedError(
-                f"{self.name} with {parameter.name}={value!r} is not supported"
-            )
+            raise UnimplementedError(f"{self.name} with {parameter.name}={value!r}")
         return value
 
     def bind(
@@ -150,7 +163,7 @@ def op(
 @cache
 def ops() -> Mapping[str, Op]:
     """Returns every registered op by name, importing the built-in families on first use."""
-    package = importlib.import_module("fsio.runtime.kernels")
+    package = importlib.import_module(_KERNELS)
     for family in pkgutil.iter_modules(package.__path__):
         importlib.import_module(f"{package.__name__}.{family.name}")
     return _ops

@@ -5,14 +5,14 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from fsio.checkpoint.dtypes import Array
+from fsio.checkpoint.dtypes import Array, Shape
 from fsio.errors import FailedPreconditionError
 
 
 class Opaque:
     """A resource or a variant. It travels as itself, not inside an array."""
 
-    nbytes = 0
+    nbytes: int = 0
 
 
 class Resource(Opaque):
@@ -29,9 +29,18 @@ class VariableCell(Resource):
     new array, and holds `lock` from its read to its assignment.
     """
 
-    def __init__(self, name: str = "", value: Array | None = None) -> None:
+    def __init__(
+        self,
+        name: str = "",
+        value: Array | None = None,
+        dtype: np.dtype[Any] | None = None,
+        shape: Shape | None = None,
+    ) -> None:
         self.name = name
         self.value = value
+        self.dtype = dtype
+        self.shape = shape
+        """As the graph declares them, where it does."""
         self.lock = threading.RLock()
 
     def read(self) -> Array:
@@ -46,6 +55,7 @@ class VariableCell(Resource):
     def assign(self, value: Array) -> None:
         """Takes `value`, which nobody may change afterwards, as the current value."""
         self.value = np.asarray(value)
+        self.nbytes = self.value.nbytes
 
 
 def as_value(result: Any) -> Value:
@@ -53,3 +63,13 @@ def as_value(result: Any) -> Value:
     if isinstance(result, np.ndarray | Opaque):
         return result
     return np.asarray(result, dtype=object if isinstance(result, bytes) else None)
+
+
+def owner(array: Array) -> Array:
+    """Returns the array whose memory `array` is a view of, or `array` itself."""
+    base: Any = array.base
+    while base is not None:
+        if isinstance(base, np.ndarray):
+            array = base
+        base = getattr(base, "base", None)
+    return array

@@ -68,7 +68,7 @@ def _kernel(rule: Rule, variables: int, sparse: bool) -> Callable[..., VariableC
                 cell.assign(result.astype(cell.read().dtype, copy=False))
         return cells[0]
 
-    kernel.__dict__["__signature__"] = inspect.Signature(parameters)
+    kernel.__dict__["__signature__"] = inspect.Signature(parameters, return_annotation=VariableCell)
     return kernel
 
 

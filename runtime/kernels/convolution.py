@@ -1,0 +1,213 @@
+"""Convolutions, ordinary, depthwise and transposed, and their gradients for the filter."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+
+from fsio.checkpoint.dtypes import Array, Shape
+from fsio.runtime import calls, context
+from fsio.runtime.kernels import windows
+from fsio.runtime.kernels.common import integers, is_half, require, reserve, widen
+from fsio.runtime.kernels.windows import Axis, Layout, Padding
+from fsio.runtime.registry import op
+
+Axes = Sequence[Axis]
+
+_PATCH_BYTES = 2 << 20
+_MIN_ROWS = 512
+_weighted_sum = partial(np.einsum, "nhwijc,ijc->nhwc")
+
+
+def _new(shape: Shape, like: Array, work_per_element: int) -> Array:
+    reserve(shape, like.dtype)
+    context.reserve_work(math.prod(shape) * work_per_element)
+    return calls.empty(shape, like.dtype)
+
+
+def _groups(channels: int, filters: Shape) -> list[tuple[slice, slice]]:
+    """Returns the input channels and the output channels of each group."""
+    depth, features = filters[-2:]
+    require(depth and channels and not channels % depth, "the filter does not match the channels")
+    width, remainder = divmod(features, channels // depth)
+    require(not remainder, "the filters do not divide among the groups")
+    return [
+        (slice(group * depth, (group + 1) * depth), slice(group * width, (group + 1) * width))
+        for group in range(channels // depth)
+    ]
+
+
+def _convolve(x: Array, filters: Array, axes: Axes) -> Array:
+    """Copies patches into rows, as many at a time as stay in cache, and multiplies those."""
+    groups = _groups(x.shape[-1], filters.shape)
+    if len(groups) > 1 and filters.shape[-2] == 1 and len(axes) == 2:
+        return _depthwise(x, filters.reshape(*filters.shape[:2], len(groups), -1), axes)
+    depth, features = math.prod(filters.shape[:-1]), filters.shape[-1]
+    out = _new((len(x), *windows.positions(axes), features), x, depth)
+    if not out.size:
+        return out
+    patches = windows.patches(windows.padded(x, axes), axes)
+    matrix = filters.reshape(depth, features)
+    limit = max(_PATCH_BYTES // (depth * x.itemsize), _MIN_ROWS)
+    if patches.flags.c_contiguous:
+        limit = out.size
+    reserve([min(limit, out.size // features), depth], x.dtype)
+    for chunk in windows.chunks(out.shape[:-1], limit):
+        results = out[chunk].reshape(-1, features)
+        for inputs, outputs in groups:
+            rows = calls.contiguous(patches[chunk][..., inputs]).reshape(-1, depth)
+            calls.run(np.matmul, rows, matrix[:, outputs], out=results[:, outputs])
+    return out
+
+
+def _depthwise(x: Array, filters: Array, axes: Axes) -> Array:
+    height, width, channels, multiplier = filters.shape
+    require(channels == x.shape[-1], "the filter does not match the channels")
+    out = _new((len(x), *windows.positions(axes), channels * multiplier), x, 20 * height * width)
+    if not out.size:
+        return out
+    if multiplier > 1:
+        reserve((*x.shape, multiplier), x.dtype)
+        x = calls.copy(np.broadcast_to(x[..., None], (*x.shape, multiplier)))
+        x = x.reshape(*x.shape[:3], -1)
+    patches = windows.patches(calls.contiguous(windows.padded(x, axes)), axes)
+    weights, results = filters.reshape(height, width, -1), out
+    if axes[1].stride == 1:  # A whole row of the image then serves as one long run of channels.
+        results = out.reshape(*out.shape[:2], 1, -1)
+        patches = np.moveaxis(patches, 2, 4).reshape(*results.shape[:3], height, width, -1)
+        reserve((weights.size, out.shape[2]), x.dtype)
+        weights = np.tile(weights, out.shape[2])
+    calls.run(_weighted_sum, patches, weights, out=results)
+    return out
+
+
+def _spread(shape: Shape, like: Array, axes: Axes, share: Callable[[Shape], Array]) -> Array:
+    """Returns the image in which each tap has added its `share` where it falls."""
+    total = _new((shape[0], *(axis.padded_size for axis in axes), shape[-1]), like, 1)
+    calls.copy(np.zeros((), like.dtype), total)
+    for tap, where in windows.each_tap(axes) if like.size and total.size else ():
+        calls.run(np.add, total[where], share(tap), out=total[where])
+    return total[windows.interior(axes)]
+
+
+def _transposed(shape: Shape, filters: Array, y: Array, axes: Axes) -> Array:
+    groups = _groups(shape[-1], filters.shape)
+    require(y.shape[-1] == filters.shape[-1], "the filter does not match the channels")
+    rows = calls.reshape(y, (math.prod(y.shape[:-1]), y.shape[-1]))
+    product = _new((len(rows), shape[-1]), y, y.shape[-1])
+
+    def share(tap: Shape) -> Array:
+        for inputs, outputs in groups:
+            calls.run(np.matmul, rows[:, outputs], filters[tap].T[outputs], out=product[:, inputs])
+        return product.reshape(*y.shape[:-1], shape[-1])
+
+    return _spread(shape, y, axes, share)
+
+
+def _depthwise_transposed(shape: Shape, filters: Array, y: Array, axes: Axes) -> Array:
+    y = y.reshape(*y.shape[:3], shape[-1], filters.shape[-1])
+    return _spread(shape, y, axes, lambda tap: np.einsum("nhwcm,cm->nhwc", y, filters[tap]))
+
+
+def _filter_gradient(x: Array, shape: Shape, y: Array, axes: Axes) -> Array:
+    groups, x = _groups(x.shape[-1], shape), windows.padded(x, axes)
+    count = math.prod(y.shape[:-1])
+    gradient, rows = _new(shape, x, count), y.reshape(count, shape[-1])
+    for tap, where in windows.each_tap(axes):
+        met = x[where].reshape(count, x.shape[-1])
+        for inputs, outputs in groups:
+            gradient[tap][:, outputs] = met[:, inputs].T @ rows[:, outputs]
+    return gradient
+
+
+def _depthwise_filter_gradient(x: Array, shape: Shape, y: Array, axes: Axes) -> Array:
+    x, y = windows.padded(x, axes), y.reshape(*y.shape[:3], *shape[2:])
+    gradient = _new(shape, x, math.prod(y.shape[:3]))
+    for tap, where in windows.each_tap(axes):
+        gradient[tap] = np.einsum("nhwc,nhwcm->cm", x[where], y)
+    return gradient
+
+
+Geometry = Callable[[Shape, Shape], Axes]
+"""Gives the window's movement from the shapes of the image, channels last, and of the filter."""
+
+
+def _forward(
+    compute: Callable[..., Array], layout: Layout, geometry: Geometry, x: Array, filters: Array
+) -> Array:
+    x = windows.channels_last(x, layout)
+    return windows.in_layout(compute(x, filters, geometry(x.shape, filters.shape)), layout)
+
+
+def _backward_to_input(
+    compute: Callable[..., Array],
+    layout: Layout,
+    geometry: Geometry,
+    sizes: Array,
+    filters: Array,
+    y: Array,
+) -> Array:
+    y, given = windows.channels_last(y, layout), tuple(integers(sizes))
+    shape = (len(y), *given, filters.shape[-2])
+    if len(given) == y.ndim:
+        shape = (given[0], *windows.spatial(given, layout), given[layout.index("C")])
+    axes = geometry(shape, filters.shape)
+    require(y.shape[:-1] == (shape[0], *windows.positions(axes)), "the sizes do not match")
+    return windows.in_layout(compute(shape, filters, y, axes), layout)
+
+
+def _backward_to_filter(
+    compute: Callable[..., Array],
+    layout: Layout,
+    geometry: Geometry,
+    x: Array,
+    sizes: Array,
+    y: Array,
+) -> Array:
+    x, y = windows.channels_last(x, layout), windows.channels_last(y, layout)
+    shape = tuple(integers(sizes))
+    axes = geometry(x.shape, shape)
+    require(y.shape[:-1] == (len(x), *windows.positions(axes)), "the sizes do not match")
+    return compute(x, shape, y, axes)
+
+
+def _kernel(run: Callable[..., Array], default_layout: Layout) -> Callable[..., Array]:
+    """Returns `run` as a kernel with the attributes that all convolutions have."""
+    undilated = (1,) * len(default_layout)
+
+    def kernel(
+        *inputs: Array,
+        strides: Shape,
+        padding: Padding,
+        explicit_paddings: Shape = (),
+        data_format: Layout = default_layout,
+        dilations: Shape = undilated,
+    ) -> Array:
+        def geometry(image: Shape, filters: Shape) -> Axes:
+            moves = [windows.spatial(values, data_format) for values in (strides, dilations)]
+            is_spatial = math.prod(strides + dilations) == math.prod(moves[0] + moves[1])
+            require(is_spatial, "strides and dilations must be 1 on the batch and the channels")
+            explicit = windows.spatial(explicit_paddings, data_format, 2)
+            return windows.axes_of(image[1:-1], filters[:-2], *moves, padding, explicit)
+
+        if is_half(inputs[-1].dtype):
+            return run(data_format, geometry, *map(widen, inputs)).astype(inputs[-1].dtype)
+        return run(data_format, geometry, *inputs)
+
+    return kernel
+
+
+_OPS: dict[str, Callable[..., Array]] = {
+    "Conv2D": partial(_forward, _convolve),
+    "Conv2DBackpropInput": partial(_backward_to_input, _transposed),
+    "Conv2DBackpropFilter": partial(_backward_to_filter, _filter_gradient),
+    "Conv3D": partial(_forward, _convolve),
+    "Conv3DBackpropInputV2": partial(_backward_to_input, _transposed),
+    "Conv3DBackpropFilterV2": partial(_backward_to_filter, _filter_gradient),
+    "DepthwiseConv2dNative": partial(_forward, _depthwise),
+    "DepthwiseConv2dNativeBackpropInput": partial(_backward_to_input, _depthwise_transposed),
+    "DepthwiseConv2dNativeBackpropFilter": partial(_backward_to_filter, _depthwise_filter_gradient),
+}
+for _name, _run in _OPS.items():
+    op(_name, ignore=["use_cudnn_on_gpu"])(_kernel(_run, "NDHWC" if "3D" in _name else "NHWC"))

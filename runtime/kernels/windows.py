@@ -1,0 +1,136 @@
+"""The sliding windows that convolution and pooling share. Images here have their channels last."""
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import Literal, NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from fsio.checkpoint.dtypes import Array, Shape
+from fsio.runtime import calls, context
+from fsio.runtime.kernels.common import along, require, reserve
+
+Padding = Literal["SAME", "VALID", "EXPLICIT"]
+Layout = Literal["NHWC", "NCHW", "NDHWC", "NCDHW"]
+
+
+class Axis(NamedTuple):
+    """How a window moves along one axis."""
+
+    taps: int
+    stride: int
+    dilation: int
+    before: int
+    size: int
+    after: int
+
+    @property
+    def padded_size(self) -> int:
+        """The axis's size with its padding."""
+        return self.before + self.size + self.after
+
+    @property
+    def positions(self) -> int:
+        """How many places the window stops at."""
+        return max(0, (self.padded_size - (self.taps - 1) * self.dilation - 1) // self.stride + 1)
+
+    def tap(self, index: int) -> slice:
+        """Returns where one tap falls, in the padded axis, at each of the window's places."""
+        start = index * self.dilation
+        return slice(start, start + self.positions * self.stride, self.stride)
+
+
+@lru_cache(maxsize=4096)
+def axes_of(
+    sizes: Shape, taps: Shape, strides: Shape, dilations: Shape, padding: Padding, explicit: Shape
+) -> tuple[Axis, ...]:
+    """Returns the window's movement along each axis. `explicit` has two paddings for each."""
+    axes = []
+    for index, parts in enumerate(zip(sizes, taps, strides, dilations, strict=True)):
+        size, count, stride, dilation = parts
+        require(min(count, stride, dilation) > 0, "windows, strides and dilations must be positive")
+        span = (count - 1) * dilation + 1
+        before, after = explicit[2 * index : 2 * index + 2] if padding == "EXPLICIT" else (0, 0)
+        if padding == "SAME" and size:
+            total = max(0, (size - 1) // stride * stride + span - size)
+            before, after = total // 2, total - total // 2
+        require(min(before, after) >= 0, "paddings must not be negative")
+        fits = before + size + after + 2 * stride > span or not size
+        require(fits, "the window is larger than the input")
+        axes.append(Axis(count, stride, dilation, before, size, after))
+    return tuple(axes)
+
+
+def positions(axes: Sequence[Axis]) -> Shape:
+    """Returns the spatial shape of the result."""
+    return tuple(axis.positions for axis in axes)
+
+
+def spatial(values: Shape, layout: Layout, per_axis: int = 1) -> Shape:
+    """Returns the entries of an attribute that belong to the spatial axes."""
+    return values[2 * per_axis :] if layout[1] == "C" else values[per_axis:-per_axis]
+
+
+def channels_last(x: Array, layout: Layout) -> Array:
+    """Returns a view of an image with its channels last."""
+    require(x.ndim == len(layout), f"the input must have the axes {layout}")
+    return np.moveaxis(x, 1, -1) if layout[1] == "C" else x
+
+
+def in_layout(x: Array, layout: Layout) -> Array:
+    """Undoes `channels_last`."""
+    return np.moveaxis(x, -1, 1) if layout[1] == "C" else x
+
+
+def interior(axes: Sequence[Axis]) -> tuple[slice, ...]:
+    """Returns the subscript of a padded image that leaves out the padding."""
+    return (slice(None), *(slice(axis.before, axis.before + axis.size) for axis in axes))
+
+
+def padded(x: Array, axes: Sequence[Axis], value: float = 0) -> Array:
+    """Returns an image with its padding."""
+    shape = (len(x), *(axis.padded_size for axis in axes), x.shape[-1])
+    if shape == x.shape:
+        return x
+    reserve(shape, x.dtype)
+    result, border = calls.empty(shape, x.dtype), np.array(value, x.dtype)
+    calls.copy(x, result[interior(axes)])
+    for index, axis in enumerate(axes, 1):
+        if axis.before:
+            calls.copy(border, result[along(index, slice(axis.before))])
+        if axis.after:
+            calls.copy(border, result[along(index, slice(-axis.after, None))])
+    return result
+
+
+def patches(x: Array, axes: Sequence[Axis]) -> Array:
+    """Returns a view of a padded image with the axes (batch, *positions, *taps, channels)."""
+    steps = list(zip(axes, x.strides[1:-1], strict=True))
+    moves = [axis.stride * step if axis.positions > 1 else 0 for axis, step in steps]
+    gaps = [axis.dilation * step if axis.taps > 1 else 0 for axis, step in steps]
+    shape = (len(x), *positions(axes), *(axis.taps for axis in axes), x.shape[-1])
+    return as_strided(x, shape, (x.strides[0], *moves, *gaps, x.strides[-1]), writeable=False)
+
+
+def each_tap(axes: Sequence[Axis]) -> Iterator[tuple[Shape, tuple[slice, ...]]]:
+    """Yields each tap's index, and the subscript of what it meets in a padded image."""
+    for index in np.ndindex(*(axis.taps for axis in axes)):
+        context.check_time()
+        yield index, (slice(None), *map(Axis.tap, axes, index))
+
+
+def chunks(shape: Shape, limit: int) -> Iterator[tuple[slice, ...]]:
+    """Cuts a C-ordered shape into contiguous pieces of like size, with at most `limit` elements."""
+    inner = math.prod(shape[1:])
+    if inner > limit:
+        for index in range(shape[0]):
+            for rest in chunks(shape[1:], limit):
+                yield slice(index, index + 1), *rest
+    elif inner and shape[0]:
+        pieces = -(-shape[0] // (limit // inner))
+        step = -(-shape[0] // pieces)
+        for start in range(0, shape[0], step):
+            context.check_time()
+            yield (slice(start, start + step),)

@@ -1,0 +1,201 @@
+"""A restored model, and `load`."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, overload
+
+from fsio import store, uris
+from fsio.checkpoint.dtypes import Array
+from fsio.checkpoint.policy import DEFAULT, Policy
+from fsio.checkpoint.protos.saved_model_pb2 import MetaGraphDef
+from fsio.errors import Error, InvalidArgumentError, NotFoundError
+from fsio.runtime import model_file, registry, restoring
+from fsio.runtime.executor import Executor, OpTime, Profiler
+from fsio.runtime.feeds import port_of
+from fsio.runtime.graph import Endpoint, Graph
+from fsio.runtime.lowering import HANDLERS
+from fsio.runtime.model_file import META, ModelFile, Tags
+from fsio.runtime.planner import Request
+from fsio.runtime.restoring import Stored
+from fsio.runtime.sandbox import Sandbox
+from fsio.runtime.session import Session
+from fsio.runtime.signatures import Signature, Signatures, signature_defs
+from fsio.runtime.values import VariableCell
+from fsio.uris import UriLike
+
+Feeds = Mapping[str, Any] | None
+Fetches = str | Sequence[Any] | Mapping[str, Any]
+
+
+class Model:
+    """A graph and its variables. Several threads may call it at once.
+
+    `load` makes one from files. Made directly, from a meta graph in memory, it has nothing restored
+    and may read no folder.
+    """
+
+    signatures: Signatures
+    meta_graph: MetaGraphDef
+    """The message that the model came from, with the fields that we do not know. Do not edit it."""
+    folder: str | None
+    """Where its assets are."""
+
+    def __init__(
+        self, meta_graph: MetaGraphDef, policy: Policy | None = None, file: ModelFile | None = None
+    ) -> None:
+        policy = policy or DEFAULT
+        self.meta_graph = meta_graph
+        self.folder = _absolute(uris.split(file.uri)[0]) if file else None
+        self._session = Session(
+            Graph(meta_graph.graph_def, policy),
+            policy,
+            Sandbox(self.folder, policy.readable),
+            uri=file.uri if file else None,
+            size=file.size if file else meta_graph.ByteSize(),
+            constants=restoring.asset_paths(meta_graph, self.folder) if self.folder else {},
+        )
+        self._restored: dict[str, Stored] | None = None
+        self.signatures = Signatures(
+            (name, Signature(name, definition, self._session))
+            for name, definition in signature_defs(meta_graph).items()
+        )
+
+    @property
+    def stored(self) -> dict[str, Stored]:
+        """The variables behind each checkpoint key; with no checkpoint, those that have a value."""
+        if self._restored is not None:
+            return self._restored
+        resources = list(self._session.state.resources.values())
+        cells = [r for r in resources if isinstance(r, VariableCell) and r.value is not None]
+        return {cell.name: Stored(cell.read().shape, {cell: ()}) for cell in cells}
+
+    @property
+    def variables(self) -> dict[str, Array]:
+        """The variables' present values, read-only, by their keys in the checkpoint."""
+        return {key: _read_only(stored.read()) for key, stored in sorted(self.stored.items())}
+
+    def _restore(self, checkpoint: str) -> None:
+        self._restored = restoring.restore(self._session, self.meta_graph.saver_def, checkpoint)
+
+    @overload
+    def run(self, fetches: str, feeds: Feeds = None) -> Array: ...
+    @overload
+    def run(self, fetches: Mapping[str, Any], feeds: Feeds = None) -> dict[str, Any]: ...
+    @overload
+    def run(self, fetches: Sequence[Any], feeds: Feeds = None) -> Sequence[Any]: ...
+
+    def run(self, fetches: Fetches, feeds: Feeds = None) -> Any:
+        """Returns the tensors named in `fetches`, in its structure of lists, tuples and dicts.
+
+        A name with no `:index` means the node's first output. A node with none gives None.
+        """
+        return self._run(fetches, feeds or {}, None)
+
+    def profile(self, fetches: Fetches, feeds: Feeds = None) -> tuple[Any, list[OpTime]]:
+        """Does `run`, and also returns the time that each type of op took."""
+        profiler = Profiler()
+        return self._run(fetches, feeds or {}, profiler), profiler.times()
+
+    def _run(self, fetches: Fetches, feeds: Mapping[str, Any], executor: Executor | None) -> Any:
+        graph = self._session.graph
+        with self._session.running():
+            if not isinstance(feeds, Mapping):
+                raise InvalidArgumentError("feeds must be a mapping from tensor names to values")
+            fed = {}
+            for name, value in feeds.items():
+                tensor = graph.tensor(name)
+                fed[tensor] = port_of(graph, tensor).accept(name, value)
+            wanted = {name: self._fetch(name, fed) for name in _names(fetches)}
+        request = Request(tuple(sorted(fed)), tuple(wanted.values()))
+        arrays = self._session.call(request, [fed[name] for name in request.feeds], executor)
+        tensors = [name for name, fetch in wanted.items() if isinstance(fetch, Endpoint)]
+        return _filled(fetches, dict(zip(tensors, arrays, strict=True)))
+
+    def _fetch(self, name: str, fed: Mapping[Endpoint, Array]) -> Endpoint | str:
+        graph = self._session.graph
+        tensor = graph.tensor(name.removeprefix("^"))
+        node = graph.main[tensor.node]
+        if tensor in fed or (name != node.name and not name.startswith("^")):
+            return tensor
+        op = registry.ops().get(node.op)
+        is_silent = (
+            node.op == "NoOp" or node.attributes.get("Tout") == () or (op and op.outputs == ())
+        )
+        is_opaque = node.op in graph.library or (op is None and node.op not in HANDLERS)
+        return node.name if name.startswith("^") or is_silent or is_opaque else tensor
+
+    def __repr__(self) -> str:
+        return f"<Model {self._session.uri or 'in memory'} with signatures {list(self.signatures)}>"
+
+
+def _absolute(folder: str) -> str:
+    """The model must not lose its assets when the working directory changes."""
+    scheme, path = uris.parse(folder)
+    return os.path.abspath(path) if scheme == "file" else folder
+
+
+def _read_only(array: Array) -> Array:
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+def _names(fetches: object) -> list[str]:
+    if isinstance(fetches, str):
+        return [fetches]
+    if not isinstance(fetches, Mapping | list | tuple):
+        raise InvalidArgumentError(f"fetch tensors by names such as 'y:0', not by {fetches!r}")
+    items = fetches.values() if isinstance(fetches, Mapping) else fetches
+    return [name for item in items for name in _names(item)]
+
+
+def _filled(fetches: Any, arrays: Mapping[str, Array]) -> Any:
+    if isinstance(fetches, str):
+        return arrays.get(fetches)
+    if isinstance(fetches, Mapping):
+        return {key: _filled(item, arrays) for key, item in fetches.items()}
+    items = [_filled(item, arrays) for item in fetches]
+    return tuple(items) if isinstance(fetches, tuple) else items
+
+
+def load(
+    uri: UriLike,
+    *,
+    tags: Tags = None,
+    checkpoint: UriLike | None = None,
+    policy: Policy | None = None,
+) -> Model:
+    """Restores a SavedModel, a meta graph with its checkpoint, or a frozen graph.
+
+    `tags` chooses among a SavedModel's graphs. `checkpoint` gives the variables other values.
+    """
+    file = model_file.read(uris.text(uri), tags, policy or DEFAULT)
+    try:
+        model = Model(file.meta_graph, policy, file)
+        own = _own_checkpoint(file) if checkpoint is None else uris.text(checkpoint)
+        if own is not None:
+            model._restore(own)
+        if nodes := restoring.init_ops(file.meta_graph):
+            restoring.initialize(model._session, nodes)
+    except Error as error:
+        error.uri = error.uri or file.uri
+        raise
+    return model
+
+
+def _own_checkpoint(file: ModelFile) -> str | None:
+    folder, name = uris.split(file.uri)
+    if file.kind == "meta-graph" and name.lower().endswith(META):
+        prefix = name[: -len(META)]
+        files = (entry.name for entry in store.entries(folder, prefix) if not entry.is_dir)
+        exists = any(model_file.prefix_of(other) == prefix and other != name for other in files)
+        return uris.join(folder, prefix) if exists else None
+    if file.kind != "saved-model":
+        return None
+    prefix = uris.join(folder, "variables", "variables")
+    if store.find(prefix + ".index"):
+        return prefix
+    has_variables = any(node.op in restoring.VARIABLES for node in file.meta_graph.graph_def.node)
+    if has_variables and file.meta_graph.saver_def.restore_op_name:
+        raise NotFoundError("the model's variables are missing; copy its whole folder", prefix)
+    return None

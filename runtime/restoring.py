@@ -1,0 +1,158 @@
+"""Gives a graph's variables and tables their values, by the means that its file names."""
+
+import os
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from google.protobuf.message import DecodeError
+
+from fsio import uris
+from fsio.checkpoint.dtypes import Array, Shape
+from fsio.checkpoint.protos.saved_model_pb2 import AssetFileDef, MetaGraphDef, SaverDef
+from fsio.checkpoint.reader import Reader, with_reader
+from fsio.errors import DataLossError, InvalidArgumentError, NotFoundError, PermissionDeniedError
+from fsio.runtime import planner
+from fsio.runtime.executor import Executor
+from fsio.runtime.graph import Endpoint, endpoint
+from fsio.runtime.kernels.files import parse_part, read_tensors
+from fsio.runtime.kernels.variables import check_assignment
+from fsio.runtime.lowering import REFERENCE_VARIABLES, kernel_of
+from fsio.runtime.sandbox import Sandbox
+from fsio.runtime.session import Session
+from fsio.runtime.steps import Step
+from fsio.runtime.values import VariableCell
+
+VARIABLES = (*REFERENCE_VARIABLES, "VarHandleOp")
+RESTORES = frozenset(["RestoreV2", "Restore", "RestoreSlice"])
+_INIT_SIGNATURE = "__saved_model_init_op"
+_INIT_COLLECTIONS = ("saved_model_main_op", "legacy_init_op")
+_ASSET_COLLECTION = "saved_model_assets"
+
+
+class Stored(NamedTuple):
+    """One tensor of a checkpoint, and the variables that hold it: several, if it is partitioned."""
+
+    shape: Shape
+    parts: dict[VariableCell, tuple[slice, ...]]
+
+    def read(self) -> Array:
+        """Returns the tensor's present value."""
+        first = next(iter(self.parts)).read()
+        if len(self.parts) == 1:
+            return first
+        whole = np.zeros(self.shape, first.dtype)
+        for cell, subscript in self.parts.items():
+            whole[subscript] = cell.read()
+        return whole
+
+
+def _string(text: str) -> Array:
+    return np.array(os.fsencode(text), object)
+
+
+def assets(meta_graph: MetaGraphDef) -> list[AssetFileDef]:
+    """Returns the files that a graph declares, wherever its version keeps the list."""
+    if meta_graph.asset_file_def or _ASSET_COLLECTION not in meta_graph.collection_def:
+        return list(meta_graph.asset_file_def)
+    packed = meta_graph.collection_def[_ASSET_COLLECTION].any_list.value
+    try:
+        return [AssetFileDef.FromString(item.value) for item in packed]
+    except DecodeError:
+        raise DataLossError("the model's list of assets is damaged") from None
+
+
+def asset_paths(meta_graph: MetaGraphDef, folder: str) -> dict[Endpoint, Array]:
+    """Returns where each asset is now, for the tensor that says where it was when exported."""
+    paths = {}
+    for asset in assets(meta_graph):
+        try:
+            path = uris.safe_join(uris.join(folder, "assets"), asset.filename)
+        except InvalidArgumentError as error:
+            raise PermissionDeniedError(f"asset {error.message}", error.uri) from None
+        paths[endpoint(asset.tensor_info.name)] = _string(path)
+    return paths
+
+
+def init_ops(meta_graph: MetaGraphDef) -> list[str]:
+    """Returns the nodes to run once the variables are restored."""
+    if _INIT_SIGNATURE in meta_graph.signature_def:
+        names = [info.name for info in meta_graph.signature_def[_INIT_SIGNATURE].outputs.values()]
+    else:
+        present = [key for key in _INIT_COLLECTIONS if key in meta_graph.collection_def]
+        names = list(meta_graph.collection_def[present[0]].node_list.value) if present else []
+    return [endpoint(name).node for name in names]
+
+
+def initialize(session: Session, nodes: Sequence[str]) -> None:
+    """Runs a model's init ops."""
+    with session.running():
+        request = planner.Request((), tuple(nodes))
+        block = planner.plan_setup(session.graph, session.state, request, session.constants)
+        Executor().run(block, ())
+
+
+def restore(session: Session, saver: SaverDef, checkpoint: str) -> dict[str, Stored]:
+    """Assigns the variables from a checkpoint, and returns them by their keys in it."""
+
+    def from_reader(reader: Reader) -> dict[str, Stored]:
+        size = sum(reader.files.values())
+        sandbox = Sandbox(session.sandbox.folder, session.policy.readable, reader)
+        with session.running(size, sandbox):
+            if saver.restore_op_name:
+                stored = _run_saver(session, saver, reader)
+            else:
+                stored = _match_names(session, reader)
+        session.size += size
+        return stored
+
+    return with_reader(checkpoint, session.policy, from_reader)
+
+
+def _run_saver(session: Session, saver: SaverDef, reader: Reader) -> dict[str, Stored]:
+    feeds, target = (endpoint(saver.filename_tensor_name),), endpoint(saver.restore_op_name).node
+    request = planner.Request(feeds, (target,))
+    block = planner.plan_setup(session.graph, session.state, request, session.constants)
+    watcher = _KeyWatcher()
+    watcher.run(block, [_string(reader.uri)])
+    return watcher.stored
+
+
+class _KeyWatcher(Executor):
+    """Sees which key each variable is restored from. Names would not tell: they need not match."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.stored: dict[str, Stored] = {}
+        self._origins: dict[int, tuple[Array, str, bytes]] = {}
+
+    def apply(self, step: Step, inputs: list[Any]) -> Sequence[Any]:
+        outputs = super().apply(step, inputs)
+        if step.op in RESTORES:
+            parts = inputs[2].flat if len(inputs) > 2 else [b""]
+            for array, key, part in zip(outputs, inputs[1].flat, parts, strict=True):
+                self._origins[id(array)] = array, key.decode(errors="surrogateescape"), part
+        elif step.op in ("Assign", "AssignVariableOp"):
+            cell, value = inputs
+            if step.attributes["validate_shape"] or step.op == "AssignVariableOp":
+                check_assignment(cell, value, cell.shape)
+            _, key, part = self._origins.get(id(value), (value, cell.name, b""))
+            shape, subscript = parse_part(part) if part else (value.shape, ())
+            self.stored.setdefault(key, Stored(shape, {})).parts[cell] = subscript
+        return outputs
+
+
+def _match_names(session: Session, reader: Reader) -> dict[str, Stored]:
+    """A graph with no saver gets the tensors that are named as its variables are."""
+    cells = {}
+    for node in session.graph.main:
+        if node.op in VARIABLES and node.name in reader.table.tensors:
+            cell = session.state.resource(node, kernel_of(node).bind(node.attributes))
+            assert isinstance(cell, VariableCell)
+            cells[node.name] = cell
+    if not cells and any(node.op in VARIABLES for node in session.graph.main):
+        raise NotFoundError("no tensor here is named like a variable of the graph", reader.uri)
+    for name, value in read_tensors(reader, list(cells)).items():
+        check_assignment(cells[name], value, cells[name].shape)
+        cells[name].assign(value)
+    return {name: Stored(cell.read().shape, {cell: ()}) for name, cell in cells.items()}
