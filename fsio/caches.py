@@ -10,7 +10,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator
 from typing import Generic, NamedTuple, TypeVar
 
-from fsio.plugin import MIB, Bytes, Stat
+from fsio.plugin import MIB, Stat
 
 T = TypeVar("T")
 
@@ -73,7 +73,7 @@ class Caches(NamedTuple):
 
     block_size: int | None
     """Also the most that a file reads ahead. None leaves that to the plugin."""
-    blocks: Cache[Bytes] | None
+    blocks: Cache[memoryview] | None
     """Keyed by the file's version, so a block is never stale."""
     stats: Cache[Stat] | None
 

@@ -1,15 +1,15 @@
 """Random-access files, with a buffer that grows on sequential reads."""
 
 import functools
-import io
 import sys
 import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 from fsio import caches, parallel, store, uris
+from fsio.buffers import allocate, copy_from, filled_bytes, flat_view
 from fsio.errors import AbortedError, InvalidArgumentError, OutOfRangeError
-from fsio.plugin import MIB, Bytes
+from fsio.plugin import MIB
 from fsio.registry import resolve
 from fsio.uris import UriLike
 
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 _FIRST_FILL = 16 * 1024
 _GROWTH = 8
-_LEAST_PIECE = 2 * MIB
+_LEAST_PIECE = 4 * MIB
 
 
 class _Window(NamedTuple):
@@ -40,22 +40,22 @@ class _Window(NamedTuple):
 class _Prefetch:
     """The bytes from `start`, on their way."""
 
-    def __init__(self, start: int, fetch: Callable[[], bytes]) -> None:
+    def __init__(self, start: int, fetch: Callable[[], memoryview]) -> None:
         self._start = start
-        self._fetched: list[bytes] = []
+        self._fetched: list[memoryview] = []
         self._work = parallel.Background()
         self._work.start(lambda: self._fetched.append(fetch()))
 
-    def take(self, start: int) -> bytes:
-        """Returns the bytes, or none if the reader has since moved elsewhere."""
+    def take(self, start: int) -> memoryview | None:
+        """Returns the bytes, or None if the reader has since moved elsewhere."""
         if start != self._start:
             self.cancel()
-            return b""
+            return None
         try:
             self._work.wait()
         finally:
             self.cancel()
-        return b"".join(self._fetched)
+        return self._fetched[0] if self._fetched else None
 
     def cancel(self) -> None:
         self._work.cancel()
@@ -114,7 +114,7 @@ class RandomAccessFile:
         step = max(self.size - offset + 1, _FIRST_FILL)
         while True:
             wanted = min(n, step)
-            pieces.append(_filled_bytes(wanted, functools.partial(self.fill, offset)))
+            pieces.append(filled_bytes(wanted, functools.partial(self.fill, offset)))
             if len(pieces[-1]) < wanted or wanted == n:
                 return b"".join(pieces)
             offset, n, step = offset + wanted, n - wanted, MIB
@@ -127,7 +127,7 @@ class RandomAccessFile:
         if self._blocks is not None and len(view) <= self._blocks.capacity:
             return self._fill_from_blocks(self._blocks, offset, view)
         window = self._window
-        count = _copy(window.data, offset - window.start, view)
+        count = copy_from(window.data, offset - window.start, view)
         if count < len(view) and not (window.at_end and offset >= window.start):
             return count + self._fill_past(window, offset + count, view[count:])
         if count < len(view) and self._may_grow:
@@ -150,33 +150,36 @@ class RandomAccessFile:
                 coming, self._next = self._next, None
                 if coming is None or not (data := coming.take(window.end)):
                     return self._refill(offset, view, _GROWTH * len(window.data))
-                self._window = _Window(window.end, memoryview(data))
+                self._window = _Window(window.end, data)
         return self.fill(offset, view)
 
     def _refill(self, offset: int, view: memoryview, ahead: int) -> int:
         size = max(len(view), min(max(ahead, _FIRST_FILL), self._read_ahead))
         size = min(size, self._limit - offset)
-        data = self._fetch_bytes(offset, size)
-        self._window = window = _Window(offset, memoryview(data), len(view) <= len(data) < size)
-        return _copy(window.data, 0, view)
+        data = self._fetch_new(offset, size)
+        self._window = window = _Window(offset, data, len(view) <= len(data) < size)
+        return copy_from(window.data, 0, view)
 
     def _fetch_ahead(self, window: _Window) -> None:
         """Fetches the next buffer while the caller works through this one."""
         size = min(_GROWTH * len(window.data), self._read_ahead, self.size - window.end)
         with self._filling:
             if size > 0 and self._next is None and self._window is window:
-                self._next = _Prefetch(window.end, lambda: self._fetch_bytes(window.end, size))
+                self._next = _Prefetch(window.end, lambda: self._fetch_new(window.end, size))
 
-    def _fetch_bytes(self, offset: int, size: int) -> bytes:
-        return _filled_bytes(size, functools.partial(self._fetch, offset))
+    def _fetch_new(self, offset: int, size: int) -> memoryview:
+        buffer = allocate(size)
+        return buffer[: self._fetch(offset, buffer)]
 
-    def _fill_from_blocks(self, blocks: caches.Cache[Bytes], offset: int, view: memoryview) -> int:
+    def _fill_from_blocks(
+        self, blocks: caches.Cache[memoryview], offset: int, view: memoryview
+    ) -> int:
         count, size = 0, self._read_ahead
         for start in range(offset - offset % size, min(offset + len(view), self.size), size):
-            fetch = functools.partial(self._fetch_bytes, start, min(size, self.size - start))
+            fetch = functools.partial(self._fetch_new, start, min(size, self.size - start))
             block, was_held = blocks.get((self.uri, self.stat.version, start), fetch)
             self._counters.add("buffer_hits", was_held)
-            count += _copy(memoryview(block), offset + count - start, view[count:])
+            count += copy_from(block, offset + count - start, view[count:])
         return count
 
     def _fetch(self, offset: int, view: memoryview) -> int:
@@ -230,31 +233,3 @@ def read_bytes(uri: UriLike) -> bytes:
     """Returns the whole content of a file."""
     with open_random_access(uri) as file:
         return file.read_up_to(0)
-
-
-def flat_view(buffer: "WriteableBuffer") -> memoryview:
-    """Views a contiguous buffer of any shape and item type as bytes."""
-    view = memoryview(buffer)
-    if not view.c_contiguous:
-        raise InvalidArgumentError("the buffer is not contiguous")
-    return view.cast("B") if view.nbytes else memoryview(bytearray())
-
-
-def _copy(data: memoryview, start: int, view: memoryview) -> int:
-    if start < 0:
-        return 0
-    part = data[start : start + len(view)]
-    view[: len(part)] = part
-    return len(part)
-
-
-def _filled_bytes(size: int, fill: Callable[[memoryview], int]) -> bytes:
-    """Returns the bytes that `fill` writes. BytesIO hands its buffer over without a copy."""
-    holder = io.BytesIO(bytes(size))
-    with holder.getbuffer() as view:
-        count = fill(view)
-    try:
-        holder.truncate(count)
-    except BufferError:  # A plugin's thread has yet to drop its view.
-        return holder.read(count)
-    return holder.getvalue()

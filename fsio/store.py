@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 from fsio import caches, parallel, retry, uris
+from fsio.buffers import allocate
 from fsio.errors import (
     AbortedError,
     AlreadyExistsError,
@@ -253,7 +254,7 @@ def _relay(
     step = part_size(target, size)
 
     def read(offset: int) -> Bytes:
-        part = memoryview(bytearray(min(step, size - offset) if size else step))
+        part = allocate(min(step, size - offset) if size else step)
         return part[: reader.readinto(offset, part)]
 
     def move(offset: int) -> int:

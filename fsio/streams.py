@@ -6,9 +6,10 @@ import warnings
 from typing import TYPE_CHECKING, BinaryIO, Literal, NoReturn, cast, overload
 
 from fsio import store, uris
+from fsio.buffers import flat_view
 from fsio.errors import AbortedError, AlreadyExistsError, InvalidArgumentError, UnimplementedError
 from fsio.plugin import WriteOptions
-from fsio.reading import RandomAccessFile, flat_view
+from fsio.reading import RandomAccessFile
 from fsio.uris import UriLike
 from fsio.writing import Addition, Replacement
 

@@ -5,9 +5,10 @@ import os
 import weakref
 
 from fsio import parallel, store, uris
+from fsio.buffers import flat_view
 from fsio.errors import AbortedError, AlreadyExistsError, Error, NotFoundError
 from fsio.plugin import MIB, Bytes, Upload, WriteOptions
-from fsio.reading import RandomAccessFile, flat_view
+from fsio.reading import RandomAccessFile
 from fsio.uris import UriLike
 
 _MAX_BYTES_IN_FLIGHT = 64 * MIB

@@ -86,6 +86,15 @@ def test_glob_agrees_with_fnmatch(memory_uri, tokens):
         assert fsio.glob(f"{memory_uri}/{pattern}") == expected
 
 
+@given(st.text("a*?[]^!-\\(|$\n/"))
+def test_any_pattern_is_accepted_and_any_name_can_be_escaped(memory_uri, text):
+    fsio.glob(f"{memory_uri}/{text}")
+    name = f"x{text}".replace("/", "")
+    fsio.write_bytes(f"{memory_uri}/{name}", b"")
+    escaped = "".join(f"\\{character}" for character in name)
+    assert fsio.glob(f"{memory_uri}/{escaped}*")[0] == f"{memory_uri}/{name}"
+
+
 def test_many_stars_do_not_hang(memory_uri):
     fsio.write_bytes(f"{memory_uri}/{'a' * 200}", b"")
     assert fsio.glob(f"{memory_uri}/{'*a' * 40}*b") == []
@@ -154,3 +163,9 @@ def test_links_do_not_move_between_stores(linked, memory_uri, name):
     with pytest.raises(fsio.UnimplementedError, match="link"):
         fsio.rename(linked / name, f"{memory_uri}/moved")
     assert (fsio.listdir(memory_uri), (linked / "tree/link/file").read_text()) == ([], "kept")
+
+
+def test_a_copy_is_as_private_as_its_source(tmp_path):
+    (tmp_path / "key").touch(0o600)
+    fsio.copy(tmp_path / "key", tmp_path / "copy")
+    assert (tmp_path / "copy").stat().st_mode & 0o777 == 0o600

@@ -84,13 +84,22 @@ def misuses_a_slash(root, name, *arguments):
     return "d/" in arguments and (not os.path.isdir(f"{root}/d") or name == "rename")
 
 
+def has_two_faults(root, name, path, *rest):
+    """With no source and a target under a file, either error is right."""
+    missing = not os.path.exists(f"{root}/{path}")
+    return name == "rename" and missing and not os.path.isdir(Path(root, rest[0]).parent)
+
+
+UNCOMPARED = misleads_tensorflow, misuses_a_slash, has_two_faults
+
+
 @settings(max_examples=300)
 @given(st.lists(STEPS, min_size=8, max_size=30))
 def test_random_sequences(steps):
     with tempfile.TemporaryDirectory() as ours, tempfile.TemporaryDirectory() as theirs:
         start = [("makedirs", "d/e"), ("GFile", "a", "w", [("write", "1\r\né\n\n3")])]
         for step in start + steps:
-            if not misleads_tensorflow(theirs, *step) and not misuses_a_slash(theirs, *step):
+            if not any(applies(theirs, *step) for applies in UNCOMPARED):
                 expected = result_of(perform, tf.io.gfile, theirs, *step)
                 assert result_of(perform, gfile, ours, *step) == expected, step
                 assert tree(ours) == tree(theirs), step
