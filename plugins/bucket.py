@@ -86,8 +86,8 @@ class BucketFileSystem(FileSystem):
                 return self.client.head(key).stat
             except NotFoundError:
                 pass
-        for page in self._pages(folder, shallow=True, size=1):
-            if page.objects or page.prefixes or not folder.name:
+        for page in self._pages(folder, shallow=False, size=1):  # SeaweedFS keeps empty prefixes.
+            if page.objects or not folder.name:
                 return _DIRECTORY
         raise NotFoundError("no such file or directory")
 

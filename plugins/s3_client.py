@@ -48,9 +48,7 @@ class S3Client(Client):
         return self.session.call(operation, Bucket=key.bucket, Key=key.name, **parameters)
 
     def head(self, key: Key) -> Head:
-        found = self.call("head_object", key)
-        metadata = {name.lower(): value for name, value in found.get("Metadata", {}).items()}
-        return Head(_stat(found, "ContentLength"), metadata.get(TOKEN))
+        return _head(self.call("head_object", key))
 
     def page(self, prefix: Key, shallow: bool, cursor: str | None, limit: int) -> Page:
         query = {"Delimiter": "/" if shallow else None, "ContinuationToken": cursor}
@@ -85,15 +83,13 @@ class S3Client(Client):
     def copy(self, source: Key, target: Key, options: WriteOptions) -> None:
         found = self.call("head_object", source)
         labels = self.labels(options, found)
-        origin = {
-            "CopySource": {"Bucket": source.bucket, "Key": source.name},
-            "CopySourceIfMatch": found["ETag"],
-        }
-        if (size := found["ContentLength"]) > 2 * _COPY_PART:
-            step = max(_COPY_PART, -(-size // _MAX_PARTS))
-            MultipartUpload(self, target, options, labels).copy(origin, size, step)
+        head = _head(found)
+        if head.stat.size > 2 * _COPY_PART:
+            step = max(_COPY_PART, -(-head.stat.size // _MAX_PARTS))
+            MultipartUpload(self, target, options, labels).copy(source, head, step)
         else:
-            fields = origin | labels | {"MetadataDirective": "REPLACE"}
+            origin = {"Bucket": source.bucket, "Key": source.name}
+            fields = labels | {"CopySource": origin, "MetadataDirective": "REPLACE"}
             self.finish("copy_object", target, options, fields)
 
     def delete(self, bucket: str, names: Sequence[str]) -> dict[str, Error]:
@@ -109,8 +105,7 @@ class S3Client(Client):
         """Returns a new object's metadata: its source's, the user's, and the write's token."""
         known = (copied or {}) | self.session.extras("put_object")
         labels = {name: known[name] for name in _KEPT_BY_COPY if known.get(name)}
-        metadata = {name.lower(): value for name, value in labels.get("Metadata", {}).items()}
-        return labels | {"Metadata": metadata | {TOKEN: options.token}}
+        return labels | {"Metadata": _metadata(labels) | {TOKEN: options.token}}
 
     def finish(self, operation: str, key: Key, options: WriteOptions, fields: Fields) -> None:
         """Runs the operation that makes an object appear."""
@@ -131,6 +126,14 @@ def _conditions(options: WriteOptions) -> Fields:
     if options.create_only:
         return {"IfNoneMatch": "*"}
     return {} if options.if_version is None else {"IfMatch": options.if_version}
+
+
+def _metadata(fields: Fields) -> dict[str, str]:
+    return {name.lower(): value for name, value in fields.get("Metadata", {}).items()}
+
+
+def _head(fields: Fields) -> Head:
+    return Head(_stat(fields, "ContentLength"), _metadata(fields).get(TOKEN))
 
 
 def _stat(fields: Fields, size: str) -> Stat:

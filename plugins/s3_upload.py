@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from fsio import parallel
 from fsio.errors import AbortedError, Error, NotFoundError, UnavailableError
 from fsio.plugin import Bytes, Upload, WriteOptions
-from fsio.plugins.bucket_client import Key
+from fsio.plugins.bucket_client import Head, Key
 from fsio.plugins.s3_session import Fields
 
 if TYPE_CHECKING:
@@ -35,27 +35,30 @@ class MultipartUpload(Upload):
         result = self._client.call("upload_part", self._key, **self._address(index), **payload)
         self._record(index, result, payload.get("ChecksumCRC32C"))
 
-    def copy(self, origin: Fields, size: int, step: int) -> None:
-        """Makes the whole object from another one, in parts of `step` bytes."""
+    def copy(self, source: Key, head: Head, step: int) -> None:
+        """Makes the whole object from `source`, which `head` describes, in parts of `step`."""
+        client, size = self._client, head.stat.size
+        origin = {"Bucket": source.bucket, "Key": source.name}
 
         def copy_part(start: int) -> None:
-            span = f"bytes={start}-{min(start + step, size) - 1}"
-            fields = self._address(start // step, checked=False) | origin
-            result = self._client.call(
-                "upload_part_copy", self._key, CopySourceRange=span, **fields
-            )
+            fields = self._address(start // step, checked=False)
+            fields["CopySourceRange"] = f"bytes={start}-{min(start + step, size) - 1}"
+            result = client.call("upload_part_copy", self._key, CopySource=origin, **fields)
             self._record(start // step, result.get("CopyPartResult", {}), None)
 
         try:
             parallel.for_each(
-                lambda start: self._client.retrying(lambda: copy_part(start)),
+                lambda start: client.retrying(lambda: copy_part(start)),
                 range(0, size, step),
                 _COPIES_IN_FLIGHT,
             )
-            self._client.retrying(self.commit)
+            # Not `CopySourceIfMatch`: SeaweedFS fails it for every source that came in parts.
+            if client.retrying(lambda: client.head(source)) != head:
+                raise AbortedError("the source was replaced while it was being copied")
+            client.retrying(self.commit)
         except BaseException:
             with parallel.uncancellable(), contextlib.suppress(Error):
-                self._client.retrying(self.abort)
+                client.retrying(self.abort)
             raise
 
     def commit(self) -> None:

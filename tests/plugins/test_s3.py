@@ -78,6 +78,23 @@ def test_a_copy_stays_on_the_server_and_keeps_the_metadata(bucket_uri, proxy, mo
     assert leftovers(bucket_uri) == []
 
 
+def test_a_copy_in_parts_never_mixes_two_versions(bucket_uri, proxy_for, monkeypatch):
+    monkeypatch.setattr("fsio.plugins.s3_client._COPY_PART", PART)
+    fsio.write_bytes(f"{bucket_uri}/a", noise(2 * PART + 1))
+    other_writer = s3_peer()
+
+    def replace_the_source(request):
+        if "partNumber=3" in request.target:
+            key = f"{key_of(bucket_uri)}/a"
+            other_writer.put_object(Bucket=BUCKET, Key=key, Body=bytes(2 * PART + 1))
+
+    proxy_for(bucket_uri).fault = replace_the_source
+    with pytest.raises(fsio.AbortedError):
+        fsio.copy(f"{bucket_uri}/a", f"{bucket_uri}/b")
+    assert fsio.listdir(bucket_uri) == ["a"]
+    assert leftovers(bucket_uri) == []
+
+
 def test_an_error_inside_a_200_is_not_a_commit(bucket_uri, proxy):
     proxy.fail_next(error_reply(200, "InternalError"), when=is_commit)
     write_parts(f"{bucket_uri}/f", [b"content"])
@@ -138,7 +155,7 @@ def test_names_may_hold_control_characters(minio_uri):
 def test_an_empty_page_is_not_the_end_of_a_listing(s3_uri, proxy_for):
     page = "<ListBucketResult><IsTruncated>{}</IsTruncated>{}</ListBucketResult>"
     empty = page.format("true", "<NextContinuationToken>t</NextContinuationToken>")
-    last = page.format("false", "<CommonPrefixes><Prefix>a/b/</Prefix></CommonPrefixes>")
+    last = page.format("false", "<Contents><Key>a/b</Key><Size>1</Size><ETag>e</ETag></Contents>")
     proxy_for(s3_uri).fail_next(404, Reply(200, empty.encode()), Reply(200, last.encode()))
     assert fsio.isdir(f"s3://{BUCKET}/a")
 
