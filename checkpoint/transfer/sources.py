@@ -36,17 +36,16 @@ class Source(abc.ABC):
 class ArraySource(Source):
     """An array in memory, of any layout and byte order."""
 
-    __slots__ = ("_is_plain", "array")
+    __slots__ = ("array",)
 
     def __init__(self, dtype: DType, array: Array) -> None:
         self.dtype = dtype
         self.shape = array.shape
         self.size = array.size * dtype.itemsize
         self.array = array
-        self._is_plain = array.flags.c_contiguous and array.dtype.isnative
 
     def read(self, start: int, stop: int) -> Array:
-        if self._is_plain:
+        if self.array.flags.c_contiguous and self.array.dtype.isnative:
             return self.array.reshape(-1)[start:stop]
         flat = np.empty(stop - start, self.array.dtype.newbyteorder("="))
         for block, part in boxes.split(flat, self.shape, start):
@@ -54,7 +53,8 @@ class ArraySource(Source):
         return flat
 
     def read_all(self) -> Array:
-        return self.array if self._is_plain else super().read_all()
+        array = self.array
+        return array if array.flags.c_contiguous and array.dtype.isnative else super().read_all()
 
 
 def _copy(target: Array, source: Array) -> None:
@@ -66,6 +66,29 @@ def _copy(target: Array, source: Array) -> None:
     strip = max(strip, 16384 * source.shape[-1] // source.size)
     for start in range(0, source.shape[-1], strip):
         target[..., start : start + strip] = source[..., start : start + strip]
+
+
+class PiecedSource(Source):
+    """A tensor in pieces, each with the box that it fills. It can be read if they cover it.
+
+    A row-major stretch of a tensor is a row-major stretch of each piece that it crosses.
+    """
+
+    __slots__ = ("pieces",)
+
+    def __init__(self, dtype: DType, shape: Shape, pieces: list[tuple[boxes.Box, Source]]) -> None:
+        super().__init__(dtype, shape)
+        self.pieces = pieces
+
+    def read(self, start: int, stop: int) -> Array:
+        flat = np.empty(stop - start, self.dtype.numpy)
+        for block, part in boxes.split(flat, self.shape, start):
+            for extent, piece in self.pieces:
+                if common := boxes.overlap(block, extent):
+                    target = boxes.view(part, common[0])
+                    elements = piece.read(*boxes.bounds(common[1], piece.shape))
+                    target[...] = elements.reshape(target.shape)
+        return flat
 
 
 def bytes_source(data: bytes) -> ArraySource:

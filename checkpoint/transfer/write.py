@@ -22,6 +22,7 @@ class Layout:
     def __init__(self, head_size: int = 0) -> None:
         """Reserves `head_size` bytes for a header that is made last, as it holds the checksums."""
         self.head_size = self.size = head_size
+        self.tail_size = 0
         self.sources: list[Source] = []
         self.offsets: list[int] = []
 
@@ -33,6 +34,12 @@ class Layout:
         self.size = offset + source.size
         return offset
 
+    def reserve_tail(self, size: int) -> int:
+        """Ends the file with `size` bytes that are made last too, and returns their offset."""
+        self.tail_size = size
+        self.size += size
+        return self.size - size
+
 
 def write_file(
     uri: str,
@@ -41,18 +48,20 @@ def write_file(
     head: Head = lambda sums: b"",
     checksum: Checksum = CRC32C,
     progress: Progress | None = None,
+    tail: Head = lambda sums: b"",
 ) -> list[Sums]:
     """Publishes the file whole or not at all, and returns each source's checksums, in order."""
     tuning = store.tuning(uri)
-    part_size = max(tuning.part_size, -(-layout.size // (tuning.max_parts * MIB)) * MIB)
+    part_size = -(-store.part_size(uri, layout.size) // MIB) * MIB  # No element straddles two.
     options = dataclasses.replace(options, size=layout.size)
     parts = _Parts(layout, checksum)
     meter = Meter(progress, layout.size)
+    end = layout.size - layout.tail_size
 
     if layout.size <= part_size:
-        body = parts.gather(layout.head_size, layout.size)
+        body = parts.gather(layout.head_size, end)
         sums = parts.sums()
-        store.put(uri, [head(sums), *body], options)
+        store.put(uri, [head(sums), *body, tail(sums)], options)
         meter.advance(layout.size)
         return sums
 
@@ -61,8 +70,9 @@ def write_file(
 
         def send(start: int) -> None:
             stop = min(start + part_size, layout.size)
-            body = parts.gather(min(max(start, layout.head_size), stop), stop)
-            if start < layout.head_size:
+            first, last = max(start, layout.head_size), min(stop, end)
+            body = parts.gather(min(first, last), last)
+            if start < layout.head_size or stop > end:
                 held[start] = body
             else:
                 upload.write(start // part_size, start, body)
@@ -70,9 +80,11 @@ def write_file(
 
         parallel.for_each(send, range(0, layout.size, part_size), tuning.concurrency)
         sums = parts.sums()
-        header = head(sums)
+        header, trailer = head(sums), tail(sums)
         for start, body in held.items():
-            upload.write(start // part_size, start, [header[start : start + part_size], *body])
+            stop = start + part_size
+            late = trailer[max(start - end, 0) : max(stop - end, 0)]
+            upload.write(start // part_size, start, [header[start:stop], *body, late])
     return sums
 
 

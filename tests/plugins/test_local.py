@@ -1,0 +1,108 @@
+"""What is particular to the local plugin. The conformance suite covers the rest."""
+
+import errno
+import os
+import stat
+import threading
+
+import numpy as np
+import pytest
+
+import fsio
+from fsio import checkpoint, store
+from fsio.plugin import WriteOptions
+from fsio.plugins import syscalls
+from tests.support.trees import assert_same
+
+
+def refuse(*_, **__):
+    raise OSError(errno.EOPNOTSUPP, "not on this filesystem")
+
+
+@pytest.fixture(params=["tuned", "plain", "no links or locks"])
+def system(request, monkeypatch):
+    """Linux, then a system with none of its calls, then a filesystem such as FAT."""
+    if request.param != "tuned":
+        monkeypatch.setattr(syscalls, "LINUX", False)
+        monkeypatch.setattr(syscalls, "HAS_VECTORED_IO", False)
+        for name in ("preadv", "pwritev", "O_TMPFILE", "O_DIRECT", "RWF_NOWAIT", "fchown"):
+            monkeypatch.delattr(os, name, raising=False)
+        monkeypatch.delattr("mmap.MADV_HUGEPAGE", raising=False)
+    if request.param == "no links or locks":
+        monkeypatch.setattr(os, "link", refuse)
+        monkeypatch.setattr("fcntl.flock", refuse)
+
+
+def test_checkpoints_work_on_every_system_cold_and_cached(tmp_path, system):
+    tree = {"odd": np.arange(3, dtype=np.int8), "large": np.arange(1_500_001.0)}
+    for _ in range(2):
+        checkpoint.save(tmp_path / "model", tree, overwrite=True)
+    assert_same(checkpoint.load(tmp_path / "model"), tree)
+    for path in tmp_path.iterdir():
+        with open(path) as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    assert_same(checkpoint.load(tmp_path / "model"), tree)
+    assert len(os.listdir(tmp_path)) == 2
+
+
+def test_conditions_hold_and_leave_no_litter(tmp_path, system):
+    uri = str(tmp_path / "file")
+    late = store.start_upload(uri, WriteOptions(create_only=True))
+    store.put(uri, [b"first"], WriteOptions())
+    with pytest.raises(fsio.AlreadyExistsError):
+        late.commit()
+    late.abort()
+    versions = [store.stat(uri).version]
+    for _ in range(20):
+        store.put(uri, [b"again"], WriteOptions(if_version=versions[-1]))
+        versions.append(store.stat(uri).version)
+    assert len(set(versions)) == len(versions)
+    with pytest.raises(fsio.AbortedError):
+        store.put(uri, [b"stale"], WriteOptions(if_version=versions[0]))
+    assert os.listdir(tmp_path) == ["file"]
+
+
+def test_each_step_of_an_overwrite_is_synced_before_the_next(tmp_path, monkeypatch):
+    checkpoint.save(tmp_path / "model", 1)
+    events = []
+
+    def record(name, describe):
+        real = getattr(os, name)
+        monkeypatch.setattr(os, name, lambda *a, **k: (real(*a, **k), events.append(describe(*a))))
+
+    record("fsync", lambda fd: "sync folder" if stat.S_ISDIR(os.fstat(fd).st_mode) else "sync file")
+    record("link", lambda _, target: "name data" if ".data-" in target else "stage index")
+    record("replace", lambda *_: "swap index")
+    record("unlink", lambda _: "delete old")
+    checkpoint.save(tmp_path / "model", 2, overwrite=True)
+    assert [event for event in events if event != "stage index"] == [
+        *("sync file", "name data", "sync folder"),
+        *("sync file", "swap index", "sync folder"),
+        "delete old",
+    ]
+
+
+def test_a_replace_keeps_the_mode_and_the_link(tmp_path):
+    real, link = tmp_path / ("x" * 255), tmp_path / "link"
+    real.write_bytes(b"old")
+    real.chmod(0o640)
+    link.symlink_to(real.name)
+    fsio.write_bytes(link, b"new")
+    assert link.is_symlink()
+    assert (real.read_bytes(), stat.S_IMODE(real.stat().st_mode)) == (b"new", 0o640)
+
+
+def test_pipes_and_devices_are_written_in_place(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    data = os.urandom(9 << 20)
+    writer = threading.Thread(target=fsio.write_bytes, args=[tmp_path / "pipe", data])
+    writer.start()
+    assert fsio.read_bytes(tmp_path / "pipe") == data
+    writer.join()
+    assert (tmp_path / "pipe").is_fifo()
+
+
+def test_short_writes_are_continued(tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "pwritev", lambda fd, data, at: os.pwrite(fd, b"".join(data)[:3], at))
+    store.put(str(tmp_path / "file"), [b"ab", b"", b"cdefgh", b"i"], WriteOptions())
+    assert (tmp_path / "file").read_bytes() == b"abcdefghi"
