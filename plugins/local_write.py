@@ -31,7 +31,8 @@ class StagedUpload(Upload):
         stem = os.fsencode(name)[:_MAX_STEM_BYTES].decode(errors="ignore")
         self._temporary = os.path.join(self._directory, stem + TEMPORARY + os.urandom(6).hex())
 
-        mode = 0o666 if old is None else 0o600
+        new_mode = 0o666 if options.mode is None else options.mode
+        mode = new_mode if old is None else 0o600  # Private until it has the old file's mode.
         nameless = syscalls.open_nameless(self._directory, mode)
         self._is_nameless = nameless is not None
         self._file = nameless or io.FileIO(

@@ -31,7 +31,8 @@ def describe(found: os.stat_result) -> Stat:
     """Converts the system's record of a file."""
     is_dir = stat.S_ISDIR(found.st_mode)
     version = f"{found.st_ino}-{found.st_mtime_ns}-{found.st_size}"
-    return Stat(0 if is_dir else found.st_size, is_dir, found.st_mtime_ns, version)
+    mode = found.st_mode & 0o777 if stat.S_ISREG(found.st_mode) else None
+    return Stat(0 if is_dir else found.st_size, is_dir, found.st_mtime_ns, version, mode)
 
 
 def read_at(file: io.FileIO, offset: int, buffer: memoryview) -> int:
