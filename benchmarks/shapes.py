@@ -1,0 +1,132 @@
+"""Checkpoints of unusual shapes on the local disk, each beside the peers that can hold it.
+
+Usage: python -m benchmarks.shapes [JOB...]
+"""
+
+import functools
+import os
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+import h5py
+import ml_dtypes
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from benchmarks.disk import each_file, noise
+from benchmarks.disk_peers import CONTENDERS, Contender
+from benchmarks.harness import race, report
+from fsio import checkpoint
+
+
+def save_and_load(job: str, tensors: dict, peers: dict, root: Path, rounds: int = 5) -> None:
+    makers = {"fsio": CONTENDERS["fsio"], **peers}
+    contenders = {name: make(tensors, root / name) for name, make in makers.items()}
+
+    def clear(name: str) -> None:
+        shutil.rmtree(root / name, ignore_errors=True)
+        (root / name).mkdir()
+        os.sync()
+
+    def save(name: str) -> None:
+        contenders[name].save()
+        each_file(root / name, os.fsync)
+
+    report(f"{job}, save", race({n: functools.partial(save, n) for n in makers}, rounds, clear))
+    report(f"{job}, load", race({n: c.load for n, c in contenders.items()}, rounds))
+
+
+def named(*names: str) -> dict:
+    return {name: CONTENDERS[name] for name in names}
+
+
+def scalar(root: Path) -> None:
+    peers = named("safetensors", "npz", "h5py")
+    save_and_load("one scalar", {"step": np.array(7)}, peers, root, rounds=25)
+
+
+def tiny(root: Path) -> None:
+    tensors = {f"t{i}": row.copy() for i, row in enumerate(noise(100_000, 4))}
+    save_and_load("100,000 tensors of 16 bytes", tensors, named("safetensors"), root)
+
+
+def strings(root: Path) -> None:
+    def with_tensorflow(tensors: dict, folder: Path) -> Contender:
+        save, load = CONTENDERS["tensorflow"](tensors, folder)
+        return Contender(save, lambda: [tensor.numpy() for tensor in load()])
+
+    words = np.array([b"word-%d" % (i * 7919) for i in range(1_000_000)], object)
+    peers = {"tensorflow": with_tensorflow}
+    save_and_load("a million strings", {"words": words}, peers, root)
+
+
+def transposed(root: Path) -> None:
+    tensors = {f"w{i}": noise(4096, 4096 + i).T for i in range(4)}
+    save_and_load("256 MiB, transposed", tensors, named("h5py", "npz", "torch"), root)
+
+
+def bfloat16(root: Path) -> None:
+    tensors = {f"w{i}": noise(2048, 4096 + i).astype(ml_dtypes.bfloat16) for i in range(16)}
+    save_and_load("256 MiB of bfloat16", tensors, named("safetensors", "tensorflow"), root)
+
+
+def deep(root: Path) -> None:
+    def grow(depth: int):
+        return {side: grow(depth - 1) for side in "ab"} if depth else np.zeros(64, np.float32)
+
+    def with_torch(tree: dict, folder: Path) -> Contender:
+        import torch
+        from torch.utils._pytree import tree_map
+
+        state, path = tree_map(torch.from_numpy, tree), folder / "model.pt"
+        return Contender(lambda: torch.save(state, path), lambda: torch.load(path))
+
+    save_and_load("a tree 13 deep, 8,192 leaves", grow(13), {"torch": with_torch}, root)
+
+
+def huge(root: Path) -> None:
+    tensor = np.resize(noise(1 << 20), 2 << 30)
+    save_and_load("one 8 GiB tensor", {"table": tensor}, named("h5py"), root, rounds=1)
+
+
+def slices(root: Path) -> None:
+    table = noise(16_384, 4096)
+    checkpoint.save(root / "model", {"table": table})
+    safetensors.numpy.save_file({"table": table}, root / "model.safetensors")
+    with h5py.File(root / "model.h5", "w") as file:
+        file["table"] = table
+
+    def with_fsio(index):
+        with checkpoint.open(root / "model") as reader:
+            return reader.read("table", index)
+
+    def with_safetensors(index):
+        with safetensors.safe_open(root / "model.safetensors", "np") as file:
+            return file.get_slice("table")[index]
+
+    def with_h5py(index):
+        with h5py.File(root / "model.h5") as file:
+            return file["table"][index]
+
+    readers = {"fsio": with_fsio, "safetensors": with_safetensors, "h5py": with_h5py}
+    for job, index in {"rows": np.s_[4000:8096], "columns": np.s_[:, 1024:2048]}.items():
+        seconds = race({name: functools.partial(read, index) for name, read in readers.items()})
+        report(f"a quarter of the {job} of 256 MiB", seconds)
+
+
+JOBS = {
+    job.__name__: job for job in (scalar, tiny, strings, transposed, bfloat16, deep, slices, huge)
+}
+
+
+def main(names: list[str] | None = None) -> None:
+    for name in names or JOBS:
+        with tempfile.TemporaryDirectory() as root:
+            JOBS[name](Path(root))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
