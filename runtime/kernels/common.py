@@ -1,9 +1,9 @@
 """Small things that several families of kernels need."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import wraps
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -22,7 +22,9 @@ COMPLEX64 = np.dtype(np.complex64)
 STRING = np.dtype(object)
 
 _NEGLIGIBLE = 1 << 12
-_BYTES_OBJECT_OVERHEAD = 48
+_OBJECT_BYTES = 64
+_LONGEST_LIST = 1 << 20
+_BETWEEN_CLOCK_CHECKS = 256
 
 
 def require(condition: object, message: str) -> None:
@@ -32,14 +34,22 @@ def require(condition: object, message: str) -> None:
 
 
 def reserve(shape: Sequence[int], dtype: DType) -> None:
-    """Does `context.reserve`, at next to no cost for a small array."""
-    if not 0 < math.prod(shape) <= _NEGLIGIBLE:
+    """Does `context.reserve`, at next to no cost for a small array.
+
+    An empty array pays for its other axes at the widest type, since kernels loop over those and
+    reduce to them.
+    """
+    count = math.prod(shape)
+    if not count:
+        context.reserve([size or 1 for size in shape], np.complex128)
+    elif not 0 < count <= _NEGLIGIBLE:
         context.reserve(shape, dtype)
 
 
-def reserve_strings(count: int, total_bytes: int = 0) -> None:
-    """Refuses `count` new strings of `total_bytes` in all, if the policy does not allow them."""
-    context.reserve([count * _BYTES_OBJECT_OVERHEAD + total_bytes])
+def reserve_objects(count: int, total_bytes: int = 0) -> None:
+    """Refuses `count` new Python objects, holding `total_bytes`, if they exceed the budget."""
+    if count > _NEGLIGIBLE or total_bytes > _NEGLIGIBLE:
+        context.reserve([count * _OBJECT_BYTES + total_bytes])
 
 
 def check_indices(indices: Array, limit: int, what: str = "index") -> None:
@@ -50,7 +60,8 @@ def check_indices(indices: Array, limit: int, what: str = "index") -> None:
 
 
 def integers(tensor: Array) -> list[int]:
-    """Returns the elements of a scalar or a vector."""
+    """Returns the elements of a scalar or a short vector, such as a shape."""
+    require(tensor.size <= _LONGEST_LIST, "a list of sizes or axes is too long")
     values: list[int] = tensor.tolist() if tensor.ndim == 1 else [tensor.item()]
     return values
 
@@ -125,14 +136,28 @@ def strings(items: Iterable[bytes], shape: Shape = (-1,)) -> Array:
     return np.fromiter(items, object).reshape(shape)
 
 
+def elements(x: Array) -> Iterable[Any]:
+    """Returns a tensor's elements as Python values, for a loop that must keep to the budgets."""
+    if x.size <= _BETWEEN_CLOCK_CHECKS:
+        return x.ravel().tolist()
+    reserve_objects(x.size)
+    return chain.from_iterable(_batches(x.ravel()))
+
+
+def _batches(vector: Array) -> Iterator[list[Any]]:
+    for start in range(0, len(vector), _BETWEEN_CLOCK_CHECKS):
+        context.check_time()
+        yield vector[start : start + _BETWEEN_CLOCK_CHECKS].tolist()
+
+
 def map_elements(function: Callable[[Any], object], x: Array, dtype: DType = STRING) -> Array:
     """Returns the tensor of `function`'s result for each element, passed as a Python value."""
-    return np.fromiter(map(function, x.ravel().tolist()), dtype, x.size).reshape(x.shape)
+    return np.fromiter(map(function, elements(x)), dtype, x.size).reshape(x.shape)
 
 
 def total_length(x: Array) -> int:
     """Returns how many bytes a string tensor holds."""
-    return sum(map(len, x.ravel().tolist()))
+    return sum(map(len, x.flat))
 
 
 def groups(items: Sequence[Item], *sizes: int) -> list[list[Item]]:

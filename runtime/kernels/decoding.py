@@ -12,12 +12,12 @@ from fsio.checkpoint.protos.tensor_pb2 import TensorProto
 from fsio.errors import InvalidArgumentError
 from fsio.runtime import context
 from fsio.runtime.kernels.common import (
-    STRING,
     DType,
+    elements,
     map_elements,
     require,
     reserve,
-    reserve_strings,
+    reserve_objects,
     strings,
     total_length,
 )
@@ -43,7 +43,7 @@ def _decode_padded(
 ) -> Array:
     size = length.item()
     require(size > 0 and size % out_type.itemsize == 0, "the length must be whole elements")
-    reserve_strings(x.size, x.size * size)
+    reserve_objects(x.size, x.size * size)
     padded = map_elements(lambda text: text[:size].ljust(size, b"\0"), x)
     values = _decode_raw(padded, out_type=out_type, little_endian=little_endian)
     return values.reshape(*x.shape, size // out_type.itemsize)
@@ -62,13 +62,13 @@ def _parse_tensor(serialized: Array, *, out_type: DType) -> Array:
 
 @op("SerializeTensor")
 def _serialize_tensor(x: Array) -> bytes:
-    reserve_strings(1, total_length(x) if x.dtype.hasobject else x.nbytes)
+    reserve_objects(1, total_length(x) if x.dtype.hasobject else x.nbytes)
     return tensor_proto.encode(x).SerializeToString()
 
 
 @op("EncodeBase64")
 def _encode_base64(x: Array, *, pad: bool = False) -> Array:
-    reserve_strings(x.size, total_length(x) * 4 // 3)
+    reserve_objects(x.size, total_length(x) * 4 // 3)
     return map_elements(lambda data: base64.urlsafe_b64encode(data).rstrip(b"" if pad else b"="), x)
 
 
@@ -111,8 +111,8 @@ def _decode_csv(
 ) -> list[Array]:
     """An empty field takes its column's default, and is an error if the column has none."""
     require(len(field_delim) == 1, "the delimiter must be one byte")
-    reserve([records.size, len(defaults)], STRING)
-    rows = [_fields(record, field_delim, use_quote_delim) for record in records.ravel().tolist()]
+    reserve_objects(records.size * len(defaults) + total_length(records) // 8)
+    rows = [_fields(record, field_delim, use_quote_delim) for record in elements(records)]
     if select_cols:
         rows = [[row[column] for column in select_cols if column < len(row)] for row in rows]
     require(all(len(row) == len(defaults) for row in rows), f"expected {len(defaults)} CSV fields")

@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 
 from fsio.checkpoint.dtypes import Array
+from fsio.runtime import calls
 from fsio.runtime.context import reserve_broadcast
 from fsio.runtime.kernels.common import (
     COMPLEX64,
@@ -14,7 +15,7 @@ from fsio.runtime.kernels.common import (
     DType,
     require,
     reserve,
-    reserve_strings,
+    reserve_objects,
     total_length,
     widened,
     zeros,
@@ -100,7 +101,7 @@ def _add(x: Array, y: Array) -> Array:
     reserve_broadcast(x, y)
     if x.dtype.hasobject:
         x, y = np.broadcast_arrays(x, y)
-        reserve_strings(x.size, total_length(x) + total_length(y))
+        reserve_objects(x.size, total_length(x) + total_length(y))
     return np.add(x, y)
 
 
@@ -114,14 +115,14 @@ def _add_n(*inputs: Array) -> Array:
 @op("SquaredDifference")
 def _squared_difference(x: Array, y: Array) -> Array:
     reserve_broadcast(x, y)
-    difference = np.subtract(x, y)
-    difference *= difference.conj() if x.dtype.kind == "c" else difference
-    return difference
+    difference = calls.run(np.subtract, x, y)
+    conjugate = calls.run(np.conjugate, difference) if x.dtype.kind == "c" else difference
+    return calls.run(np.multiply, difference, conjugate, out=difference)
 
 
 @op("Rsqrt")
 def _rsqrt(x: Array) -> Array:
-    return np.reciprocal(np.sqrt(x))
+    return calls.run(np.reciprocal, calls.run(np.sqrt, x))
 
 
 @op("Round")

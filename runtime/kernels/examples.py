@@ -9,15 +9,20 @@ import numpy as np
 
 from fsio.checkpoint.dtypes import Array, Shape
 from fsio.errors import InvalidArgumentError
+from fsio.runtime import context
 from fsio.runtime.kernels.common import (
+    INT64,
     DType,
+    elements,
     filled,
     groups,
     require,
     reserve,
+    reserve_objects,
     rows_and_columns,
     sparse_rows,
     splits_of,
+    total_length,
     zeros,
 )
 from fsio.runtime.registry import op
@@ -38,8 +43,9 @@ def _records(serialized: Array) -> list["SequenceExample"]:
     from fsio.checkpoint.protos.example_pb2 import SequenceExample
 
     require(serialized.ndim <= 1, "serialized examples must be a scalar or a vector")
+    reserve_objects(total_length(serialized) // 8)
     try:
-        return list(map(SequenceExample.FromString, serialized.ravel().tolist()))
+        return list(map(SequenceExample.FromString, elements(serialized)))
     except DecodeError as error:
         raise InvalidArgumentError("an input is not a serialized tf.train.Example") from error
 
@@ -62,7 +68,9 @@ def _values(feature: "Feature | None", key: str, dtype: DType) -> Sequence[Any] 
 
 def _flatten(rows: Sequence[Sequence[Any] | None], dtype: DType) -> tuple[Array, Array]:
     """Returns the length of each row, and the values of them all."""
+    context.check_time()
     lengths = np.array([len(row or ()) for row in rows], np.int64)
+    reserve([int(lengths.sum()), 3], INT64)
     return lengths, np.fromiter(chain.from_iterable(filter(None, rows)), dtype)
 
 

@@ -7,6 +7,7 @@ from functools import cache, reduce
 import numpy as np
 
 from fsio.checkpoint.dtypes import Array
+from fsio.runtime import context
 from fsio.runtime.kernels.common import (
     DType,
     check_indices,
@@ -14,7 +15,7 @@ from fsio.runtime.kernels.common import (
     lengths_of,
     map_elements,
     require,
-    reserve_strings,
+    reserve_objects,
     rows_and_columns,
     sparse_rows,
     splits_of,
@@ -31,6 +32,7 @@ Column = tuple[Array, Array]
 _UINT64 = np.dtype("<u8")
 _MASK = (1 << 64) - 1
 _MURMUR_MULTIPLIER = 0xC6A4A7935BD1E995
+_MURMUR_WORK_PER_BYTE = 10_000
 _MURMUR_SEED = 0xDECAFCAFFE
 _SPARSE = ["output_indices", "output_values", "output_shape"]
 
@@ -82,6 +84,7 @@ def _strong_buckets(x: Array, *, num_buckets: int, key: tuple[int, ...]) -> Arra
 
 @op("StringToHashBucket")
 def _murmur_buckets(x: Array, *, num_buckets: int) -> Array:
+    context.reserve_work(total_length(x) * _MURMUR_WORK_PER_BYTE)
     return _buckets(x, _murmur, num_buckets)
 
 
@@ -89,7 +92,7 @@ def _murmur_buckets(x: Array, *, num_buckets: int) -> Array:
 def _fingerprint(data: Array, method: Array) -> Array:
     """Gives 8 bytes per row. A row of several strings is hashed as the list of their hashes."""
     require(method.item() == b"farmhash64", "the only fingerprint method is farmhash64")
-    reserve_strings(len(data))
+    reserve_objects(len(data))
     hashes = map_elements(_farmhash(), data, _UINT64) if data.dtype.hasobject else data
     if not data.dtype.hasobject or data.size != len(data):
         hashes = map_elements(_farmhash(), strings(row.tobytes() for row in hashes), _UINT64)
@@ -110,13 +113,13 @@ def _mix_in(state: Array, value: Array) -> Array:
 def _sparse_column(indices: Array, values: Array, shape: Array) -> Column:
     check_indices(indices[:, 0], int(shape[0]), "row")
     require(values.shape == indices.shape[:1], "there must be one value for each index")
-    reserve_strings(int(shape[0]))
+    reserve_objects(int(shape[0]))
     return np.bincount(indices[:, 0], minlength=int(shape[0])), values
 
 
 def _dense_column(x: Array) -> Column:
     require(x.ndim == 2, "a dense feature must be a matrix")
-    reserve_strings(len(x))
+    reserve_objects(len(x))
     return np.full(len(x), x.shape[1]), x.ravel()
 
 
@@ -128,7 +131,7 @@ def _columns(inputs: Sequence[Array], sparse: int) -> list[Column]:
 def _combinations(columns: Sequence[Column]) -> tuple[Array, list[Array]]:
     """Returns how many crosses each example has, and each column's value in every cross."""
     counts = np.stack([lengths for lengths, _ in columns])
-    reserve_strings(int(counts.prod(0, np.float64).sum()) * len(columns))
+    reserve_objects(int(counts.prod(0, np.float64).sum()) * len(columns))
     rows, remaining = rows_and_columns(counts.prod(0))
     picked = []
     for lengths, values in reversed(columns):  # The last column varies fastest.
@@ -140,7 +143,7 @@ def _combinations(columns: Sequence[Column]) -> tuple[Array, list[Array]]:
 def _cross_as_text(columns: Sequence[Column], separator: bytes) -> tuple[Array, Array]:
     counts, parts = _combinations([(lengths, as_string(values)) for lengths, values in columns])
     size = sum(total_length(part) + part.size * len(separator) for part in parts)
-    reserve_strings(parts[0].size, size)
+    reserve_objects(parts[0].size, size)
     return counts, strings(map(separator.join, zip(*parts, strict=True)))
 
 

@@ -51,13 +51,17 @@ def _jpeg(data: bytes, channels: int, method: DctMethod = "", smooth: bool = Tru
         raise UnimplementedError("JPEG files in CMYK are not supported")
     reserve((height, width, 3), _UINT8)
     require(_END_OF_IMAGE in data.rpartition(_START_OF_SCAN)[2], "the JPEG file is cut short")
-    image: Array = _library("simplejpeg").decode_jpeg(
-        data,
-        "GRAY" if (channels or own_channels) == 1 else "RGB",
-        fastdct=method != "INTEGER_ACCURATE",
-        fastupsample=not smooth,
-        strict=False,  # Cameras write harmless oddities, which TensorFlow lets pass.
-    )
+    simplejpeg = _library("simplejpeg")
+    try:
+        image: Array = simplejpeg.decode_jpeg(
+            data,
+            "GRAY" if (channels or own_channels) == 1 else "RGB",
+            fastdct=method != "INTEGER_ACCURATE",
+            fastupsample=not smooth,
+            strict=False,  # Cameras write harmless oddities, which TensorFlow lets pass.
+        )
+    except ValueError as error:
+        raise InvalidArgumentError(f"the JPEG file is not valid: {error}") from error
     return image
 
 
@@ -76,9 +80,9 @@ def _frames(data: bytes, every_frame: bool) -> tuple[Array, int]:
                 image.seek(number)
                 reserve((count, image.height, image.width, 4), _UINT8)
                 frames.append(np.asarray(image.convert("RGBA")))
-    except (pillow.DecompressionBombError, SyntaxError, EOFError, OSError) as error:
-        if isinstance(error, Error):
-            raise
+    except Error:
+        raise
+    except Exception as error:  # Pillow's parsers fail in many ways.
         raise InvalidArgumentError(f"not a valid JPEG, PNG, GIF or BMP file: {error}") from error
     return np.stack(frames), channels
 

@@ -44,14 +44,12 @@ def _inverse(x: Array, *, adjoint: bool = False) -> Array:
 @widened
 def _determinant(x: Array) -> Array:
     _reserve_factoring(x)
-    reserve(x.shape[:-2], x.dtype)
     return np.linalg.det(x)
 
 
 @op("LogMatrixDeterminant", outputs=["sign", "log_abs_determinant"])
 def _log_determinant(x: Array) -> list[Array]:
     _reserve_factoring(x)
-    reserve(x.shape[:-2], x.dtype)
     return [np.asarray(part, x.dtype) for part in np.linalg.slogdet(x)]
 
 
@@ -70,6 +68,7 @@ def _solve(matrix: Array, rhs: Array, *, adjoint: bool = False) -> Array:
 def _solve_triangular(
     matrix: Array, rhs: Array, *, lower: bool = True, adjoint: bool = False
 ) -> Array:
+    require(matrix.shape[-1] == matrix.shape[-2], "the matrices must be square")
     triangle = np.tril(matrix) if lower else np.triu(matrix)
     triangle = adjoint_of(triangle) if adjoint else triangle
     if lower == adjoint:

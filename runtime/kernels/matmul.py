@@ -9,7 +9,7 @@ from string import ascii_letters
 import numpy as np
 
 from fsio.checkpoint.dtypes import Array, Shape
-from fsio.runtime import context
+from fsio.runtime import calls, context
 from fsio.runtime.kernels.common import DType, is_half, require, reserve, widen, widened
 from fsio.runtime.registry import op
 
@@ -26,8 +26,9 @@ def _product(x: Array, y: Array) -> Array:
     reserve(shape, x.dtype)
     context.reserve_work(math.prod(shape) * x.shape[-1])
     if batch and y.ndim == 2:  # One tall product is faster than a loop of short ones.
-        return (x.reshape(math.prod(x.shape[:-1]), x.shape[-1]) @ y).reshape(shape)
-    return x @ y
+        rows = calls.reshape(x, (math.prod(x.shape[:-1]), x.shape[-1]))
+        return calls.run(np.matmul, rows, y).reshape(shape)
+    return calls.run(np.matmul, x, y)
 
 
 @op("MatMul", ignore=["grad_a", "grad_b"])
@@ -45,7 +46,7 @@ def _matmul_in_float32(
 
 def adjoint_of(x: Array) -> Array:
     """Returns the conjugate transpose of each matrix."""
-    return x.mT.conj() if x.dtype.kind == "c" else x.mT
+    return calls.run(np.conjugate, x.mT) if x.dtype.kind == "c" else x.mT
 
 
 @op("BatchMatMul", "BatchMatMulV2", ignore=["grad_x", "grad_y"])
@@ -117,28 +118,30 @@ def _plan_contraction(equation: str, x_shape: Shape, y_shape: Shape) -> _Contrac
     )
 
 
-def _rearrange(equation: str, x: Array) -> Array:
-    if not x.size:
-        reserve([size or 1 for size in x.shape], x.dtype)
-    return np.einsum(equation, x)
-
-
 @op("Einsum")
 @widened
 def _einsum(x: Array, y: Array | None = None, *, equation: str) -> Array:
     if y is None:
         return _einsum_of_one(x, equation)
     plan = _plan_contraction(equation, x.shape, y.shape)
-    left = _rearrange(plan.arrange[0], x).reshape(plan.matrices[0])
-    right = _rearrange(plan.arrange[1], y).reshape(plan.matrices[1])
-    return _product(left, right).reshape(plan.unfolded).transpose(plan.order)
+    left = calls.reshape(_arranged(x, plan.arrange[0]), plan.matrices[0])
+    right = calls.reshape(_arranged(y, plan.arrange[1]), plan.matrices[1])
+    return calls.reshape(_product(left, right), plan.unfolded).transpose(plan.order)
+
+
+def _arranged(x: Array, equation: str) -> Array:
+    before, after = equation.split("->")
+    if len(before) == len(after):
+        return x.transpose([before.index(label) for label in after])
+    shape = tuple(x.shape[before.index(label)] for label in after)
+    return calls.run(np.einsum, equation, x, out=calls.empty(shape, x.dtype))
 
 
 def _einsum_of_one(x: Array, equation: str) -> Array:
     """A label that the result repeats, as gradients of traces do, makes a diagonal."""
     (labels,), result = _labels(equation, [x.ndim])
     distinct = "".join(dict.fromkeys(result))
-    values = _rearrange(f"{labels}->{distinct}", x)
+    values = np.einsum(f"{labels}->{distinct}", x)
     if distinct == result:
         return values
     shape = [values.shape[distinct.index(label)] for label in result]

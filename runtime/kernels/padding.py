@@ -6,6 +6,7 @@ from typing import Literal
 import numpy as np
 
 from fsio.checkpoint.dtypes import Array
+from fsio.runtime import calls
 from fsio.runtime.kernels.common import along, filled, integers, require, reserve, zeros
 from fsio.runtime.registry import op
 
@@ -33,13 +34,13 @@ def pad(x: Array, paddings: Array, value: Array | None = None) -> Array:
     if not x.size:
         return filled(shape, border, x.dtype)
     reserve(shape, x.dtype)
-    result = np.empty(shape, x.dtype)
-    result[inside] = x
+    result = calls.empty(tuple(shape), x.dtype)
+    calls.copy(x, result[inside])
     for axis, span in enumerate(inside):
         if span.start:
-            result[along(axis, slice(span.start))] = border
+            calls.copy(border, result[along(axis, slice(span.start))])
         if span.stop < shape[axis]:
-            result[along(axis, slice(span.stop, None))] = border
+            calls.copy(border, result[along(axis, slice(span.stop, None))])
     return result
 
 
@@ -47,8 +48,8 @@ def pad(x: Array, paddings: Array, value: Array | None = None) -> Array:
 def _mirror_pad(x: Array, paddings: Array, *, mode: Literal["REFLECT", "SYMMETRIC"]) -> Array:
     shape, inside = _frame(x, paddings)
     reserve(shape, x.dtype)
-    result = np.empty(shape, x.dtype)
-    result[inside] = x
+    result = calls.empty(tuple(shape), x.dtype)
+    calls.copy(x, result[inside])
     edge = int(mode == "REFLECT")
     for axis, span in enumerate(inside):
         before, after = span.start, shape[axis] - span.stop
@@ -65,6 +66,7 @@ def _space_to_batch(x: Array, block_shape: Array, paddings: Array) -> Array:
     blocks = integers(block_shape)
     rank = len(blocks)
     require(min(blocks, default=1) > 0, "block sizes must be positive")
+    require(paddings.shape == (rank, 2), "paddings must have a pair for each block size")
     x = pad(x, np.array([[0, 0], *paddings.tolist(), *[[0, 0]] * (x.ndim - rank - 1)]))
     space, rest = x.shape[1 : rank + 1], x.shape[rank + 1 :]
     counts = [size // block for size, block in zip(space, blocks, strict=True)]
@@ -78,6 +80,7 @@ def _batch_to_space(x: Array, block_shape: Array, crops: Array) -> Array:
     blocks = integers(block_shape)
     rank = len(blocks)
     require(min(blocks, default=1) > 0, "block sizes must be positive")
+    require(crops.shape == (rank, 2), "crops must have a pair for each block size")
     batch, rest = len(x) // math.prod(blocks), x.shape[rank + 1 :]
     space = [size * block for size, block in zip(x.shape[1 : rank + 1], blocks, strict=True)]
     kept = []

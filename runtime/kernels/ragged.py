@@ -12,11 +12,13 @@ from fsio.runtime.kernels.common import (
     INT64,
     DType,
     check_indices,
+    elements,
     filled,
     integers,
     lengths_of,
     require,
     reserve,
+    reserve_objects,
     rows_and_columns,
     splits_of,
 )
@@ -73,7 +75,7 @@ def _to_dense(
     coordinates = _coordinates(lengths)
     require(len(coordinates[0]) == len(values), "the row partitions do not fit the values")
     bounds = [len(lengths[0]), *(int(level.max(initial=0)) for level in lengths), *values.shape[1:]]
-    wanted = shape.tolist() if shape.ndim else [-1] * len(bounds)
+    wanted = integers(shape) if shape.ndim else [-1] * len(bounds)
     sizes = [bound if size < 0 else size for size, bound in zip(wanted, bounds, strict=True)]
     result = filled(sizes, default, values.dtype)
     inside = np.all([axis < size for axis, size in zip(coordinates, sizes, strict=False)], 0)
@@ -154,10 +156,10 @@ def _box(*inputs: Array, batched_input: bool) -> Array:
     if not batched_input:
         return np.array(_Boxed(splits, values), object)
     if not splits:
-        reserve([len(values)], INT64)
+        reserve_objects(4 * len(values))
         return np.fromiter((_Boxed([], row) for row in values), object)
     _nested_lengths(splits, values)
-    rows = (np.arange(start, stop) for start, stop in pairwise(integers(splits[0])))
+    rows = (np.arange(start, stop) for start, stop in pairwise(elements(splits[0])))
     parts = (_take_rows(splits[1:], values, row) for row in rows)
     return np.fromiter((_Boxed(part[:-1], part[-1]) for part in parts), object)
 

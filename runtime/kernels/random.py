@@ -5,111 +5,32 @@ and one given a key and a counter.
 """
 
 import math
-import os
-import threading
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from fsio.checkpoint.dtypes import Array
-from fsio.errors import UnimplementedError
-from fsio.runtime.kernels.common import FLOAT32, INT64, DType, integers, require, reserve, widen
+from fsio.runtime.kernels.common import (
+    FLOAT32,
+    INT64,
+    DType,
+    elements,
+    integers,
+    require,
+    reserve,
+    reserve_objects,
+    widen,
+)
+from fsio.runtime.kernels.philox import (
+    BLOCKS_PER_SAMPLE,
+    UINT64,
+    NodeState,
+    Stream,
+    keyed_stream,
+    node_stream,
+    seeded_stream,
+)
 from fsio.runtime.registry import op
-from fsio.runtime.values import VariableCell
-
-NodeState = dict[str, Any]
-
-_UINT64 = np.dtype(np.uint64)
-_LOW_32, _LOW_64 = (1 << 32) - 1, (1 << 64) - 1
-_MULTIPLIERS = np.array([[0xD2511F53], [0xCD9E8D57]], np.uint64)
-_KEY_STEPS = np.array([[0x9E3779B9], [0xBB67AE85]], np.uint32)
-_SCRAMBLING_KEY = 0x02461E29_3EC8F720
-_PHILOX, _ANY_ALGORITHM = 1, 3
-_BLOCKS_PER_SAMPLE = 256
-_STREAMS_LOCK = threading.Lock()
-
-
-@dataclass(frozen=True)
-class _Stream:
-    """Philox4x32-10: a 64-bit key turns each value of a 128-bit counter into four 32-bit words."""
-
-    key: int
-    counter: int
-
-    def blocks(self, offsets: Array) -> Array:
-        """Returns the four words at each of these distances from the counter."""
-        low = offsets.astype(np.uint64).ravel() + np.uint64(self.counter & _LOW_64)
-        high = np.uint64(self.counter >> 64 & _LOW_64) + (low < (self.counter & _LOW_64))
-        wide = np.stack([low, high])
-        even, odd = wide.astype(np.uint32), (wide >> np.uint64(32)).astype(np.uint32)
-        key = np.array([[self.key & _LOW_32], [self.key >> 32 & _LOW_32]], np.uint32)
-        for _ in range(10):
-            halves = (even * _MULTIPLIERS).astype("<u8", copy=False).view("<u4")[::-1]
-            even, odd = halves[:, 1::2] ^ odd ^ key, halves[:, ::2]
-            key += _KEY_STEPS
-        return np.stack([even[0], odd[0], even[1], odd[1]], 1).reshape(*offsets.shape, 4)
-
-    def words(self, count: int) -> Array:
-        """Returns the first `count` words."""
-        reserve([count], _UINT64)
-        return self.blocks(np.arange(-(-count // 4))).ravel()[:count]
-
-
-def _node_stream(state: NodeState, seed: int, seed2: int, blocks: int) -> _Stream:
-    """Returns a node's stream, and moves the node on by `blocks`. Two zeros mean no seed."""
-    if not seed and not seed2:
-        return _Stream(int.from_bytes(os.urandom(8)), int.from_bytes(os.urandom(16)))
-    with _STREAMS_LOCK:
-        used = state.get("blocks", 0)
-        state["blocks"] = used + blocks
-    return _Stream(seed & _LOW_64, ((seed2 & _LOW_64) << 64) + used)
-
-
-def _joined(halves: Array) -> int:
-    low, high = halves.tolist()
-    return int(low & _LOW_64 | (high & _LOW_64) << 64)
-
-
-def _seeded_stream(seed: Array) -> _Stream:
-    key, counter = _Stream(_SCRAMBLING_KEY, _joined(seed)).words(4).view(np.uint64).tolist()
-    return _Stream(key, counter << 64)
-
-
-def _keyed_stream(key: Array, counter: Array, algorithm: Array) -> _Stream:
-    if algorithm.item() not in (_PHILOX, _ANY_ALGORITHM):
-        raise UnimplementedError("Philox is the only random algorithm that is supported")
-    return _Stream(key.item() & _LOW_64, _joined(counter[:2]))
-
-
-@op("StatelessRandomGetKeyCounter", outputs=["key", "counter"], ignore=["Tseed"])
-def _key_and_counter(seed: Array) -> list[Array]:
-    stream = _seeded_stream(seed)
-    return [np.array([stream.key], np.uint64), np.array([0, stream.counter >> 64], np.uint64)]
-
-
-@op("StatelessRandomGetAlg")
-def _algorithm() -> Array:
-    return np.array(_PHILOX, np.int32)
-
-
-@op("StatelessRandomGetKeyCounterAlg", outputs=["key", "counter", "alg"], ignore=["Tseed"])
-def _key_counter_and_algorithm(seed: Array) -> list[Array]:
-    return [*_key_and_counter(seed), _algorithm()]
-
-
-@op("RngReadAndSkip", stateful=True)
-def _read_and_skip(state: VariableCell, algorithm: Array, samples: Array) -> Array:
-    """The state of a `tf.random.Generator` is its counter's two halves, and then its key."""
-    with state.lock:
-        before = state.read()
-        stream = _keyed_stream(before[2], before, algorithm)
-        counter = stream.counter + samples.item() * _BLOCKS_PER_SAMPLE
-        after = before.copy()
-        after[:2] = np.array([counter & _LOW_64, counter >> 64 & _LOW_64], np.uint64).view(np.int64)
-        state.assign(after)
-    return before[:3]
 
 
 def _unit_interval(words: Array, dtype: DType) -> Array:
@@ -132,20 +53,20 @@ def _words_for(dtype: DType) -> int:
     return 2 if dtype.itemsize == 8 else 1
 
 
-def _uniform(stream: _Stream, count: int, dtype: DType) -> Array:
+def _uniform(stream: Stream, count: int, dtype: DType) -> Array:
     return _unit_interval(stream.words(count * _words_for(dtype)), dtype)
 
 
-def _normal(stream: _Stream, count: int, dtype: DType) -> Array:
+def _normal(stream: Stream, count: int, dtype: DType) -> Array:
     words = stream.words((count + count % 2) * _words_for(dtype))
     return _box_muller(words, dtype)[:count].astype(dtype, copy=False)
 
 
-def _truncated_normal(stream: _Stream, count: int, dtype: DType) -> Array:
+def _truncated_normal(stream: Stream, count: int, dtype: DType) -> Array:
     """Each small group of results has its own stretch of the stream, and keeps what is within 2."""
     size = 4 // _words_for(dtype)
-    reserve([count, 8], _UINT64)
-    starts = np.arange(-(-count // size)) * (size * _BLOCKS_PER_SAMPLE // 4)
+    reserve([count, 8], UINT64)
+    starts = np.arange(-(-count // size)) * (size * BLOCKS_PER_SAMPLE // 4)
     drawn = 32 // size  # Blocks. The odds that they hold too few values are below 1e-18.
     words = stream.blocks(starts[:, None] + np.arange(drawn)).reshape(len(starts), 4 * drawn)
     candidates = _box_muller(words, dtype)
@@ -153,41 +74,41 @@ def _truncated_normal(stream: _Stream, count: int, dtype: DType) -> Array:
     return np.take_along_axis(candidates, kept, 1).ravel()[:count].astype(dtype, copy=False)
 
 
-def _bits(stream: _Stream, count: int, dtype: DType) -> Array:
+def _bits(stream: Stream, count: int, dtype: DType) -> Array:
     return stream.words(count * _words_for(dtype)).view(dtype)
 
 
-def _integers(stream: _Stream, count: int, low: Array, high: Array) -> Array:
+def _integers(stream: Stream, count: int, low: Array, high: Array) -> Array:
     require(not count or low.item() < high.item(), "the least value must be below the limit")
     unsigned = np.dtype(f"u{low.itemsize}")
     offsets = _bits(stream, count, unsigned) % unsigned.type(max(high.item() - low.item(), 1))
     return offsets.view(low.dtype) + low
 
 
-def _shaped(draw: Callable[..., Array], stream: _Stream, shape: Array, *options: object) -> Array:
+def _shaped(draw: Callable[..., Array], stream: Stream, shape: Array, *options: object) -> Array:
     sizes = integers(shape)
     reserve(sizes, FLOAT32)
     return draw(stream, math.prod(sizes), *options).reshape(sizes)
 
 
 def _blocks_for(shape: Sequence[int]) -> int:
-    return math.prod(shape) * _BLOCKS_PER_SAMPLE
+    return math.prod(shape) * BLOCKS_PER_SAMPLE
 
 
 def _register(draw: Callable[..., Array], stateful: str, stateless: str, default: DType) -> None:
     def of_node(
         shape: Array, *, dtype: DType, node_state: NodeState, seed: int = 0, seed2: int = 0
     ) -> Array:
-        stream = _node_stream(node_state, seed, seed2, _blocks_for(integers(shape)))
+        stream = node_stream(node_state, seed, seed2, _blocks_for(integers(shape)))
         return _shaped(draw, stream, shape, dtype)
 
     def of_seed(shape: Array, seed: Array, *, dtype: DType = default) -> Array:
-        return _shaped(draw, _seeded_stream(seed), shape, dtype)
+        return _shaped(draw, seeded_stream(seed), shape, dtype)
 
     def of_key(
         shape: Array, key: Array, counter: Array, alg: Array, *, dtype: DType = default
     ) -> Array:
-        return _shaped(draw, _keyed_stream(key, counter, alg), shape, dtype)
+        return _shaped(draw, keyed_stream(key, counter, alg), shape, dtype)
 
     if stateful:
         op(stateful, stateful=True)(of_node)
@@ -198,34 +119,35 @@ def _register(draw: Callable[..., Array], stateful: str, stateless: str, default
 _register(_uniform, "RandomUniform", "StatelessRandomUniform", FLOAT32)
 _register(_normal, "RandomStandardNormal", "StatelessRandomNormal", FLOAT32)
 _register(_truncated_normal, "TruncatedNormal", "StatelessTruncatedNormal", FLOAT32)
-_register(_bits, "", "StatelessRandomUniformFullInt", _UINT64)
+_register(_bits, "", "StatelessRandomUniformFullInt", UINT64)
 
 
 @op("RandomUniformInt", stateful=True, ignore=["Tout"])
 def _integers_of_node(
     shape: Array, low: Array, high: Array, *, node_state: NodeState, seed: int = 0, seed2: int = 0
 ) -> Array:
-    stream = _node_stream(node_state, seed, seed2, _blocks_for(integers(shape)))
+    stream = node_stream(node_state, seed, seed2, _blocks_for(integers(shape)))
     return _shaped(_integers, stream, shape, low, high)
 
 
 @op("StatelessRandomUniformInt", ignore=["Tseed", "dtype"])
 def _integers_of_seed(shape: Array, seed: Array, low: Array, high: Array) -> Array:
-    return _shaped(_integers, _seeded_stream(seed), shape, low, high)
+    return _shaped(_integers, seeded_stream(seed), shape, low, high)
 
 
 @op("StatelessRandomUniformIntV2", ignore=["dtype"])
 def _integers_of_key(
     shape: Array, key: Array, counter: Array, algorithm: Array, low: Array, high: Array
 ) -> Array:
-    return _shaped(_integers, _keyed_stream(key, counter, algorithm), shape, low, high)
+    return _shaped(_integers, keyed_stream(key, counter, algorithm), shape, low, high)
 
 
-def _shuffled(stream: _Stream, x: Array) -> Array:
+def _shuffled(stream: Stream, x: Array) -> Array:
     if x.size <= 1 or len(x) <= 1:
         return x
+    reserve_objects(len(x))
     order = list(range(len(x)))
-    for place, word in enumerate(stream.words(len(x) - 1).tolist()):
+    for place, word in enumerate(elements(stream.words(len(x) - 1))):
         other = place + word % (len(x) - place)
         order[place], order[other] = order[other], order[place]
     return x[order]
@@ -234,15 +156,15 @@ def _shuffled(stream: _Stream, x: Array) -> Array:
 @op("RandomShuffle", stateful=True)
 def _shuffle_of_node(x: Array, *, node_state: NodeState, seed: int = 0, seed2: int = 0) -> Array:
     blocks = (len(x) + 2) // 4 if x.size > 1 else 0
-    return _shuffled(_node_stream(node_state, seed, seed2, blocks), x)
+    return _shuffled(node_stream(node_state, seed, seed2, blocks), x)
 
 
 @op("StatelessShuffle")
 def _shuffle_of_key(x: Array, key: Array, counter: Array, algorithm: Array) -> Array:
-    return _shuffled(_keyed_stream(key, counter, algorithm), x)
+    return _shuffled(keyed_stream(key, counter, algorithm), x)
 
 
-def _categorical(stream: _Stream, logits: Array, count: int, dtype: DType) -> Array:
+def _categorical(stream: Stream, logits: Array, count: int, dtype: DType) -> Array:
     require(logits.ndim == 2 and logits.shape[1], "logits must be a matrix with some classes")
     reserve((len(logits), count), dtype)
     scores = np.where(np.isfinite(logits), widen(logits), -np.inf).astype(np.float64)
@@ -265,7 +187,7 @@ def _categorical_of_node(
     output_dtype: DType = INT64,
 ) -> Array:
     words = -(-count.item() // 4) * 4 * 2
-    stream = _node_stream(node_state, seed, seed2, _blocks_for([len(logits), words]))
+    stream = node_stream(node_state, seed, seed2, _blocks_for([len(logits), words]))
     return _categorical(stream, logits, count.item(), output_dtype)
 
 
@@ -273,4 +195,66 @@ def _categorical_of_node(
 def _categorical_of_seed(
     logits: Array, count: Array, seed: Array, *, output_dtype: DType = INT64
 ) -> Array:
-    return _categorical(_seeded_stream(seed), logits, count.item(), output_dtype)
+    return _categorical(seeded_stream(seed), logits, count.item(), output_dtype)
+
+
+def _generator(stream: Stream) -> "np.random.Generator":
+    """For distributions that TensorFlow samples by rejection: the same law, but other values."""
+    return np.random.default_rng(stream.words(4))
+
+
+def _gamma(stream: Stream, shape: Sequence[int], alpha: Array) -> Array:
+    reserve(shape, UINT64)
+    return _generator(stream).standard_gamma(alpha.astype(np.float64), shape).astype(alpha.dtype)
+
+
+def _poisson(stream: Stream, shape: Sequence[int], rate: Array, dtype: DType) -> Array:
+    reserve(shape, UINT64)
+    return _generator(stream).poisson(rate.astype(np.float64), shape).astype(dtype)
+
+
+@op("RandomGamma", stateful=True, ignore=["S"])
+def _gamma_of_node(
+    shape: Array, alpha: Array, *, node_state: NodeState, seed: int = 0, seed2: int = 0
+) -> Array:
+    return _gamma(node_stream(node_state, seed, seed2, 1), [*integers(shape), *alpha.shape], alpha)
+
+
+@op("StatelessRandomGammaV2", ignore=["Tseed", "dtype"])
+def _gamma_of_seed(shape: Array, seed: Array, alpha: Array) -> Array:
+    return _gamma(seeded_stream(seed), integers(shape), alpha)
+
+
+@op("StatelessRandomGammaV3", ignore=["dtype", "shape_dtype"])
+def _gamma_of_key(
+    shape: Array, key: Array, counter: Array, algorithm: Array, alpha: Array
+) -> Array:
+    return _gamma(keyed_stream(key, counter, algorithm), integers(shape), alpha)
+
+
+@op("RandomPoissonV2", stateful=True, ignore=["R", "S"])
+def _poisson_of_node(
+    shape: Array,
+    rate: Array,
+    *,
+    node_state: NodeState,
+    seed: int = 0,
+    seed2: int = 0,
+    dtype: DType = INT64,
+) -> Array:
+    stream = node_stream(node_state, seed, seed2, 1)
+    return _poisson(stream, [*integers(shape), *rate.shape], rate, dtype)
+
+
+@op("StatelessRandomPoisson", ignore=["Rtype", "Tseed"])
+def _poisson_of_seed(shape: Array, seed: Array, rate: Array, *, dtype: DType) -> Array:
+    return _poisson(seeded_stream(seed), integers(shape), rate, dtype)
+
+
+@op("StatelessRandomBinomial", ignore=["S", "Tseed"])
+def _binomial(
+    shape: Array, seed: Array, trials: Array, chance: Array, *, dtype: DType = INT64
+) -> Array:
+    reserve(integers(shape), INT64)
+    generator = _generator(seeded_stream(seed))
+    return generator.binomial(trials.astype(np.int64), widen(chance), integers(shape)).astype(dtype)

@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from fsio.checkpoint.dtypes import Array
+from fsio.runtime import calls
 from fsio.runtime.kernels.common import (
     INT64,
     DType,
@@ -14,7 +16,6 @@ from fsio.runtime.kernels.common import (
     highest,
     integers,
     lowest,
-    reserve,
     widen,
     widened,
 )
@@ -24,10 +25,8 @@ from fsio.runtime.registry import op
 _WORTH_BLAS = 2048
 
 
-def _axes(x: Array, indices: Array) -> tuple[int, ...]:
-    if not x.size:  # Reducing away the only empty axis makes something out of nothing.
-        reserve([size or 1 for size in x.shape], x.dtype)
-    return tuple(integers(indices) if indices.ndim < 2 else indices.ravel().tolist())
+def _axes(indices: Array) -> tuple[int, ...]:
+    return tuple(integers(indices.ravel()))
 
 
 def _total(x: Array, axes: tuple[int, ...], keep_dims: bool) -> Array:
@@ -40,62 +39,64 @@ def _total(x: Array, axes: tuple[int, ...], keep_dims: bool) -> Array:
         if ordered == list(range(start, stop)) and (count <= _WORTH_BLAS or math.prod(after) > 1):
             ones = np.ones(count, x.dtype)
             if math.prod(after) == 1:
-                total = x.reshape(-1, count) @ ones
+                total = calls.run(np.matmul, x.reshape(-1, count), ones)
             else:
-                total = ones @ x.reshape(math.prod(before), count, -1)
+                total = calls.run(np.matmul, ones, x.reshape(math.prod(before), count, -1))
             return total.reshape(before + (1,) * (len(axes) * keep_dims) + after)
-    return np.asarray(x.sum(axes, x.dtype, keepdims=keep_dims))
+    return calls.run(partial(np.add.reduce, keepdims=keep_dims), x, axes, x.dtype)
 
 
 @op("Sum")
 @widened
 def _sum(x: Array, axes: Array, *, keep_dims: bool = False) -> Array:
-    return _total(x, _axes(x, axes), keep_dims)
+    return _total(x, _axes(axes), keep_dims)
 
 
 @op("Mean")
 @widened
 def _mean(x: Array, axes: Array, *, keep_dims: bool = False) -> Array:
     whole = x.dtype.kind in "iu"
-    total = _total(x.astype(f"{x.dtype.kind}8") if whole else x, _axes(x, axes), keep_dims)
+    total = _total(x.astype(f"{x.dtype.kind}8") if whole else x, _axes(axes), keep_dims)
     count = x.size // (total.size or 1)
-    return divide(total, total.dtype.type(count or 1)).astype(x.dtype) if whole else total / count
+    if whole:
+        return divide(total, total.dtype.type(count or 1)).astype(x.dtype)
+    return calls.run(np.divide, total, np.array(count, x.dtype), out=total)
 
 
 @op("Prod")
 @widened
 def _product(x: Array, axes: Array, *, keep_dims: bool = False) -> Array:
-    return x.prod(_axes(x, axes), x.dtype, keepdims=keep_dims)
+    return x.prod(_axes(axes), x.dtype, keepdims=keep_dims)
 
 
 @op("Max")
 @widened
 def _max(x: Array, axes: Array, *, keep_dims: bool = False) -> Array:
     initial = -np.inf if x.dtype.kind == "f" else lowest(x.dtype)
-    return x.max(_axes(x, axes), keepdims=keep_dims, initial=initial)
+    return x.max(_axes(axes), keepdims=keep_dims, initial=initial)
 
 
 @op("Min")
 @widened
 def _min(x: Array, axes: Array, *, keep_dims: bool = False) -> Array:
     initial = np.inf if x.dtype.kind == "f" else highest(x.dtype)
-    return x.min(_axes(x, axes), keepdims=keep_dims, initial=initial)
+    return x.min(_axes(axes), keepdims=keep_dims, initial=initial)
 
 
 @op("All")
 def _all(x: Array, axes: Array, *, keep_dims: bool = False) -> Array:
-    return np.asarray(x.all(_axes(x, axes), keepdims=keep_dims))
+    return np.asarray(x.all(_axes(axes), keepdims=keep_dims))
 
 
 @op("Any")
 def _any(x: Array, axes: Array, *, keep_dims: bool = False) -> Array:
-    return np.asarray(x.any(_axes(x, axes), keepdims=keep_dims))
+    return np.asarray(x.any(_axes(axes), keepdims=keep_dims))
 
 
 @op("EuclideanNorm")
 @widened
 def _euclidean_norm(x: Array, axes: Array, *, keep_dims: bool = False) -> Array:
-    return np.sqrt(_total(x * x.conj(), _axes(x, axes), keep_dims)).astype(x.dtype)
+    return np.sqrt(_total(x * x.conj(), _axes(axes), keep_dims)).astype(x.dtype)
 
 
 @op("L2Loss")

@@ -9,7 +9,8 @@ import numpy as np
 
 from fsio.checkpoint.dtypes import Array
 from fsio.errors import InvalidArgumentError
-from fsio.runtime.kernels.common import map_elements, require, reserve_strings
+from fsio.runtime import context
+from fsio.runtime.kernels.common import map_elements, require, reserve_objects, total_length
 from fsio.runtime.registry import op
 
 _ESCAPE = re.compile(rb"\\(.?)", re.DOTALL)
@@ -20,6 +21,7 @@ class _Pattern(Protocol):
     """The part of `re`'s interface that RE2 is used through."""
 
     groups: int
+    programsize: int
 
     def fullmatch(self, text: bytes) -> re.Match[bytes] | None: ...
 
@@ -43,6 +45,7 @@ def _matches(pattern: _Pattern, text: bytes) -> Iterator[re.Match[bytes]]:
     """Leaves out an empty match that touches the one before it or falls inside a character."""
     previous_end = -1
     for match in pattern.finditer(text):
+        context.check_time()
         start, end = match.span()
         if start < end or not (start == previous_end or b"\x80" <= text[end : end + 1] < b"\xc0"):
             previous_end = end
@@ -64,6 +67,7 @@ def _template(rewrite: bytes, groups: int) -> list[bytes | int]:
 @op("StaticRegexReplace")
 def _replace(x: Array, *, pattern: bytes, rewrite: bytes, replace_global: bool = True) -> Array:
     compiled = _compile(pattern)
+    context.reserve_work(total_length(x) * compiled.programsize)
     template = _template(rewrite, compiled.groups)
     written = reserved = 0
 
@@ -74,7 +78,7 @@ def _replace(x: Array, *, pattern: bytes, rewrite: bytes, replace_global: bool =
             start, end = match.span()
             written += len(rewrite) + len(template) * (8 + end - start)
             if written > reserved + _RESERVE_EVERY:
-                reserve_strings(x.size, reserved := written)
+                reserve_objects(x.size, reserved := written)
             pieces.append(text[position:start])
             pieces += [match[part] or b"" if isinstance(part, int) else part for part in template]
             position = end
@@ -97,6 +101,7 @@ def _replace_by_inputs(
 @op("StaticRegexFullMatch")
 def _full_match(x: Array, *, pattern: bytes) -> Array:
     compiled = _compile(pattern)
+    context.reserve_work(total_length(x) * compiled.programsize)
     return map_elements(lambda text: compiled.fullmatch(text) is not None, x, np.dtype(bool))
 
 

@@ -17,7 +17,7 @@ from fsio.runtime.kernels.common import (
     check_indices,
     integers,
     require,
-    reserve_strings,
+    reserve_objects,
     sparse_rows,
     zeros,
 )
@@ -115,7 +115,7 @@ class _Beam:
         for prefix in prefixes:
             if prefix.was_total > self._floor():
                 promising = np.flatnonzero(scores[:-1] + prefix.was_total > self._floor())
-                reserve_strings(8 * len(promising))
+                reserve_objects(8 * len(promising))
                 for label in sorted({*promising.tolist(), *prefix.children}):
                     self._lengthen(prefix, label, listed[label])
 
@@ -153,7 +153,7 @@ def _beam_search(
     logits: Array, lengths: Array, *, beam_width: int, top_paths: int, merge_repeated: bool = True
 ) -> list[Array]:
     require(0 < top_paths <= beam_width, "top_paths must be from 1 to the beam's width")
-    reserve_strings(8 * beam_width * len(logits))
+    reserve_objects(8 * beam_width * len(logits))
     found = []
     for scores in _sequences(logits, lengths):
         beam = _Beam(beam_width)

@@ -7,6 +7,7 @@ import numpy as np
 
 from fsio.checkpoint.dtypes import Array, Shape
 from fsio.errors import InvalidArgumentError
+from fsio.runtime import calls
 from fsio.runtime.kernels.common import (
     INT32,
     INT64,
@@ -62,9 +63,12 @@ def _ensure_shape(x: Array, *, shape: Shape | None) -> Array:
 def _reshape(x: Array, shape: Array) -> Array:
     sizes = integers(shape)
     require(min(sizes, default=0) >= -1, "a size must be -1 or more")
-    if not x.size and 0 in sizes and -1 in sizes:  # The sizes that are not 0 settle the unknown.
+    if x.size:
+        return calls.reshape(x, tuple(sizes))
+    if 0 in sizes and -1 in sizes:  # The sizes that are not 0 settle the unknown.
         known = math.prod(size for size in sizes if size > 0)
         sizes[sizes.index(-1)] = math.prod(size for size in x.shape if size) // known
+    reserve([max(size, 0) for size in sizes], x.dtype)
     return x.reshape(sizes)
 
 
@@ -81,7 +85,7 @@ def _squeeze(x: Array, *, squeeze_dims: tuple[int, ...] = ()) -> Array:
 
 @op("Transpose", ignore=["Tperm"])
 def _transpose(x: Array, order: Array) -> Array:
-    return x.transpose(order.tolist())
+    return x.transpose(integers(order))
 
 
 @op("ConjugateTranspose", ignore=["Tperm"])

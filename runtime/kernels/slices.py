@@ -8,6 +8,7 @@ from types import EllipsisType
 import numpy as np
 
 from fsio.checkpoint.dtypes import Array
+from fsio.runtime import calls
 from fsio.runtime.kernels.common import (
     along,
     axis_index,
@@ -53,7 +54,7 @@ def strided_slice(
     shrink_axis_mask: int = 0,
 ) -> Array:
     """Returns a view of `x`."""
-    bounds = tuple(zip(begin.tolist(), end.tolist(), strides.tolist(), strict=True))
+    bounds = tuple(zip(integers(begin), integers(end), integers(strides), strict=True))
     masks = (begin_mask, end_mask, ellipsis_mask, new_axis_mask, shrink_axis_mask)
     return x[_subscript(bounds, masks)]
 
@@ -73,7 +74,7 @@ def strided_update(
     shrink_axis_mask: int = 0,
 ) -> Array:
     """Returns a copy of `x` with a strided slice of it set to `value`."""
-    bounds = tuple(zip(begin.tolist(), end.tolist(), strides.tolist(), strict=True))
+    bounds = tuple(zip(integers(begin), integers(end), integers(strides), strict=True))
     masks = (begin_mask, end_mask, ellipsis_mask, new_axis_mask, shrink_axis_mask)
     result = x.copy()
     result[_subscript(bounds, masks)] = value
@@ -95,7 +96,7 @@ def _concatenate(*inputs: Array) -> Array:
     *parts, axis = inputs
     reserve([sum([part.size for part in parts])], parts[0].dtype)
     try:
-        return np.concatenate(parts, axis.item())
+        return calls.run(np.concatenate, parts, axis.item())
     except ValueError:
         if any(part.ndim for part in parts):
             raise

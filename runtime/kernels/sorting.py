@@ -10,8 +10,10 @@ from fsio.runtime.kernels.common import (
     INT32,
     DType,
     axis_index,
+    elements,
     integers,
     require,
+    reserve_objects,
     widen,
     widened,
 )
@@ -102,6 +104,7 @@ def _unique(x: Array, axis: Array | None = None, *, out_idx: DType = INT32) -> t
     axes = [] if axis is None else integers(axis)
     require(len(axes) == 1 or (not axes and x.ndim == 1), "a vector or one axis is needed")
     index = axis_index(axes[0], x.ndim) if axes else 0
+    reserve_objects(x.size)
     if not x.size:
         count = x.shape[index]
         return x.take(range(min(count, 1)), index), np.broadcast_to(out_idx.type(0), count)
@@ -124,8 +127,8 @@ def _unique_with_counts(
 @op("ListDiff", outputs=["out", "idx"])
 def _list_difference(x: Array, y: Array, *, out_idx: DType = INT32) -> tuple[Array, Array]:
     require(x.ndim == y.ndim == 1, "both inputs must be vectors")
-    removed = set(y.tolist())
-    kept = np.array([i for i, value in enumerate(x.tolist()) if value not in removed], out_idx)
+    removed = set(elements(y))
+    kept = np.array([i for i, value in enumerate(elements(x)) if value not in removed], out_idx)
     return x[kept], kept
 
 

@@ -19,6 +19,7 @@ from fsio.runtime.kernels.common import (
     integers,
     require,
     reserve,
+    reserve_objects,
     splits_of,
     widen,
     zeros,
@@ -269,6 +270,7 @@ def _sets(indices: Array, values: Array, shape: Array) -> Sets:
     _check(indices, values, shape)
     require(shape.size >= 2, "sets need at least two axes")
     flat_positions(indices, tuple(integers(shape)))
+    reserve_objects(8 * indices.size)
     sets: Sets = defaultdict(set)
     for index, value in zip(indices[:, :-1].tolist(), values.tolist(), strict=True):
         sets[tuple(index)].add(value)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from fsio.checkpoint.dtypes import Array
+from fsio.runtime import calls
 from fsio.runtime.kernels.common import map_elements, widened
 from fsio.runtime.registry import op
 
@@ -29,10 +30,10 @@ _CACHED_ELEMENTS = 1 << 15
 @widened
 def sigmoid(x: Array) -> Array:
     """Returns 1 / (1 + exp(-x))."""
-    y = np.asarray(-x)
-    np.exp(y, out=y)
-    y += 1
-    return np.divide(1, y, out=y)
+    y, one = calls.run(np.negative, x), np.ones((), x.dtype)
+    calls.run(np.exp, y, out=y)
+    calls.run(np.add, y, one, out=y)
+    return calls.run(np.divide, one, y, out=y)
 
 
 def _odd_polynomial(x: Array, coefficients: tuple[float, ...]) -> Array:

@@ -17,11 +17,13 @@ from fsio.runtime.kernels.common import (
     DType,
     axis_index,
     check_indices,
+    elements,
+    integers,
     lengths_of,
     map_elements,
     require,
     reserve,
-    reserve_strings,
+    reserve_objects,
     sparse_rows,
     splits_of,
     strings,
@@ -41,7 +43,7 @@ _ESCAPES = {b"\n": rb"\n", b"\r": rb"\r", b"\t": rb"\t", b'"': rb"\"", b"'": rb"
 def _join_rows(rows: Array, separator: bytes) -> Array:
     """Joins along the last axis."""
     count, width = math.prod(rows.shape[:-1]), rows.shape[-1]
-    reserve_strings(count, total_length(rows) + rows.size * len(separator))
+    reserve_objects(count, total_length(rows) + rows.size * len(separator))
     return strings(map(separator.join, rows.reshape(count, width).tolist()), rows.shape[:-1])
 
 
@@ -57,7 +59,7 @@ def _reduce_join(
     x: Array, indices: Array, *, keep_dims: bool = False, separator: bytes = b""
 ) -> Array:
     """The axis that is listed first is joined first."""
-    axes = [axis_index(axis, x.ndim) for axis in indices.ravel().tolist()]
+    axes = [axis_index(axis, x.ndim) for axis in integers(indices.ravel())]
     kept = [axis for axis in range(x.ndim) if axis not in axes]
     shape, width = [x.shape[axis] for axis in kept], math.prod(x.shape[axis] for axis in axes)
     joined = _join_rows(x.transpose(kept + axes[::-1]).reshape(*shape, width), separator)
@@ -70,10 +72,10 @@ def _join_segments(x: Array, ids: Array, count: Array, *, separator: bytes = b""
     check_indices(ids, count.item(), "segment id")
     shape = (count.item(), *x.shape[ids.ndim :])
     reserve(shape, STRING)
-    reserve_strings(math.prod(shape), total_length(x) + x.size * len(separator))
+    reserve_objects(math.prod(shape), total_length(x) + x.size * len(separator))
     width = math.prod(shape[1:])
     cells: list[list[bytes]] = [[] for _ in range(math.prod(shape))]
-    for position, text in enumerate(x.ravel().tolist()):
+    for position, text in enumerate(elements(x)):
         row, column = divmod(position, width)
         cells[int(ids.flat[row]) * width + column].append(text)
     return strings(map(separator.join, cells), shape)
@@ -81,8 +83,8 @@ def _join_segments(x: Array, ids: Array, count: Array, *, separator: bytes = b""
 
 def _tokens(x: Array, split: Callable[[bytes], list[bytes]]) -> tuple[Array, Array, Array]:
     require(x.ndim == 1, "the strings to split must be a vector")
-    reserve_strings(total_length(x) // 2)
-    rows = list(map(split, x.tolist()))
+    reserve_objects(total_length(x) // 2)
+    rows = list(map(split, elements(x)))
     return sparse_rows(list(map(len, rows)), strings(chain.from_iterable(rows)))
 
 
@@ -132,14 +134,14 @@ def _n_grams(
     fillers = len(splits) * 2 * sum(margins, max(pad_width, 0))
     size = total_length(data) + fillers * len(left_pad + right_pad)
     count = len(tokens) + fillers
-    reserve_strings(count * len(margins), (size + count * len(separator)) * (sum(ngram_widths) + 1))
+    reserve_objects(count * len(margins), (size + count * len(separator)) * (sum(ngram_widths) + 1))
 
     def grams(row: list[bytes], width: int, margin: int) -> list[bytes]:
         padded = [left_pad] * margin + row + [right_pad] * margin
         return [separator.join(padded[i : i + width]) for i in range(len(padded) - width + 1)]
 
     rows = []
-    for start, stop in pairwise(splits.tolist()):
+    for start, stop in pairwise(elements(splits)):
         row = tokens[start:stop]
         pairs = zip(ngram_widths, margins, strict=True) if tokens else ()
         found = [gram for width, margin in pairs for gram in grams(row, width, margin)]
@@ -192,8 +194,8 @@ def _substring(x: Array, positions: Array, lengths: Array, *, unit: Unit = "BYTE
     require(positions.shape == lengths.shape, "positions and lengths must have the same shape")
     reserve(np.broadcast_shapes(x.shape, positions.shape), STRING)
     columns = np.broadcast_arrays(x, positions, lengths)
-    reserve_strings(columns[0].size, total_length(x) * (columns[0].size // max(x.size, 1)))
-    return strings(map(cut, *(column.ravel().tolist() for column in columns)), columns[0].shape)
+    reserve_objects(columns[0].size, total_length(x) * (columns[0].size // max(x.size, 1)))
+    return strings(map(cut, *map(elements, columns)), columns[0].shape)
 
 
 def parse_numbers(texts: Array, dtype: DType) -> Array:
@@ -228,7 +230,7 @@ def as_string(
     fill: Literal["", " ", "0", "+", "-", "#"] = "",
 ) -> Array:
     """Formats each element as C's printf does; `fill` is printf's flag."""
-    reserve_strings(x.size, x.size * 2 * (max(width, 0) + max(precision, 0)))
+    reserve_objects(x.size, x.size * 2 * (max(width, 0) + max(precision, 0)))
     if x.dtype.kind == "b":
         return map_elements((b"false", b"true").__getitem__, x)
     if x.dtype.hasobject:
@@ -275,7 +277,7 @@ def _format(
 ) -> bytes:
     for x in inputs:
         text_size = total_length(x) if x.dtype.hasobject else 0
-        reserve_strings(math.prod(size or 1 for size in x.shape), text_size * len(inputs))
+        reserve_objects(math.prod(size or 1 for size in x.shape), text_size * len(inputs))
     first, *pieces = template.split(placeholder)
     pairs = zip(inputs, pieces, strict=True)
     return first + b"".join(_summary(x, summarize) + piece for x, piece in pairs)

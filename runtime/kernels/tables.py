@@ -1,5 +1,6 @@
 """Lookup tables: those filled once, from tensors or a vocabulary file, and those that change."""
 
+import math
 import threading
 from collections.abc import Hashable, Iterable
 from itertools import repeat
@@ -9,7 +10,7 @@ import numpy as np
 from fsio.checkpoint.dtypes import Array, Shape
 from fsio.errors import FailedPreconditionError, InvalidArgumentError, UnimplementedError
 from fsio.runtime import context
-from fsio.runtime.kernels.common import DType, require, reserve, reserve_strings, strings
+from fsio.runtime.kernels.common import DType, require, reserve, reserve_objects, strings
 from fsio.runtime.kernels.strings import parse_numbers
 from fsio.runtime.registry import op
 from fsio.runtime.values import Resource
@@ -32,7 +33,7 @@ class Table(Resource):
         """Returns each key's value. `default` is one value, or one for each key."""
         shape = keys.shape + self.value_shape
         reserve(shape, self.value_dtype)
-        if default.size == np.prod(self.value_shape, dtype=int):
+        if default.size == math.prod(self.value_shape):
             defaults: Iterable[object] = repeat(default.reshape(self.value_shape).tolist())
         else:
             defaults = self._values(default, keys.size)
@@ -43,7 +44,7 @@ class Table(Resource):
     def insert(self, keys: Array, values: Array) -> None:
         """Adds entries, or replaces those with the same keys."""
         with self.lock:
-            reserve_strings((len(self.entries) + keys.size) * (values.size // (keys.size or 1)))
+            reserve_objects((len(self.entries) + keys.size) * (values.size // (keys.size or 1)))
             self.entries.update(zip(self._keys(keys), self._values(values, keys.size), strict=True))
 
     def remove(self, keys: Array) -> None:
@@ -67,10 +68,12 @@ class Table(Resource):
 
     def _keys(self, keys: Array) -> list[Hashable]:
         require(keys.dtype == self.key_dtype, "the keys are not of the table's type")
+        reserve_objects(keys.size)
         return keys.ravel().tolist()
 
     def _values(self, values: Array, count: int) -> list[object]:
         require(values.dtype == self.value_dtype, "the values are not of the table's type")
+        reserve_objects(values.size)
         return values.reshape(count, *self.value_shape).tolist()
 
 
@@ -91,7 +94,6 @@ class StaticTable(Table):
         raise UnimplementedError("a static lookup table cannot be changed")
 
     def load(self, keys: Array, values: Array) -> None:
-        reserve_strings(keys.size)
         names, contents = self._keys(keys), self._values(values, keys.size)
         entries = dict(zip(names, contents, strict=True))
         if len(entries) < len(names) and list(map(entries.get, names)) != contents:
@@ -134,11 +136,21 @@ def _mutable_table(*, key_dtype: DType, value_dtype: DType, value_shape: Shape =
 
 @op(
     "MutableDenseHashTableV2",
-    resource=True,
-    ignore=["key_dtype", "initial_num_buckets", "max_load_factor"],
+    stateful=True,
+    ignore=[
+        "container",
+        "shared_name",
+        "use_node_name_sharing",
+        "key_dtype",
+        "initial_num_buckets",
+        "max_load_factor",
+    ],
 )
-def _dense_table(*vacant: Array, value_dtype: DType, value_shape: Shape = ()) -> Table:
-    return DenseTable(list(vacant), value_dtype, value_shape)
+def _dense_table(
+    *vacant: Array, value_dtype: DType, node_state: dict[str, Table], value_shape: Shape = ()
+) -> Table:
+    """Other resources are made while planning. This one needs its inputs, so its node keeps it."""
+    return node_state.setdefault("table", DenseTable(list(vacant), value_dtype, value_shape))
 
 
 def _table(handle: object) -> Table:
@@ -187,7 +199,7 @@ def _export(table: Resource) -> tuple[Array, Array]:
 def _lines(path: bytes, count: int) -> list[bytes]:
     """Returns the first `count` lines of a vocabulary file, or all of them for -1."""
     text = context.read_file(path).replace(b"\r", b"")
-    reserve_strings(text.count(b"\n"), len(text))
+    reserve_objects(text.count(b"\n"), len(text))
     lines = text.removesuffix(b"\n").split(b"\n") if text else []
     name = path.decode(errors="backslashreplace")
     if len(lines) < count:

@@ -9,13 +9,14 @@ import numpy as np
 
 from fsio.checkpoint.dtypes import Array
 from fsio.errors import InvalidArgumentError, UnimplementedError
+from fsio.runtime import context
 from fsio.runtime.kernels.common import (
     INT64,
     DType,
     lengths_of,
     map_elements,
     require,
-    reserve_strings,
+    reserve_objects,
     splits_of,
     strings,
     total_length,
@@ -52,6 +53,7 @@ def _characters(data: bytes, codec: str) -> Iterator[tuple[int, int | None]]:
     """Yields each character's offset and code point, which is None for a malformed one."""
     offset = 0
     while offset < len(data):
+        context.check_time()
         window = data[offset : offset + _WINDOW]  # Keeps text with many errors to linear time.
         is_last = offset + _WINDOW >= len(data)
         try:
@@ -91,7 +93,7 @@ def _decode_with_offsets(
     replace_control_characters: bool = False,
     Tsplits: DType = INT64,
 ) -> tuple[Array, Array, Array]:
-    reserve_strings(total_length(x))
+    reserve_objects(total_length(x))
     options = (_codec(input_encoding), errors, replacement_char, replace_control_characters)
     rows = [_decode(data, *options) for data in x.ravel().tolist()]
     offsets, points = np.array([pair for row in rows for pair in row], np.int64).reshape(-1, 2).T
@@ -128,7 +130,7 @@ def _transcode(
     replacement_char: int = 0xFFFD,
     replace_control_characters: bool = False,
 ) -> Array:
-    reserve_strings(total_length(x))
+    reserve_objects(total_length(x))
     options = (_codec(input_encoding), errors, replacement_char, replace_control_characters)
 
     def transcode(data: bytes) -> bytes:
@@ -147,6 +149,7 @@ def _encode(
     replacement_char: int = 0xFFFD,
 ) -> Array:
     lengths_of(splits, points.size)
+    reserve_objects(splits.size, points.nbytes)
     valid = (points >= 0) & (points < 0xD800) | (points >= 0xE000) & (points <= 0x10FFFF)
     require(errors != "strict" or valid.all(), "a code point is not valid")
     if errors == "ignore":

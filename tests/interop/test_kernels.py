@@ -19,11 +19,7 @@ for family in pkgutil.iter_modules(op_cases.__path__):
     for entry in importlib.import_module(f"{op_cases.__name__}.{family.name}").CASES:
         (PROGRAMS if isinstance(entry, Program) else CALLS[entry.name]).append(entry)
 
-BUILT_IN = {
-    name: op
-    for name, op in sorted(registry.ops().items())
-    if op.kernel.__module__.startswith("fsio.")
-}
+BUILT_IN = {name: op for name, op in sorted(registry.ops().items()) if op.built_in}
 
 
 @pytest.mark.parametrize("name", sorted(CALLS))

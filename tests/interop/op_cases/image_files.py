@@ -31,7 +31,7 @@ CASES = [
     case("ExtractJpegShape", JPEG),
     *(case("DecodePng", data, channels=channels) for data in PNGS for channels in [0, 1, 3, 4]),
     case("DecodePng", encoded("1", "PNG"), channels=3),
-    case("DecodeJpeg", JPEG.replace(b"\xff\xda", b"junk\xff\xda")),
+    case("DecodeJpeg", JPEG[:-2] + b"stray bytes here" + JPEG[-2:]),
     case("DecodePng", PNG, dtype=np.uint16),
     refused("DecodePng", PNG[:200]),
     case("DecodeBmp", BMP),

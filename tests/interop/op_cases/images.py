@@ -17,6 +17,8 @@ FILTERS = [
     "keyscubic",
     "mitchellcubic",
 ]
+MARGINS = [[0, 0], [1, 2], [2, 1], [0, 0]]
+CONVOLUTION = {"mode": "REFLECT", "strides": [1, 2, 1, 1], "padding": "SAME"}
 CROPS = [[0, 0, 1, 1], [0.1, 0.8, 0.7, 0.2], [-0.3, 0.2, 0.9, 1.4]]
 TRANSFORMS = [[0.9, -0.4, 1.3, 0.4, 0.9, -2.2, 0, 0], [2.1, 0.2, -9.4, 0.1, 3.3, -4.1, 0.01, 0.02]]
 CENTERS, EXTENTS = floats(60, 2, low=0, high=1), floats(60, 2, low=-0.3, high=0.3, seed=1)
@@ -94,6 +96,19 @@ CASES = [
         case(name, IMAGES.astype(dtype))
         for name in ["RGBToHSV", "HSVToRGB"]
         for dtype in FLOATS[:2]
+    ),
+    case("FusedPadConv2D", IMAGES, MARGINS, floats(3, 2, 3, 4), **CONVOLUTION),
+    *(
+        case(
+            "FusedResizeAndPadConv2D",
+            IMAGES,
+            [8, 9],
+            MARGINS,
+            floats(3, 2, 3, 4),
+            resize_align_corners=align,
+            **CONVOLUTION,
+        )
+        for align in [False, True]
     ),
     case("RGBToHSV", GREYS),
     *(case("AdjustHue", x, delta) for x in [IMAGES, GREYS] for delta in [0.3, -0.6]),

@@ -5,6 +5,7 @@ from tests.support.op_cases import FLOATS, INDICES, case, floats, ints, program,
 
 SEEDS = {"seed": 87654321, "seed2": -7}
 SEED = [3, -4]
+RATES = [0.5, 20.0]
 KEYED = (np.uint64([2**63 + 5]), np.uint64([2**64 - 2, 9]), 1)
 DISTRIBUTIONS = {
     "RandomUniform": "StatelessRandomUniform",
@@ -73,6 +74,17 @@ CASES = [
     case("StatelessShuffle", ints(11), *KEYED),
     case("Multinomial", floats(3, 5), 7, **SEEDS),
     case("StatelessMultinomial", [[0.0, -np.inf, 1.0]], 20, SEED, output_dtype=np.int32),
+    *(
+        entry.seen_as(lambda x: [x.mean(0), x.std(0)]).within(0.05)
+        for entry in [
+            case("RandomGamma", [20000], RATES, **SEEDS),
+            case("StatelessRandomGammaV2", [20000, 2], SEED, RATES),
+            case("StatelessRandomGammaV3", [20000, 2], *KEYED, RATES),
+            case("RandomPoissonV2", [20000], RATES, **SEEDS),
+            case("StatelessRandomPoisson", [20000, 2], SEED, RATES, dtype=np.int32),
+            case("StatelessRandomBinomial", [20000, 2], SEED, [3.0, 50.0], [0.5, 0.2]),
+        ]
+    ),
     seeded_streams_move_on_between_runs,
     generator_keeps_its_state_in_a_variable,
 ]

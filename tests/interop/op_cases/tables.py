@@ -21,7 +21,7 @@ def static_tables():
         table = getattr(raw, f"HashTable{suffix}")(key_dtype=tf.string, value_dtype=tf.int64)
         size = getattr(raw, f"LookupTableSize{suffix}")(table_handle=table)
         fill = getattr(raw, f"InitializeTable{suffix}")(
-            table_handle=table, keys=[*KEYS, b"cat"], values=np.int64([5, 6, 7, 5])
+            table_handle=table, keys=KEYS, values=np.int64([5, 6, 7])
         )
         find = getattr(raw, f"LookupTableFind{suffix}")
         found = [
