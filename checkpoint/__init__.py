@@ -3,6 +3,7 @@
 from fsio.checkpoint.comparison import Change, Diff, diff
 from fsio.checkpoint.conversion import Conversion, convert
 from fsio.checkpoint.enforcement import Finding, RuleError
+from fsio.checkpoint.frameworks.shards import Shard
 from fsio.checkpoint.loading import load, open
 from fsio.checkpoint.policy import Policy
 from fsio.checkpoint.reader import Reader
@@ -10,6 +11,11 @@ from fsio.checkpoint.removal import remove
 from fsio.checkpoint.rules import Rule
 from fsio.checkpoint.saving import save
 from fsio.checkpoint.table import TensorInfo
+from fsio.checkpoint.training.background import save_async
+from fsio.checkpoint.training.engines import JaxGroup, TorchGroup
+from fsio.checkpoint.training.groups import Group
+from fsio.checkpoint.training.manager import Manager
+from fsio.checkpoint.training.steps import Step, list_steps
 from fsio.checkpoint.verification import Report, verify
 
 __all__ = [
@@ -17,17 +23,25 @@ __all__ = [
     "Conversion",
     "Diff",
     "Finding",
+    "Group",
+    "JaxGroup",
+    "Manager",
     "Policy",
     "Reader",
     "Report",
     "Rule",
     "RuleError",
+    "Shard",
+    "Step",
     "TensorInfo",
+    "TorchGroup",
     "convert",
     "diff",
+    "list_steps",
     "load",
     "open",
     "remove",
     "save",
+    "save_async",
     "verify",
 ]

@@ -2,8 +2,9 @@
 
 import copy
 import dataclasses
+import sys
 from collections import OrderedDict
-from collections.abc import Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from typing import Any, NamedTuple
 
 PLAIN: dict[str, type] = {"dict": dict, "OrderedDict": OrderedDict, "list": list, "tuple": tuple}
@@ -16,10 +17,14 @@ class Parts(NamedTuple):
     kind: str
     keys: list[Any] | None
     values: list[Any]
+    rebuild: Callable[[Sequence[object], bool], object] | None = None
+    """Stands in for `with_values`, where a framework knows how."""
 
 
 def take_apart(node: object) -> Parts | None:
     """Returns the parts of a container, or None for a leaf."""
+    if hasattr(type(node), "__tf_flatten__"):
+        return _tf_parts(node)
     if isinstance(node, Mapping):
         kind = "OrderedDict" if isinstance(node, OrderedDict) else "dict"
         return Parts(kind, list(node.keys()), list(node.values()))
@@ -28,10 +33,60 @@ def take_apart(node: object) -> Parts | None:
     if isinstance(node, tuple):
         fields = getattr(node, "_fields", None)
         return Parts("tuple", None if fields is None else list(fields), list(node))
+    if hasattr(type(node), "state_dict") and hasattr(type(node), "load_state_dict"):
+        return _stateful_parts(node)
+    if (jax := sys.modules.get("jax")) and not jax.tree_util.all_leaves([node]):
+        return _pytree_parts(node, jax.tree_util)
     if dataclasses.is_dataclass(node) and not isinstance(node, type):
         names = [field.name for field in dataclasses.fields(node)]
         return Parts("dict", names, [getattr(node, name) for name in names])
     return None
+
+
+def _tf_parts(node: Any) -> Parts:
+    static, components = node.__tf_flatten__()
+
+    def rebuild(values: Sequence[object], in_place: bool) -> object:
+        if in_place and _unchanged(values, components):
+            return node
+        return type(node).__tf_unflatten__(static, tuple(values))
+
+    return Parts("tuple", None, list(components), rebuild)
+
+
+def _stateful_parts(node: Any) -> Parts | None:
+    """A model, an optimizer or a scheduler stands for its `state_dict`, and loads one."""
+    state = node.state_dict()
+    parts = take_apart(state)
+    if parts is None:
+        return None
+
+    def rebuild(values: Sequence[object], in_place: bool) -> object:
+        restored = with_values(state, parts, values, in_place=False)
+        if not in_place:
+            return restored
+        node.load_state_dict(restored)
+        return node
+
+    return parts._replace(rebuild=rebuild)
+
+
+def _pytree_parts(node: Any, tree_util: Any) -> Parts:
+    """A class that is registered with JAX. Its static fields are code, and come from `like`."""
+    children, definition = tree_util.tree_flatten_with_path(node, lambda child: child is not node)
+    keys = [tree_util.keystr(path, simple=True) for path, _ in children]
+
+    def rebuild(values: Sequence[object], in_place: bool) -> object:
+        if in_place and keys == ["value"] and hasattr(type(node), "set_raw_value"):
+            node.set_raw_value(values[0])  # Flax's variable, which is a box for one array.
+            return node
+        return definition.unflatten(values)
+
+    return Parts("dict", keys, [child for _, child in children], rebuild)
+
+
+def _unchanged(values: Sequence[object], before: Sequence[object]) -> bool:
+    return all(new is old for new, old in zip(values, before, strict=True))
 
 
 def with_values(node: Any, parts: Parts, values: Sequence[object], in_place: bool) -> object:
@@ -39,7 +94,9 @@ def with_values(node: Any, parts: Parts, values: Sequence[object], in_place: boo
 
     With `in_place`, a mutable container is changed and returned itself.
     """
-    if in_place and all(new is old for new, old in zip(values, parts.values, strict=True)):
+    if parts.rebuild is not None:
+        return parts.rebuild(values, in_place)
+    if in_place and _unchanged(values, parts.values):
         return node
     if isinstance(node, tuple):
         return getattr(node, "_make", type(node))(values)

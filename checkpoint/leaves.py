@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fsio.checkpoint import dtypes, frameworks
+from fsio.checkpoint import dtypes
 from fsio.checkpoint.dtypes import STRING, Array, DType
 from fsio.checkpoint.manifest import Structure
 from fsio.checkpoint.policy import Policy
@@ -45,13 +45,10 @@ def encode(leaf: object) -> tuple[Structure, DType, Array]:
         return _encode_array("scalar", np.asarray(leaf))
     if kind in (np.ndarray, np.memmap):
         return _encode_array(ARRAY, np.asarray(leaf))
-    array = None if isinstance(leaf, np.ndarray) else frameworks.as_array(leaf)
-    if array is None:
-        raise InvalidArgumentError(
-            f"a {kind.__name__} cannot be stored exactly; convert it to arrays, numbers, strings, "
-            "dicts, lists or tuples"
-        )
-    return _encode_array(ARRAY, array)
+    raise InvalidArgumentError(
+        f"a {kind.__name__} cannot be stored exactly; convert it to arrays, numbers, strings, "
+        "dicts, lists or tuples"
+    )
 
 
 def _encode_array(kind: str, array: Array) -> tuple[Structure, DType, Array]:

@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from fsio import store, uris
@@ -137,7 +137,7 @@ class _Search:
         if names.intersection(SAVED_MODEL_FILES):
             return self._in_saved_model(folder)
         if STATE_FILE in names:
-            return self._from_state_file(folder)
+            return self._from_state_file(folder, names)
         choices = checkpoints_among(names) or _by_content(folder, names)
         for index in (name for name in names if len(choices) > 1 and name.endswith(SET_INDEX)):
             shards = set_index.listed_in(uris.join(folder, index)) - {index.removesuffix(SET_INDEX)}
@@ -169,10 +169,10 @@ class _Search:
             raise DataLossError("variables.index is missing; copy the whole model again", variables)
         return Location(None, folder)
 
-    def _from_state_file(self, folder: str) -> Location:
+    def _from_state_file(self, folder: str, names: Iterable[str] = ()) -> Location:
         uri = uris.join(folder, STATE_FILE)
         try:
-            path = state_file.read_state(uri).model_checkpoint_path
+            path = state_file.latest(state_file.read_state(uri), names)
         except DataLossError:
             refuse_stand_in(uri, self._files)
             with contextlib.suppress(InvalidArgumentError):  # A checkpoint can have that name too.
@@ -240,7 +240,7 @@ def checkpoints_in(folder: UriLike) -> list[Listed]:
     latest = []
     if STATE_FILE in names:
         with contextlib.suppress(DataLossError):
-            path = state_file.read_state(uris.join(folder, STATE_FILE)).model_checkpoint_path
+            path = state_file.latest(state_file.read_state(uris.join(folder, STATE_FILE)), names)
             latest = state_file.candidates(folder, V1_SHARD.sub("", path))
     found = (uris.join(folder, n) for n in checkpoints_among(names) or _by_content(folder, names))
     return [Listed(uri, uri in latest) for uri in found]

@@ -1,13 +1,22 @@
 """TensorFlow's `checkpoint` file, which names the checkpoints of a folder."""
 
 import re
+from collections.abc import Iterable, Mapping
 
 from fsio import store, uris
+from fsio.checkpoint.formats.bundle_names import INDEX
 from fsio.checkpoint.protos.bundle_pb2 import CheckpointState
 from fsio.errors import DataLossError
+from fsio.plugin import WriteOptions
 
 STATE_FILE = "checkpoint"
+STEP_NUMBER = "0|[1-9][0-9]{0,18}"
+
 _MAX_BYTES = 64 << 20
+_STEP = re.compile(rf"(?:.*[/\\])?([^/\\]+)-({STEP_NUMBER})", re.DOTALL)
+_ESCAPES = str.maketrans({'"': r"\"", "\\": r"\\"})
+_MANAGED = 1.0
+"""The `last_preserved_timestamp` that marks a file as `Manager`'s: it can have no field of ours."""
 
 
 def read_state(uri: str) -> CheckpointState:
@@ -28,6 +37,37 @@ def read_state(uri: str) -> CheckpointState:
             f"this state file is malformed ({cause}); mend it, or name the checkpoint itself", uri
         ) from None
     return state
+
+
+def write_state(folder: str, times: Mapping[str, float]) -> None:
+    """Lists checkpoints, oldest first, by their names in `folder` and with when they were saved."""
+    # By hand, as protobuf's printer would take a tenth of a second over a long run.
+    paths = ['"' + name.translate(_ESCAPES) + '"' for name in times]
+    lines = [
+        f"model_checkpoint_path: {paths[-1]}",
+        *(f"all_model_checkpoint_paths: {path}" for path in paths),
+        *(f"all_model_checkpoint_timestamps: {at!r}" for at in times.values()),
+        f"last_preserved_timestamp: {_MANAGED}\n",
+    ]
+    store.put(
+        uris.join(folder, STATE_FILE), ["\n".join(lines).encode()], WriteOptions(durable=True)
+    )
+
+
+def split_step(path: str) -> tuple[str, int] | None:
+    """Returns the name and the number in a path such as `run/ckpt-7`."""
+    match = _STEP.fullmatch(path)
+    return (match[1], int(match[2])) if match else None
+
+
+def latest(state: CheckpointState, file_names: Iterable[str]) -> str:
+    """Returns the newest checkpoint's path. A manager's file lags if its run was killed."""
+    stated = split_step(state.model_checkpoint_path)
+    if stated is None or state.last_preserved_timestamp != _MANAGED:
+        return state.model_checkpoint_path
+    found = (split_step(name.removesuffix(INDEX)) for name in file_names if name.endswith(INDEX))
+    name, number = max((step for step in found if step and step[0] == stated[0]), default=stated)
+    return f"{name}-{number}"
 
 
 def candidates(folder: str, path: str) -> list[str]:

@@ -1,25 +1,27 @@
 """`like` and `into`: matching a caller's tree against a checkpoint, and filling it."""
 
-from collections.abc import Callable
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
-from fsio.checkpoint import containers, dtypes, leaves, trees
+from fsio.checkpoint import boxes, dtypes, frameworks, leaves, trees
 from fsio.checkpoint.dtypes import Array
+from fsio.checkpoint.frameworks.foreign import Foreign
 from fsio.checkpoint.manifest import Structure
 from fsio.checkpoint.names import Selection, suggestion
-from fsio.checkpoint.policy import DEFAULT
+from fsio.checkpoint.outlines import Outline
 from fsio.checkpoint.reader import Reader
-from fsio.checkpoint.table import Stored, TensorInfo
+from fsio.checkpoint.table import Stored
 from fsio.checkpoint.transfer import memory
-from fsio.checkpoint.transfer.read import Transfer
+from fsio.checkpoint.transfer.read import Transfer, empty
 from fsio.errors import InvalidArgumentError
 
 OBJECT_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"
 
 _MAX_SUGGESTIONS = 10
 _SCALAR_KINDS = {bool: "b", int: "iu", float: "f", complex: "c", str: "O", bytes: "O"}
+_SCALARS_BY_NAME = {kind.__name__: kind() for kind in _SCALAR_KINDS} | {"bigint": 0}
 
 
 def restore(
@@ -30,101 +32,145 @@ def restore(
     in_place: bool,
 ) -> object:
     """Returns `template` with the stored values. Leaves that are not `chosen` stay as they are."""
-    wanted, descriptions = _leaves(template), reader.descriptions()
+    outline = Outline(template, cache(partial(_stored_template, reader, chosen)))
+    wanted, descriptions = outline.leaves, reader.descriptions()
     if chosen is not None:
         wanted = {name: leaf for name, leaf in wanted.items() if name in chosen}
         descriptions = {name: kind for name, kind in descriptions.items() if name in chosen}
-    _check(reader, wanted, descriptions, in_place)
+    restoration = _Restoration(reader, wanted, descriptions, in_place)
+    restoration.check()
+    restoration.read(transfer)
+    return outline.rebuild(restoration.values(), in_place)
 
-    tensors = reader.table.tensors
-    filled: dict[object, Stored] = {}
-    direct = set()
-    for name, leaf in wanted.items():
-        if in_place and isinstance(leaf, np.ndarray) and descriptions[name] == leaves.ARRAY:
-            key = memory.identity(leaf)
-            if key not in filled:
-                filled[key] = tensors[name]
-                transfer.fill(tensors[name], leaf)
-            if filled[key] is tensors[name]:
-                direct.add(name)
-    transfer.load([tensors[name] for name in wanted if name not in direct])
-    arrays = transfer.run()
-    if reader.policy.rules:
-        reader.enforce(
-            {n: np.asarray(wanted[n]) if n in direct else arrays[tensors[n]] for n in wanted}
+
+def _stored_template(reader: Reader, chosen: Selection | None) -> object:
+    def leaf(name: str, description: Structure) -> object:
+        if chosen is not None and name not in chosen:
+            return trees.LEFT_OUT
+        return _SCALARS_BY_NAME.get(str(description), reader.tensors[name])
+
+    return reader.build_tree(leaf, pruning=chosen is not None)
+
+
+class _Restoration:
+    """Brings stored tensors to the `wanted` leaves: `check`, then `read`, then `values`."""
+
+    def __init__(
+        self,
+        reader: Reader,
+        wanted: dict[str, Any],
+        descriptions: dict[str, Structure],
+        in_place: bool,
+    ) -> None:
+        self._reader = reader
+        self._tensors = reader.table.tensors
+        self._wanted = wanted
+        self._descriptions = descriptions
+        self._in_place = in_place
+        self._foreign: dict[str, Foreign] = {}
+        self._memory: dict[str, Array] = {}
+        """The caller's arrays that can be written to directly."""
+        self._filled: dict[object, Stored] = {}
+        self._arrays: dict[str, list[Array]] = {}
+        """What is read for each leaf: the whole tensor, or an array for each of its boxes."""
+
+    def check(self) -> None:
+        """Raises one error that lists every mismatch."""
+        wanted, descriptions = self._wanted, self._descriptions
+        extra = [n for n in descriptions if n not in wanted and n != OBJECT_GRAPH]
+        missing = [name for name in wanted if name not in descriptions]
+        problems = [
+            f"missing from the checkpoint: {name!r}"
+            + (suggestion(name, extra or descriptions) if i < _MAX_SUGGESTIONS else "")
+            for i, name in enumerate(missing)
+        ]
+        problems += [f"extra in the checkpoint: {name!r}" for name in extra]
+        for name, leaf in wanted.items():
+            if name in descriptions and (problem := self._examine(name, leaf)):
+                problems.append(f"{name!r} {problem}")
+        if problems:
+            argument = "into" if self._in_place else "like"
+            advice = " (select= restores a part)" if missing or extra else ""
+            heading = f"the checkpoint does not match `{argument}`{advice}:"
+            raise InvalidArgumentError("\n  ".join([heading, *problems]), self._reader.uri)
+
+    def _examine(self, name: str, leaf: object) -> str | None:
+        """Notes how the leaf is to be restored, and returns why it cannot be."""
+        writable = None
+        if isinstance(leaf, np.ndarray):
+            writable = leaf if self._in_place else None
+        else:
+            try:
+                if foreign := frameworks.adapt(leaf):
+                    leaf = self._foreign[name] = foreign
+                    writable = foreign.memory() if self._in_place else None
+            except InvalidArgumentError as error:
+                return f"cannot be restored: {error.message}"
+        if writable is not None:
+            if not writable.flags.writeable:
+                return "is read-only, so it cannot be filled"
+            self._memory[name] = writable
+        return _mismatch(leaf, self._tensors[name], self._descriptions[name], writable is not None)
+
+    def read(self, transfer: Transfer) -> None:
+        """Reads straight into the caller's memory where it can, and only the boxes it needs."""
+        whole = [name for name in self._wanted if not self._ask_in_place(name, transfer)]
+        transfer.load([self._tensors[name] for name in whole])
+        loaded = transfer.run()
+        self._arrays |= {name: [loaded[self._tensors[name]]] for name in whole}
+        if self._reader.policy.rules:
+            in_parts = {name for name, leaf in self._foreign.items() if leaf.boxes is not None}
+            self._reader.enforce({n: a[0] for n, a in self._arrays.items() if n not in in_parts})
+            for name in in_parts:
+                for part in self._arrays[name]:
+                    self._reader.enforce({name: part}, whole=False)
+
+    def _ask_in_place(self, name: str, transfer: Transfer) -> bool:
+        """Asks for the leaf's tensor to be put in arrays. False if it must be loaded instead."""
+        stored, foreign, own = self._tensors[name], self._foreign.get(name), self._memory.get(name)
+        if foreign is not None and foreign.boxes is not None:
+            parts = self._arrays[name] = []
+            for box in foreign.boxes:
+                parts.append(empty(stored, boxes.shape_of(box)) if own is None else own)
+                transfer.fill(stored, parts[-1], box)
+            return True
+        if own is None or self._descriptions[name] != leaves.ARRAY:
+            return False
+        key = memory.identity(own)
+        if key not in self._filled:
+            self._filled[key] = stored
+            transfer.fill(stored, own)
+        self._arrays[name] = [own]
+        return self._filled[key] is stored
+
+    def values(self) -> dict[str, object]:
+        """Returns each leaf's restored value, which for a leaf that was filled is itself."""
+        return {name: self._value(name, leaf) for name, leaf in self._wanted.items()}
+
+    def _value(self, name: str, leaf: object) -> object:
+        arrays, foreign, own = self._arrays[name], self._foreign.get(name), self._memory.get(name)
+        if own is not None and arrays[0] is not own:
+            self._copy_in(name, own, arrays[0])
+            arrays = [own]
+        if foreign is not None:
+            return foreign.fill(arrays) if self._in_place else foreign.like(arrays)
+        return leaf if own is not None else _as_type_of(leaf, self._decode(name, arrays[0]))
+
+    def _copy_in(self, name: str, own: Array, loaded: Array) -> None:
+        value = self._decode(name, loaded)
+        if memory.identity(own) in self._filled and own.tobytes() != np.asarray(value).tobytes():
+            message = f"{name!r} is tied to another array of `into`, but their stored values differ"
+            raise InvalidArgumentError(message, self._reader.uri)
+        own[...] = value
+
+    def _decode(self, name: str, array: Array) -> object:
+        description = self._descriptions[name]
+        return (
+            array if description == leaves.ARRAY else self._reader.decode(name, description, array)
         )
 
-    def value_of(name: str, leaf: object) -> object:
-        if name not in wanted or name in direct:
-            return leaf
-        value = reader.decode(name, descriptions[name], arrays[tensors[name]])
-        if not (in_place and isinstance(leaf, np.ndarray)):
-            return _as_type_of(leaf, value)
-        if memory.identity(leaf) in filled and leaf.tobytes() != np.asarray(value).tobytes():
-            message = f"{name!r} is tied to another array of `into`, but their stored values differ"
-            raise InvalidArgumentError(message, reader.uri)
-        leaf[...] = value
-        return leaf
 
-    return _map(template, value_of, in_place)
-
-
-def _leaves(template: object) -> dict[str, object]:
-    found: dict[str, object] = {}
-
-    def note(name: str, leaf: object) -> object:
-        if name in found:
-            raise InvalidArgumentError(f"two leaves are both named {name!r}")
-        found[name] = leaf
-        return leaf
-
-    _map(template, note, in_place=True)
-    return found
-
-
-def _map(template: object, change: Callable[[str, object], object], in_place: bool) -> object:
-    def visit(node: object, name: str | None, depth: int) -> object:
-        if node is None:
-            return None
-        parts = None if isinstance(node, np.ndarray | TensorInfo) else containers.take_apart(node)
-        if parts is None:
-            return change(trees.ROOT_NAME if name is None else name, node)
-        if depth >= DEFAULT.max_depth:
-            raise InvalidArgumentError(f"the tree holds itself, or is nested over {depth} deep")
-        names = trees.child_names(name, parts.keys or range(len(parts.values)))
-        values = [visit(v, n, depth + 1) for n, v in zip(names, parts.values, strict=True)]
-        return containers.with_values(node, parts, values, in_place)
-
-    return visit(template, None, 0)
-
-
-def _check(
-    reader: Reader,
-    wanted: dict[str, object],
-    descriptions: dict[str, Structure],
-    in_place: bool,
-) -> None:
-    """Raises one error that lists every mismatch."""
-    extra = [n for n in descriptions if n not in wanted and n != OBJECT_GRAPH]
-    missing = [name for name in wanted if name not in descriptions]
-    problems = [
-        f"missing from the checkpoint: {name!r}"
-        + (suggestion(name, extra or descriptions) if i < _MAX_SUGGESTIONS else "")
-        for i, name in enumerate(missing)
-    ]
-    problems += [f"extra in the checkpoint: {name!r}" for name in extra]
-    for name, leaf in wanted.items():
-        if name in descriptions:
-            problem = _mismatch(leaf, reader.table.tensors[name], descriptions[name], in_place)
-            problems += [f"{name!r} {problem}"] if problem else []
-    if problems:
-        argument = "into" if in_place else "like"
-        advice = " (select= restores a part)" if missing or extra else ""
-        heading = f"the checkpoint does not match `{argument}`{advice}:"
-        raise InvalidArgumentError("\n  ".join([heading, *problems]), reader.uri)
-
-
-def _mismatch(leaf: Any, stored: Stored, description: Structure, in_place: bool) -> str | None:
+def _mismatch(leaf: Any, stored: Stored, description: Structure, fills: bool) -> str | None:
     has = leaves.numpy_dtype(description, stored.dtype)
     if type(leaf) in _SCALAR_KINDS:
         kind = "i" if description == "bigint" else has.kind
@@ -132,9 +178,6 @@ def _mismatch(leaf: Any, stored: Stored, description: Structure, in_place: bool)
         expected = f"a Python {type(leaf).__name__}"
     elif hasattr(leaf, "shape") and hasattr(leaf, "dtype"):
         dtype, shape = np.dtype(leaf.dtype), tuple(leaf.shape)
-        fills = in_place and isinstance(leaf, np.ndarray)
-        if fills and not leaf.flags.writeable:
-            return "is read-only, so it cannot be filled"
         fits = shape == stored.shape and _same_dtype(dtype, has, fills)
         expected = f"{dtype} {shape}"
     else:

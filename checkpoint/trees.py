@@ -4,18 +4,23 @@ The structure is JSON. A container is `{"kind": ..., "keys": [...], "items": [..
 "none", and any other leaf is described as in `leaves`. A tensor's name is its path joined by "/".
 """
 
+import math
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
-from fsio.checkpoint import containers, dtypes, leaves
+from fsio.checkpoint import containers, dtypes, frameworks, leaves
+from fsio.checkpoint.boxes import Box
 from fsio.checkpoint.dtypes import DType
+from fsio.checkpoint.frameworks.foreign import Foreign
 from fsio.checkpoint.leaves import ARRAY
 from fsio.checkpoint.manifest import Structure
 from fsio.checkpoint.policy import DEFAULT, Policy
 from fsio.checkpoint.transfer import memory
-from fsio.checkpoint.transfer.sources import ArraySource, Source
+from fsio.checkpoint.transfer.sources import ArraySource, PiecedSource, Source
+from fsio.checkpoint.validation import tiles
 from fsio.errors import DataLossError, InvalidArgumentError
 
 ROOT_NAME = "value"
@@ -33,9 +38,12 @@ def child_names(name: str | None, keys: Iterable[object]) -> list[str]:
     return list(map(str, keys)) if name is None else [f"{name}/{key}" for key in keys]
 
 
-def flatten(tree: object) -> tuple[Structure, dict[str, Source]]:
-    """Returns a tree's structure and tensors. Refuses, by path, whatever would not come back."""
-    flattener = _Flattener()
+def flatten(tree: object, partial: bool = False) -> tuple[Structure, dict[str, Source]]:
+    """Returns a tree's structure and tensors. Refuses, by path, whatever would not come back.
+
+    With `partial`, other processes may hold the rest of a sharded tensor.
+    """
+    flattener = _Flattener(partial)
     structure = flattener.visit(tree, None, 0)
     longest = max(flattener.tensors, key=len, default="")
     if len(longest) > DEFAULT.max_name_length:
@@ -45,7 +53,8 @@ def flatten(tree: object) -> tuple[Structure, dict[str, Source]]:
 
 
 class _Flattener:
-    def __init__(self) -> None:
+    def __init__(self, partial: bool) -> None:
+        self._partial = partial
         self.tensors: dict[str, Source] = {}
         self._tied: dict[object, Source] = {}
         self._plain: dict[np.dtype[Any], DType] = {}
@@ -67,7 +76,7 @@ class _Flattener:
         names = child_names(name, parts.keys or range(len(parts.values)))
         for child, value in zip(names, parts.values, strict=True):
             if type(value) is np.ndarray and (dtype := self._plain.get(value.dtype)):
-                self._add(child, dtype, value)
+                self._add(child, self._source(dtype, value))
                 items.append(ARRAY)
             else:
                 items.append(self.visit(value, child, depth + 1))
@@ -75,20 +84,77 @@ class _Flattener:
         return {"kind": parts.kind, **keys, "items": items}
 
     def _leaf(self, leaf: object, name: str) -> Structure:
+        description: Structure
         try:
-            description, dtype, array = leaves.encode(leaf)
+            foreign = frameworks.adapt(leaf)
+            if foreign is not None and foreign.boxes is not None:
+                description, source = ARRAY, self._pieced(foreign, foreign.boxes)
+            else:
+                description, dtype, array = leaves.encode(foreign.read()[0] if foreign else leaf)
+                source = self._source(dtype, array)
+                if description == ARRAY and dtype is not dtypes.STRING:
+                    self._plain[array.dtype] = dtype
         except InvalidArgumentError as error:
             raise InvalidArgumentError(f"cannot save {name!r}: {error.message}") from None
-        if description == ARRAY and dtype is not dtypes.STRING:
-            self._plain[array.dtype] = dtype
-        self._add(name, dtype, array)
+        self._add(name, source)
         return description
 
-    def _add(self, name: str, dtype: DType, array: dtypes.Array) -> None:
-        if name in self.tensors:
-            raise InvalidArgumentError(f"two leaves would both be named {name!r}; rename one")
+    def _pieced(self, foreign: Foreign, extents: list[Box]) -> Source:
+        description, dtype, nothing = leaves.encode(np.empty(0, foreign.dtype))
+        if description != ARRAY or not dtype.itemsize:
+            raise InvalidArgumentError(f"a tensor of {foreign.dtype} cannot be stored in pieces")
+        if not math.prod(foreign.shape):
+            return ArraySource(dtype, nothing.reshape(foreign.shape))
+        held = zip(extents, foreign.read(), strict=True)
+        pieces = [(box, self._source(dtype, array)) for box, array in held if array.size]
+        if len(pieces) == 1 and pieces[0][1].shape == foreign.shape:
+            return pieces[0][1]
+        if not self._partial and not tiles([box for box, _ in pieces], foreign.shape):
+            raise InvalidArgumentError("this process holds only a part of it; pass group=")
+        return PiecedSource(dtype, foreign.shape, pieces)
+
+    def _source(self, dtype: DType, array: dtypes.Array) -> Source:
         source = self._tied.setdefault(memory.identity(array), ArraySource(dtype, array))
-        self.tensors[name] = source if source.dtype is dtype else ArraySource(dtype, array)
+        return source if source.dtype is dtype else ArraySource(dtype, array)
+
+    def _add(self, name: str, source: Source) -> None:
+        if name in self.tensors:
+            raise _named_twice(name)
+        self.tensors[name] = source
+
+
+def _named_twice(name: str) -> InvalidArgumentError:
+    return InvalidArgumentError(f"two leaves would both be named {name!r}; rename one")
+
+
+def merge(structures: list[Structure]) -> Structure:
+    """Joins the trees of several ranks. Dicts may differ in their keys; all else must agree."""
+    merged = _merge(structures, None)
+    names: Counter[str] = Counter()
+    unflatten(merged, lambda name, _: names.update([name]), DEFAULT, pruning=False)
+    for name, count in names.most_common(1):
+        if count > 1:
+            raise _named_twice(name)
+    return merged
+
+
+def _merge(nodes: list[Structure], name: str | None) -> Structure:
+    first = nodes[0]
+    if nodes.count(first) == len(nodes):
+        return first
+    parts = [_parts(node) for node in nodes if isinstance(node, dict) and "items" in node]
+    if len(parts) < len(nodes) or not all(
+        kind is parts[0][0] and (issubclass(kind, dict) or keys == parts[0][1])
+        for kind, keys, _ in parts
+    ):
+        raise InvalidArgumentError(f"the ranks disagree on what {name or 'the tree'!r} is")
+    children: dict[object, list[Structure]] = defaultdict(list)
+    for _, keys, items in parts:
+        for key, item in zip(keys, items, strict=True):
+            children[key].append(item)
+    assert isinstance(first, dict)
+    merged = first | {"items": list(map(_merge, children.values(), child_names(name, children)))}
+    return merged | {"keys": list(children)} if "keys" in first else merged
 
 
 def unflatten(
@@ -122,7 +188,10 @@ def unflatten(
             )
         return kind([None if value is LEFT_OUT else value for value in values])
 
-    return visit(structure, None, 0)
+    try:
+        return visit(structure, None, 0)
+    finally:
+        del visit  # It refers to itself, and that cycle would keep every array alive.
 
 
 def _parts(node: dict[str, Any]) -> tuple[Any, list[object], list[Structure]]:

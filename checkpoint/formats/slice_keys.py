@@ -18,6 +18,15 @@ def key(name: bytes, listed: TensorSliceProto) -> bytes:
     return PREFIX + escaped + b"\0\x01" + bytes([len(rank_bytes)]) + rank_bytes + numbers
 
 
+def listed(box: Box, shape: Shape) -> TensorSliceProto:
+    """Returns the slice that claims `box`. As in TensorFlow, a whole axis has no length."""
+    extents = [
+        TensorSliceProto.Extent(start=span.start, length=None if len(span) == size else len(span))
+        for span, size in zip(box, shape, strict=True)
+    ]
+    return TensorSliceProto(extent=extents)
+
+
 def box(listed: TensorSliceProto, shape: Shape) -> Box:
     """Returns the elements that a slice claims."""
     if len(listed.extent) != len(shape):

@@ -14,7 +14,7 @@ _sym_db = _symbol_database.Default()
 from fsio.checkpoint.protos import tensor_pb2 as fsio_dot_checkpoint_dot_protos_dot_tensor__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n#fsio/checkpoint/protos/bundle.proto\x12\x04\x66sio\x1a#fsio/checkpoint/protos/tensor.proto\"\x89\x01\n\x11\x42undleHeaderProto\x12\x12\n\nnum_shards\x18\x01 \x01(\x05\x12\x12\n\nendianness\x18\x02 \x01(\x05\x12!\n\x07version\x18\x03 \x01(\x0b\x32\x10.fsio.VersionDef\x12\x11\n\x08manifest\x18\xe8\x07 \x01(\x0c\x12\x16\n\rvariable_keys\x18\xe9\x07 \x01(\x08\"\xc4\x01\n\x10\x42undleEntryProto\x12\r\n\x05\x64type\x18\x01 \x01(\x05\x12\r\n\x05shape\x18\x02 \x01(\x0c\x12\x10\n\x08shard_id\x18\x03 \x01(\x05\x12\x0e\n\x06offset\x18\x04 \x01(\x03\x12\x0c\n\x04size\x18\x05 \x01(\x03\x12\x0e\n\x06\x63rc32c\x18\x06 \x01(\x07\x12&\n\x06slices\x18\x07 \x03(\x0b\x32\x16.fsio.TensorSliceProto\x12\x13\n\nchunk_size\x18\xe8\x07 \x01(\x03\x12\x15\n\x0c\x63hunk_crc32c\x18\xe9\x07 \x03(\x07\"\x9f\x01\n\x0f\x43heckpointState\x12\x1d\n\x15model_checkpoint_path\x18\x01 \x01(\t\x12\"\n\x1a\x61ll_model_checkpoint_paths\x18\x02 \x03(\t\x12\'\n\x1f\x61ll_model_checkpoint_timestamps\x18\x03 \x03(\x01\x12 \n\x18last_preserved_timestamp\x18\x04 \x01(\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n#fsio/checkpoint/protos/bundle.proto\x12\x04\x66sio\x1a#fsio/checkpoint/protos/tensor.proto\"\x89\x01\n\x11\x42undleHeaderProto\x12\x12\n\nnum_shards\x18\x01 \x01(\x05\x12\x12\n\nendianness\x18\x02 \x01(\x05\x12!\n\x07version\x18\x03 \x01(\x0b\x32\x10.fsio.VersionDef\x12\x11\n\x08manifest\x18\xe8\x07 \x01(\x0c\x12\x16\n\rvariable_keys\x18\xe9\x07 \x01(\x08\"\xf1\x01\n\x10\x42undleEntryProto\x12\r\n\x05\x64type\x18\x01 \x01(\x05\x12\r\n\x05shape\x18\x02 \x01(\x0c\x12\x10\n\x08shard_id\x18\x03 \x01(\x05\x12\x0e\n\x06offset\x18\x04 \x01(\x03\x12\x0c\n\x04size\x18\x05 \x01(\x03\x12\x0e\n\x06\x63rc32c\x18\x06 \x01(\x07\x12&\n\x06slices\x18\x07 \x03(\x0b\x32\x16.fsio.TensorSliceProto\x12\x13\n\nchunk_size\x18\xe8\x07 \x01(\x03\x12\x15\n\x0c\x63hunk_crc32c\x18\xe9\x07 \x03(\x07\x12\x14\n\x0b\x66ingerprint\x18\xea\x07 \x01(\x0c\x12\x15\n\x0c\x66ile_version\x18\xeb\x07 \x01(\t\"\x9f\x01\n\x0f\x43heckpointState\x12\x1d\n\x15model_checkpoint_path\x18\x01 \x01(\t\x12\"\n\x1a\x61ll_model_checkpoint_paths\x18\x02 \x03(\t\x12\'\n\x1f\x61ll_model_checkpoint_timestamps\x18\x03 \x03(\x01\x12 \n\x18last_preserved_timestamp\x18\x04 \x01(\x01\x62\x06proto3')
 
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, globals())
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'fsio.checkpoint.protos.bundle_pb2', globals())
@@ -24,7 +24,7 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _BUNDLEHEADERPROTO._serialized_start=83
   _BUNDLEHEADERPROTO._serialized_end=220
   _BUNDLEENTRYPROTO._serialized_start=223
-  _BUNDLEENTRYPROTO._serialized_end=419
-  _CHECKPOINTSTATE._serialized_start=422
-  _CHECKPOINTSTATE._serialized_end=581
+  _BUNDLEENTRYPROTO._serialized_end=464
+  _CHECKPOINTSTATE._serialized_start=467
+  _CHECKPOINTSTATE._serialized_end=626
 # @@protoc_insertion_point(module_scope)

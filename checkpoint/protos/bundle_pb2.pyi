@@ -7,11 +7,13 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class BundleEntryProto(_message.Message):
-    __slots__ = ["chunk_crc32c", "chunk_size", "crc32c", "dtype", "offset", "shape", "shard_id", "size", "slices"]
+    __slots__ = ["chunk_crc32c", "chunk_size", "crc32c", "dtype", "file_version", "fingerprint", "offset", "shape", "shard_id", "size", "slices"]
     CHUNK_CRC32C_FIELD_NUMBER: _ClassVar[int]
     CHUNK_SIZE_FIELD_NUMBER: _ClassVar[int]
     CRC32C_FIELD_NUMBER: _ClassVar[int]
     DTYPE_FIELD_NUMBER: _ClassVar[int]
+    FILE_VERSION_FIELD_NUMBER: _ClassVar[int]
+    FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
     OFFSET_FIELD_NUMBER: _ClassVar[int]
     SHAPE_FIELD_NUMBER: _ClassVar[int]
     SHARD_ID_FIELD_NUMBER: _ClassVar[int]
@@ -21,12 +23,14 @@ class BundleEntryProto(_message.Message):
     chunk_size: int
     crc32c: int
     dtype: int
+    file_version: str
+    fingerprint: bytes
     offset: int
     shape: bytes
     shard_id: int
     size: int
     slices: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.TensorSliceProto]
-    def __init__(self, dtype: _Optional[int] = ..., shape: _Optional[bytes] = ..., shard_id: _Optional[int] = ..., offset: _Optional[int] = ..., size: _Optional[int] = ..., crc32c: _Optional[int] = ..., slices: _Optional[_Iterable[_Union[_tensor_pb2.TensorSliceProto, _Mapping]]] = ..., chunk_size: _Optional[int] = ..., chunk_crc32c: _Optional[_Iterable[int]] = ...) -> None: ...
+    def __init__(self, dtype: _Optional[int] = ..., shape: _Optional[bytes] = ..., shard_id: _Optional[int] = ..., offset: _Optional[int] = ..., size: _Optional[int] = ..., crc32c: _Optional[int] = ..., slices: _Optional[_Iterable[_Union[_tensor_pb2.TensorSliceProto, _Mapping]]] = ..., chunk_size: _Optional[int] = ..., chunk_crc32c: _Optional[_Iterable[int]] = ..., fingerprint: _Optional[bytes] = ..., file_version: _Optional[str] = ...) -> None: ...
 
 class BundleHeaderProto(_message.Message):
     __slots__ = ["endianness", "manifest", "num_shards", "variable_keys", "version"]

@@ -12,7 +12,7 @@ from fsio.checkpoint.table import Encoded, Range, Sliced, Stored
 from fsio.checkpoint.transfer import read
 from fsio.checkpoint.transfer.checksums import CHUNK_SIZE
 from fsio.checkpoint.transfer.files import FileSet
-from fsio.checkpoint.transfer.sources import ArraySource, Source
+from fsio.checkpoint.transfer.sources import ArraySource, PiecedSource, Source
 from fsio.errors import DataLossError
 from fsio.plugin import MIB
 
@@ -47,7 +47,11 @@ def _streams(stored: Stored) -> bool:
 def _streaming_source(files: FileSet, stored: Stored) -> Source:
     if isinstance(stored, Range):
         return _RangeSource(files, stored)
-    return _SlicedSource(files, stored) if isinstance(stored, Sliced) else _EncodedSource(stored)
+    if isinstance(stored, Encoded):
+        return _EncodedSource(stored)
+    by_piece = sources(files, (piece for _, piece in stored.pieces))
+    pieces = [(extent, by_piece[piece]) for extent, piece in stored.pieces]
+    return PiecedSource(stored.dtype, stored.shape, pieces)
 
 
 class _RangeSource(Source):
@@ -79,25 +83,6 @@ class _EncodedSource(Source):
         flat = np.empty(stop - start, self.dtype.numpy)
         for block, part in boxes.split(flat, self.shape, start):
             part[...] = self._stored.decode(block)
-        return flat
-
-
-class _SlicedSource(Source):
-    """A row-major stretch of a tensor is a row-major stretch of each piece that it crosses."""
-
-    def __init__(self, files: FileSet, stored: Sliced) -> None:
-        super().__init__(stored.dtype, stored.shape)
-        by_piece = sources(files, (piece for _, piece in stored.pieces))
-        self._pieces = [(extent, by_piece[piece]) for extent, piece in stored.pieces]
-
-    def read(self, start: int, stop: int) -> Array:
-        flat = np.empty(stop - start, self.dtype.numpy)
-        for block, part in boxes.split(flat, self.shape, start):
-            for extent, piece in self._pieces:
-                if common := boxes.overlap(block, extent):
-                    target = boxes.view(part, common[0])
-                    elements = piece.read(*boxes.bounds(common[1], piece.shape))
-                    target[...] = elements.reshape(target.shape)
         return flat
 
 

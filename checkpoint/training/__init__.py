@@ -1,0 +1,1 @@
+"""Checkpointing a training run: numbered steps, and background, incremental and group saves."""

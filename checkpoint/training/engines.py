@@ -1,0 +1,92 @@
+"""Groups on the engines that training jobs already run."""
+
+import itertools
+from datetime import timedelta
+from typing import Any
+
+from fsio.errors import FailedPreconditionError
+
+_HOUR = 3600.0
+
+
+class TorchGroup:
+    """The ranks of `torch.distributed`. Every one of them must construct it, in the same order.
+
+    It opens a gloo group of its own, so a background save never meets the job's collectives.
+    """
+
+    def __init__(self, process_group: Any = None, timeout: float = _HOUR) -> None:
+        """Takes a gloo group that nothing else uses, or the seconds to wait for a slow rank."""
+        from torch import distributed
+
+        if not distributed.is_initialized():
+            raise FailedPreconditionError("call torch.distributed.init_process_group first")
+        if process_group is None:
+            process_group = distributed.new_group(
+                backend="gloo", timeout=timedelta(seconds=timeout)
+            )
+        self._group = process_group
+        self.rank: int = distributed.get_rank(process_group)
+        self.size: int = distributed.get_world_size(process_group)
+
+    def all_gather(self, data: bytes) -> list[bytes]:
+        """Returns what each rank passed, by rank."""
+        import torch
+        from torch import distributed
+
+        sizes = torch.empty(self.size, dtype=torch.int64, device="cpu")
+        own_size = torch.tensor([len(data)], device="cpu")
+        distributed.all_gather(list(sizes.split(1)), own_size, self._group)
+        lengths = sizes.tolist()
+
+        # Rank 0 speaks apart: it often has far more to say, and a gather pads all to the longest.
+        first = _tensor(data if self.rank == 0 else b"", lengths[0])
+        distributed.broadcast(first, group=self._group, group_src=0)
+        longest = max(lengths[1:], default=0)
+        parts = [_tensor(b"", longest) for _ in lengths]
+        distributed.all_gather(parts, _tensor(data if self.rank else b"", longest), self._group)
+        parts[0] = first
+        return list(map(_bytes, parts, lengths))
+
+
+def _tensor(data: bytes, size: int) -> Any:
+    import torch
+
+    return torch.frombuffer(bytearray(data.ljust(max(size, 1), b"\0")), dtype=torch.uint8)
+
+
+def _bytes(tensor: Any, size: int) -> bytes:
+    return bytes(tensor[:size].numpy())
+
+
+class JaxGroup:
+    """The processes of `jax.distributed`. Every one of them must construct it, in the same order.
+
+    It talks through the coordination service, so a background save never touches the devices.
+    """
+
+    _numbers = itertools.count()
+
+    def __init__(self, timeout: float = _HOUR) -> None:
+        """Takes the seconds to wait for the slowest process."""
+        from jax._src.distributed import global_state  # JAX has no public name for its client.
+
+        self._client = global_state.client
+        self.rank: int = global_state.process_id
+        self.size: int = global_state.num_processes
+        if self._client is None:
+            raise FailedPreconditionError("call jax.distributed.initialize first")
+        self._name = f"fsio/{next(self._numbers)}"
+        self._round = 0
+        self._timeout_ms = int(timeout * 1000)
+
+    def all_gather(self, data: bytes) -> list[bytes]:
+        """Returns what each process passed, by rank."""
+        self._round += 1
+        folder = f"{self._name}/{self._round}"
+        self._client.key_value_set_bytes(f"{folder}/{self.rank}", data)
+        self._client.wait_at_barrier(folder, self._timeout_ms)
+        found = dict(self._client.key_value_dir_get_bytes(folder))
+        # Having reached this barrier, everyone has read the round before.
+        self._client.key_value_delete(f"{self._name}/{self._round - 1}/{self.rank}")
+        return [found[f"{folder}/{rank}"] for rank in range(self.size)]
