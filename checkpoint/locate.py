@@ -145,11 +145,11 @@ class _Search:
         usual = [name for name in _HUB_NAMES if name in choices]
         if usual and ("config.json" in names or len(usual) == len(choices)):
             choices = usual[:1]
+        if choices and all(set_index.SHARD.search(n) and "-of-00001" not in n for n in choices):
+            raise DataLossError(f"this folder has shards, but not their {SET_INDEX} file", folder)
         if len(choices) > 1:
             message = f"this folder has several checkpoints; name one of {listed(choices)}"
             raise InvalidArgumentError(message, folder)
-        if choices and set_index.SHARD.search(choices[0]) and "-of-00001" not in choices[0]:
-            raise DataLossError(f"this folder has a shard, but not its {SET_INDEX} file", folder)
         pickles = (name for name in names if formats.suffix_of(name) in formats.PICKLE_SUFFIXES)
         choice = choices[0] if choices else min(pickles, default=None)  # To say what that is.
         if choice is None:

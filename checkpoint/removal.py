@@ -18,10 +18,7 @@ def remove(uri: UriLike) -> None:
 
     The file that names the others goes first. A folder and its state file stay.
     """
-    files = files_of(uri)
-    for batch in (files[:1], files[1:]):
-        for failure in store.delete(batch).values():
-            raise failure
+    publishing.delete(files_of(uri))
 
 
 def files_of(uri: UriLike) -> list[str]:

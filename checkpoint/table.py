@@ -86,8 +86,11 @@ def pieces_of(stored: Stored) -> list[Range | Encoded]:
     return [piece for _, piece in stored.pieces] if isinstance(stored, Sliced) else [stored]
 
 
-Scaffold = dict[str, dict[str, Array]]
-"""The attributes of each HDF5 group and dataset, by path. A group's path ends in a slash."""
+Scaffold = dict[str, dict[str, Array | np.dtype[Any]]]
+"""The attributes of each HDF5 group and dataset, by path. A group's path ends in a slash.
+
+An attribute with no value is just its dtype.
+"""
 
 
 @dataclass

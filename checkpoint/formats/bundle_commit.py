@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from fsio import store, uris
-from fsio.checkpoint.formats import already_exists, is_directory
+from fsio.checkpoint.formats import FILE_SUFFIXES, already_exists, is_directory, suffix_of
 from fsio.checkpoint.formats.bundle_names import DATA, INDEX, MAX_SHARDS, data_file
 from fsio.checkpoint.formats.bundle_read import parse_header
 from fsio.checkpoint.state_file import STATE_FILE
@@ -66,6 +66,9 @@ def commit(
             with contextlib.suppress(Error):
                 _give_back(prefix, count, shards)
             raise
+        if overwrite and suffix_of(prefix) in FILE_SUFFIXES:  # Such a file would be found first.
+            for failure in store.delete([prefix]).values():
+                raise failure
         _collect(prefix, count, listing, raced)
         return
     raise AbortedError("other writers kept taking this checkpoint's file names", prefix)

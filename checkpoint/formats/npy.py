@@ -24,7 +24,6 @@ from fsio.plugin import Bytes
 
 MAGIC = b"\x93NUMPY"
 ALIGNMENT = 64
-USUAL_HEADER_BYTES = 128
 MAX_HEADER_BYTES = 10_000 + 12
 """numpy's own limit, as parsing a longer literal is not safe."""
 
@@ -135,6 +134,12 @@ def _parse(content: bytes) -> Header:
     if math.prod(filter(None, shape)) * dtype.itemsize >= 2**63:
         raise DataLossError(f"no array can have the shape {shape}")
     return Header(content, dtype, shape, is_fortran and len(shape) > 1)
+
+
+def parse_dtype(literal: str) -> np.dtype[Any]:
+    """Returns the dtype that a header would spell as `literal`."""
+    fields = f"{{'descr': {literal}, 'fortran_order': False, 'shape': ()}}".encode(errors="replace")
+    return parse_header(MAGIC + b"\2\0" + len(fields).to_bytes(4, "little") + fields).stored_as
 
 
 @functools.lru_cache(1024)

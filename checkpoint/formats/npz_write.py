@@ -39,11 +39,13 @@ def write(uri: str, contents: Contents, overwrite: bool, progress: Progress | No
             _add_member(layout, name, arrays[name].header, source, sums[name])
             for name, source in carriers.untied(sources).items()
         ]
+        if not members:  # numpy knows an archive by its first bytes, which cannot be the seal's.
+            layout.add(bytes_source(zips.build_directory([], 0)), 1)
         seal = _seal(arrays, sums, contents, layout.size)
         layout.add(bytes_source(seal + zips.build_directory(members, layout.size + len(seal))), 1)
 
         def check_unchanged(written: list[Sums]) -> bytes:
-            for name, found in zip(sums, written[1::2], strict=True):
+            for name, found in zip(sums, written[1 : 2 * len(sums) : 2], strict=True):
                 if found.crc != sums[name].crc:
                     raise AbortedError(f"{name!r} changed while it was being saved", uri)
             return b""

@@ -18,7 +18,7 @@ from fsio.checkpoint.formats import (
     set_index,
 )
 from fsio.checkpoint.formats.bundle_names import INDEX
-from fsio.errors import AlreadyExistsError, NotDirectoryError, NotFoundError
+from fsio.errors import AlreadyExistsError, Error, NotDirectoryError, NotFoundError
 from fsio.plugin import TEMPORARY, WriteOptions
 
 _log = logging.getLogger("fsio")
@@ -28,12 +28,14 @@ _log = logging.getLogger("fsio")
 def replacing(uri: str, overwrite: bool) -> Iterator[WriteOptions]:
     """Gives the terms on which to write the single file `uri`."""
     ends = check_target(uri, overwrite)
-    older = _set_files(uri, ends) + (bundle_commit.members(uri) if INDEX in ends else [])
+    older = _set_files(uri, ends)
     index = store.find(uri + SET_INDEX) if older else None
     try:
         yield WriteOptions(create_only=not overwrite, durable=True)
     except AlreadyExistsError:
         raise already_exists(uri) from None
+    if INDEX in ends:
+        delete(bundle_commit.members(uri))
     if older and store.find(uri + SET_INDEX) == index:  # Or else another writer has been here.
         discard(older)
 
@@ -50,14 +52,18 @@ def check_target(uri: str, overwrite: bool) -> list[str]:
 
 
 def discard(files: list[str]) -> None:
-    """Deletes what a committed save has replaced, the first file first. Failures are logged."""
+    """Deletes what a committed save has made unreachable. A failure is only logged."""
     try:
-        failures = list((store.delete(files[:1]) or store.delete(files[1:])).values())
-    except OSError as error:
-        _log.warning("The checkpoint is saved, but old files remain: %s", error)
-        return
-    for failure in failures:
-        _log.warning("The checkpoint is saved, but an old file remains: %s", failure)
+        delete(files)
+    except Error as error:
+        _log.warning("The checkpoint is saved, but an old file remains: %s", error)
+
+
+def delete(files: list[str]) -> None:
+    """Deletes the first file, which names the others, and then those."""
+    for batch in (files[:1], files[1:]):
+        for failure in store.delete(batch).values():
+            raise failure
 
 
 def members(uri: str) -> list[str]:

@@ -143,10 +143,10 @@ class _SetWriter:
         older = set_index.shards_of(self._uri)
         content = self._write_shards(is_fresh=not (index or older))
         self._commit(content, index.version if index else None, overwrite)
-        hiding = [self._uri] if single and store.find(self._uri) == single else []
-        for files in (bundle_commit.members(self._uri) if INDEX in ends else [], hiding):
-            for failure in store.delete(files).values():
-                raise failure
+        if INDEX in ends:
+            publishing.delete(bundle_commit.members(self._uri))
+        if single and store.find(self._uri) == single:
+            publishing.delete([self._uri])
         publishing.discard(older)
 
     def _write_shards(self, is_fresh: bool) -> bytes:

@@ -14,9 +14,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from fsio import parallel, store
 from fsio.checkpoint.formats import deflate
 from fsio.checkpoint.policy import DEFAULT, Policy
-from fsio.checkpoint.transfer.checksums import CRC32
+from fsio.checkpoint.transfer.checksums import CRC32, Tally
 from fsio.checkpoint.transfer.files import FileSet
 from fsio.errors import DataLossError, UnimplementedError
 from fsio.plugin import Bytes
@@ -186,6 +187,20 @@ def unpack(member: Member, data: Bytes) -> bytes:
     if CRC32.update(content, 0) != member.crc:
         raise DataLossError("its checksum does not match")
     return content
+
+
+def verify(uri: str, files: FileSet, member: Member) -> None:
+    """Checks a stored member's checksum, in bounded memory."""
+    tuning, tally = store.tuning(uri), Tally(member.size, CRC32)
+
+    def add(start: int) -> None:
+        buffer = memoryview(bytearray(min(tuning.read_size, member.size - start)))
+        files.readinto(uri, member.offset + start, buffer)
+        tally.add(start, buffer)
+
+    parallel.for_each(add, range(0, member.size, tuning.read_size), tuning.concurrency)
+    if tally.sums().crc != member.crc:
+        raise DataLossError(f"{member.name} is damaged: its checksum does not match", uri)
 
 
 def local_header(member: Member, alignment: int) -> bytes:

@@ -128,7 +128,7 @@ class FileSet:
         return bytes(buffer)
 
     def read_spans(self, uri: str, spans: Sequence[tuple[int, int]]) -> list[bytes]:
-        """Does `read` for many scraps of metadata, each an offset and a size, in few round trips."""
+        """Does `read` for many scraps, each an offset and a size, in few round trips."""
         found = [b""] * len(spans)
 
         def fetch(run: list[int]) -> None:

@@ -1,0 +1,73 @@
+"""The seal on an HDF5 file, which holds its whole table of tensors.
+
+    file = what libhdf5 knows of, mark, the strings again as a bundle encodes them, seal
+
+Whenever libhdf5 has a file open for writing, it cuts off all that follows the end that it knows. So
+an edit in place removes the seal, even one that changes a single bit of one value.
+"""
+
+from typing import Any
+
+from fsio.checkpoint import dtypes
+from fsio.checkpoint.formats import carriers, seals
+from fsio.checkpoint.manifest import Manifest
+from fsio.checkpoint.policy import Policy
+from fsio.checkpoint.table import Range, Table
+from fsio.checkpoint.transfer.files import FileSet
+from fsio.checkpoint.transfer.read import DamagedTensorError, Transfer
+from fsio.checkpoint.validation import validate
+from fsio.errors import DataLossError
+
+_BYTES = dtypes.BY_NAME["uint8"]
+_END_ADDRESS = slice(40, 48)  # In a superblock of version 0, which is what fsio writes.
+
+
+def read_table(uri: str, files: FileSet, policy: Policy) -> Table | None:
+    """Returns the table in the seal, having verified all of HDF5's own metadata; or None."""
+    seal = seals.read_block(uri, files, files.size(uri), policy)
+    if seal is None:
+        _check_not_cut(uri, files)
+        return None
+    record, sums = seal
+    try:
+        tensors, metadata = _ranges(uri, record)
+    except (KeyError, TypeError, ValueError):
+        raise DataLossError("fsio's table of tensors is malformed") from None
+    seals.attach_sums([*tensors.values(), *metadata], sums)
+    _verify(uri, files, metadata, policy)
+    return Table({**tensors}, [uri], Manifest.decode(str(record.get("manifest"))))
+
+
+def _ranges(uri: str, record: dict[str, Any]) -> tuple[dict[str, Range], list[Range]]:
+    def span(offset: int, size: int) -> Range:
+        if type(offset) is not int or type(size) is not int:
+            raise TypeError
+        return Range(_BYTES, (size,), uri, offset, size)
+
+    tensors = {}
+    for name, (offset, size, label) in dict(record["tensors"]).items():
+        tensors[str(name)] = stored = span(offset, size)
+        carriers.relabel(stored, label)
+    return tensors, [span(offset, size) for offset, size in record["metadata"]]
+
+
+def _verify(uri: str, files: FileSet, metadata: list[Range], policy: Policy) -> None:
+    table = Table({str(number): stored for number, stored in enumerate(metadata)}, [uri])
+    for problem in validate(table, {uri: files.size(uri)}, policy).values():
+        raise problem
+    if (size := sum(stored.size for stored in metadata)) > policy.max_header_bytes:
+        raise policy.exceeded("max_header_bytes", f"metadata of {size:,} bytes")
+    transfer = Transfer(files)
+    transfer.load([*metadata])
+    try:
+        transfer.run()
+    except DamagedTensorError:
+        raise seals.broken() from None
+
+
+def _check_not_cut(uri: str, files: FileSet) -> None:
+    size = files.size(uri)
+    head = files.read(uri, 0, min(size, _END_ADDRESS.stop))
+    end = int.from_bytes(head[_END_ADDRESS], "little")
+    if end < size and seals.MARK.startswith(files.read(uri, end, min(size - end, len(seals.MARK)))):
+        raise DataLossError("the file is cut short, or its end is damaged; copy it again")

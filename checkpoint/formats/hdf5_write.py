@@ -1,0 +1,253 @@
+"""Lays tensors out as contiguous HDF5 datasets.
+
+libhdf5 builds the file's metadata in memory, and only reserves room for the numbers. The engine
+then writes both, with the seal after them.
+"""
+
+import functools
+import io
+import json
+from collections.abc import Collection, Iterator
+from typing import Any
+from urllib.parse import quote
+
+import h5py
+import numpy as np
+from h5py import h5d, h5p, h5s, h5t
+
+from fsio.checkpoint import dtypes
+from fsio.checkpoint.dtypes import Array, DType
+from fsio.checkpoint.formats import Contents, carriers, publishing, seals
+from fsio.checkpoint.policy import DEFAULT
+from fsio.checkpoint.table import Scaffold
+from fsio.checkpoint.transfer import Progress
+from fsio.checkpoint.transfer.checksums import Sums
+from fsio.checkpoint.transfer.memory import PAGE
+from fsio.checkpoint.transfer.sources import Source, bytes_source
+from fsio.checkpoint.transfer.write import Layout, write_file
+from fsio.errors import InvalidArgumentError
+
+_METADATA_ATTRIBUTE, _TYPE_ATTRIBUTE = "fsio.metadata", "dtype"
+_MAX_RANK = 32
+_ALIGNMENT = 16
+_METADATA_BLOCK_PER_PATH = 128  # A few large blocks keep the metadata quick to verify.
+
+
+def write(uri: str, contents: Contents, overwrite: bool, progress: Progress | None) -> None:
+    """Saves `contents`, with the attributes and empty groups of any file that they came from."""
+    carriers.check_names(contents.tensors)
+    with publishing.replacing(uri, overwrite) as options:
+        tensors = carriers.untied(contents.tensors)
+        sketch = _Sketch()
+        offsets, strings = _plan(sketch, tensors, contents)
+        layout, metadata = _lay_out(sketch, tensors, offsets)
+        metadata.append(len(layout.sources))
+        layout.add(bytes_source(seals.MARK), 1)
+        offsets |= {name: layout.add(source, 1) for name, source in strings.items()}
+
+        payloads = tensors | strings
+        record = {
+            "manifest": contents.manifest.encode(),
+            "tensors": {
+                name: (offsets.get(name, 0), source.size, carriers.label(tensors[name]))
+                for name, source in payloads.items()
+            },
+            "metadata": [(layout.offsets[i], layout.sources[i].size) for i in metadata],
+        }
+        spans = [span[:2] for span in record["tensors"].values()] + record["metadata"]
+        seal = seals.Block(record, seals.sums_size(size for _, size in spans))
+        seal_offset = layout.reserve_tail(seal.size)
+
+        def tail(sums: list[Sums]) -> bytes:
+            at = dict(zip(layout.offsets, sums, strict=True))
+            packed = seals.pack_sums(at[offset] if size else Sums(0) for offset, size in spans)
+            return seal.encode(packed, seal_offset)
+
+        write_file(uri, layout, options, progress=progress, tail=tail)
+
+
+class _Sketch(io.RawIOBase):
+    """A sparse file in memory."""
+
+    def __init__(self) -> None:
+        self.size = 0
+        self._position = 0
+        self._pages: dict[int, bytearray] = {}
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self.size)[whence]
+        return self._position
+
+    def truncate(self, size: int | None = None) -> int:
+        self.size = self._position if size is None else size
+        return self.size
+
+    def write(self, data: Any) -> int:
+        rest = memoryview(data).cast("B")
+        while rest:
+            number, start = divmod(self._position, PAGE)
+            part, rest = rest[: PAGE - start], rest[PAGE - start :]
+            if number not in self._pages:
+                self._pages[number] = bytearray(PAGE)
+            self._pages[number][start : start + len(part)] = part
+            self._position += len(part)
+        self.size = max(self.size, self._position)
+        return len(data)
+
+    def readinto(self, buffer: Any) -> int:
+        memoryview(buffer)[:] = self.content(self._position, self._position + len(buffer))
+        self._position += len(buffer)
+        return len(buffer)
+
+    def content(self, start: int, stop: int) -> bytes:
+        numbers = range(start // PAGE, -(-stop // PAGE))
+        pages = b"".join([self._pages.get(number) or bytes(PAGE) for number in numbers])
+        return pages[start % PAGE :][: stop - start]
+
+
+def _plan(
+    sketch: _Sketch, tensors: dict[str, Source], contents: Contents
+) -> tuple[dict[str, int], dict[str, Source]]:
+    """Has libhdf5 write all but the numbers. Returns where those go, and the encoded strings."""
+    scaffold = contents.scaffold() if contents.scaffold else {}
+    paths = _paths(tensors)
+    block = max(2048, _METADATA_BLOCK_PER_PATH * (len(paths) + len(scaffold)))
+    offsets, strings = {}, {}
+    with h5py.File(
+        sketch, "w", alignment_threshold=1, alignment_interval=_ALIGNMENT, meta_block_size=block
+    ) as file:
+        for name, source in tensors.items():
+            if len(source.shape) > _MAX_RANK:
+                raise InvalidArgumentError(f"{name!r} has over the {_MAX_RANK} dimensions of HDF5")
+            if not source.dtype.itemsize:
+                array = source.read_all()
+                _add_strings(file, paths[name], array)
+                strings[name] = carriers.string_bytes(array)
+            elif (offset := _reserve(file, paths[name], source)) and source.size:
+                offsets[name] = offset
+        _add_scaffold(file, scaffold, set(paths.values()))
+        if contents.manifest.metadata:
+            file.attrs[_METADATA_ATTRIBUTE] = json.dumps(contents.manifest.metadata)
+    return offsets, strings
+
+
+def _paths(names: Collection[str]) -> dict[str, str]:
+    """Returns each dataset's path. A name that cannot be one is percent-encoded, in the root."""
+    groups = {parent for name in names for parent in _parents(name)}
+    taken = groups | set(names)
+    clashes = groups.intersection(names)  # Such as "w" beside "w/Adam", in older checkpoints.
+    paths = {}
+    for name in names:
+        parts = name.split("/")
+        is_valid = "" not in parts and "." not in parts and "\0" not in name
+        if (
+            is_valid
+            and len(parts) <= DEFAULT.max_depth
+            and not (clashes and clashes & {*_parents(name)})
+        ):
+            paths[name] = name
+            continue
+        path = quote(name, safe="")
+        while path in taken:
+            path += "%"
+        taken.add(path)
+        paths[name] = path
+    return paths
+
+
+def _parents(path: str) -> Iterator[str]:
+    while path := path.rpartition("/")[0]:
+        yield path
+
+
+@functools.cache
+def _properties() -> tuple[Any, Any]:
+    dataset = h5p.create(h5p.DATASET_CREATE)
+    dataset.set_alloc_time(h5d.ALLOC_TIME_EARLY)
+    dataset.set_fill_time(h5d.FILL_TIME_NEVER)
+    dataset.set_obj_track_times(False)
+    link = h5p.create(h5p.LINK_CREATE)
+    link.set_create_intermediate_group(True)
+    link.set_char_encoding(h5t.CSET_UTF8)
+    return dataset, link
+
+
+@functools.cache
+def _element_type(dtype: DType) -> tuple[Any, bool]:
+    """Returns HDF5's type, and whether that is opaque because HDF5 lacks this one."""
+    is_opaque = not hasattr(np, dtype.held_as or dtype.name)
+    stored_as = np.dtype(f"V{dtype.itemsize}") if is_opaque else dtype.numpy
+    return h5t.py_create(stored_as, logical=True), is_opaque
+
+
+def _reserve(file: h5py.File, path: str, source: Source) -> int | None:
+    element_type, is_opaque = _element_type(source.dtype)
+    creation, link = _properties()
+    space = h5s.create_simple(source.shape)
+    dataset = h5d.create(file.id, path.encode(), element_type, space, dcpl=creation, lcpl=link)
+    if is_opaque:
+        h5py.Dataset(dataset).attrs[_TYPE_ATTRIBUTE] = source.dtype.name  # As Keras does.
+    offset: int | None = dataset.get_offset()
+    return offset
+
+
+def _add_strings(file: h5py.File, path: str, array: Array) -> None:
+    """HDF5's strings end at a NUL, so those that hold one are stored as sequences of bytes."""
+    if not any(b"\0" in item for item in array.flat):
+        file.create_dataset(path, data=array, dtype=h5py.string_dtype("ascii"))
+        return
+    sequences = np.empty(array.size, h5py.vlen_dtype(np.uint8))
+    for i, item in enumerate(array.flat):
+        sequences[i] = np.frombuffer(item, np.uint8)
+    dataset = file.create_dataset(path, array.shape, sequences.dtype)
+    dataset.id.write(h5s.ALL, h5s.ALL, sequences.reshape(array.shape))
+    dataset.attrs[_TYPE_ATTRIBUTE] = dtypes.STRING.name
+
+
+def _add_scaffold(file: h5py.File, scaffold: Scaffold, datasets: set[str]) -> None:
+    """A group stays if it still has tensors, or never had any."""
+    had_tensors = {parent for path in scaffold if path[-1:] != "/" for parent in _parents(path)}
+    for key, attributes in scaffold.items():
+        path = key.removesuffix("/")
+        if key[-1:] == "/" and path not in had_tensors:
+            if not datasets.isdisjoint([path, *_parents(path)]):
+                continue
+            file.require_group(path)
+        if not attributes or (path and path not in file):
+            continue
+        for name, value in attributes.items():
+            if name == _METADATA_ATTRIBUTE or (path in datasets and _is_type_label(name, value)):
+                continue
+            try:
+                content = h5py.Empty(value) if isinstance(value, np.dtype) else value
+                file["/" + path].attrs.create(name, content)
+            except (OSError, RuntimeError, TypeError, ValueError) as error:
+                message = f"the attribute {name!r} of {key!r} cannot be copied: {error}"
+                raise InvalidArgumentError(message) from None
+
+
+def _is_type_label(name: str, value: object) -> bool:
+    """Such a label is written afresh, as the tensor may have been cast."""
+    text = value.tolist() if name == _TYPE_ATTRIBUTE and isinstance(value, np.ndarray) else None
+    return isinstance(text, bytes) and text.decode("latin-1") in dtypes.BY_NAME
+
+
+def _lay_out(
+    sketch: _Sketch, tensors: dict[str, Source], offsets: dict[str, int]
+) -> tuple[Layout, list[int]]:
+    """Returns the layout of what libhdf5 knows of, and which of its sources are metadata."""
+    layout = Layout()
+    metadata = []
+
+    def fill(stop: int) -> None:
+        gap = sketch.content(layout.size, stop) if stop > layout.size else b""
+        if gap.strip(b"\0"):
+            metadata.append(len(layout.sources))
+            layout.add(bytes_source(gap), 1)
+        layout.size = stop
+
+    for name in sorted(offsets, key=offsets.__getitem__):
+        fill(offsets[name])
+        layout.add(tensors[name], 1)
+    fill(sketch.size)
+    return layout, metadata

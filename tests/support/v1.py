@@ -1,0 +1,26 @@
+"""Builds V1 checkpoints by hand."""
+
+from fsio.checkpoint import dtypes, tensor_proto
+from fsio.checkpoint.formats import slice_keys, sstable
+from fsio.checkpoint.protos.tensor_pb2 import TensorProto, TensorSliceProto
+from fsio.checkpoint.protos.v1_pb2 import SavedTensorSlices
+
+
+def v1_file(tensors):
+    """`tensors` maps a name to a shape and `{(first row, rows) or None: float values}`."""
+    listing = SavedTensorSlices()
+    listing.meta.SetInParent()
+    records = []
+    for name, (shape, slices) in tensors.items():
+        listed = listing.meta.tensor.add(name=name.encode(), type=dtypes.BY_NAME["float32"].code)
+        listed.shape.CopyFrom(tensor_proto.encode_shape(shape))
+        for rows, values in slices.items():
+            extent = TensorSliceProto(extent=[{} for _ in shape])
+            if rows:
+                extent.extent[0].start, extent.extent[0].length = rows
+            listed.slice.append(extent)
+            record = SavedTensorSlices(
+                data={"data": TensorProto(float_val=values).SerializeToString()}
+            )
+            records.append((slice_keys.key(name.encode(), extent), record.SerializeToString()))
+    return sstable.build([(b"", listing.SerializeToString()), *sorted(records)])
