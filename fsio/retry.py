@@ -1,9 +1,11 @@
 """The one retry policy: exponential backoff with jitter, up to a count and a deadline."""
 
+import contextlib
+import contextvars
 import errno
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 from fsio import parallel
@@ -18,7 +20,10 @@ DEADLINE = 120.0
 """Seconds after the first failure past which no attempt starts."""
 REFUSED_DEADLINE = 3.0
 """The same where nothing listens, which is more often a wrong address than a passing fault."""
+HURRIED_DEADLINE = 2.0
+"""The same inside `hurried`, where it is also the longest silence."""
 
+_is_hurried = contextvars.ContextVar("hurried", default=False)
 _GAVE_UP = "Retrying did not help."
 
 
@@ -46,8 +51,23 @@ def call(attempt: Callable[[], T], on_retry: Callable[[], None]) -> T:
         on_retry()
 
 
+@contextlib.contextmanager
+def hurried() -> Iterator[None]:
+    """Shortens this thread's waits, so that cleaning up does not hold back an error or a Ctrl-C."""
+    before = _is_hurried.set(True)
+    try:
+        yield
+    finally:
+        _is_hurried.reset(before)
+
+
+def patience(seconds: float) -> float:
+    """Returns how much of a wait of `seconds` this thread can afford."""
+    return min(seconds, HURRIED_DEADLINE) if _is_hurried.get() else seconds
+
+
 def _deadline(error: OSError) -> float:
-    return REFUSED_DEADLINE if error.errno == errno.ECONNREFUSED else DEADLINE
+    return patience(REFUSED_DEADLINE if error.errno == errno.ECONNREFUSED else DEADLINE)
 
 
 def _backoff(failures: int) -> float:

@@ -58,8 +58,8 @@ class BucketFileSystem(FileSystem):
         if concurrency < 1:
             raise InvalidArgumentError("`concurrency` must be at least 1")
         self.tuning = Tuning(concurrency, read_size=8 * MIB, read_gap=2 * MIB, part_size=8 * MIB)
-        self._lock = threading.Lock()
-        self._connected = self._surroundings(), self.connect()
+        self._locks: defaultdict[int, threading.Lock] = defaultdict(threading.Lock)
+        self._connected: tuple[tuple[object, ...], Client] | None = None
 
     @abc.abstractmethod
     def connect(self) -> Client:
@@ -67,13 +67,12 @@ class BucketFileSystem(FileSystem):
 
     @property
     def client(self) -> Client:
-        """The client, made anew after a fork or a change to `variables`."""
-        surroundings = self._surroundings()
-        if self._connected[0] != surroundings:
-            with self._lock:
-                if self._connected[0] != surroundings:
-                    self._connected = surroundings, self.connect()
-        return self._connected[1]
+        """The client: made for the first request, and after a fork or a change to `variables`."""
+        surroundings = os.getpid(), *map(os.environ.get, self.variables)
+        with self._locks[os.getpid()]:  # A child may inherit its parent's lock taken.
+            if self._connected is None or self._connected[0] != surroundings:
+                self._connected = surroundings, self.connect()
+            return self._connected[1]
 
     def count(self, figure: Name) -> None:
         """Adds one to a figure of `fsio.metrics`."""
@@ -144,9 +143,6 @@ class BucketFileSystem(FileSystem):
         if marker.name:
             for error in self.client.delete(marker.bucket, [marker.name]).values():
                 raise error
-
-    def _surroundings(self) -> tuple[object, ...]:
-        return os.getpid(), *map(os.environ.get, self.variables)
 
     def _entries(self, folder: Key, prefix: str, shallow: bool) -> Iterator[Entry]:
         start = len(folder.name)

@@ -16,6 +16,10 @@ from fsio.plugin import Bytes
 from fsio.plugins.bucket_client import refusal
 from fsio.plugins.transport import Reply, Transport
 
+# gcsfs needs this module, which a background save could not import once the interpreter is exiting.
+with contextlib.suppress(RuntimeError):
+    import concurrent.futures.thread  # noqa: F401
+
 Resource = dict[str, Any]
 """A JSON object, as the API reference describes it."""
 Query = Mapping[str, object]

@@ -2,12 +2,12 @@
 
 import contextlib
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from awscrt.checksums import combine_crc32c
 
-from fsio import parallel
+from fsio import parallel, retry
 from fsio.errors import Error, NotFoundError
 from fsio.plugin import TEMPORARY, Bytes, Upload, WriteOptions
 from fsio.plugins.bucket_client import Key, crc32c, groups
@@ -54,18 +54,24 @@ class ComposedUpload(Upload):
             pieces = self._next_level(pieces)
         self._compose(self._key.name, pieces, self._options)
         with parallel.uncancellable(), contextlib.suppress(Error):  # The file itself is safe.
-            self._client.retrying(self.abort)
+            self._clear(self._delete)
 
     def abort(self) -> None:
-        def delete(names: Sequence[str]) -> None:
-            failures = self._client.retrying(lambda: self._client.delete(self._key.bucket, names))
+        self._clear(retry.hurried()(self._delete))
+
+    def _clear(self, delete: Callable[[set[str]], None]) -> None:
+        batches = groups(sorted(self._scratch), self._client.delete_limit)
+        parallel.for_each(delete, list(map(set, batches)), _REQUESTS_IN_FLIGHT)
+
+    def _delete(self, names: set[str]) -> None:
+        def attempt() -> None:
+            failures = self._client.delete(self._key.bucket, sorted(names & self._scratch))
             left = {name: e for name, e in failures.items() if not isinstance(e, NotFoundError)}
-            self._scratch.difference_update(set(names) - left.keys())
+            self._scratch.difference_update(names - left.keys())
             for error in left.values():
                 raise error
 
-        batches = groups(sorted(self._scratch), self._client.delete_limit)
-        parallel.for_each(delete, batches, _REQUESTS_IN_FLIGHT)
+        self._client.retrying(attempt)
 
     def _next_level(self, pieces: Sequence[_Piece]) -> list[_Piece]:
         joins = {f"{group[0].name}+": group for group in groups(pieces, _COMPOSE_LIMIT)}

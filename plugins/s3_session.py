@@ -195,9 +195,12 @@ def _create_client(session: botocore.session.Session, options: S3Options, signed
         # The signature covers the body's CRC32C, so a SHA-256 of the body would add only cost.
         s3={"payload_signing_enabled": False, **addressing},
     )
-    return session.create_client(
-        "s3", options.region_name, endpoint_url=options.endpoint_url, config=config
-    )
+    try:
+        return session.create_client(
+            "s3", options.region_name, endpoint_url=options.endpoint_url, config=config
+        )
+    except ValueError:
+        raise errors.InvalidArgumentError("the S3 endpoint or region is malformed") from None
 
 
 def _find_credentials(session: botocore.session.Session, options: S3Options, emulated: bool) -> Any:

@@ -1,11 +1,12 @@
 """Multipart uploads to S3, from memory or from another object."""
 
 import contextlib
+import functools
 import threading
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from fsio import parallel
+from fsio import parallel, retry
 from fsio.errors import AbortedError, Error, NotFoundError, UnavailableError
 from fsio.plugin import Bytes, Upload, WriteOptions
 from fsio.plugins.bucket_client import Head, Key
@@ -58,7 +59,7 @@ class MultipartUpload(Upload):
             client.retrying(self.commit)
         except BaseException:
             with parallel.uncancellable(), contextlib.suppress(Error):
-                client.retrying(self.abort)
+                self.abort()
             raise
 
     def commit(self) -> None:
@@ -73,10 +74,11 @@ class MultipartUpload(Upload):
             self._client.retrying(self._abort_strays)
 
     def abort(self) -> None:
-        if self._id:
-            self._abort(self._id)
-            self._id = None
-        self._abort_strays()
+        with retry.hurried():
+            if self._id:
+                self._client.retrying(functools.partial(self._abort, self._id))
+                self._id = None
+            self._client.retrying(self._abort_strays)
 
     def _address(self, index: int, checked: bool = True) -> Fields:
         with self._lock:
@@ -84,8 +86,7 @@ class MultipartUpload(Upload):
                 self._unanswered_starts += 1
                 checked &= self._client.session.checksums
                 fields = self._labels | ({"ChecksumAlgorithm": "CRC32C"} if checked else {})
-                with parallel.uncancellable():  # Only its reply tells how to abort it.
-                    started = self._client.call("create_multipart_upload", self._key, **fields)
+                started = self._client.call("create_multipart_upload", self._key, **fields)
                 self._id = started["UploadId"]
                 self._unanswered_starts -= 1
         return {"UploadId": self._id, "PartNumber": index + 1}

@@ -20,8 +20,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Self, cast
 from urllib.parse import SplitResult, unquote, urlsplit
 
-from fsio import parallel
+from fsio import parallel, retry
 from fsio.errors import (
+    CancelledError,
     DeadlineExceededError,
     Error,
     FailedPreconditionError,
@@ -31,6 +32,7 @@ from fsio.errors import (
 from fsio.plugin import Bytes
 
 _TICK = 0.1
+_LANDING_TIME = 1.0
 _CONNECT_TIMEOUT = 5.0
 _LONGEST_IDLE = 20.0  # Routers forget quiet connections, and tell neither end.
 _MOST_IDLE = 64
@@ -174,7 +176,12 @@ class _Connection:
             headers = {**headers, **self._headers}
             self._http.request(method, self._prefix + target, body or None, headers)
             self._wire.flush()
-        return self._http.getresponse()
+        try:
+            return self._http.getresponse()
+        except (CancelledError, KeyboardInterrupt):
+            if body:  # Let it land now, and not after the clean-up that follows.
+                self._wire.await_reply()
+            raise
 
     def is_fresh(self) -> bool:
         return self._wire.is_fresh()
@@ -215,6 +222,12 @@ class _Wire:
     def close(self) -> None:
         """Does nothing: `http.client` calls this while the last reply is still being read."""
 
+    def await_reply(self) -> None:
+        """Waits briefly for a reply to begin. The connection is of no use afterwards."""
+        self.socket.settimeout(_LANDING_TIME)
+        with contextlib.suppress(OSError):
+            self.socket.recv(1)
+
     def is_fresh(self) -> bool:
         """Whether the connection was used lately, and the server has not hung up since."""
         self.socket.setblocking(False)
@@ -238,7 +251,9 @@ class _Wire:
             try:
                 return transfer(buffer)
             except TimeoutError as error:
-                if error.errno or time.monotonic() - self._last_used > self._timeout:
+                if error.errno or time.monotonic() - self._last_used > retry.patience(
+                    self._timeout
+                ):
                     raise
 
     def __del__(self) -> None:

@@ -75,6 +75,13 @@ def test_a_refused_connection_fails_in_seconds(waits):
     assert 1 < sum(waits) <= 3
 
 
+def test_a_clean_up_gives_up_sooner(waits):
+    with retry.hurried(), pytest.raises(fsio.UnavailableError):
+        retry.call(failing(fsio.UnavailableError), lambda: None)
+    assert 0.5 < sum(waits) <= 2
+    assert retry.patience(60) == 60
+
+
 def test_nested_calls_do_not_multiply(waits):
     attempt = failing(fsio.UnavailableError)
     with pytest.raises(fsio.UnavailableError):

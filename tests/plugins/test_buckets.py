@@ -277,6 +277,27 @@ class TestUploads:
         assert leftovers(bucket_uri) == []
         assert not fsio.exists(f"{bucket_uri}/f")
 
+    @pytest.mark.parametrize("server_dies", [False, True])
+    def test_ctrl_c_aborts_promptly(self, bucket_uri, proxy, monkeypatch, server_dies):
+        monkeypatch.setattr("fsio.retry.HURRIED_DEADLINE", 0.3 if server_dies else 10)
+        parts = []
+
+        def interrupt(request):
+            if int(request.headers.get("Content-Length", 0)) > MIB:
+                parts.append(request)
+                if len(parts) == 2:
+                    os.kill(os.getpid(), signal.SIGINT)
+            return STALL if server_dies and parts else None
+
+        proxy.fault = interrupt
+        start = time.monotonic()
+        with pytest.raises(KeyboardInterrupt):
+            fsio.write_bytes(f"{bucket_uri}/f", bytes(24 * MIB))
+        assert time.monotonic() - start < 20  # A stalled request would take 30 s.
+        proxy.reset()
+        assert not fsio.exists(f"{bucket_uri}/f")
+        assert server_dies or leftovers(bucket_uri) == []
+
     def test_a_thread_may_start_one_while_the_interpreter_exits(self, bucket_uri):
         script = """if True:
             import sys, threading, fsio

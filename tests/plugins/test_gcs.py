@@ -1,5 +1,7 @@
 import gzip
 import os
+import subprocess
+import sys
 
 import google.auth.credentials
 import google.auth.exceptions
@@ -175,6 +177,20 @@ class TestCredentials:
         with pytest.raises(fsio.UnauthenticatedError) as raised:
             fsio.read_bytes(f"{gcs_uri}/f")
         assert "my-token" not in str(raised.value)
+
+    def test_they_can_be_set_up_while_the_interpreter_exits(self, gcs_uri):
+        script = """if True:
+            import sys, threading, fsio.store
+            from google.oauth2.credentials import Credentials
+            def late():
+                threading.main_thread().join()
+                fsio.write_bytes(sys.argv[1], b"content")
+            fsio.configure("gs", token=Credentials("my-token"))
+            fsio.store.tuning(sys.argv[1])
+            threading.Thread(target=late).start()
+        """
+        subprocess.run([sys.executable, "-c", script, f"{gcs_uri}/f"], check=True)
+        assert fsio.read_bytes(f"{gcs_uri}/f") == b"content"
 
     def test_a_missing_key_file_is_named(self, gcs_uri, configure, tmp_path, monkeypatch):
         monkeypatch.setenv("FETCH_RAW_TOKEN_EXPIRY", "false")

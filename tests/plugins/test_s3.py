@@ -218,6 +218,12 @@ class TestCredentials:
         fsio.write_bytes(f"{s3_uri}/f", b"")
         assert "Credential=id/" in proxy.requests[0].headers["Authorization"]
 
+    def test_none_are_sought_before_the_first_request(self, s3_uri, no_keys, configure):
+        configure("s3", profile="absent")
+        assert store.capabilities(s3_uri).conditional_writes
+        with pytest.raises(fsio.UnauthenticatedError, match="absent"):
+            fsio.exists(s3_uri)
+
     def test_anonymous_requests_are_not_signed(self, s3_uri, proxy, configure):
         configure("s3", anon=True)
         fsio.exists(s3_uri)
