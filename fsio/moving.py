@@ -50,6 +50,8 @@ def rename(
     source, target = uris.text(src), uris.text(dst)
     found = store.find(source)
     if found is not None:
+        if found.is_dir and _is_inside(target, source):
+            raise InvalidArgumentError(f"cannot be moved into itself, to {target}", source)
         existing = _check_target(target, found, overwrite)
         if existing == found and _same_path(source, target):
             return
@@ -89,24 +91,27 @@ def _check_target(target: str, source: Stat, overwrite: bool) -> Stat | None:
     return existing
 
 
+def _is_inside(uri: str, directory: str) -> bool:
+    (filesystem, path), (other, top) = resolve(uri), resolve(directory)
+    climbs = filesystem.capabilities.directories and ".." in path.split("/")
+    return filesystem is other and not climbs and path.rstrip("/").startswith(uris.join(top, ""))
+
+
 def _same_path(source: str, target: str) -> bool:
     """Two schemes can lead to one store, so the scheme is left out."""
     return uris.parse(source)[1].rstrip("/") == uris.parse(target)[1].rstrip("/")
 
 
 def _move_directory(source: str, target: str, progress: Progress | None) -> None:
-    (filesystem, source_path), (other, target_path) = resolve(source), resolve(target)
-    if filesystem is other and target_path.startswith(uris.join(source_path, "")):
-        raise InvalidArgumentError(f"cannot be moved into itself, to {target}", source)
     if store.find(target) and store.entries(target):
         raise FailedPreconditionError("the directory is not empty", target)
     found = directories.descendants(source)
     parent, name = uris.split(source)
-    itself = store.entries(parent, name) if filesystem.capabilities.directories else []
+    itself = store.entries(parent, name) if store.capabilities(source).directories else []
     for entry in [*found, *(entry for entry in itself if entry.name == name)]:
         if entry.is_link:
             raise UnimplementedError(f"the link {entry.name!r} cannot move between stores", source)
-        if other.capabilities.directories:
+        if store.capabilities(target).directories:
             uris.safe_join(target, entry.name)  # An object's key may hold `..`.
     with contextlib.suppress(AlreadyExistsError):
         store.mkdir(target)

@@ -85,9 +85,10 @@ def misuses_a_slash(root, name, *arguments):
 
 
 def has_two_faults(root, name, path, *rest):
-    """With no source and a target under a file, either error is right."""
-    missing = not os.path.exists(f"{root}/{path}")
-    return name == "rename" and missing and not os.path.isdir(Path(root, rest[0]).parent)
+    """If a rename's target has no parent, and something else is wrong, either error is right."""
+    if name != "rename" or Path(root, rest[0]).parent.is_dir():
+        return False
+    return not Path(root, path).exists() or rest[0].startswith(f"{path}/")
 
 
 UNCOMPARED = misleads_tensorflow, misuses_a_slash, has_two_faults
