@@ -77,7 +77,7 @@ def _is_plain(description: Structure) -> bool:
 
 def _check_possible(name: str, dtype: DType, target: DType) -> None:
     kind = numeric.family(dtype)
-    if kind in ("string", "complex") and numeric.family(target) != kind:
+    if kind in ("string", "opaque", "complex") and numeric.family(target) != kind:
         raise InvalidArgumentError(f"{name!r} is {dtype}, which cannot be cast to {target}")
 
 

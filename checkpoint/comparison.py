@@ -27,9 +27,9 @@ class Change(NamedTuple):
     """The elements that are not within the tolerances."""
     size: int
     max_abs: float | None
-    """The largest `|a - b|`, or None for strings."""
+    """The largest `|a - b|`, or None for what is not a number, such as a string."""
     max_rel: float | None
-    """The largest `|a - b| / |b|`, or None for strings."""
+    """The largest `|a - b| / |b|`, likewise."""
 
 
 @dataclass(frozen=True)
@@ -108,7 +108,7 @@ def _diff(
             result.retyped[name] = a.dtype.name, b.dtype.name
         if a.shape != b.shape:
             result.reshaped[name] = a.shape, b.shape
-        elif len(families) == 1 or "string" not in families:
+        elif a.dtype is b.dtype or (numeric.is_number(a.dtype) and numeric.is_number(b.dtype)):
             comparable.append(name)
 
     changes = _compare(old, new, comparable, tolerance, progress)
@@ -150,8 +150,8 @@ def _joined(so_far: Change | None, part: Change) -> Change:
     return Change(
         so_far.differing + part.differing,
         part.size,
-        max(so_far.max_abs or 0.0, part.max_abs or 0.0),
-        max(so_far.max_rel or 0.0, part.max_rel or 0.0),
+        None if part.max_abs is None else max(so_far.max_abs or 0.0, part.max_abs),
+        None if part.max_rel is None else max(so_far.max_rel or 0.0, part.max_rel),
     )
 
 
@@ -159,7 +159,9 @@ def _parts(
     a: Array, a_type: DType, b: Array, b_type: DType, tolerance: _Tolerance
 ) -> Iterator[Change]:
     """Yields a change for each block of two stretches that is not the same in type and value."""
-    if numeric.family(a_type) == "string":
+    if not numeric.is_number(a_type):
+        if a_type.itemsize:  # Dates and records go by their bytes.
+            a, b = a.view(f"V{a_type.itemsize}"), b.view(f"V{a_type.itemsize}")
         if differing := int(np.count_nonzero(a != b)):
             yield Change(differing, a.size, None, None)
         return

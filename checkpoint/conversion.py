@@ -52,6 +52,7 @@ def convert(
     rename: Rename = (),
     cast: Cast | None = None,
     format: str | None = None,
+    max_shard_size: int | None = None,
     overwrite: bool = False,
     dry_run: bool = False,
     policy: Policy | None = None,
@@ -67,6 +68,7 @@ def convert(
         cast: A dtype for every array of its family (floating-point, integer or complex), or
             dtypes by name or pattern. Like `select`, it goes by the names before renaming.
         format: The name of a format. By default the suffix of `dst` chooses.
+        max_shard_size: For safetensors, the most bytes of tensors in one file.
         overwrite: Whether an existing checkpoint may be replaced.
         dry_run: Only work out what would be written, from the metadata.
         policy: The limits and rules that `src` must keep to.
@@ -89,7 +91,10 @@ def convert(
         try:
             if not dry_run:
                 tensors = {new: sources[old] for old, new in names.items()}
-                contents = formats.Contents(tensors, _manifest(reader, names, kinds))
+                manifest = _manifest(reader, names, kinds)
+                contents = formats.Contents(
+                    tensors, manifest, max_shard_size, reader.table.scaffold
+                )
                 writer.write(target, contents, overwrite, progress)
             elif not overwrite and _is_taken(target):
                 raise formats.already_exists(target)
@@ -169,7 +174,7 @@ def _manifest(reader: Reader, names: dict[str, str], kinds: dict[str, Structure]
 
 
 def _is_taken(target: str) -> bool:
-    return any(store.find(uri) for uri in (target, target + INDEX))
+    return any(store.find(uri) for uri in (target, target + INDEX, target + formats.SET_INDEX))
 
 
 def _converted(reader: Reader, name: str, cast: DType | None) -> Converted:

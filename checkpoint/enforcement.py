@@ -1,10 +1,12 @@
 """Holds tensors against a policy's rules, a stretch at a time."""
 
 import math
+import operator
 import re
 import threading
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from typing import Literal, NamedTuple
+from functools import partial
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -79,13 +81,14 @@ class RuleBook:
     def _apply(self, rule: Rule, conditions: list[_Condition], name: str) -> None:
         dtype = self.tensors[name].dtype
         is_string = not dtype.itemsize and name not in self.big_integers
-        fitting = [condition for condition in conditions if condition.on_strings == is_string]
+        is_number = numeric.is_number(dtype) or name in self.big_integers
+        fitting = [c for c in conditions if (is_string if c.on_strings else is_number)]
         if fitting:
             self.conditions.setdefault(name, []).extend(fitting)
         if rule.dtypes is not None and dtype.name not in rule.dtypes:
             expected = " or ".join(rule.dtypes) or "any allowed type"
         elif name == rule.pattern and len(fitting) < len(conditions):
-            expected = "a number" if is_string else "a string"
+            expected = "a string" if is_number else "a number"
         else:
             return
         found = "a Python int" if name in self.big_integers else dtype.name
@@ -166,11 +169,15 @@ def _matches(pattern: str, names: Collection[str]) -> list[str]:
 def _conditions(rule: Rule) -> Iterator[_Condition]:
     low, high, longest = rule.min, rule.max, rule.max_length
     if rule.finite:
-        yield _Condition(rule, "is not finite", False, lambda v: abs(v) < math.inf)
+        yield _Condition(rule, "is not finite", False, _is_finite)
     if low is not None:
-        yield _Condition(rule, f"is not at least {low}", False, lambda v: _at_least(v, low))
+        yield _Condition(
+            rule, f"is not at least {low}", False, partial(_compared, operator.ge, low)
+        )
     if high is not None:
-        yield _Condition(rule, f"is not at most {high}", False, lambda v: _at_most(v, high))
+        yield _Condition(
+            rule, f"is not at most {high}", False, partial(_compared, operator.le, high)
+        )
     if longest is not None:
         failure = f"is longer than {longest:,} bytes"
         yield _Condition(rule, failure, True, _each(lambda item: len(item) <= longest))
@@ -183,16 +190,19 @@ def _conditions(rule: Rule) -> Iterator[_Condition]:
         yield _Condition(rule, "is not a safe relative path", True, is_safe)
 
 
-def _at_least(values: Array, bound: float) -> Array:
-    if values.dtype.kind in "iu" and abs(bound) < math.inf:
-        bound = math.ceil(bound)  # A float would round 64-bit values to compare them.
-    return np.greater_equal(abs(values) if values.dtype.kind == "c" else values, bound)
+def _is_finite(values: Array) -> Array:
+    return np.ones(values.size, bool) if values.dtype == object else np.isfinite(values)
 
 
-def _at_most(values: Array, bound: float) -> Array:
-    if values.dtype.kind in "iu" and abs(bound) < math.inf:
-        bound = math.floor(bound)
-    return np.less_equal(abs(values) if values.dtype.kind == "c" else values, bound)
+def _compared(relation: Callable[[Any, Any], Array], bound: float, values: Array) -> Array:
+    """A bound is rounded as the values were, so that float32's 0.1 is at most 0.1."""
+    if values.dtype.kind == "c":
+        values = np.abs(values)
+    if values.dtype.kind == "f" and abs(bound) > float(np.finfo(values.dtype).max):
+        values = values.astype(np.float64)
+    elif values.dtype.kind in "iu" and abs(bound) < math.inf:  # A float would round 64-bit values.
+        bound = math.ceil(bound) if relation is operator.ge else math.floor(bound)
+    return relation(values, bound)
 
 
 def _each(test: Callable[[bytes], bool]) -> Callable[[Array], Array]:

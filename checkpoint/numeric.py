@@ -8,15 +8,18 @@ import numpy as np
 
 from fsio.checkpoint.dtypes import Array, DType
 
-Family = Literal["bool", "integer", "floating-point", "complex", "string"]
+Family = Literal["bool", "integer", "floating-point", "complex", "string", "opaque"]
 
 _BLOCK = 128 * 1024
+_FOREIGN: dict[str, Family] = {"f": "floating-point", "c": "complex"}
 _INFINITY_BITS = {"float16": 0x7C00, "bfloat16": 0x7F80}
 
 
 @cache
 def family(dtype: DType) -> Family:
-    """Returns the kind of value that a type holds. Variants count as strings."""
+    """Returns the kind of value that a type holds. Variants count as strings; dates are opaque."""
+    if not dtype.code:
+        return _FOREIGN.get(dtype.numpy.kind, "opaque")
     if not dtype.itemsize:
         return "string"
     if "int" in dtype.name:
@@ -24,6 +27,11 @@ def family(dtype: DType) -> Family:
     if "float" in dtype.name:
         return "floating-point"
     return "bool" if dtype.name == "bool" else "complex"
+
+
+def is_number(dtype: DType) -> bool:
+    """Whether arithmetic means anything for this type."""
+    return family(dtype) not in ("string", "opaque")
 
 
 def blocks(flat: Array) -> Iterator[Array]:

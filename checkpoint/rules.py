@@ -62,7 +62,7 @@ class Rule:
                 return f"{name!r} is not the name of a dtype{suggestion(str(name), BY_NAME)}"
         try:
             re.compile("" if self.regex is None else self.regex).match("")
-        except (re.error, TypeError) as error:
+        except (re.error, TypeError, OverflowError) as error:
             return f"{self.regex!r} is not a regular expression: {error}"
         return None
 

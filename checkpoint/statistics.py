@@ -64,7 +64,7 @@ def of_tensors(
     """Returns the statistics of each selected tensor that holds numbers. Damage raises."""
     tensors = reader.table.tensors
     chosen = Selection(select, tensors, reader.uri) if tensors else ()
-    names = [name for name in tensors if name in chosen and tensors[name].dtype.itemsize]
+    names = [name for name in tensors if name in chosen and numeric.is_number(tensors[name].dtype)]
     groups = tied_groups(reader, names)
     sources = reader.sources(groups)
     found = dict.fromkeys(groups, Statistics())
@@ -91,6 +91,8 @@ def _of_block(block: Array, dtype: DType) -> Statistics:
     values = numeric.computable(block, dtype)
     if values.dtype.kind == "c":
         values = np.abs(values.astype(np.complex128))
+    elif values.itemsize > 8:
+        values = values.astype(np.float64)
     low, high = values.min().item(), values.max().item()
     nans = infinities = 0
     if not (math.isfinite(low) and math.isfinite(high)):

@@ -1,0 +1,128 @@
+"""The `fsio` command as a whole process: `python -m benchmarks.cli [start|many|stream] [GiB]`."""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+
+import tests.support.environment  # noqa: F401
+from benchmarks.harness import race, report
+from fsio import checkpoint
+
+FSIO = [sys.executable, "-m", "fsio"]
+LOAD = [sys.executable, "-c", "import sys; from fsio import checkpoint as c; c.load(sys.argv[1])"]
+INSPECT_CHECKPOINT = [sys.executable, "-m", "tensorflow.python.tools.inspect_checkpoint"]
+# A child's peak memory starts at its parent's, so a bare interpreter is put in between.
+LAUNCHER = """
+import os, sys
+silent = [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
+child = os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ, file_actions=silent)
+_, status, usage = os.wait4(child, 0)
+print(usage.ru_maxrss)
+sys.exit(os.waitstatus_to_exitcode(status))
+"""
+
+
+def compare(
+    job: str,
+    commands: dict[str, list[object]],
+    rounds: int,
+    before: Callable[[str], object] = lambda name: None,
+) -> None:
+    """Races whole processes, with bytecode cached as it is in an installed package."""
+    environment = {k: v for k, v in os.environ.items() if k != "PYTHONDONTWRITEBYTECODE"}
+    peaks = dict.fromkeys(commands, 0)
+
+    def runner(name: str) -> Callable[[], None]:
+        def run() -> None:
+            line = [sys.executable, "-S", "-c", LAUNCHER, *map(str, commands[name])]
+            done = subprocess.run(line, env=environment, capture_output=True, text=True)
+            if done.returncode != name.endswith("changed"):
+                raise RuntimeError(done.stderr)
+            peaks[name] = int(done.stdout) // 1024
+
+        return run
+
+    report(job, race({name: runner(name) for name in commands}, rounds, before))
+    print(f"| {job}, peak MiB | {', '.join(f'{n} {peak}' for n, peak in peaks.items())} |")
+
+
+def start(folder: Path, rounds: int) -> None:
+    """Lists three tensors."""
+    tree = {"kernel": np.ones((4, 4), ml_dtypes.bfloat16), "bias": np.ones(4), "step": 1}
+    checkpoint.save(model := folder / "small", tree)
+    peer = [*INSPECT_CHECKPOINT, f"--file_name={model}"]
+    compare("inspect, 3 tensors", {"fsio": [*FSIO, "inspect", model], "TensorFlow": peer}, rounds)
+
+
+def many(folder: Path, rounds: int) -> None:
+    """Lists 100,000 tensors: in layers that fold, and under names that do not."""
+    layers = [{f"w{k}": np.ones(2, np.float32) for k in "abcdefghij"} for _ in range(10_000)]
+    checkpoint.save(folder / "layers", {"layers": layers})
+    distinct = {f"block{n // 50:x}z/{n:x}z": np.ones(n % 97, np.int8) for n in range(100_000)}
+    checkpoint.save(folder / "distinct", distinct)
+    for name in "layers", "distinct":
+        views = {"fsio": [], "fsio --flat": ["--flat"], "fsio --json": ["--json"]}
+        commands = {view: [*FSIO, "inspect", folder / name, *o] for view, o in views.items()}
+        compare(f"inspect, 100,000 {name}", commands | {"load": [*LOAD, folder / name]}, rounds)
+
+
+def save_large(uri: Path, gib: float, seed: int = 0) -> None:
+    """Half is one tensor, and the rest is layers of 16 MiB, each with a small bias."""
+    row = np.random.default_rng(seed).normal(size=1 << 20).astype(np.float32)
+    rows = int(gib * 128)
+    layers = [
+        {"kernel": np.broadcast_to(row + n, (4, row.size)), "bias": row[:1024] + n}
+        for n in range(rows // 4)
+    ]
+    checkpoint.save(uri, {"embedding": np.broadcast_to(row, (rows, row.size)), "layers": layers})
+
+
+def stream(folder: Path, rounds: int, gib: float, cold: bool) -> None:
+    """`diff` reads two checkpoints, so it matches the rate of `load` in twice the time."""
+    model, other, converted = folder / "large", folder / "other", folder / "out.safetensors"
+    save_large(model, gib)
+    save_large(other, gib, seed=1)
+
+    def prepare(_: str) -> None:
+        converted.unlink(missing_ok=True)
+        for path in folder.iterdir() if cold else ():
+            with path.open("rb") as file:
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+    commands = {
+        "load": [*LOAD, model],
+        "fsio verify": [*FSIO, "verify", model],
+        "fsio diff, same": [*FSIO, "diff", model, model],
+        "fsio diff, changed": [*FSIO, "diff", model, other],
+        "fsio convert": [*FSIO, "convert", model, converted],
+        "fsio --stats": [*FSIO, "inspect", "--stats", model],
+    }
+    for path in () if cold else folder.iterdir():
+        with path.open("rb") as file:
+            while file.read(1 << 24):
+                pass
+    compare(f"{gib:g} GiB, {'cold' if cold else 'cached'}", commands, rounds, prepare)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("job", nargs="?", choices=["start", "many", "stream"])
+    parser.add_argument("gib", nargs="?", type=float, default=1)
+    parser.add_argument("--cold", action="store_true", help="drop the files from the page cache")
+    parser.add_argument("--rounds", type=int, default=3)
+    given = parser.parse_args()
+    jobs = {"start": start, "many": many, "stream": lambda *a: stream(*a, given.gib, given.cold)}
+    for name in [given.job] if given.job else jobs:
+        with tempfile.TemporaryDirectory() as folder:
+            jobs[name](Path(folder), given.rounds)
+
+
+if __name__ == "__main__":
+    main()

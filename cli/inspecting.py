@@ -1,0 +1,180 @@
+"""`fsio inspect`."""
+
+import contextlib
+import enum
+import gc
+from collections.abc import Iterator
+from typing import Annotated, NamedTuple
+
+import typer
+
+import fsio
+from fsio import checkpoint, uris
+from fsio.checkpoint import Policy, Reader, statistics
+from fsio.checkpoint.locate import SAVED_MODEL_FILES
+from fsio.checkpoint.names import Selection
+from fsio.cli import failures, options, tensor_tree, tensor_view, terminal
+from fsio.errors import DataLossError, InvalidArgumentError, NotFoundError, redacted
+
+_GRAPH_SUFFIXES = (".pb", ".pbtxt", ".meta")
+_UNREADABLE = (InvalidArgumentError, DataLossError)
+
+
+class Order(enum.StrEnum):
+    """How tensors are sorted."""
+
+    NAME = "name"
+    SIZE = "size"
+    STORED = "stored"
+
+
+class _View(NamedTuple):
+    """Which tensors to list, and how."""
+
+    select: list[str] | None = None
+    flat: bool = False
+    depth: int | None = None
+    order: Order = Order.NAME
+    stats: bool = False
+
+
+class _Page:
+    """What is to be printed, gathered as JSON or as paragraphs."""
+
+    def __init__(self, is_json: bool) -> None:
+        self.is_json = is_json
+        self.has_tensors = False
+        self.fields: dict[str, object] = {}
+        self.paragraphs: list[list[str]] = []
+
+
+def inspect(
+    uri: Annotated[
+        str, typer.Argument(metavar="URI", help="A checkpoint, a model, or a run's folder.")
+    ],
+    select: options.Select = None,
+    flat: Annotated[bool, typer.Option("--flat", help="List full names, not a tree.")] = False,
+    depth: Annotated[
+        int | None, typer.Option("--depth", "-d", min=1, metavar="N", help="Levels of the tree.")
+    ] = None,
+    sort: Annotated[Order, typer.Option(help="The order of the tensors.")] = Order.NAME,
+    stats: Annotated[
+        bool, typer.Option("--stats", help="Read the values, and add their statistics.")
+    ] = False,
+    tags: options.Tags = None,
+    policy: options.PolicyFile = None,
+    json: options.Json = False,
+) -> None:
+    """List a checkpoint's tensors, a model's signatures and ops, or a run's steps."""
+    if flat and depth:
+        raise InvalidArgumentError("--depth is for the tree, so it cannot go with --flat")
+    view, page = _View(select or None, flat, depth, sort, stats), _Page(json)
+    limits = options.policy(policy)
+    page.fields = {"uri": redacted(uri), "format": None, "tensors": []}
+    is_folder = fsio.isdir(uri)
+    if _is_graph(uri, is_folder):
+        _add_model(page, uri, view, tags, limits)
+    elif is_folder:
+        _add_folder(page, uri, view, tags, limits)
+    else:
+        _add_checkpoint(page, uri, view, limits)
+    if json:
+        terminal.write_json(page.fields)
+    else:
+        terminal.write(terminal.spaced(page.paragraphs))
+
+
+def _is_graph(uri: str, is_folder: bool) -> bool:
+    """Goes by the name, as importing the runtime would slow every other listing."""
+    if is_folder:
+        return any(fsio.exists(uris.join(uri, name)) for name in SAVED_MODEL_FILES)
+    return uri.lower().endswith(_GRAPH_SUFFIXES) and fsio.exists(uri)
+
+
+def _add_model(page: _Page, uri: str, view: _View, tags: str | None, policy: Policy | None) -> None:
+    from fsio import runtime
+    from fsio.cli import model_view
+
+    summary = runtime.summarize(uri, tags=options.split_tags(tags), policy=policy)
+    page.fields["format"] = summary.kind
+    page.paragraphs += model_view.paragraphs(summary)
+    if summary.kind != "graph-def" and _has_variables(summary.uri, policy):
+        _add_checkpoint(page, summary.uri, view, policy)
+    page.fields["model"] = model_view.as_json(summary)
+
+
+def _has_variables(graph: str, policy: Policy | None) -> bool:
+    try:
+        with checkpoint.open(graph, policy) as reader:
+            return bool(reader.files)
+    except (NotFoundError, InvalidArgumentError):
+        return False
+
+
+def _add_folder(
+    page: _Page, uri: str, view: _View, tags: str | None, policy: Policy | None
+) -> None:
+    from fsio.checkpoint import listing
+    from fsio.cli import folder_view
+
+    found = listing.describe_folder(uri)
+    page.fields["checkpoints"] = folder_view.as_json(found)
+    latest = next((item.uri for item in found if item.latest), None)
+    if not latest and any(name.lower().endswith(_GRAPH_SUFFIXES) for name in fsio.listdir(uri)):
+        with contextlib.suppress(*_UNREADABLE) if found else contextlib.nullcontext():
+            _add_model(page, uri, view, tags, policy)
+        if page.has_tensors or not found:
+            return
+    if len(found) > 1 or latest:
+        page.paragraphs += folder_view.paragraphs(uri, found)
+    if len(found) <= 1 or view != _View():
+        _add_checkpoint(page, latest or uri, view, policy)
+    elif page.is_json or not latest:
+        with contextlib.suppress(*_UNREADABLE):  # The list says why.
+            _add_checkpoint(page, latest or uri, view, policy)
+
+
+def _add_checkpoint(page: _Page, uri: str, view: _View, policy: Policy | None) -> None:
+    with _without_collection():
+        reader = checkpoint.open(uri, policy)
+    page.has_tensors = True
+    with reader:
+        shown = tensor_view.shown_names(reader)
+        tensors = reader.tensors
+        if view.select is not None:
+            chosen = Selection(view.select, {*shown, *shown.values()}, reader.uri)
+            tensors = {n: t for n, t in tensors.items() if n in chosen or shown[n] in chosen}
+        found = _statistics(reader, list(tensors)) if view.stats else None
+    with _without_collection():
+        if page.is_json:
+            rows = tensor_tree.flat_rows(tensors, view.order.value)
+            in_order = {row.label: tensors[row.label] for row in rows}
+            page.fields |= tensor_view.as_json(reader, in_order, found)
+            return
+        if view.flat:
+            rows = tensor_tree.flat_rows(tensors, view.order.value)
+        else:
+            rows = tensor_tree.tree_rows(
+                tensors, shown, view.order.value, view.depth, not view.stats
+            )
+        page.paragraphs += [
+            tensor_view.summary(reader, tensors),
+            tensor_view.sizes_table(rows, tensors)
+            if found is None
+            else tensor_view.statistics_table(rows, tensors, found),
+        ]
+
+
+def _statistics(reader: Reader, names: list[str]) -> dict[str, statistics.Statistics]:
+    with failures.damage_as_finding(), terminal.progress("Reading") as progress:
+        return statistics.of_tensors(reader, names, progress)
+
+
+@contextlib.contextmanager
+def _without_collection() -> Iterator[None]:
+    """A long listing makes many objects and no garbage, so looking for it would double the time."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()

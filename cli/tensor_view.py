@@ -1,0 +1,164 @@
+"""An open checkpoint as text or JSON: its summary, and the table of its tensors."""
+
+import contextlib
+import json
+import re
+from collections import Counter
+from collections.abc import Mapping
+
+from fsio import uris
+from fsio.checkpoint import Reader, RuleError, TensorInfo
+from fsio.checkpoint.formats.bundle_names import OBJECT_GRAPH
+from fsio.checkpoint.statistics import Statistics
+from fsio.cli import figures, layout, terminal
+from fsio.cli.layout import Column
+from fsio.cli.tensor_tree import Row, parameters
+from fsio.cli.terminal import Style
+from fsio.errors import DataLossError, ResourceExhaustedError, redacted
+
+_BOILERPLATE = re.compile(r"/\.(ATTRIBUTES/VARIABLE_VALUE\Z|(ATTRIBUTES|OPTIMIZER_SLOT)(?=/))")
+_MAX_FILES = 6
+_MAX_METADATA = 20
+_LONGEST_VALUE = 200
+_HISTOGRAM_BINS = 32
+
+
+def shown_names(reader: Reader) -> dict[str, str]:
+    """Maps each stored name to a distinct one without an object checkpoint's boilerplate."""
+    stored = reader.table.tensors
+    shown = {name: _BOILERPLATE.sub("", name) if "/." in name else name for name in stored}
+    if OBJECT_GRAPH in stored:
+        from fsio.checkpoint import objects
+
+        with contextlib.suppress(DataLossError, ResourceExhaustedError, RuleError):
+            graph = objects.read_graph(reader)  # A listing can do without it.
+            shown |= graph.names if graph else {}
+    return shown if len(set(shown.values())) == len(shown) else {name: name for name in stored}
+
+
+def summary(reader: Reader, tensors: Mapping[str, TensorInfo]) -> list[str]:
+    """Returns the lines above the table."""
+    total, by_dtype = len(reader.tensors), _bytes_by_dtype(tensors)
+    count = f"{total:,}" if len(tensors) == total else f"{len(tensors):,} selected of {total:,}"
+    numbers = figures.counted(sum(map(parameters, tensors.values())), "parameter")
+    files = [f"{uris.split(f)[1]} ({figures.size(n)})" for f, n in sorted(reader.files.items())]
+    metadata = [f"{key} = {_brief(value)}" for key, value in reader.metadata.items()]
+    facts: dict[str, str | list[str]] = {
+        "tensors": f"{count} · {numbers} · {figures.size(sum(by_dtype.values()))}",
+        "dtypes": " · ".join(f"{name} {figures.size(n)}" for name, n in by_dtype.items()),
+        "files": figures.first(files, _MAX_FILES),
+        "metadata": figures.first(metadata, _MAX_METADATA),
+    }
+    return [layout.heading(redacted(reader.uri), reader.format), *layout.labelled(facts)]
+
+
+def _bytes_by_dtype(tensors: Mapping[str, TensorInfo]) -> dict[str, int]:
+    sizes: Counter[str] = Counter()
+    for info in tensors.values():
+        sizes[info.type.name] += info.nbytes
+    return dict(sizes.most_common())
+
+
+def _brief(value: object) -> str:
+    text = json.dumps(value, ensure_ascii=False)
+    return text if len(text) <= _LONGEST_VALUE else text[:_LONGEST_VALUE] + "… (see --json)"
+
+
+def sizes_table(rows: list[Row], tensors: Mapping[str, TensorInfo]) -> list[str]:
+    """Returns the tensors with their types, and bars for their sizes."""
+    columns = [
+        Column("name", elastic=True),
+        Column("dtype", "cyan", spare=1),
+        Column("shape", elastic=True),
+        Column("params", right=True, spare=3),
+        Column("size", right=True),
+        Column("", "blue", spare=2),
+    ]
+    largest = max((row.nbytes for row in rows if not row.is_open), default=0)
+    bar_width = 20 if (terminal.width() or 0) >= 120 else 8
+    cells = [
+        (
+            row.label,
+            *_type_and_shape(row, tensors),
+            f"{row.parameters:,}" if row.parameters else "",
+            figures.size(row.nbytes),
+            "" if row.is_open else figures.bar(row.nbytes, largest, bar_width),
+        )
+        for row in rows
+    ]
+    return layout.table(columns, cells, ["bold" if row.is_open else "" for row in rows])
+
+
+def _type_and_shape(row: Row, tensors: Mapping[str, TensorInfo]) -> tuple[str, str]:
+    if row.name is None:
+        return "", "" if row.is_open else figures.counted(row.tensors, "tensor")
+    return tensors[row.name].type.name, figures.shape(tensors[row.name].shape)
+
+
+def statistics_table(
+    rows: list[Row], tensors: Mapping[str, TensorInfo], found: Mapping[str, Statistics]
+) -> list[str]:
+    """Returns the tensors with their statistics. Those with NaN or infinity stand out."""
+    columns = [
+        Column("name", elastic=True),
+        Column("dtype", "cyan", spare=4),
+        Column("shape", spare=3),
+        Column("min", right=True),
+        Column("max", right=True),
+        Column("mean", right=True),
+        Column("std", right=True),
+        Column("zeros", right=True, spare=2),
+        Column("NaN", right=True),
+        Column("inf", right=True),
+        Column("histogram", "blue"),
+    ]
+    bins = 16 if (terminal.width() or 120) >= 120 else 9
+    cells = []
+    styles: list[Style] = []
+    for row in rows:
+        stats = Statistics() if row.name is None else found.get(row.name, Statistics())
+        cells.append((row.label, *_type_and_shape(row, tensors), *_statistics_cells(stats, bins)))
+        styles.append("bold" if row.is_open else "red" if stats.finite < stats.size else "")
+    return layout.table(columns, cells, styles)
+
+
+def _statistics_cells(stats: Statistics, bins: int) -> list[str]:
+    histogram = stats.histogram if stats.min != stats.max else None
+    return [
+        *map(figures.number, (stats.min, stats.max, stats.mean, stats.std)),
+        figures.share(stats.zeros, stats.size) if stats.size else "",
+        *(f"{count:,}" if count else "" for count in (stats.nans, stats.infinities)),
+        figures.sparkline(histogram.grouped(bins)[1]) if histogram else "",
+    ]
+
+
+def as_json(
+    reader: Reader, tensors: Mapping[str, TensorInfo], found: Mapping[str, Statistics] | None
+) -> dict[str, object]:
+    """Returns all that `inspect` knows of a checkpoint."""
+    listed = [tensor_json(name, info) for name, info in tensors.items()]
+    if found is not None:
+        for name, item in zip(tensors, listed, strict=True):
+            item["stats"] = statistics_json(found[name]) if name in found else None
+    by_dtype = _bytes_by_dtype(tensors)
+    return {
+        "uri": redacted(reader.uri),
+        "format": reader.format,
+        "files": [{"uri": redacted(file), "size": size} for file, size in reader.files.items()],
+        "parameters": sum(map(parameters, tensors.values())),
+        "nbytes": sum(by_dtype.values()),
+        "nbytes_by_dtype": by_dtype,
+        "metadata": reader.metadata,
+        "tensors": listed,
+    }
+
+
+def tensor_json(name: str, info: TensorInfo) -> dict[str, object]:
+    """Returns one tensor's name, type and size."""
+    return {"name": name, "dtype": info.type.name, "shape": info.shape, "nbytes": info.nbytes}
+
+
+def statistics_json(stats: Statistics) -> dict[str, object]:
+    """Returns statistics, with the histogram as its edges and counts."""
+    edges, counts = stats.histogram.grouped(_HISTOGRAM_BINS) if stats.histogram else ([], [])
+    return stats._asdict() | {"histogram": {"edges": edges, "counts": counts}}

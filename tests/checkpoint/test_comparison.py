@@ -1,0 +1,141 @@
+import math
+from fractions import Fraction
+
+import ml_dtypes
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as arrays
+
+import fsio
+from fsio import checkpoint
+from tests.support.tampering import flip_tensor
+
+
+@pytest.fixture
+def diff(memory_uri):
+    def compare(a, b, **options):
+        checkpoint.save(f"{memory_uri}/a", a, overwrite=True)
+        checkpoint.save(f"{memory_uri}/b", b, overwrite=True)
+        return checkpoint.diff(f"{memory_uri}/a", f"{memory_uri}/b", **options)
+
+    return compare
+
+
+def test_each_kind_of_difference_is_told_apart(diff):
+    ones = np.ones(4, np.float32)
+    a = {"same": ones, "gone": ones, "shape": ones, "type": ones, "near": ones, "far": ones}
+    b = {"same": ones, "new": ones, "shape": ones.reshape(2, 2), "type": ones.astype(np.int32)}
+    found = diff(a, b | {"near": ones + np.float32([0, 0, 0, 1]), "far": ones * 4})
+    assert (found.added, found.removed, found.identical) == (["new"], ["gone"], ["same"])
+    assert found.reshaped == {"shape": ((4,), (2, 2))}
+    assert found.retyped == {"type": ("float32", "int32")}
+    assert list(found.changed.items()) == [("far", (4, 4, 3.0, 0.75)), ("near", (1, 4, 1.0, 0.5))]
+    assert found and not found.equal
+
+
+def test_nan_matches_nan_and_zeros_match_whatever_their_sign(diff):
+    a = np.array([np.nan, np.inf, -np.inf, 0.0])
+    found = diff({"x": a, "empty": a[:0]}, {"x": a * [-1, 1, 1, -1], "empty": a[:0]})
+    assert found.equal and not found and sorted(found.identical) == ["empty", "x"]
+
+
+@pytest.mark.parametrize(
+    ("a", "b"), [(np.nan, 1.0), (1.0, np.nan), (1.0, np.inf), (np.inf, -np.inf), (np.inf, np.nan)]
+)
+def test_no_tolerance_excuses_a_value_that_is_not_finite(diff, a, b):
+    found = diff(np.array([a, 2.0]), np.array([b, 2.0]), atol=1e300, rtol=1e300)
+    assert found.changed == {"value": (1, 2, math.inf, math.inf)}
+
+
+def test_an_error_too_large_for_the_tensors_own_type_is_still_measured(diff):
+    largest = np.finfo(np.float32).max
+    assert diff(largest, -largest).changed["value"].max_abs == 2 * float(largest)
+
+
+@given(st.integers(-(2**63), 2**63 - 1), st.integers(-3, 3), st.sampled_from(["i8", "u8", "f8"]))
+@settings(max_examples=60)
+def test_64_bit_integers_are_compared_exactly(diff, value, step, dtype):
+    low, high = (0, 2**64 - 1) if dtype == "u8" else (-(2**63), 2**63 - 1)
+    other = np.array(min(max(value + step, low), high), dtype)
+    expected = float(abs(value - Fraction(other.item())))
+    change = diff(np.int64(value), other).changed.get("value")
+    assert (change.max_abs if change else 0) == pytest.approx(expected, rel=1e-15)
+
+
+@given(
+    arrays.arrays(
+        np.float64, (2, 12), elements=st.floats(-4, 4) | st.sampled_from([np.nan, np.inf])
+    ),
+    st.sampled_from([0, 0.5]),
+    st.sampled_from([0, 0.5]),
+)
+@settings(max_examples=60)
+def test_tolerances_are_numpys(diff, pair, atol, rtol):
+    a, b = pair
+    change = diff(a, b, atol=atol, rtol=rtol).changed.get("value")
+    close = np.isclose(a, b, rtol, atol, equal_nan=True)
+    assert (change.differing if change else 0) == np.count_nonzero(~close)
+
+
+@pytest.mark.parametrize(
+    "dtype",
+    ["u1", "i1", "?", "c8", "f2", ml_dtypes.bfloat16, ml_dtypes.int4, ml_dtypes.float8_e5m2],
+)
+def test_small_types_neither_wrap_nor_round(diff, dtype):
+    change = diff(np.array([0, 1, 1]).astype(dtype), np.array([1, 1, 0]).astype(dtype))
+    assert change.changed == {"value": (2, 3, 1.0, math.inf)}
+
+
+def test_strings_differ_without_an_error_to_measure(diff):
+    a = {"s": np.array([b"a", b"b\0"], object), "t": "text"}
+    found = diff(a, {"s": np.array([b"a", b"b"], object), "t": 1}, atol=5)
+    assert found.changed == {"s": (1, 2, None, None)}
+    assert found.retyped == {"t": ("string", "int64")}
+
+
+def test_precision_is_a_difference_only_without_a_tolerance(diff):
+    a = np.linspace(1, 2, 50, dtype=np.float32)
+    b = a.astype(ml_dtypes.bfloat16)
+    assert diff(a, b).retyped == {"value": ("float32", "bfloat16")}
+    found = diff(a, b, rtol=2**-8)
+    assert found.equal
+    assert found.tolerated["value"].max_abs == np.abs(a - b.astype(np.float32)).max()
+    assert not diff(a, b, rtol=2**-12).equal
+
+
+def test_large_tensors_tied_on_one_side_only(diff):
+    weights = np.arange(5_000_000, dtype=np.float32)
+    other = weights.copy()
+    other[[3, -1]] += [2, 8]
+    seen = []
+    found = diff(
+        {"in": weights, "out": weights},
+        {"in": weights, "out": other},
+        progress=lambda *counts: seen.append(counts),
+    )
+    assert found.identical == ["in"]
+    assert found.changed["out"] == (2, weights.size, 8.0, pytest.approx(0.4))
+    assert seen[-1] == (2 * weights.nbytes,) * 2
+
+
+def test_select_takes_names_from_either_side(diff):
+    found = diff({"a": 1, "b": 1}, {"a": 1, "b": 2, "c": 3}, select=["a", "c"])
+    assert (found.identical, found.added, found.changed) == (["a"], ["c"], {})
+
+
+@pytest.mark.parametrize("tolerance", [-1, math.nan, math.inf])
+def test_a_senseless_tolerance_is_refused(diff, tolerance):
+    with pytest.raises(fsio.InvalidArgumentError, match="tolerances"):
+        diff(1, 1, atol=tolerance)
+
+
+@pytest.mark.parametrize("side", ["a", "b"])
+@pytest.mark.parametrize("size", [10, 600_000])
+def test_damage_raises_and_is_not_a_difference(tmp_path, side, size):
+    for name in "ab":
+        checkpoint.save(tmp_path / name, {"w": np.ones(size)})
+    flip_tensor(tmp_path / side, "w")
+    with pytest.raises(fsio.DataLossError, match=f"{side}.data.*'w' is damaged"):
+        checkpoint.diff(tmp_path / "a", tmp_path / "b")
