@@ -4,6 +4,7 @@ A leaf is described by its kind: "array", "scalar" (numpy's), or the name of a P
 the tensor's type does not tell the numpy dtype, it is `{"kind": ..., "dtype": ...}`.
 """
 
+import operator
 import re
 from typing import Any
 
@@ -68,14 +69,14 @@ def _encode_array(kind: str, array: Array) -> tuple[Structure, DType, Array]:
 
 
 def _encode_strings(array: Array) -> tuple[str | None, Array]:
+    if array.dtype.kind == "O" and operator.countOf(map(type, array.flat), bytes) == array.size:
+        return None, array
     items = array.reshape(-1).tolist()
     types = set(map(type, items))
     if array.dtype.kind in "SU":
         spelling = array.dtype.str
     elif array.dtype.kind == "T" and array.dtype == np.dtypes.StringDType():
         spelling = "StringDType"
-    elif array.dtype.kind == "O" and types <= {bytes}:
-        return None, array
     elif array.dtype.kind == "O" and types == {str}:
         spelling = "str"
     else:

@@ -7,7 +7,7 @@ The structure is JSON. A container is `{"kind": ..., "keys": [...], "items": [..
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -165,8 +165,18 @@ def unflatten(
     When `pruning`, a dict drops what is `LEFT_OUT` or holds no tensor, and a list or tuple keeps
     its positions with None.
     """
+    return _Builder(leaf, policy, pruning).visit(structure, None, 0)
 
-    def visit(node: Structure, name: str | None, depth: int) -> object:
+
+class _Builder(NamedTuple):
+    """Not a closure: one that calls itself is a cycle, which would keep every array alive."""
+
+    leaf: Callable[[str, Structure], object]
+    policy: Policy
+    pruning: bool
+
+    def visit(self, node: Structure, name: str | None, depth: int) -> object:
+        leaf, policy, pruning = self
         if node == NONE:
             return LEFT_OUT if pruning else None
         if not isinstance(node, dict) or "items" not in node:
@@ -177,7 +187,7 @@ def unflatten(
         if name is not None and items and len(name) > policy.max_name_length:
             raise policy.exceeded("max_name_length", f"the name {name[:40]!r}...")
         values = [
-            leaf(child, item) if item == ARRAY else visit(item, child, depth + 1)
+            leaf(child, item) if item == ARRAY else self.visit(item, child, depth + 1)
             for child, item in zip(child_names(name, keys), items, strict=True)
         ]
         if pruning and all(value is LEFT_OUT for value in values):
@@ -187,11 +197,6 @@ def unflatten(
                 [item for item in zip(keys, values, strict=True) if item[1] is not LEFT_OUT]
             )
         return kind([None if value is LEFT_OUT else value for value in values])
-
-    try:
-        return visit(structure, None, 0)
-    finally:
-        del visit  # It refers to itself, and that cycle would keep every array alive.
 
 
 def _parts(node: dict[str, Any]) -> tuple[Any, list[object], list[Structure]]:

@@ -4,6 +4,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import psutil
 
 import fsio
 
@@ -48,3 +49,9 @@ def on_ranks(size, job, timeout=30):
     with ThreadPoolExecutor(size) as pool:
         ranks = [pool.submit(job, ThreadGroup(rank, slots, barrier)) for rank in range(size)]
     return [rank.exception() or rank.result() for rank in ranks]
+
+
+def assert_listens_on_loopback(*pids):
+    sockets = [found for pid in pids for found in psutil.Process(pid).net_connections()]
+    addresses = {found.laddr.ip for found in sockets if found.status == psutil.CONN_LISTEN}
+    assert addresses <= {"127.0.0.1", "::ffff:127.0.0.1"}, addresses
