@@ -1,5 +1,7 @@
 """Running TensorFlow's graphs on numpy."""
 
+from typing import TYPE_CHECKING
+
 from fsio.runtime.executor import OpTime
 from fsio.runtime.feeds import Port
 from fsio.runtime.lowering import register_op, supported_ops
@@ -7,15 +9,55 @@ from fsio.runtime.model import Model, load
 from fsio.runtime.signatures import Signature
 from fsio.runtime.summary import Summary, is_model, summarize
 
+if TYPE_CHECKING:
+    from fsio.runtime.eager import (
+        Function,
+        GradientTape,
+        Operation,
+        Tensor,
+        TensorSpec,
+        Variable,
+        export,
+        from_dlpack,
+        function,
+        ops,
+        register_gradient,
+    )
+
 __all__ = [
+    "Function",
+    "GradientTape",
     "Model",
     "OpTime",
+    "Operation",
     "Port",
     "Signature",
     "Summary",
+    "Tensor",
+    "TensorSpec",
+    "Variable",
+    "export",
+    "from_dlpack",
+    "function",
     "is_model",
     "load",
+    "ops",
+    "register_gradient",
     "register_op",
     "summarize",
     "supported_ops",
 ]
+
+
+def __getattr__(name: str) -> object:
+    """Imports the eager names on first use, so that inference does not pay for them."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from fsio.runtime import eager
+
+    globals()[name] = getattr(eager, name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return __all__

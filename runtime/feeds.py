@@ -1,13 +1,14 @@
 """What a tensor of a graph accepts, and turning a caller's value into that."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from fsio.checkpoint.dtypes import Array, Shape
 from fsio.errors import InvalidArgumentError
 from fsio.runtime.graph import Endpoint, Graph
+from fsio.runtime.interception import Operand
 from fsio.runtime.kernels.shapes import fits
 
 _LAST_PRODUCER_WITHOUT_SCALAR_PLACEHOLDERS = 21
@@ -31,13 +32,19 @@ class Port(NamedTuple):
         """Returns `value` as this tensor, or says why the input `name` cannot be that."""
         array = value
         if type(array) is not np.ndarray or array.dtype != self.dtype or array.dtype.hasobject:
-            array = _convert(name, value, self.dtype)
-        if not fits(array.shape, self.shape):
+            if isinstance(value, Operand):
+                return cast(Array, value.fed_to(self, name))
+            array = convert(name, value, self.dtype)
+        self.check_shape(name, array.shape)
+        return array if array.flags.c_contiguous else array.copy()
+
+    def check_shape(self, name: str, shape: Shape) -> None:
+        """Refuses a shape that the input `name` cannot have."""
+        if not fits(shape, self.shape):
             raise InvalidArgumentError(
                 f"input {name!r} must have the shape {show_shape(self.shape)}, "
-                f"not {show_shape(array.shape)}"
+                f"not {show_shape(shape)}"
             )
-        return array if array.flags.c_contiguous else array.copy()
 
 
 def show_shape(shape: Shape | None) -> str:
@@ -72,8 +79,8 @@ def port_of(graph: Graph, tensor: Endpoint) -> Port:
     )
 
 
-def _convert(name: str, value: object, dtype: np.dtype[Any] | None) -> Array:
-    """Rounding a float is the only loss allowed."""
+def convert(name: str, value: object, dtype: np.dtype[Any] | None) -> Array:
+    """Returns an input as an array of `dtype`. Rounding a float is the only loss allowed."""
     is_text = dtype is not None and dtype.hasobject
     try:
         array = np.asarray(value, dtype=object if is_text else None)

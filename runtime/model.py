@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any, overload
+from functools import cache, partial
+from typing import TYPE_CHECKING, Any, overload
 
 from fsio import store, uris
 from fsio.checkpoint.dtypes import Array
@@ -23,6 +24,9 @@ from fsio.runtime.signatures import Signature, Signatures, signature_defs
 from fsio.runtime.values import VariableCell
 from fsio.uris import UriLike
 
+if TYPE_CHECKING:
+    from fsio.runtime.eager import Variable
+
 Feeds = Mapping[str, Any] | None
 Fetches = str | Sequence[Any] | Mapping[str, Any]
 
@@ -39,11 +43,14 @@ class Model:
     """The message that the model came from, with the fields that we do not know. Do not edit it."""
     folder: str | None
     """Where its assets are."""
+    checkpoint: str | None = None
+    """Where its variables came from."""
 
     def __init__(
         self, meta_graph: MetaGraphDef, policy: Policy | None = None, file: ModelFile | None = None
     ) -> None:
-        policy = policy or DEFAULT
+        self.policy = policy = policy or DEFAULT
+        self.file = file
         self.meta_graph = meta_graph
         self.folder = _absolute(uris.split(file.uri)[0]) if file else None
         self._session = Session(
@@ -70,12 +77,20 @@ class Model:
         return {cell.name: Stored(cell.read().shape, {cell: ()}) for cell in cells}
 
     @property
-    def variables(self) -> dict[str, Array]:
-        """The variables' present values, read-only, by their keys in the checkpoint."""
-        return {key: _read_only(stored.read()) for key, stored in sorted(self.stored.items())}
+    def variables(self) -> "dict[str, Variable]":
+        """The variables, by their keys in the checkpoint. Assigning one changes the model."""
+        return dict(self._session.variables() or _variables(self.meta_graph, self.stored))
+
+    def save(self, uri: UriLike, overwrite: bool = False) -> None:
+        """Writes the model as a SavedModel, with its variables as they are now."""
+        from fsio.runtime.eager import export
+
+        export(uri, self, overwrite)
 
     def _restore(self, checkpoint: str) -> None:
         self._restored = restoring.restore(self._session, self.meta_graph.saver_def, checkpoint)
+        self.checkpoint = _absolute(checkpoint)
+        self._session.variables = cache(partial(_variables, self.meta_graph, self._restored))
 
     @overload
     def run(self, fetches: str, feeds: Feeds = None) -> Array: ...
@@ -134,10 +149,10 @@ def _absolute(folder: str) -> str:
     return os.path.abspath(path) if scheme == "file" else folder
 
 
-def _read_only(array: Array) -> Array:
-    view = array.view()
-    view.flags.writeable = False
-    return view
+def _variables(meta_graph: MetaGraphDef, stored: dict[str, Stored]) -> "dict[str, Variable]":
+    from fsio.runtime.eager.models import variables_of
+
+    return variables_of(meta_graph, stored)
 
 
 def _names(fetches: object) -> list[str]:

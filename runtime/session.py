@@ -1,7 +1,7 @@
 """Runs a graph against its state, keeping a plan for each request."""
 
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from operator import is_
@@ -12,7 +12,7 @@ import numpy as np
 from fsio.checkpoint.dtypes import Array
 from fsio.checkpoint.policy import Policy
 from fsio.errors import Error, InvalidArgumentError
-from fsio.runtime import context, planner
+from fsio.runtime import context, interception, planner
 from fsio.runtime.executor import Executor
 from fsio.runtime.graph import Endpoint, Graph
 from fsio.runtime.planner import Level, Plan, Request
@@ -37,6 +37,8 @@ class Session:
     constants: Mapping[Endpoint, Array] = field(default_factory=dict)
     """Tensors that replace the graph's own: the paths of its assets."""
     state: State = field(default_factory=State)
+    variables: Callable[[], Mapping[str, Any]] = dict
+    """Gives the restored variables as eager ones, which are made on first use."""
     _plans: dict[Request, Plan] = field(default_factory=dict)
     _unsettled: dict[Request, tuple[list[Any], int]] = field(default_factory=dict)
     _planning: threading.RLock = field(default_factory=threading.RLock)
@@ -58,6 +60,14 @@ class Session:
     def call(
         self, request: Request, inputs: Sequence[Array], executor: Executor | None = None
     ) -> list[Array]:
+        """Does `call_with_arrays`, but gives eager tensors if it gets any, or under a tape."""
+        intercept = interception.interceptor
+        results = intercept(self, request, inputs, executor) if intercept else None
+        return self.call_with_arrays(request, inputs, executor) if results is None else results
+
+    def call_with_arrays(
+        self, request: Request, inputs: Sequence[Array], executor: Executor | None = None
+    ) -> list[Array]:
         """Returns the fetched tensors, in arrays that share nothing with the model or `inputs`."""
         with self.running(sum(map(context.size_of, inputs))):
             plan = self._current_plan(request)
@@ -65,7 +75,7 @@ class Session:
                 inputs = [array.copy() for array in inputs]
             results = (executor or Executor()).run(plan.block, inputs)
             fetches = [fetch for fetch in request.fetches if isinstance(fetch, Endpoint)]
-            return list(map(_handed_out, fetches, results))
+            return list(map(handed_out, fetches, results))
 
     def interpret(self, request: Request, inputs: Sequence[Any], executor: Executor) -> list[Any]:
         """Runs the graph's own ops one by one on `executor`. Values go in and out untouched."""
@@ -100,7 +110,8 @@ class Session:
         self._unsettled.pop(request, None)
 
 
-def _handed_out(fetch: Endpoint, value: Any) -> Array:
+def handed_out(fetch: Endpoint, value: Any) -> Array:
+    """Returns a copy of a result, or says why it is not a tensor."""
     if value is DEAD:
         raise InvalidArgumentError(f"{str(fetch)!r} is in a branch that was not taken")
     if not isinstance(value, np.ndarray):

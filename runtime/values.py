@@ -29,6 +29,9 @@ class VariableCell(Resource):
     new array, and holds `lock` from its read to its assignment.
     """
 
+    trainable = True
+    """Whether a gradient tape watches it without being asked."""
+
     def __init__(
         self,
         name: str = "",

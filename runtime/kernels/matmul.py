@@ -74,7 +74,7 @@ class _Contraction:
     order: tuple[int, ...]
 
 
-def _labels(equation: str, ranks: list[int]) -> tuple[list[str], str]:
+def einsum_labels(equation: str, ranks: list[int]) -> tuple[list[str], str]:
     """Returns a letter for each axis of each operand and of the result, ellipses spelled out."""
     equation = equation.replace(" ", "")
     require(re.fullmatch(f"{_TERM}(,{_TERM})?->{_TERM}", equation), "malformed einsum equation")
@@ -93,7 +93,7 @@ def _labels(equation: str, ranks: list[int]) -> tuple[list[str], str]:
 
 @lru_cache(maxsize=1024)
 def _plan_contraction(equation: str, x_shape: Shape, y_shape: Shape) -> _Contraction:
-    (x_labels, y_labels), result = _labels(equation, [len(x_shape), len(y_shape)])
+    (x_labels, y_labels), result = einsum_labels(equation, [len(x_shape), len(y_shape)])
     x, y = dict(zip(x_labels, x_shape, strict=True)), dict(zip(y_labels, y_shape, strict=True))
     batch = [label for label in result if label in x and label in y]
     rows = [label for label in x if label in result and label not in y]
@@ -139,7 +139,7 @@ def _arranged(x: Array, equation: str) -> Array:
 
 def _einsum_of_one(x: Array, equation: str) -> Array:
     """A label that the result repeats, as gradients of traces do, makes a diagonal."""
-    (labels,), result = _labels(equation, [x.ndim])
+    (labels,), result = einsum_labels(equation, [x.ndim])
     distinct = "".join(dict.fromkeys(result))
     values = np.einsum(f"{labels}->{distinct}", x)
     if distinct == result:

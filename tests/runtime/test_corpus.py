@@ -39,7 +39,7 @@ def test_runs_match_tensorflow(folder, expected):
 def test_variables_are_the_stored_ones(folder, expected):
     variables = runtime.load(folder / expected["open"]).variables
     stored = {k: v for k, v in expected["tensors"].items() if k != "_CHECKPOINTABLE_OBJECT_GRAPH"}
-    assert {key: corpus.describe(value) for key, value in variables.items()} == stored
+    assert {key: corpus.describe(np.asarray(v)) for key, v in variables.items()} == stored
 
 
 @pytest.mark.parametrize(("folder", "expected"), WITH_GRAPHS)

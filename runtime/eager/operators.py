@@ -1,0 +1,185 @@
+"""What tensors and variables have in common: Python's operators, indexing and array protocols."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from itertools import repeat
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fsio.checkpoint.dtypes import Array
+from fsio.errors import InvalidArgumentError
+from fsio.runtime import interception
+from fsio.runtime.feeds import Port
+from fsio.runtime.kernels.common import DType
+
+if TYPE_CHECKING:
+    from fsio.runtime.eager.calling import Ops
+    from fsio.runtime.eager.tensor import Tensor
+
+_Binary = Callable[["Operand", Any], "Tensor"]
+_CPU = (1, 0)
+
+
+def _binary(op: str) -> _Binary:
+    return lambda x, y: getattr(x.ops, op)(x, y)
+
+
+def _reflected(op: str) -> _Binary:
+    return lambda y, x: getattr(y.ops, op)(x, y)
+
+
+class Operand(interception.Operand):
+    """Subclasses supply `read_value`, `dtype` and `shape`."""
+
+    __slots__ = ()
+    __array_priority__ = 100  # So that `array + tensor` is a tensor.
+
+    ops: Ops
+    """Set by `calling`, which itself needs tensors."""
+
+    def read_value(self) -> Tensor:
+        """Returns the present value, in a way that a tape follows."""
+        raise NotImplementedError
+
+    @property
+    def dtype(self) -> DType:
+        """A numpy type. Strings are `object`."""
+        raise NotImplementedError
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        """The size of each axis. While a function is traced, None stands for an unknown one."""
+        raise NotImplementedError
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes."""
+        return len(self.shape)
+
+    def fed_to(self, port: Port, name: str) -> Tensor:
+        tensor = self.read_value()
+        if port.dtype is not None and tensor.dtype != port.dtype:
+            if tensor.dtype.kind != "f" or port.dtype.kind != "f":
+                return tensor.__fsio_like__(port.accept(name, tensor.value))
+            tensor = self.ops.Cast(tensor, DstT=port.dtype)
+        declared = port.shape if port.shape and len(port.shape) == tensor.ndim else repeat(-1)
+        sizes = zip(tensor.shape, declared, strict=False)
+        port.check_shape(name, tuple(wanted if size is None else size for size, wanted in sizes))
+        return tensor
+
+    def numpy(self) -> Any:
+        """Returns a copy of the value: an array, or a numpy scalar."""
+        return np.array(self)[()]
+
+    def __array__(self, dtype: DType | None = None, copy: bool | None = None) -> Array:
+        """Unless a copy is asked for, the array is a read-only view."""
+        view = self.read_value().array.view()
+        view.flags.writeable = False
+        return np.array(view, dtype, copy=copy)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return _CPU
+
+    def __len__(self) -> int:
+        if not self.shape or self.shape[0] is None:
+            raise TypeError(f"a tensor of shape {self.shape} has no length")
+        return int(self.shape[0])
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return iter(self.ops.Unpack(self, num=len(self)))
+
+    def __bool__(self) -> bool:
+        return bool(np.asarray(self))
+
+    def __int__(self) -> int:
+        return int(np.asarray(self).item())
+
+    def __float__(self) -> float:
+        return float(np.asarray(self).item())
+
+    def __format__(self, specification: str) -> str:
+        return format(self.numpy(), specification) if specification else str(self)
+
+    __add__, __radd__ = _binary("Add"), _reflected("Add")
+    __sub__, __rsub__ = _binary("Sub"), _reflected("Sub")
+    __mul__, __rmul__ = _binary("Mul"), _reflected("Mul")
+    __floordiv__, __rfloordiv__ = _binary("FloorDiv"), _reflected("FloorDiv")
+    __mod__, __rmod__ = _binary("FloorMod"), _reflected("FloorMod")
+    __pow__, __rpow__ = _binary("Pow"), _reflected("Pow")
+    __and__, __rand__ = _binary("LogicalAnd"), _reflected("LogicalAnd")
+    __or__, __ror__ = _binary("LogicalOr"), _reflected("LogicalOr")
+    __lt__, __le__ = _binary("Less"), _binary("LessEqual")
+    __gt__, __ge__ = _binary("Greater"), _binary("GreaterEqual")
+    __hash__ = object.__hash__
+
+    def __eq__(self, other: object) -> Any:
+        return False if other is None else self.ops.Equal(self, other)
+
+    def __ne__(self, other: object) -> Any:
+        return True if other is None else self.ops.NotEqual(self, other)
+
+    def __neg__(self) -> Tensor:
+        return self.ops.Neg(self)
+
+    def __abs__(self) -> Tensor:
+        return self.ops.Abs(self)
+
+    def __invert__(self) -> Tensor:
+        return self.ops.LogicalNot(self) if self.dtype == bool else self.ops.Invert(self)
+
+    def __truediv__(self, other: Any) -> Tensor:
+        return self._divide(self, other)
+
+    def __rtruediv__(self, other: Any) -> Tensor:
+        return self._divide(other, self)
+
+    def _divide(self, *operands: Any) -> Tensor:
+        """As in Python, a quotient of integers is a float."""
+        if self.dtype.kind in "iu":
+            wide = np.promote_types(self.dtype, np.float32)
+            operands = tuple(
+                self.ops.Cast(x, DstT=wide) if isinstance(x, Operand) else x for x in operands
+            )
+        return self.ops.RealDiv(*operands)
+
+    def __matmul__(self, other: Any) -> Tensor:
+        return self._product(other)(self, other)
+
+    def __rmatmul__(self, other: Any) -> Tensor:
+        return self._product(other)(other, self)
+
+    def _product(self, other: Any) -> Callable[..., Tensor]:
+        return self.ops.MatMul if self.ndim == np.ndim(other) == 2 else self.ops.BatchMatMulV2
+
+    def __getitem__(self, subscript: Any) -> Tensor:
+        """Takes what TensorFlow does: numbers, slices, `...` and None, or one mask or index list."""
+        if not isinstance(subscript, tuple) and np.ndim(subscript):
+            if np.dtype(getattr(subscript, "dtype", None) or np.asarray(subscript).dtype) == bool:
+                return self.ops.GatherNd(self, self.ops.Where(subscript))
+            return self.ops.GatherV2(self, subscript, 0)
+        bounds, masks = _strided(subscript if isinstance(subscript, tuple) else (subscript,))
+        return self.ops.StridedSlice(self, *bounds, **masks)
+
+
+def _strided(subscript: tuple[Any, ...]) -> tuple[list[list[Any]], dict[str, int]]:
+    """Returns StridedSlice's begin, end and strides, and its masks."""
+    rows = []
+    masks = {f"{kind}_mask": 0 for kind in ("begin", "end", "ellipsis", "new_axis", "shrink_axis")}
+    for position, item in enumerate(subscript):
+        bit = 1 << position
+        if item is None or item is ...:
+            masks["new_axis_mask" if item is None else "ellipsis_mask"] |= bit
+            rows.append((0, 0, 1))
+        elif isinstance(item, slice):
+            masks["begin_mask"] |= bit * (item.start is None)
+            masks["end_mask"] |= bit * (item.stop is None)
+            given = zip((item.start, item.stop, item.step), (0, 0, 1), strict=True)
+            rows.append(tuple(blank if value is None else value for value, blank in given))
+        elif np.ndim(item) or isinstance(item, bool | float):
+            raise InvalidArgumentError(f"cannot index with {item!r} here; use ops.GatherV2")
+        else:
+            masks["shrink_axis_mask"] |= bit
+            rows.append((item, item + 1, 1))
+    return [[row[column] for row in rows] for column in range(3)], masks

@@ -1,0 +1,241 @@
+"""Finds the types and shapes in a traced function by running it on made-up inputs.
+
+Kernels have no shape functions, so two probes run beside the trace, one with small unknown sizes
+and one with large ones. A size on which they agree is known. A probe that an op refuses, such as an
+image smaller than a filter, starts again with other inputs.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from fsio.checkpoint.dtypes import Array
+from fsio.errors import Error, FailedPreconditionError, InvalidArgumentError
+from fsio.runtime import registry
+from fsio.runtime.eager import dispatch
+from fsio.runtime.eager.conversion import as_dtype, is_float
+from fsio.runtime.eager.dispatch import Input
+from fsio.runtime.eager.tensor import Tensor
+from fsio.runtime.kernels.common import DType
+from fsio.runtime.simplify import VARIABLE_READS
+from fsio.runtime.steps import Step
+from fsio.runtime.values import VariableCell
+
+PartialShape = tuple[int | None, ...]
+
+_SIZES = (*range(1, 17), 20, 24, 28, 30, 32, 40, 48, 50, 60, 64, 96, 100, 128, 224, 256, 512, 1024)
+_LARGE_SIZE = 48
+_QUICK_ELEMENTS = 1 << 17
+_MOST_ELEMENTS = 1 << 22
+_SHAPED_BY_VALUES = (
+    *("Where", "Unique", "ListDiff", "DynamicPartition", "DynamicStitch", "NonMax", "Bincount"),
+    *("Segment", "SparseSegment", "SparseFill", "Ragged", "Decode", "Parse", "StringSplit", "CTC"),
+)
+
+
+@dataclass(init=False)
+class TensorSpec:
+    """The shape and type of a traced function's input. None stands for any size."""
+
+    shape: PartialShape
+    dtype: DType
+
+    def __init__(self, shape: Sequence[int | None], dtype: Any = "float32") -> None:
+        try:
+            self.shape = tuple(None if size in (None, -1) else int(size or 0) for size in shape)
+        except (TypeError, ValueError):
+            raise InvalidArgumentError("a TensorSpec needs a size or None for each axis") from None
+        if any(size is not None and size < 0 for size in self.shape):
+            raise InvalidArgumentError(f"a TensorSpec cannot have the shape {self.shape}")
+        self.dtype = as_dtype(dtype)
+
+
+class Symbol(Tensor):
+    """Stands for a tensor while a function is traced."""
+
+    __slots__ = ("is_erratic", "spec")
+
+    def __init__(self, spec: TensorSpec | None, is_erratic: bool = False) -> None:
+        self.spec = spec
+        """None for a handle or a variant."""
+        self.is_erratic = is_erratic
+        """Whether its shape depends on the values of the inputs."""
+
+    @property
+    def dtype(self) -> DType:
+        return self.spec.dtype if self.spec else np.dtype(object)
+
+    @property
+    def shape(self) -> PartialShape:
+        return self.spec.shape if self.spec else ()
+
+    @property
+    def is_opaque(self) -> bool:
+        return self.spec is None
+
+    @property
+    def nbytes(self) -> int:
+        return 0
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name != "value":
+            raise AttributeError(name)
+        raise FailedPreconditionError(
+            "a tensor of a traced function has no value, so it cannot steer an `if` or a loop, "
+            "become an array or outlive the trace; use ops, such as ops.SelectV2 for a choice"
+        )
+
+    def __repr__(self) -> str:
+        return f"<Tensor {self.dtype}{list(self.shape)}, traced>"
+
+
+class Node(NamedTuple):
+    """One traced op."""
+
+    step: Step
+    inputs: Sequence[Input]
+    outputs: Sequence[Symbol]
+
+
+class _Guess(NamedTuple):
+    size: int
+    """For every unknown axis."""
+    number: int
+    """For every element that is not a float."""
+
+    def example(self, spec: TensorSpec) -> Array:
+        shape = [self.size if size is None else size for size in spec.shape]
+        if is_float(spec.dtype):
+            return np.random.default_rng(self).uniform(0.1, 0.9, shape).astype(spec.dtype)
+        return np.full(
+            shape, b"%d" % self.number if spec.dtype.hasobject else self.number, spec.dtype
+        )
+
+
+class _Probe:
+    """The values that a trace's symbols take for one guess at its inputs."""
+
+    def __init__(self, parameters: Sequence[Symbol], guesses: Iterator[_Guess]) -> None:
+        self._parameters = parameters
+        self._guesses = guesses
+        self._values: dict[int, Any] = {}
+        self.guess: _Guess | None = None
+
+    def restart(self, nodes: Sequence[Node], unlike: _Guess | None) -> None:
+        """Moves on to the next guess that `nodes` accept, or to None."""
+        for guess in self._guesses:
+            if unlike and (guess == unlike or guess.size == unlike.size != 0):
+                continue
+            self.guess = guess
+            self._values = {id(p): guess.example(p.spec) for p in self._parameters if p.spec}
+            try:
+                for node in nodes:
+                    self.keep(node.outputs, self.run(node.step, node.inputs))
+            except Error:
+                continue
+            return
+        self.guess, self._values = None, {}
+
+    def run(self, step: Step, inputs: Sequence[Input]) -> Sequence[Any]:
+        """Returns an op's outputs. No variable, table or random stream notices."""
+        if not step.outputs:
+            return ()
+        if step.stateful and step.op not in VARIABLE_READS:
+            step = replace(step, kernel=_afresh(step))
+        return dispatch.run(step, [self._value(x) for x in inputs])
+
+    def _value(self, x: Input) -> Any:
+        if isinstance(x, VariableCell):
+            return VariableCell(x.name, x.value, x.dtype, x.shape)
+        return self._values[id(x)] if id(x) in self._values else x.value
+
+    def keep(self, symbols: Sequence[Symbol], values: Sequence[Any]) -> None:
+        self._values.update(zip(map(id, symbols), values, strict=True))
+
+
+def _afresh(step: Step) -> Any:
+    return registry.ops()[step.op].bind(declared_attributes(step))
+
+
+def declared_attributes(step: Step) -> dict[str, Any]:
+    """Returns a step's attributes, without the private state that its kernel keeps among them."""
+    return {name: value for name, value in step.attributes.items() if name != "node_state"}
+
+
+class Trace:
+    """The ops that a function has called on its parameters, or on state, in order."""
+
+    def __init__(self, specs: dict[str, TensorSpec]) -> None:
+        self.parameters = {name: Symbol(spec) for name, spec in specs.items()}
+        self.nodes: list[Node] = []
+        self._is_static = all(None not in spec.shape for spec in specs.values())
+        small, large = ([0], [0]) if self._is_static else _sizes(list(specs.values()))
+        symbols = list(self.parameters.values())
+        self._small = _Probe(symbols, (_Guess(size, n) for size in small for n in (1, 0)))
+        self._large = _Probe(symbols, (_Guess(size, n) for size in large for n in (2, 0, 1)))
+        self._small.restart([], None)
+        self._large.restart([], self._small.guess)
+
+    def add(self, step: Step, inputs: Sequence[Input]) -> list[Symbol] | None:
+        """Returns an op's outputs, or None if they are constants."""
+        symbols = [x for x in inputs if isinstance(x, Symbol)]
+        if not symbols and not step.stateful and not step.op.startswith(("TensorList", "Empty")):
+            return None
+        samples = self._samples(step, inputs)
+        is_erratic = step.op.startswith(_SHAPED_BY_VALUES) or any(x.is_erratic for x in symbols)
+        is_alone = len(samples) == 1 and not self._is_static and step.op != "ReadVariableOp"
+        outputs = [
+            Symbol(_spec(values, is_erratic or is_alone), is_erratic)
+            for values in zip(*samples.values(), strict=True)
+        ]
+        for probe, values in samples.items():
+            probe.keep(outputs, values)
+        self.nodes.append(Node(step, inputs, outputs))
+        return outputs
+
+    def _samples(self, step: Step, inputs: Sequence[Input]) -> dict[_Probe, Sequence[Any]]:
+        samples: dict[_Probe, Sequence[Any]] = {}
+        errors = []
+        for probe, other in (self._large, self._small), (self._small, self._large):
+            while probe.guess and probe not in samples:
+                try:
+                    values = probe.run(step, inputs)
+                    if other in samples and _ranks(values) != _ranks(samples[other]):
+                        raise InvalidArgumentError("an axis of size 1 has been squeezed out")
+                    samples[probe] = values
+                except InvalidArgumentError as error:
+                    errors.append(error)
+                    probe.restart(self.nodes, other.guess if other in samples else None)
+        if not samples:
+            raise InvalidArgumentError(f"no input of the given specs suits {errors[0].message}")
+        return samples
+
+    def close(self) -> None:
+        """Frees the probes' values."""
+        del self._small, self._large
+
+
+def _ranks(values: Sequence[Any]) -> list[int]:
+    return [getattr(value, "ndim", 0) for value in values]
+
+
+def _sizes(specs: list[TensorSpec]) -> tuple[list[int], list[int]]:
+    """Returns the sizes for the small probe and for the large one, each in order of preference."""
+
+    def elements(size: int) -> int:
+        return max(math.prod(size if s is None else s for s in spec.shape) for spec in specs)
+
+    sizes = [size for size in _SIZES if size <= 3 or elements(size) <= _MOST_ELEMENTS]
+    quick = [s for s in sizes if s <= 2 or (s <= _LARGE_SIZE and elements(s) <= _QUICK_ELEMENTS)]
+    return sizes, [*quick[:0:-1], *sizes[len(quick) :], 1]
+
+
+def _spec(values: Sequence[Any], is_uncertain: bool) -> TensorSpec | None:
+    first, last = values[0], values[-1]
+    if not isinstance(first, np.ndarray):
+        return None
+    pairs = zip(first.shape, last.shape, strict=True)
+    return TensorSpec([a if a == b and not is_uncertain else None for a, b in pairs], first.dtype)

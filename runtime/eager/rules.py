@@ -1,0 +1,111 @@
+"""The table of gradient rules, and how one is applied."""
+
+import importlib
+import pkgutil
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from typing import Any, TypeVar
+
+from fsio.errors import InvalidArgumentError, UnimplementedError
+from fsio.runtime.eager.calling import as_tensor, ops
+from fsio.runtime.eager.conversion import is_float
+from fsio.runtime.eager.dispatch import Input
+from fsio.runtime.eager.tensor import Tensor
+from fsio.runtime.eager.variable import tensor_fits
+from fsio.runtime.steps import Step
+
+Rule = TypeVar("Rule", bound=Callable[..., object])
+
+STOPS = {
+    *("StopGradient", "ZerosLike", "OnesLike", "OneHot", "Range", "LinSpace"),
+    *("Ceil", "Floor", "FloorDiv", "Rint", "Round", "TruncateDiv"),
+}
+"""The ops with float results through which, as in TensorFlow, no gradient flows."""
+
+_FAMILIES = "fsio.runtime.eager.gradients"
+_rules: dict[str, Callable[..., Any]] = {}
+
+
+class Operation:
+    """One recorded op, as its gradient rule sees it."""
+
+    __slots__ = ("attributes", "inputs", "needs", "outputs", "type")
+
+    needs: list[bool]
+    """For each input, whether its gradient is wanted. A rule may give None for the others."""
+
+    def __init__(self, step: Step, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
+        self.type = step.op
+        self.attributes = step.attributes
+        self.inputs = inputs
+        self.outputs = outputs
+
+    def get_attr(self, name: str) -> Any:
+        """Returns an attribute, or its default."""
+        return self.attributes[name]
+
+
+def rule(*names: str) -> Callable[[Rule], Rule]:
+    """Returns a decorator that makes a function the gradient rule of these ops."""
+
+    def register(function: Rule) -> Rule:
+        _rules.update(dict.fromkeys(names, function))
+        return function
+
+    return register
+
+
+@cache
+def rules() -> dict[str, Callable[..., Any]]:
+    """Returns every rule by its op's name, importing the built-in families on first use."""
+    package = importlib.import_module(_FAMILIES)
+    for family in pkgutil.iter_modules(package.__path__):
+        importlib.import_module(f"{_FAMILIES}.{family.name}")
+    return _rules
+
+
+def register_gradient(op: str, function: Callable[..., Any] | None = None) -> Any:
+    """Makes a function the gradient rule of an op, in place of any other. Also a decorator.
+
+    The function takes an `Operation` and the gradient of each of its outputs, and returns that of
+    each input, or None where there is none. Written with `ops`, it has gradients of its own.
+    """
+    rules()  # Or a built-in rule, imported later, would take this one's place.
+    STOPS.discard(op)
+    return rule(op) if function is None else rule(op)(function)
+
+
+def backward(operation: Operation, incoming: list[Any]) -> Iterator[tuple[Input, Any]]:
+    """Yields each wanted input that has a gradient, with that gradient."""
+    function = rules().get(operation.type)
+    if function is None:
+        raise _missing(operation.type)
+    for index, output in enumerate(operation.outputs):
+        if incoming[index] is None and is_float(output.dtype):
+            incoming[index] = ops.ZerosLike(output)
+    result = function(operation, *incoming)
+    gradients = result if isinstance(result, list | tuple) else (result,)
+    for index, item in enumerate(operation.inputs):
+        if operation.needs[index]:
+            if index >= len(gradients):
+                raise _missing(f"input {index} of {operation.type}")
+            if gradients[index] is not None:
+                yield item, _checked(operation, item, gradients[index])
+
+
+def _missing(what: str) -> UnimplementedError:
+    return UnimplementedError(
+        f"there is no gradient rule for {what}; add one with fsio.runtime.register_gradient"
+    )
+
+
+def _checked(operation: Operation, item: Input, gradient: Any) -> Any:
+    if not isinstance(item, Tensor) or isinstance(gradient, dict):  # A variable's, or a list's.
+        return gradient
+    gradient = as_tensor(gradient, item.dtype)
+    if gradient.dtype != item.dtype or not tensor_fits(gradient, item.shape):
+        raise InvalidArgumentError(
+            f"the gradient rule for {operation.type} gave {gradient.dtype}{list(gradient.shape)} "
+            f"for an input that is {item.dtype}{list(item.shape)}"
+        )
+    return gradient

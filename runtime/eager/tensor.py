@@ -1,0 +1,87 @@
+"""`Tensor`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fsio.checkpoint.dtypes import Array
+from fsio.errors import InvalidArgumentError
+from fsio.runtime.eager import conversion
+from fsio.runtime.eager.operators import Operand
+from fsio.runtime.kernels.common import STRING, DType
+from fsio.runtime.values import Value
+
+
+class Tensor(Operand):
+    """An array that never changes, and that a `GradientTape` can follow.
+
+    Args:
+        value: An array of any library, or Python's numbers, strings and lists. It is copied.
+        dtype: The type to convert to. Rounding a float is the only loss allowed.
+        shape: The shape to arrange it in. With this, `value` may also be raw bytes.
+    """
+
+    __slots__ = ("__weakref__", "value")
+
+    value: Value
+    """What kernels get: an array, or something opaque such as a list. Do not change it."""
+
+    def __init__(self, value: Any, dtype: Any = None, shape: Sequence[int] | None = None) -> None:
+        dtype = None if dtype is None else conversion.as_dtype(dtype)
+        if shape is None:
+            self.value = conversion.as_array(value, dtype)
+        else:
+            self.value = conversion.with_shape(value, dtype, tuple(shape))
+
+    @staticmethod
+    def from_dlpack(producer: object) -> "Tensor":
+        """Returns a tensor that shares another library's memory, which must then not change."""
+        return wrap(conversion.unpack(producer))
+
+    def read_value(self) -> "Tensor":
+        return self
+
+    @property
+    def array(self) -> Array:
+        """The value, which must not be a handle or a list."""
+        if not isinstance(self.value, np.ndarray):
+            raise InvalidArgumentError("this tensor is a handle or a variant, and has no elements")
+        return self.value
+
+    @property
+    def dtype(self) -> DType:
+        return self.value.dtype if isinstance(self.value, np.ndarray) else STRING
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        return self.value.shape if isinstance(self.value, np.ndarray) else ()
+
+    @property
+    def nbytes(self) -> int:
+        """The memory that its elements take."""
+        return self.value.nbytes
+
+    @property
+    def is_opaque(self) -> bool:
+        """Whether it is a handle or a variant, such as a list."""
+        return not isinstance(self.value, np.ndarray)
+
+    def __index__(self) -> int:
+        return self.array.__index__()
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return np.require(self.array, requirements="CW").__dlpack__(**options)
+
+    def __fsio_like__(self, array: Array) -> "Tensor":
+        return Tensor(array)
+
+    def __repr__(self) -> str:
+        return f"<Tensor {self.dtype}{list(self.shape)}: {self.value}>"
+
+
+def wrap(value: Value) -> Tensor:
+    """Returns a tensor on a value that nobody will change, without copying it."""
+    tensor = Tensor.__new__(Tensor)
+    tensor.value = value
+    return tensor

@@ -1,0 +1,151 @@
+"""`Variable`."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from fsio.checkpoint.dtypes import Array, Shape
+from fsio.errors import InvalidArgumentError
+from fsio.runtime.eager.calling import as_tensor, ops
+from fsio.runtime.eager.operators import Operand
+from fsio.runtime.eager.tensor import Tensor
+from fsio.runtime.kernels.common import DType
+from fsio.runtime.restoring import Stored
+from fsio.runtime.values import VariableCell
+
+_by_cell: WeakValueDictionary[VariableCell, "Variable"] = WeakValueDictionary()
+
+
+class Variable(Operand):
+    """A tensor that can be assigned. A tape watches it without being asked, if it is trainable."""
+
+    __slots__ = ("__weakref__", "_stored", "name")
+
+    def __init__(
+        self, value: Any, trainable: bool = True, *, name: str = "Variable", dtype: Any = None
+    ) -> None:
+        array = Tensor(value, dtype).array
+        cell = VariableCell(name, None, array.dtype, array.shape)
+        cell.assign(array)
+        cell.trainable = trainable
+        self._adopt(name, Stored(array.shape, {cell: ()}))
+
+    @classmethod
+    def restored(cls, name: str, stored: Stored) -> Self:
+        """Returns the variable that one tensor of a model's checkpoint stands for."""
+        variable = cls.__new__(cls)
+        variable._adopt(name, stored)
+        return variable
+
+    @classmethod
+    def owning(cls, cell: VariableCell) -> "Variable":
+        """Returns the variable that a cell is, or is a part of."""
+        found = _by_cell.get(cell)
+        return cls.restored(cell.name, Stored((), {cell: ()})) if found is None else found
+
+    def _adopt(self, name: str, stored: Stored) -> None:
+        self.name = name
+        self._stored = stored
+        _by_cell.update(dict.fromkeys(stored.parts, self))
+
+    @property
+    def cells(self) -> list[VariableCell]:
+        """Where its value is kept: in several places, if a restored model has partitioned it."""
+        return list(self._stored.parts)
+
+    @property
+    def handle(self) -> VariableCell:
+        """What the ops that read or change a variable take."""
+        first, *others = self._stored.parts
+        if others:
+            raise InvalidArgumentError(f"variable {self.name!r} is partitioned; use its methods")
+        return first
+
+    @property
+    def trainable(self) -> bool:
+        """Whether tapes watch it by themselves. It may be set."""
+        return self.cells[0].trainable
+
+    @trainable.setter
+    def trainable(self, trainable: bool) -> None:
+        for cell in self.cells:
+            cell.trainable = trainable
+
+    @property
+    def dtype(self) -> DType:
+        return self.cells[0].read().dtype
+
+    @property
+    def shape(self) -> Shape:
+        first, *others = self._stored.parts
+        return self._stored.shape if others else first.read().shape
+
+    @property
+    def nbytes(self) -> int:
+        """The memory that its elements take."""
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    def read_value(self) -> Tensor:
+        return self.join({cell: ops.ReadVariableOp(cell) for cell in self._stored.parts})
+
+    def join(self, pieces: Mapping[VariableCell, Tensor]) -> Tensor:
+        """Returns a tensor of the variable's shape, from those for some of its cells."""
+        if len(self._stored.parts) == 1:
+            return next(iter(pieces.values()))
+        whole = ops.Fill(self.shape, Tensor(b"" if self.dtype.hasobject else 0, self.dtype))
+        for cell, piece in pieces.items():
+            whole = ops.TensorStridedSliceUpdate(whole, *_bounds(self._stored.parts[cell]), piece)
+        return whole
+
+    def assign(self, value: Any) -> Self:
+        """Takes a new value of the same shape and type."""
+        return self._update("AssignVariableOp", value)
+
+    def assign_add(self, delta: Any) -> Self:
+        """Adds to the value, atomically."""
+        return self._update("AssignAddVariableOp", delta)
+
+    def assign_sub(self, delta: Any) -> Self:
+        """Subtracts from the value, atomically."""
+        return self._update("AssignSubVariableOp", delta)
+
+    def _update(self, op: str, value: Any) -> Self:
+        dtype, shape, parts = self.dtype, self.shape, self._stored.parts
+        tensor = as_tensor(value, dtype)
+        if tensor.dtype != dtype or not tensor_fits(tensor, shape):
+            raise InvalidArgumentError(
+                f"variable {self.name!r} is {dtype}{list(shape)}, "
+                f"and cannot take {tensor.dtype}{list(tensor.shape)}"
+            )
+        for cell, subscript in parts.items():
+            getattr(ops, op)(cell, tensor if len(parts) == 1 else tensor[subscript])
+        return self
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return np.array(self).__dlpack__(**options)
+
+    def __fsio_like__(self, array: Array) -> "Variable":
+        return Variable(array, self.trainable, name=self.name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy is an independent variable."""
+        return Variable, (np.asarray(self), self.trainable), (None, {"name": self.name})
+
+    def __repr__(self) -> str:
+        return f"<Variable {self.name!r} {self.dtype}{list(self.shape)}: {self._stored.read()}>"
+
+
+def tensor_fits(tensor: Tensor, shape: Sequence[int | None]) -> bool:
+    """Returns whether a tensor can have this shape, as far as the sizes of both are known."""
+    own = tensor.shape
+    if own == shape:
+        return True
+    pairs = zip(own, shape, strict=False)
+    return len(own) == len(shape) and all(a == b or None in (a, b) for a, b in pairs)
+
+
+def _bounds(subscript: Sequence[slice]) -> list[list[int]]:
+    return [[s.start for s in subscript], [s.stop for s in subscript], [1] * len(subscript)]
