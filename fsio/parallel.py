@@ -10,7 +10,23 @@ from fsio.errors import CancelledError
 
 T = TypeVar("T")
 
+_POLL_SECONDS = 0.05
+
 _current = threading.local()
+
+
+class _Stop:
+    """Says that a transfer has stopped, as it has when the one that it is part of has."""
+
+    def __init__(self, outer: "_Stop | None" = None) -> None:
+        self._outer = outer
+        self._is_set = False
+
+    def set(self) -> None:
+        self._is_set = True
+
+    def is_set(self) -> bool:
+        return self._is_set or (self._outer is not None and self._outer.is_set())
 
 
 def for_each(work: Callable[[T], object], items: Sequence[T], workers: int) -> None:
@@ -26,7 +42,7 @@ def for_each(work: Callable[[T], object], items: Sequence[T], workers: int) -> N
 
     pending = iter(items)
     outer_stop = getattr(_current, "stop", None)
-    stop = outer_stop or threading.Event()
+    stop = _Stop(outer_stop)
     failures: list[BaseException] = []
 
     def drain() -> None:
@@ -70,7 +86,7 @@ class Background:
 
     def __init__(self) -> None:
         self._threads: list[threading.Thread] = []
-        self._stop = threading.Event()
+        self._stop = _Stop()
         self._failures: list[BaseException] = []
 
     def start(self, work: Callable[[], object]) -> None:
@@ -127,9 +143,7 @@ def uncancellable() -> Iterator[None]:
 
 def sleep(seconds: float) -> None:
     """Waits, but no longer than the transfer that this thread works for goes on."""
-    stop = getattr(_current, "stop", None)
-    if stop is None:
-        time.sleep(seconds)
-    else:
-        stop.wait(seconds)
-    check_cancelled()
+    end = time.monotonic() + seconds
+    while (left := end - time.monotonic()) > 0:
+        time.sleep(min(left, _POLL_SECONDS))
+        check_cancelled()

@@ -19,3 +19,16 @@ def test_the_first_failure_stops_the_others_promptly(failure):
     with pytest.raises(failure):
         parallel.for_each(work, range(100), 3)
     assert sorted(started) == [0, 1, 2]
+
+
+def test_a_failure_that_an_item_handles_does_not_stop_the_others():
+    handled = []
+
+    def work(number):
+        try:
+            parallel.for_each(lambda divisor: 1 / divisor, [1, 0], workers=2)
+        except ZeroDivisionError:
+            handled.append(number)
+
+    parallel.for_each(work, range(10), workers=2)
+    assert sorted(handled) == list(range(10))
