@@ -55,8 +55,10 @@ def tiny(root: Path) -> None:
 
 def strings(root: Path) -> None:
     def with_tensorflow(tensors: dict, folder: Path) -> Contender:
-        save, load = CONTENDERS["tensorflow"](tensors, folder)
-        return Contender(save, lambda: [tensor.numpy() for tensor in load()])
+        """TensorFlow cannot share numpy's strings, so converting them is part of the job."""
+        prepare = functools.partial(CONTENDERS["tensorflow"], tensors, folder)
+        load = prepare().load
+        return Contender(lambda: prepare().save(), lambda: [tensor.numpy() for tensor in load()])
 
     words = np.array([b"word-%d" % (i * 7919) for i in range(1_000_000)], object)
     peers = {"tensorflow": with_tensorflow}

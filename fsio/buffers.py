@@ -3,7 +3,6 @@
 import contextlib
 import io
 import mmap
-import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -33,12 +32,16 @@ def copy_from(data: memoryview, start: int, view: memoryview) -> int:
 
 def allocate(size: int) -> memoryview:
     """Large buffers ask for huge pages: faulting small ones in costs as much as a fast network."""
-    if size < 2 * MIB or sys.platform != "linux":
-        return memoryview(bytearray(size))
-    pages = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
-    with contextlib.suppress(OSError):
-        pages.madvise(mmap.MADV_HUGEPAGE)
-    return memoryview(pages)
+    return memoryview(bytearray(size) if size < 2 * MIB else fresh_pages(size))
+
+
+def fresh_pages(size: int) -> mmap.mmap:
+    """Returns zeros on huge pages, where there are any, that go back to the system when dropped."""
+    pages = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
+    if hasattr(mmap, "MADV_HUGEPAGE"):
+        with contextlib.suppress(OSError):
+            pages.madvise(mmap.MADV_HUGEPAGE)
+    return pages
 
 
 def filled_bytes(size: int, fill: Callable[[memoryview], int]) -> bytes:

@@ -51,6 +51,12 @@ class Tuning:
     part_size: int = 8 * MIB
     """The least size of every part of an upload but the last."""
     max_parts: int = 10_000
+    bytes_per_thread: int = 1
+    """The least work that is worth a thread beyond one for each core."""
+
+    def workers(self, size: int) -> int:
+        """Returns how many threads to move `size` bytes on."""
+        return min(self.concurrency, max(os.cpu_count() or 1, size // self.bytes_per_thread))
 
 
 class Stat(NamedTuple):

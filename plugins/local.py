@@ -37,6 +37,7 @@ class LocalFileSystem(FileSystem):
         read_gap=16 * 1024,
         part_size=4 * MIB,
         max_parts=1 << 40,
+        bytes_per_thread=48 * MIB,
     )
 
     def stat(self, path: str) -> Stat:

@@ -7,7 +7,7 @@ The entry's checksum covers the lengths as fixed-width integers, not as they are
 decoders verify it themselves.
 """
 
-import itertools
+import io
 import math
 import struct
 from typing import Literal
@@ -21,16 +21,22 @@ from fsio.checkpoint.table import Range
 from fsio.checkpoint.transfer.checksums import crc32c, mask
 from fsio.errors import DataLossError, UnimplementedError
 
+_RUN = 4096  # Strings handled together, so that they are still in cache when they are joined.
 _MISMATCH = "its checksum does not match"
 
 
 def encode_strings(array: Array) -> tuple[bytes, int]:
     """Returns the stored bytes of an object array of `bytes`, and its entry's checksum."""
-    items = array.reshape(-1).tolist()
-    lengths = np.fromiter(map(len, items), np.int64, len(items))
+    flat = array.reshape(-1)
+    lengths = np.empty(flat.size, np.int64)
+    runs = []
+    for start in range(0, flat.size, _RUN):
+        items = flat[start : start + _RUN].tolist()
+        lengths[start : start + _RUN] = np.fromiter(map(len, items), np.int64, len(items))
+        runs.append(b"".join(items))
     crc = _lengths_crc(lengths, "<")
     prefix = varints.encode_all(lengths)
-    data = b"".join([prefix, struct.pack("<I", mask(crc)), *items])
+    data = b"".join([prefix, struct.pack("<I", mask(crc)), *runs])
     return data, crc32c(memoryview(data)[len(prefix) :], crc)
 
 
@@ -46,10 +52,8 @@ def decode_strings(expected_crc: int | None, stored: Range, data: memoryview) ->
         raise DataLossError(_MISMATCH)
     if expected_crc is not None and crc32c(data[position:], crc) != expected_crc:
         raise DataLossError(_MISMATCH)
-    content = bytes(data[start:])
-    bounds = itertools.pairwise([0, *lengths.cumsum().tolist()])
-    items = [content[begin:end] for begin, end in bounds]
-    return np.fromiter(items, object, len(items)).reshape(stored.shape)
+    items = map(io.BytesIO(data[start:]).read, lengths.tolist())
+    return np.fromiter(items, object, len(lengths)).reshape(stored.shape)
 
 
 def _lengths_crc(lengths: npt.NDArray[np.int64], order: Literal["<", ">"]) -> int:

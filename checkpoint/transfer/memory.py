@@ -1,10 +1,10 @@
 """The memory that tensors are read into and written from."""
 
-import contextlib
-import mmap
+import threading
 
 import numpy as np
 
+from fsio.buffers import fresh_pages
 from fsio.checkpoint.dtypes import Array
 from fsio.errors import ResourceExhaustedError
 
@@ -22,15 +22,24 @@ def allocate(size: int, phase: int = 0) -> Array:
         if size < _LEAST_MAPPED:
             return np.empty(size, np.uint8)
         phase %= PAGE
-        block = mmap.mmap(-1, phase + size, access=mmap.ACCESS_COPY)
+        block = fresh_pages(phase + size)
     except (OSError, MemoryError, OverflowError):
         raise ResourceExhaustedError(
             f"out of memory for {size:,} more bytes; load fewer tensors with select=, or use mmap="
         ) from None
-    if hasattr(mmap, "MADV_HUGEPAGE"):
-        with contextlib.suppress(OSError):
-            block.madvise(mmap.MADV_HUGEPAGE)
     return np.frombuffer(block, np.uint8, size, phase)
+
+
+class Scratch(threading.local):
+    """One reused block for each thread, as fresh pages cost more than the read that fills them."""
+
+    _block = memoryview(b"")
+
+    def take(self, size: int) -> memoryview:
+        """Returns `size` bytes that are this thread's until it calls again."""
+        if len(self._block) < size:
+            self._block = allocate(size).data
+        return self._block[:size]
 
 
 def flat_bytes(array: Array) -> memoryview:

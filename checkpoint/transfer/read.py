@@ -16,7 +16,9 @@ from fsio.checkpoint.transfer import Meter, Progress, memory
 from fsio.checkpoint.transfer.checksums import CHUNK_SIZE, Tally
 from fsio.checkpoint.transfer.files import FileSet, cut_short
 from fsio.errors import DataLossError
+from fsio.plugin import Tuning
 
+_DECODING = Tuning()  # For tensors that name no file: their format fetches them.
 _offset = attrgetter("offset")
 
 
@@ -55,7 +57,8 @@ class Transfer:
         self._mappings: dict[str, Array | None] = {}
         self._meter = Meter(progress)
         self._jobs: list[Callable[[], None]] = []
-        self._workers = 1
+        self._tuning = _DECODING
+        self._scratch = memory.Scratch()
         self._arrays: dict[Stored, Array] = {}
         self._small: dict[Range, None] = {}
         self._copies: dict[Range, list[tuple[Box, Array]]] = {}
@@ -105,7 +108,9 @@ class Transfer:
         for batch in _batches([*self._small, *(self._copies.keys() - self._small.keys())]):
             self._add_batch(batch)
         try:
-            parallel.for_each(lambda job: job(), self._jobs, self._workers)
+            parallel.for_each(
+                lambda job: job(), self._jobs, self._tuning.workers(self._meter.total)
+            )
         finally:
             self._jobs.clear()  # They refer back to this object, and a cycle would delay freeing.
         for stored, tally, complete in self._tallies:
@@ -115,7 +120,8 @@ class Transfer:
     def _add(self, job: Callable[[], None], size: int, file: str | None = None) -> None:
         self._jobs.append(job)
         self._meter.total += size
-        self._workers = max(self._workers, store.tuning(file or ".").concurrency)
+        if file is not None:
+            self._tuning = store.tuning(file)
 
     def _decode(self, stored: Encoded, box: Box, out: Array | None) -> None:
         array = stored.decode(box)
@@ -167,7 +173,7 @@ class Transfer:
                     self._files, stored, start, target[start - first : stop - first], tally
                 )
             else:
-                scratch = np.empty(stop - start, np.uint8).data
+                scratch = self._scratch.take(stop - start)
                 flat = read_elements(self._files, stored, start, scratch, tally)
                 for block, part in boxes.split(flat, stored.shape, start // itemsize):
                     if common := boxes.overlap(box, block):

@@ -51,7 +51,7 @@ def write_file(
     tail: Head = lambda sums: b"",
 ) -> list[Sums]:
     """Publishes the file whole or not at all, and returns each source's checksums, in order."""
-    tuning = store.tuning(uri)
+    workers = store.tuning(uri).workers(layout.size)
     part_size = -(-store.part_size(uri, layout.size) // MIB) * MIB  # No element straddles two.
     options = dataclasses.replace(options, size=layout.size)
     parts = _Parts(layout, checksum)
@@ -78,7 +78,7 @@ def write_file(
                 upload.write(start // part_size, start, body)
             meter.advance(stop - start)
 
-        parallel.for_each(send, range(0, layout.size, part_size), tuning.concurrency)
+        parallel.for_each(send, range(0, layout.size, part_size), workers)
         sums = parts.sums()
         header, trailer = head(sums), tail(sums)
         for start, body in held.items():
