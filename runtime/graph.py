@@ -12,6 +12,7 @@ from fsio.checkpoint.protos.graph_pb2 import AttrValue, FunctionDef, GraphDef, N
 from fsio.checkpoint.protos.tensor_pb2 import TensorProto
 from fsio.errors import DataLossError, InvalidArgumentError, UnimplementedError
 from fsio.runtime import context, registry
+from fsio.runtime.kernels.common import reserve
 from fsio.runtime.values import owner
 
 # Inside a function, these name an op's second output. Every other op's names are in the registry.
@@ -100,6 +101,7 @@ def _decode_item(kind: str, item: Any) -> Any:
 def decode_tensor(tensor: TensorProto) -> Array:
     """Returns a tensor that is stored in a graph, within the run's budgets."""
     array = tensor_proto.decode(tensor, lambda size: context.reserve([size]))
+    reserve(array.shape, array.dtype)
     context.current().keep(owner(array).nbytes)
     return array
 
@@ -140,9 +142,10 @@ class Body:
 class Function(Body):
     """A function of the graph's library. Its parameters act as nodes with one output."""
 
-    def __init__(self, proto: FunctionDef) -> None:
+    def __init__(self, proto: FunctionDef, library: Mapping[str, FunctionDef]) -> None:
         super().__init__(proto.node_def, proto.signature.name)
         self.parameters = [argument.name for argument in proto.signature.input_arg]
+        self._library = library
         self.targets = sorted(proto.control_ret.values())
         self._returned = [proto.ret.get(output.name, "") for output in proto.signature.output_arg]
 
@@ -159,10 +162,14 @@ class Function(Body):
 
     def _offset(self, node: Node, argument: str) -> int:
         op = registry.ops().get(node.op)
-        if op is None or op.outputs is None:
+        if node.op in self._library:
+            counts = {output.name: 1 for output in self._library[node.op].signature.output_arg}
+        elif op is None or op.outputs is None:
             return int(argument in _SECOND_OUTPUTS)
+        else:
+            counts = op.output_counts(node.attributes)
         offset = 0
-        for name, count in op.output_counts(node.attributes).items():
+        for name, count in counts.items():
             if name == argument:
                 return offset
             offset += count
@@ -188,7 +195,7 @@ class Graph:
         if name not in self._functions:
             if name not in self.library:
                 raise DataLossError(f"the graph calls a function {name!r} that it does not have")
-            self._functions[name] = Function(self.library[name])
+            self._functions[name] = Function(self.library[name], self.library)
         return self._functions[name]
 
     def callees(self, node: Node) -> list[str]:

@@ -115,6 +115,7 @@ HANDLERS: dict[str, Handler] = {
     "Const": _constant,
     "HostConst": _constant,
     "NoOp": _no_op,
+    "ControlTrigger": _no_op,
     "Placeholder": _unfed,
     "PlaceholderV2": _unfed,
     **dict.fromkeys(["Identity", "IdentityN", "PlaceholderWithDefault"], _identity),

@@ -111,7 +111,12 @@ class Sandbox:
     def read(self, path: bytes, check_size: Callable[[int], object]) -> bytes:
         """Returns the contents of a file, once `check_size` has accepted its size."""
         uri = self._confine(os.fsdecode(path))
-        check_size(fsio.stat(uri).size)
+        size = fsio.stat(uri).size
+        check_size(size)
+        if not size and uris.parse(uri)[0] == "file" and not os.path.isfile(uri):
+            raise PermissionDeniedError(
+                "a graph may read only ordinary files", uri
+            )  # A pipe hangs.
         return fsio.read_bytes(uri)
 
     def open_checkpoint(self, prefix: bytes, policy: Policy) -> AbstractContextManager[Reader]:

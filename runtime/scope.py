@@ -130,6 +130,8 @@ class Scope:
 
     def _lower(self, node: Node) -> _Lowered:
         inputs, gates = ([], self.gates) if node.op in EXIT else self.inputs_of(node)
+        if node.op == "ControlTrigger":  # It waits for its controls, whether or not they are dead.
+            gates = self.gates
         try:
             outputs = self.lowering.handler(self, node, inputs, gates)
         except (UnimplementedError, PermissionDeniedError) as error:

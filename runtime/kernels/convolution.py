@@ -75,7 +75,7 @@ def _depthwise(x: Array, filters: Array, axes: Axes) -> Array:
     weights, results = filters.reshape(height, width, -1), out
     if axes[1].stride == 1:  # A whole row of the image then serves as one long run of channels.
         results = out.reshape(*out.shape[:2], 1, -1)
-        patches = np.moveaxis(patches, 2, 4).reshape(*results.shape[:3], height, width, -1)
+        patches = calls.reshape(np.moveaxis(patches, 2, 4), (*results.shape[:3], height, width, -1))
         reserve((weights.size, out.shape[2]), x.dtype)
         weights = np.tile(weights, out.shape[2])
     calls.run(_weighted_sum, patches, weights, out=results)

@@ -9,7 +9,7 @@ from fsio.checkpoint.names import no_such_tensor
 from fsio.checkpoint.reader import Reader
 from fsio.errors import InvalidArgumentError
 from fsio.runtime import context
-from fsio.runtime.kernels.common import DType, require, strings
+from fsio.runtime.kernels.common import DType, require, reserve, strings
 from fsio.runtime.registry import op
 
 # TensorFlow 2's restore function reads this and drops it, so another checkpoint need not have it.
@@ -46,6 +46,9 @@ def read_tensors(reader: Reader, keys: Sequence[str]) -> dict[str, Array]:
         if key not in stored:
             raise no_such_tensor(key, stored, reader.uri)
     wanted = {key: stored[key] for key in keys}
+    for tensor in wanted.values():
+        if 0 in tensor.shape:
+            reserve(tensor.shape, tensor.dtype.numpy)
     transfer = reader.transfer()
     transfer.load(list(wanted.values()))
     arrays = transfer.run()

@@ -194,7 +194,7 @@ def _batch_norm_with_workspace(
         data_format=data_format,
         is_training=is_training,
     )
-    return [*outputs, np.zeros((), outputs[1].dtype)]
+    return [*outputs, np.zeros(0, outputs[1].dtype)]
 
 
 @op("BatchNormWithGlobalNormalization")

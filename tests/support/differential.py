@@ -31,7 +31,7 @@ _REFUSALS = (fsio.Error, ValueError, IndexError, TypeError)
 def check_case(case):
     """Fails unless the kernel does what TensorFlow does with one call."""
     with tf.Graph().as_default():
-        node, inputs = _build_node(case)
+        node, inputs = build_node(case)
     if case.fails:
         with _session(node.graph) as session, pytest.raises(tf.errors.OpError):
             session.run(node, dict(zip(node.inputs, inputs, strict=True)))
@@ -44,7 +44,7 @@ def check_case(case):
     else:
         with _session(node.graph) as session:
             expected, _ = session.run([node.outputs, node])
-    expected = [_plain(value) for value in expected]
+    expected = [plain(value) for value in expected]
     if case.view:
         assert [(a.dtype, a.shape) for a in actual] == [(e.dtype, e.shape) for e in expected]
         actual, expected = case.view(*actual), case.view(*expected)
@@ -76,7 +76,7 @@ def check_program(program, folder):
 def assert_same(actual, expected, tolerance=None):
     """Fails unless two lists of tensors agree in dtype, shape and values."""
     assert len(actual) == len(expected)
-    for ours, theirs in zip(map(as_value, actual), map(_plain, expected), strict=True):
+    for ours, theirs in zip(map(as_value, actual), map(plain, expected), strict=True):
         assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
         if theirs.dtype in _TOLERANCES:
             limit = _TOLERANCES[theirs.dtype] if tolerance is None else tolerance
@@ -97,13 +97,13 @@ def attribute_value(value):
 
 def _scalar(kind, value):
     if kind == "type":
-        return _plain(np.empty(0, tf.as_dtype(value).as_numpy_dtype)).dtype
+        return plain(np.empty(0, tf.as_dtype(value).as_numpy_dtype)).dtype
     if isinstance(value, TensorShapeProto):
         return None if value.unknown_rank else tuple(dim.size for dim in value.dim)
     return value
 
 
-def _plain(value):
+def plain(value):
     """Returns an array, with TensorFlow's record types for quantized values unwrapped."""
     array = as_value(value)
     return array.view(array.dtype[0]) if array.dtype.names else array
@@ -115,7 +115,7 @@ def _session(graph):
     return v1.Session(graph=graph, config=config)
 
 
-def _build_node(case):
+def build_node(case):
     """Returns the op and its inputs' values. Those to be refused are hidden until it runs."""
     definition = op_def_registry.get(case.name)
     if definition.deprecation.version:
@@ -126,7 +126,7 @@ def _build_node(case):
     def as_input(argument, value):
         wanted = argument.type or types.get(argument.type_attr)
         if isinstance(value, np.ndarray) and value.dtype.names:
-            tensor = tf.constant(_plain(value), tf.as_dtype(value.dtype))
+            tensor = tf.constant(plain(value), tf.as_dtype(value.dtype))
         else:
             tensor = tf.convert_to_tensor(value, dtype_hint=wanted and tf.as_dtype(wanted))
         if argument.type_attr:
@@ -153,7 +153,7 @@ def _build_node(case):
 def _run_kernel(node, values):
     op = registry.ops()[node.type]
     attributes = {name: attribute_value(value) for name, value in node.node_def.attr.items()}
-    inputs = [_plain(value).copy() for value in values]
+    inputs = [plain(value).copy() for value in values]
     for array in inputs:
         array.flags.writeable = False
     with np.errstate(all="ignore"):

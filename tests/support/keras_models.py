@@ -107,13 +107,13 @@ BUILDERS = {
 
 
 def example(shape, dtype, batch=1):
-    """A seeded input for a model whose input has this shape and the dtype of this name."""
+    """A seeded input for a model whose input has this shape and dtype."""
     random = np.random.default_rng(batch)
     shape = (batch, *shape[1:])
-    if dtype == "string":
+    if dtype == np.dtype(object):
         lines = [" ".join(random.choice(WORDS, 9)).title().encode() + b"!" for _ in range(batch)]
         return np.array(lines, dtype=object).reshape(shape)
-    if dtype == "int32":
+    if dtype == np.int32:
         return random.integers(0, 20, shape, dtype=np.int32)
     return random.standard_normal(shape, dtype=np.float32)
 
@@ -136,4 +136,4 @@ def _make_weights_matter(model):
     for norm in norms:
         norm.momentum = 0.0
     if norms:
-        model(tf.constant(example(model.input_shape, "float32", batch=2)), training=True)
+        model(tf.constant(example(model.input_shape, np.float32, batch=2)), training=True)
