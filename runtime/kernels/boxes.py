@@ -13,6 +13,7 @@ Overlap = Callable[[int, Array], Array]
 """Gives the overlap of one box with each of several, all by their indices."""
 
 _WORK_PER_COMPARISON = 256
+_SHORTLIST_FACTOR = 4
 _ANY_SCORE = np.array(-np.inf, np.float32)
 
 
@@ -39,7 +40,27 @@ def _suppress(
     With a positive `sigma`, overlap lowers a score by a Gaussian factor instead of ending it.
     """
     require(limit >= 0, "the number of boxes to keep must not be negative")
-    remaining = np.flatnonzero(scores > least)
+    values = widen(scores)
+    candidates = np.flatnonzero(values > least)
+    shortlist = _SHORTLIST_FACTOR * limit
+    if not sigma > 0 and 0 < shortlist < len(candidates):
+        # Lesser boxes never affect better ones, so they matter only if the better ones run out.
+        cutoff = np.partition(values[candidates], -shortlist)[-shortlist]
+        found = _choose(overlap, scores, np.flatnonzero(values >= cutoff), limit, threshold)
+        if len(found[0]) == limit:
+            return found
+    return _choose(overlap, scores, candidates, limit, threshold, least, sigma)
+
+
+def _choose(
+    overlap: Overlap,
+    scores: Array,
+    remaining: Array,
+    limit: int,
+    threshold: float,
+    least: float = -np.inf,
+    sigma: float = 0,
+) -> tuple[Array, Array]:
     current = widen(scores)[remaining]
     context.reserve_work(min(limit, len(remaining)) * len(remaining) * _WORK_PER_COMPARISON)
     chosen: list[int] = []

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Literal
 
 import numpy as np
@@ -62,6 +63,9 @@ def flat_positions(indices: Array, shape: Shape, policy: BadIndices = "") -> Arr
     require(depth <= len(shape), "the indices have more coordinates than the tensor has axes")
     reserve(indices.shape[:-1], np.dtype(np.int64))
     vectors = _as_rows(indices, indices.ndim - 1)
+    if depth and len(vectors):
+        with suppress(ValueError):  # Bad indices are dealt with below.
+            return np.asarray(np.ravel_multi_index(tuple(vectors.T), shape[:depth]), np.int64)
     inside = ((vectors >= 0) & (vectors < shape[:depth])).all(1)
     if policy != "IGNORE" and not inside.all():
         outside = vectors[~inside][0].tolist()

@@ -98,22 +98,32 @@ def _in_top_k_of_attribute(predictions: Array, targets: Array, *, k: int) -> Arr
     return _in_top_k(predictions, targets, np.array(k))
 
 
+def _first_positions(items: Array) -> Array:
+    """Returns, for each element or row, where it first appears. No NaN equals another."""
+    if items.ndim == 1 and items.dtype.kind in "iu" and len(items) > _SORT_OUTRIGHT:
+        distinct, ids = np.unique(items, return_inverse=True)
+        first = np.full(len(distinct), len(items))
+        np.minimum.at(first, ids, np.arange(len(items)))
+        return first[ids]
+    reserve_objects(items.size)
+    keys = map(tuple, items.tolist()) if items.ndim > 1 else items.tolist()
+    seen: dict[Hashable, int] = {}
+    return np.array([seen.setdefault(key, position) for position, key in enumerate(keys)])
+
+
 @op("Unique", "UniqueV2", outputs=["y", "idx"])
 def _unique(x: Array, axis: Array | None = None, *, out_idx: DType = INT32) -> tuple[Array, Array]:
     """Keeps values in the order in which they first appear."""
     axes = [] if axis is None else integers(axis)
     require(len(axes) == 1 or (not axes and x.ndim == 1), "a vector or one axis is needed")
     index = axis_index(axes[0], x.ndim) if axes else 0
-    reserve_objects(x.size)
     if not x.size:
         count = x.shape[index]
         return x.take(range(min(count, 1)), index), np.broadcast_to(out_idx.type(0), count)
     items = np.moveaxis(x, index, 0).reshape(x.shape[index], -1) if x.ndim > 1 else x
-    keys = map(tuple, items.tolist()) if x.ndim > 1 else items.tolist()
-    seen: dict[Hashable, int] = {}
-    first = np.array([seen.setdefault(key, position) for position, key in enumerate(keys)])
-    kept = np.array(list(seen.values()))
-    return x.take(kept, index), kept.searchsorted(first).astype(out_idx)
+    first = _first_positions(items)
+    is_new = first == np.arange(len(first))
+    return x.compress(is_new, index), (is_new.cumsum(dtype=out_idx) - 1)[first]
 
 
 @op("UniqueWithCounts", "UniqueWithCountsV2", outputs=["y", "idx", "count"])

@@ -2,6 +2,7 @@
 
 import codecs
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import pairwise
 from typing import Literal
 
@@ -83,6 +84,16 @@ def _decode(
     return decoded
 
 
+def _decode_valid_utf8(items: list[bytes], split_type: DType) -> tuple[Array, Array, Array]:
+    """The usual case, with no Python work per character."""
+    texts = [data.decode() for data in items]
+    lengths = np.array(list(map(len, texts)), np.int64)
+    points = np.frombuffer("".join(texts).encode("utf-32-le"), "<i4")
+    starts = np.flatnonzero(np.frombuffer(b"".join(items), np.uint8) & 0xC0 != 0x80)
+    offsets = starts - splits_of(list(map(len, items)))[:-1].repeat(lengths)
+    return splits_of(lengths, split_type), points, offsets
+
+
 @op("UnicodeDecodeWithOffsets", outputs=["row_splits", "char_values", "char_to_byte_starts"])
 def _decode_with_offsets(
     x: Array,
@@ -95,6 +106,9 @@ def _decode_with_offsets(
 ) -> tuple[Array, Array, Array]:
     reserve_objects(total_length(x))
     options = (_codec(input_encoding), errors, replacement_char, replace_control_characters)
+    if options[0] == "utf-8" and not replace_control_characters:
+        with suppress(UnicodeDecodeError):
+            return _decode_valid_utf8(x.ravel().tolist(), Tsplits)
     rows = [_decode(data, *options) for data in x.ravel().tolist()]
     offsets, points = np.array([pair for row in rows for pair in row], np.int64).reshape(-1, 2).T
     return splits_of(list(map(len, rows)), Tsplits), points.astype(np.int32), offsets

@@ -98,6 +98,8 @@ CASES = [
     case("AddN", [floats(2)]),
     refused("AddN", [floats(2), floats(1)]),
     case("SelectV2", bools(2, 1), floats(3), 1.5),
+    *(case("SelectV2", bools(70, 70), ints(2, 1, 70, dtype=t), t(4)) for t in INTEGERS + WIDE),
+    case("SelectV2", bools(400, 13), EXTREMES, EXTREMES[::-1]),
     case("SelectV2", bools(3), words(3), b"x"),
     *(
         case("Select", bools(*shape), floats(3, 3), floats(3, 3, seed=1))

@@ -124,6 +124,10 @@ CASES = [
     case("NonMaxSuppression", BOXES, SCORES, 20, iou_threshold=0.3),
     case("NonMaxSuppressionV2", BOXES, SCORES.round(1), 99, 0.2),
     case("NonMaxSuppressionV3", BOXES, SCORES, 99, 0.1, 0.4),
+    *(
+        case("NonMaxSuppressionV3", BOXES, SCORES.round(1), limit, overlap, 0.0)
+        for limit, overlap in [(3, 0.5), (8, 0.0), (14, 0.0), (0, 0.5)]
+    ),
     case("NonMaxSuppressionV3", BOXES[:0], SCORES[:0], 5, 0.5, 0.0),
     refused("NonMaxSuppressionV3", BOXES, SCORES[1:], 5, 0.5, 0.0),
     refused("NonMaxSuppressionV3", BOXES, SCORES, 5, 1.5, 0.0),

@@ -24,7 +24,13 @@ CASES = [
     *(
         case(name, x, out_idx=index)
         for name in ["Unique", "UniqueWithCounts"]
-        for x in [ints(30), words(20), ints(0), np.float32([0, np.nan, -0.0, np.nan, 1])]
+        for x in [
+            ints(30),
+            ints(3000, high=900),
+            words(20),
+            ints(0),
+            np.float32([0, np.nan, -0.0, np.nan, 1]),
+        ]
         for index in INDICES
     ),
     *(

@@ -153,6 +153,7 @@ CASES = [
         input_encoding="UTF-16-BE",
         Tsplits=np.int32,
     ),
+    case("UnicodeDecodeWithOffsets", [*TEXTS, "😀€".encode()], input_encoding="UTF-8"),
     case("UnicodeDecode", words(0), input_encoding="utf8"),
     refused("UnicodeDecode", BROKEN, input_encoding="UTF-8", errors="strict"),
     *(
