@@ -63,7 +63,12 @@ def gcs_clients(url, key):
     import gcsfs
 
     filesystem = gcsfs.GCSFileSystem(token="anon", endpoint_url=url, use_listings_cache=False)
-    return {"gcsfs": fsspec_client(filesystem, key)}
+    path = f"{services.BUCKET}/{key}"
+    tuned = (
+        lambda data: filesystem.pipe_file(path, data, chunksize=256 * MIB),
+        lambda: filesystem.cat_file(path, concurrency=16),
+    )
+    return {"gcsfs": fsspec_client(filesystem, key), "gcsfs-tuned": tuned}
 
 
 def fsspec_client(filesystem, key):

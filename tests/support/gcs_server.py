@@ -16,6 +16,7 @@ import threading
 from datetime import datetime
 from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
+from gcp_storage_emulator.handlers import objects
 from gcp_storage_emulator.server import RequestHandler
 from gcp_storage_emulator.storage import Storage
 
@@ -83,8 +84,6 @@ class _Front(RequestHandler):
             raise _Refusal(404, "The specified bucket does not exist.")
         if self.command == "GET" and not name:
             return self.page(bucket)
-        if match["verb"] == "compose" and not 1 <= len(json.loads(body)["sourceObjects"]) <= 32:
-            raise _Refusal(400, "Compose takes 1 to 32 source objects.")
         if match["verb"] == "rewriteTo":
             self.find(bucket, name, self.query.get("sourceGeneration"))
             bucket, name = match["to_bucket"], unquote(match["to_name"])
@@ -93,6 +92,8 @@ class _Front(RequestHandler):
         current = self.storage.objects.get(bucket, {}).get(name, {"generation": "0"})
         if self.query.get("ifGenerationMatch") not in (None, current["generation"]):
             raise _Refusal(412, "At least one of the pre-conditions you specified did not hold.")
+        if match["verb"] == "compose":
+            return self.compose(json.loads(body), bucket, name)
         if match["verb"] == "rewriteTo":
             return self.rewrite(body, bucket, name)
         return self.download(current) if self.query.get("alt") == "media" else None
@@ -101,6 +102,22 @@ class _Front(RequestHandler):
         found = self.storage.objects.get(bucket, {}).get(name)
         if not found or generation not in (None, found["generation"]):
             raise _Refusal(404, f"No such object: {bucket}/{name}")
+
+    def compose(self, request, bucket, name):
+        """Makes no MD5, as in GCS. The emulator's own also copies the result once per source."""
+        names = [source["name"] for source in request["sourceObjects"]]
+        if not 1 <= len(names) <= 32:
+            raise _Refusal(400, "Compose takes 1 to 32 source objects.")
+        for source in names:
+            self.find(bucket, source, None)
+        data = b"".join(self.storage.get_file(bucket, source) for source in names)
+        crc = objects._crc32c(data)
+        if request["destination"].get("crc32c", crc) != crc:
+            raise _Refusal(400, objects.CRC32C_CHECKSUM_ERROR.format("...", crc))
+        labels = request["destination"] | {"crc32c": crc}
+        item = objects._make_object_resource("", bucket, name, None, str(len(data)), labels)
+        self.storage.create_file(bucket, name, data, item)
+        return _json(200, item)
 
     def rewrite(self, body, bucket, name):
         """Takes two calls, as a large copy does, and gives the copy the metadata in `body`."""
