@@ -66,9 +66,10 @@ def _stored_tree(reader: Reader, transfer: Transfer, chosen: Selection | None) -
         reader.enforce({name: arrays[stored] for name, stored in tensors.items()})
 
     def leaf(name: str, description: Structure) -> object:
-        if name not in tensors:
+        stored = tensors.get(name)
+        if stored is None:
             return trees.LEFT_OUT
-        array = arrays[tensors[name]]
+        array = arrays[stored]
         return array if description == leaves.ARRAY else reader.decode(name, description, array)
 
     return reader.build_tree(leaf, pruning=chosen is not None)

@@ -190,13 +190,17 @@ class _Builder(NamedTuple):
             leaf(child, item) if item == ARRAY else self.visit(item, child, depth + 1)
             for child, item in zip(child_names(name, keys), items, strict=True)
         ]
-        if pruning and all(value is LEFT_OUT for value in values):
-            return LEFT_OUT
-        if issubclass(kind, dict):
-            return kind(
-                [item for item in zip(keys, values, strict=True) if item[1] is not LEFT_OUT]
-            )
-        return kind([None if value is LEFT_OUT else value for value in values])
+        if pruning:
+            return _pruned(kind, keys, values)
+        return kind(zip(keys, values, strict=True) if issubclass(kind, dict) else values)
+
+
+def _pruned(kind: Any, keys: list[object], values: list[object]) -> object:
+    if all(value is LEFT_OUT for value in values):
+        return LEFT_OUT
+    if issubclass(kind, dict):
+        return kind(item for item in zip(keys, values, strict=True) if item[1] is not LEFT_OUT)
+    return kind(None if value is LEFT_OUT else value for value in values)
 
 
 def _parts(node: dict[str, Any]) -> tuple[Any, list[object], list[Structure]]:
