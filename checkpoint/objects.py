@@ -41,7 +41,7 @@ def read_graph(reader: Reader) -> "ObjectGraph | None":
     with reader.explaining():
         if stored.dtype is not dtypes.STRING or stored.shape:
             raise DataLossError("its object graph is not a string")
-        return ObjectGraph(reader.read(OBJECT_GRAPH)[()], reader.table.tensors, reader.policy)
+        return ObjectGraph(reader.read(OBJECT_GRAPH).item(), reader.table.tensors, reader.policy)
 
 
 class ObjectGraph:

@@ -40,7 +40,7 @@ class _Worker:
             try:
                 self._process = subprocess.Popen(
                     [sys.executable, "-P", _SCRIPT],
-                    stdin=theirs,
+                    stdin=theirs.fileno(),
                     stdout=subprocess.DEVNULL,
                     stderr=subprocess.DEVNULL,
                     env=environment,

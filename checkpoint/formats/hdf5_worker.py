@@ -16,6 +16,7 @@ import functools
 import gc
 import io
 import json
+import os
 import resource
 import signal
 from collections.abc import Iterable, Iterator
@@ -38,7 +39,7 @@ _BUILT_IN_FILTERS = {
     *(h5z.FILTER_DEFLATE, h5z.FILTER_SHUFFLE, h5z.FILTER_FLETCHER32, h5z.FILTER_SZIP),
     *(h5z.FILTER_NBIT, h5z.FILTER_SCALEOFFSET, h5z.FILTER_LZF),
 }
-_SIMPLE_PIPELINES = ([], [h5z.FILTER_DEFLATE], [h5z.FILTER_SHUFFLE, h5z.FILTER_DEFLATE])
+_SIMPLE_PIPELINES = {(), (h5z.FILTER_DEFLATE,), (h5z.FILTER_SHUFFLE, h5z.FILTER_DEFLATE)}
 
 
 class RefusedError(Exception):
@@ -63,7 +64,7 @@ class ParentFile(io.RawIOBase):
         self.size = size
         self._parent = parent
         self._position = 0
-        self._blocks: dict[int, bytes] = {}
+        self._blocks: dict[int, memoryview] = {}
         self._seen: set[int] = set()
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
@@ -75,7 +76,9 @@ class ParentFile(io.RawIOBase):
         if stop > self.size:
             raise RefusedError("damaged", "it is cut short, or points beyond its end")
         numbers = range(start // _BLOCK, -(-stop // _BLOCK))
-        if len(numbers) > _LOOKAHEAD:
+        if len(numbers) == 1 and numbers[0] in self._blocks:
+            memoryview(buffer)[:] = self._blocks[numbers[0]][start % _BLOCK :][: stop - start]
+        elif len(numbers) > _LOOKAHEAD:
             memoryview(buffer)[:] = self._ask([(start, stop - start)])[0]
         else:
             self.fetch(numbers)
@@ -93,7 +96,7 @@ class ParentFile(io.RawIOBase):
             del self._blocks[old]
         missing = sorted(wanted - self._blocks.keys())
         spans = [(n * _BLOCK, min(_BLOCK, self.size - n * _BLOCK)) for n in missing]
-        self._blocks.update(zip(missing, self._ask(spans), strict=True))
+        self._blocks.update(zip(missing, map(memoryview, self._ask(spans)), strict=True))
         if not wanted <= self._seen and signal.getitimer(signal.ITIMER_PROF)[0] < _STEP_SECONDS:
             allow()
         self._seen |= wanted
@@ -176,20 +179,20 @@ class Session:
             message = f"{path!r} needs the plugin filter {min(unknown)}, which is foreign code"
             raise RefusedError("forbidden", f"{message}; save it with gzip")
         facts = {"chunk_shape": properties.get_chunk(), "filters": filters}
-        if not is_plain or filters not in _SIMPLE_PIPELINES or self.file.userblock_size:
+        if not is_plain or tuple(filters) not in _SIMPLE_PIPELINES or self.file.userblock_size:
             return facts
-        chunks = {}
+        chunks: dict[tuple[int, ...], Any] = {}
 
         def add(chunk: Any) -> None:
             if chunk.chunk_offset in chunks:
                 raise RefusedError("damaged", f"a chunk of {path!r} is listed twice")
-            chunks[chunk.chunk_offset] = None if chunk.filter_mask else chunk[2:]
+            chunks[chunk.chunk_offset] = chunk
             allow()
 
         dataset.chunk_iter(add)
-        if None in chunks.values():
+        if any(chunk.filter_mask for chunk in chunks.values()):
             return facts
-        return facts | {"chunks": [[corner, *span] for corner, span in chunks.items()]}
+        return facts | {"chunks": [(at, c.byte_offset, c.size) for at, c in chunks.items()]}
 
     def values(self, path: str, box: list[list[int]], size: int) -> Answer:
         """Reads part of a dataset, which takes about `size` bytes of work."""
@@ -222,7 +225,8 @@ def _links(group: Any, path: str) -> dict[str, int | str]:
         if name in listed or b"/" in name or name in (b"", b"."):
             return True
         listed[name] = info.type, info.u
-        allow()
+        if not len(listed) % _LOOKAHEAD:
+            allow()
         return None
 
     if group.links.iterate(add, info=True, order=h5.ITER_NATIVE)[0]:
@@ -289,27 +293,37 @@ def _attribute(attributes: Any, name: str, path: str) -> Json:
     return name, _literal(array.dtype), array.shape, base64.b64encode(array.tobytes()).decode()
 
 
-def serve(parent: Connection) -> None:
+class Server:
     """Answers requests until the parent goes. The last file stays open, as more may be asked."""
-    session, token = None, None
-    parent.send_bytes(b"ready")
-    while True:
-        request = json.loads(parent.recv_bytes())
+
+    def __init__(self, parent: Connection) -> None:
+        self._parent = parent
+        self._sessions: dict[str, Session] = {}
+
+    def run(self) -> None:
+        self._parent.send_bytes(b"ready")
+        while True:
+            self._reply(json.loads(self._parent.recv_bytes()))
+            gc.collect()  # Between requests, where a pause cannot be taken for a loop.
+
+    def _reply(self, request: Json) -> None:
         limit(resource.RLIMIT_DATA, request["memory"])
         allow()
         try:
-            if session is None or token != request["token"]:
-                session = None
-                session, token = Session(ParentFile(parent, request["size"])), request["token"]
-            answer, data = getattr(session, request["ask"])(*request["arguments"])
+            answer, data = getattr(self._session(request), request["ask"])(*request["arguments"])
             signal.setitimer(signal.ITIMER_PROF, 0)
             frames = [b"A" + json.dumps(answer).encode(), data]
         except Exception as error:  # h5py reports damage as nearly every built-in exception.
-            session, frames = None, [b"E" + json.dumps(_failure(error)).encode()]
+            self._sessions.clear()
+            frames = [b"E" + json.dumps(_failure(error)).encode()]
         signal.setitimer(signal.ITIMER_PROF, 0)
         for frame in frames:
-            parent.send_bytes(frame)
-        answer = data = frames = frame = None
+            self._parent.send_bytes(frame)
+
+    def _session(self, request: Json) -> Session:
+        if request["token"] not in self._sessions:
+            self._sessions = {request["token"]: Session(ParentFile(self._parent, request["size"]))}
+        return self._sessions[request["token"]]
 
 
 def _failure(error: Exception) -> tuple[str, ...]:
@@ -324,6 +338,8 @@ if __name__ == "__main__":
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle.
     signal.signal(signal.SIGPROF, signal.SIG_DFL)
     gc.disable()
+    gc.freeze()
     limit(resource.RLIMIT_CORE, 0)
     with contextlib.suppress(EOFError, OSError):
-        serve(Connection(0))
+        Server(Connection(0)).run()
+    os._exit(0)  # libhdf5's own clean-up would call back into an interpreter that has gone.

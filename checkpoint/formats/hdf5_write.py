@@ -16,7 +16,7 @@ import numpy as np
 from h5py import h5d, h5p, h5s, h5t
 
 from fsio.checkpoint import dtypes
-from fsio.checkpoint.dtypes import Array, DType
+from fsio.checkpoint.dtypes import Array, DType, Shape
 from fsio.checkpoint.formats import Contents, carriers, publishing, seals
 from fsio.checkpoint.policy import DEFAULT
 from fsio.checkpoint.table import Scaffold
@@ -30,31 +30,31 @@ from fsio.errors import InvalidArgumentError
 _METADATA_ATTRIBUTE, _TYPE_ATTRIBUTE = "fsio.metadata", "dtype"
 _MAX_RANK = 32
 _ALIGNMENT = 16
-_METADATA_BLOCK_PER_PATH = 128  # A few large blocks keep the metadata quick to verify.
+_MOST_OPEN = 1000
+_ZERO = np.zeros(_ALIGNMENT, np.uint8)
 
 
 def write(uri: str, contents: Contents, overwrite: bool, progress: Progress | None) -> None:
     """Saves `contents`, with the attributes and empty groups of any file that they came from."""
     carriers.check_names(contents.tensors)
+    for name, source in contents.tensors.items():
+        if len(source.shape) > _MAX_RANK:
+            raise InvalidArgumentError(f"{name!r} has more than HDF5's {_MAX_RANK} dimensions")
     with publishing.replacing(uri, overwrite) as options:
         tensors = carriers.untied(contents.tensors)
         sketch = _Sketch()
         offsets, strings = _plan(sketch, tensors, contents)
         layout, metadata = _lay_out(sketch, tensors, offsets)
-        metadata.append(len(layout.sources))
-        layout.add(bytes_source(seals.MARK), 1)
+        metadata.append((layout.add(bytes_source(seals.MARK), 1), len(seals.MARK)))
         offsets |= {name: layout.add(source, 1) for name, source in strings.items()}
 
-        payloads = tensors | strings
+        places = {n: (offsets.get(n, 0), source.size) for n, source in (tensors | strings).items()}
         record = {
             "manifest": contents.manifest.encode(),
-            "tensors": {
-                name: (offsets.get(name, 0), source.size, carriers.label(tensors[name]))
-                for name, source in payloads.items()
-            },
-            "metadata": [(layout.offsets[i], layout.sources[i].size) for i in metadata],
+            "tensors": {name: (*places[name], carriers.label(tensors[name])) for name in tensors},
+            "metadata": metadata,
         }
-        spans = [span[:2] for span in record["tensors"].values()] + record["metadata"]
+        spans = [*places.values(), *metadata]
         seal = seals.Block(record, seals.sums_size(size for _, size in spans))
         seal_offset = layout.reserve_tail(seal.size)
 
@@ -87,9 +87,9 @@ class _Sketch(io.RawIOBase):
         while rest:
             number, start = divmod(self._position, PAGE)
             part, rest = rest[: PAGE - start], rest[PAGE - start :]
-            if number not in self._pages:
-                self._pages[number] = bytearray(PAGE)
-            self._pages[number][start : start + len(part)] = part
+            if number in self._pages or any(part):
+                page = self._pages.get(number) or self._pages.setdefault(number, bytearray(PAGE))
+                page[start : start + len(part)] = part
             self._position += len(part)
         self.size = max(self.size, self._position)
         return len(data)
@@ -111,20 +111,18 @@ def _plan(
     """Has libhdf5 write all but the numbers. Returns where those go, and the encoded strings."""
     scaffold = contents.scaffold() if contents.scaffold else {}
     paths = _paths(tensors)
-    block = max(2048, _METADATA_BLOCK_PER_PATH * (len(paths) + len(scaffold)))
+    numbers = [name for name, source in tensors.items() if source.dtype.itemsize]
     offsets, strings = {}, {}
-    with h5py.File(
-        sketch, "w", alignment_threshold=1, alignment_interval=_ALIGNMENT, meta_block_size=block
-    ) as file:
-        for name, source in tensors.items():
-            if len(source.shape) > _MAX_RANK:
-                raise InvalidArgumentError(f"{name!r} has over the {_MAX_RANK} dimensions of HDF5")
-            if not source.dtype.itemsize:
-                array = source.read_all()
-                _add_strings(file, paths[name], array)
-                strings[name] = carriers.string_bytes(array)
-            elif (offset := _reserve(file, paths[name], source)) and source.size:
-                offsets[name] = offset
+    with h5py.File(sketch, "w", alignment_threshold=1, alignment_interval=_ALIGNMENT) as file:
+        for name in (name for name, source in tensors.items() if not source.dtype.itemsize):
+            array = tensors[name].read_all()
+            _add_strings(file, paths[name], array)
+            strings[name] = carriers.string_bytes(array)
+        # Datasets that are all made before any has room keep their metadata together.
+        for first in range(0, len(numbers), _MOST_OPEN):
+            batch = numbers[first : first + _MOST_OPEN]
+            datasets = {name: _create(file, paths[name], tensors[name]) for name in batch}
+            offsets |= {n: _reserve(datasets[n], tensors[n]) for n in batch if tensors[n].size}
         _add_scaffold(file, scaffold, set(paths.values()))
         if contents.manifest.metadata:
             file.attrs[_METADATA_ATTRIBUTE] = json.dumps(contents.manifest.metadata)
@@ -163,7 +161,6 @@ def _parents(path: str) -> Iterator[str]:
 @functools.cache
 def _properties() -> tuple[Any, Any]:
     dataset = h5p.create(h5p.DATASET_CREATE)
-    dataset.set_alloc_time(h5d.ALLOC_TIME_EARLY)
     dataset.set_fill_time(h5d.FILL_TIME_NEVER)
     dataset.set_obj_track_times(False)
     link = h5p.create(h5p.LINK_CREATE)
@@ -180,14 +177,30 @@ def _element_type(dtype: DType) -> tuple[Any, bool]:
     return h5t.py_create(stored_as, logical=True), is_opaque
 
 
-def _reserve(file: h5py.File, path: str, source: Source) -> int | None:
+@functools.lru_cache(256)
+def _first_element(shape: Shape) -> Any:
+    """Returns a space of that shape, in which only the first element is selected."""
+    space = h5s.create_simple(shape)
+    if shape and all(shape):
+        space.select_hyperslab((0,) * len(shape), (1,) * len(shape))
+    return space
+
+
+def _create(file: h5py.File, path: str, source: Source) -> Any:
     element_type, is_opaque = _element_type(source.dtype)
     creation, link = _properties()
-    space = h5s.create_simple(source.shape)
+    space = _first_element(source.shape)
     dataset = h5d.create(file.id, path.encode(), element_type, space, dcpl=creation, lcpl=link)
     if is_opaque:
         h5py.Dataset(dataset).attrs[_TYPE_ATTRIBUTE] = source.dtype.name  # As Keras does.
-    offset: int | None = dataset.get_offset()
+    return dataset
+
+
+def _reserve(dataset: Any, source: Source) -> int:
+    """Writing one element makes libhdf5 set aside room for all. Returns where that is."""
+    element_type, _ = _element_type(source.dtype)
+    dataset.write(_first_element(()), _first_element(source.shape), _ZERO, element_type)
+    offset: int = dataset.get_offset()
     return offset
 
 
@@ -234,16 +247,15 @@ def _is_type_label(name: str, value: object) -> bool:
 
 def _lay_out(
     sketch: _Sketch, tensors: dict[str, Source], offsets: dict[str, int]
-) -> tuple[Layout, list[int]]:
-    """Returns the layout of what libhdf5 knows of, and which of its sources are metadata."""
+) -> tuple[Layout, list[tuple[int, int]]]:
+    """Returns the layout of what libhdf5 knows of, and the spans of its metadata."""
     layout = Layout()
     metadata = []
 
     def fill(stop: int) -> None:
         gap = sketch.content(layout.size, stop) if stop > layout.size else b""
         if gap.strip(b"\0"):
-            metadata.append(len(layout.sources))
-            layout.add(bytes_source(gap), 1)
+            metadata.append((layout.add(bytes_source(gap), 1), len(gap)))
         layout.size = stop
 
     for name in sorted(offsets, key=offsets.__getitem__):

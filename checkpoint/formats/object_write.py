@@ -63,7 +63,7 @@ def _build_graph(names: Iterable[str], structure: Structure | None) -> bytes:
         parent = node_at("/".join(path)) if path else 0
         link(parent, label, node_at(key, parent))
     # With no value, this satisfies `restore`, which wants one, and `read`, which wants none.
-    link(0, "save_counter")
+    graph.nodes[link(0, "save_counter")].has_checkpoint_values.value = True
     return graph.SerializeToString()
 
 

@@ -7,7 +7,7 @@ index stays plain JSON that anyone may rewrite. The tree is in the first shard, 
 import contextlib
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from fsio import parallel, store, uris
 from fsio.checkpoint.formats import (
@@ -93,7 +93,7 @@ def write(uri: str, contents: Contents, overwrite: bool, progress: Progress | No
     entries = safetensors_write.entries_of(contents.tensors)
     shards = list(_split(entries, contents.max_shard_size))
     if len(shards) > 1 or (entries and uri.endswith(SET_INDEX)):
-        _SetWriter(uri.removesuffix(SET_INDEX), shards, contents, progress).run(overwrite)
+        _write_set(uri.removesuffix(SET_INDEX), shards, contents.manifest, overwrite, progress)
         return
     uri = uri.removesuffix(SET_INDEX)
     with publishing.replacing(uri, overwrite) as options:
@@ -117,80 +117,89 @@ def _split(entries: dict[str, Entry], limit: int | None) -> Iterator[dict[str, E
     yield shard
 
 
-class _SetWriter:
-    def __init__(
-        self,
-        uri: str,
-        shards: list[dict[str, Entry]],
-        contents: Contents,
-        progress: Progress | None,
-    ) -> None:
-        self._uri = uri
-        self._index = uri + SET_INDEX
-        self._shards = shards
-        self._manifest = contents.manifest
-        self._progress = progress
-        self._sizes = [sum(entry.source.size for entry in shard.values()) for shard in shards]
-        self._save = os.urandom(6).hex()
-        self._written: list[str] = []
+def _write_set(
+    uri: str,
+    shards: list[dict[str, Entry]],
+    manifest: Manifest,
+    overwrite: bool,
+    progress: Progress | None,
+) -> None:
+    sizes = [sum(entry.source.size for entry in shard.values()) for shard in shards]
+    save = os.urandom(6).hex()
 
-    def run(self, overwrite: bool) -> None:
-        ends = publishing.check_target(self._uri, overwrite)
-        single, index = store.find(self._uri), store.find(self._index)
-        if index and not overwrite:
-            raise already_exists(self._uri)
-        # Whoever wrote these read an index no newer than ours, so cannot commit once we have.
-        older = set_index.shards_of(self._uri)
-        content = self._write_shards(is_fresh=not (index or older))
-        self._commit(content, index.version if index else None, overwrite)
-        if INDEX in ends:
-            publishing.delete(bundle_commit.members(self._uri))
-        if single and store.find(self._uri) == single:
-            publishing.delete([self._uri])
-        publishing.discard(older)
-
-    def _write_shards(self, is_fresh: bool) -> bytes:
-        """Returns the index. A fresh set gets the usual names, unless a rival takes them first."""
-        count = len(self._shards)
-        tag = "" if is_fresh else f"-{self._save}"
-        names = [set_index.shard_name(self._uri, i + 1, count, tag) for i in range(count)]
-        try:
-            for number, name in enumerate(names):
-                self._write_shard(number, name)
-        except BaseException as error:
-            self._give_back()
-            if is_fresh and isinstance(error, AlreadyExistsError):
-                return self._write_shards(is_fresh=False)
-            raise
-        places = {t: name for name, shard in zip(names, self._shards, strict=True) for t in shard}
-        metadata = {"total_size": sum(self._sizes), _SAVE: self._save}
-        return json.dumps({"metadata": metadata, "weight_map": places}, indent=2).encode() + b"\n"
-
-    def _write_shard(self, number: int, name: str) -> None:
+    def write_shard(number: int, file: str) -> None:
         def report(done: int, size: int) -> None:
-            if self._progress:
-                before = sum(self._sizes[:number])
-                self._progress(before + done * self._sizes[number] // size, sum(self._sizes))
+            if progress:
+                progress(sum(sizes[:number]) + done * sizes[number] // size, sum(sizes))
 
-        notes = {_SAVE: self._save, _COUNT: str(len(self._shards))}
+        notes = {_SAVE: save, _COUNT: str(len(shards))}
         if number == 0:
-            notes[_TREE] = self._manifest.encode()
-        file = uris.join(uris.split(self._uri)[0], name)
-        own, options = Manifest(None, self._manifest.metadata), WriteOptions(True, durable=True)
-        safetensors_write.write(file, self._shards[number], own, notes, options, report)
-        self._written.append(file)
+            notes[_TREE] = manifest.encode()
+        options = WriteOptions(create_only=True, durable=True)
+        own = Manifest(None, manifest.metadata)
+        safetensors_write.write(file, shards[number], own, notes, options, report)
 
-    def _commit(self, content: bytes, version: str | None, overwrite: bool) -> None:
-        options = WriteOptions(create_only=version is None, if_version=version, durable=True)
-        try:
-            store.put(self._index, [content], options)
-        except (AlreadyExistsError, AbortedError):
-            self._give_back()
-            if not overwrite:
-                raise already_exists(self._uri) from None
-            raise AbortedError("another writer replaced this checkpoint first", self._uri) from None
+    places = {name: number for number, shard in enumerate(shards) for name in shard}
+    commit(uri, places, {"total_size": sum(sizes), _SAVE: save}, write_shard, overwrite)
 
-    def _give_back(self) -> None:
-        with contextlib.suppress(Error), parallel.uncancellable():
-            store.delete(self._written)
-        self._written = []
+
+def commit(
+    uri: str,
+    places: dict[str, int],
+    metadata: dict[str, object],
+    write_shard: Callable[[int, str], None],
+    overwrite: bool,
+) -> None:
+    """Publishes the set called `uri`, given the number of each tensor's shard.
+
+    `write_shard(number, file)` creates one shard, exclusively and durably.
+    """
+    ends = publishing.check_target(uri, overwrite)
+    single, old_index = store.find(uri), store.find(uri + SET_INDEX)
+    if old_index and not overwrite:
+        raise already_exists(uri)
+    # Whoever wrote these saw an index no newer than ours, so cannot commit once we have.
+    older = set_index.shards_of(uri)
+    count = max(places.values()) + 1
+    files = _write_shards(uri, count, write_shard, is_fresh=not (old_index or older))
+
+    weight_map = {name: uris.split(files[number])[1] for name, number in places.items()}
+    index = json.dumps({"metadata": metadata, "weight_map": weight_map}, indent=2) + "\n"
+    version = old_index.version if old_index else None
+    options = WriteOptions(create_only=version is None, if_version=version, durable=True)
+    try:
+        store.put(uri + SET_INDEX, [index.encode()], options)
+    except (AlreadyExistsError, AbortedError):
+        _give_back(files)
+        if not overwrite:
+            raise already_exists(uri) from None
+        raise AbortedError("another writer replaced this checkpoint first", uri) from None
+
+    if INDEX in ends:
+        publishing.delete(bundle_commit.members(uri))
+    if single and store.find(uri) == single:
+        publishing.delete([uri])
+    publishing.discard(older)
+
+
+def _write_shards(
+    uri: str, count: int, write_shard: Callable[[int, str], None], is_fresh: bool
+) -> list[str]:
+    """A fresh set gets the usual names, unless a rival takes them first. Others get a tag."""
+    tag = "" if is_fresh else f"-{os.urandom(6).hex()}"
+    files: list[str] = []
+    try:
+        for number in range(count):
+            write_shard(number, file := set_index.shard_file(uri, number + 1, count, tag))
+            files.append(file)
+    except BaseException as error:
+        _give_back(files)
+        if is_fresh and isinstance(error, AlreadyExistsError):
+            return _write_shards(uri, count, write_shard, is_fresh=False)
+        raise
+    return files
+
+
+def _give_back(files: list[str]) -> None:
+    with contextlib.suppress(Error), parallel.uncancellable():
+        store.delete(files)

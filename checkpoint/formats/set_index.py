@@ -15,13 +15,9 @@ SHARD = re.compile(r"-[0-9]{5,}-of-[0-9]{5,}(-[0-9a-f]{12})?(?=\.safetensors\Z)"
 """What a shard adds to the name of its set."""
 
 
-def shard_name(uri: str, number: int, count: int, tag: str) -> str:
-    """Returns the file name of shard `number`, from 1, of the set called `uri`."""
-    return f"{_stem(uri)}-{number:05d}-of-{count:05d}{tag}{SUFFIX}"
-
-
-def _stem(uri: str) -> str:
-    return uris.split(uri)[1].removesuffix(SUFFIX)
+def shard_file(uri: str, number: int, count: int, tag: str) -> str:
+    """Returns the file of shard `number`, from 1, of the set called `uri`."""
+    return f"{uri.removesuffix(SUFFIX)}-{number:05d}-of-{count:05d}{tag}{SUFFIX}"
 
 
 def read(index: str, files: FileSet, policy: Policy) -> bytes:
@@ -53,7 +49,7 @@ def shards_of(uri: str) -> list[str]:
 
     An index is untrusted, so of the files that it lists only safetensors beside it count.
     """
-    folder, stem = uris.split(uri)[0], _stem(uri)
+    folder, stem = uris.split(uri.removesuffix(SUFFIX))
     listed = listed_in(uri + SET_INDEX)
 
     def belongs(name: str) -> bool:

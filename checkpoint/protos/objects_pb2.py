@@ -13,7 +13,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n$fsio/checkpoint/protos/objects.proto\x12\x04\x66sio\"\xc7\x03\n\x14TrackableObjectGraph\x12.\n\x05nodes\x18\x01 \x03(\x0b\x32\x1f.fsio.TrackableObjectGraph.Node\x1a,\n\x05\x43hild\x12\x0f\n\x07node_id\x18\x01 \x01(\x05\x12\x12\n\nlocal_name\x18\x02 \x01(\t\x1a\x44\n\tAttribute\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\tfull_name\x18\x02 \x01(\t\x12\x16\n\x0e\x63heckpoint_key\x18\x03 \x01(\t\x1a[\n\x04Slot\x12!\n\x19original_variable_node_id\x18\x01 \x01(\x05\x12\x11\n\tslot_name\x18\x02 \x01(\t\x12\x1d\n\x15slot_variable_node_id\x18\x03 \x01(\x05\x1a\xad\x01\n\x04Node\x12\x32\n\x08\x63hildren\x18\x01 \x03(\x0b\x32 .fsio.TrackableObjectGraph.Child\x12\x38\n\nattributes\x18\x02 \x03(\x0b\x32$.fsio.TrackableObjectGraph.Attribute\x12\x37\n\x0eslot_variables\x18\x03 \x03(\x0b\x32\x1f.fsio.TrackableObjectGraph.Slotb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n$fsio/checkpoint/protos/objects.proto\x12\x04\x66sio\"\x9e\x04\n\x14TrackableObjectGraph\x12.\n\x05nodes\x18\x01 \x03(\x0b\x32\x1f.fsio.TrackableObjectGraph.Node\x1a,\n\x05\x43hild\x12\x0f\n\x07node_id\x18\x01 \x01(\x05\x12\x12\n\nlocal_name\x18\x02 \x01(\t\x1a\x44\n\tAttribute\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\tfull_name\x18\x02 \x01(\t\x12\x16\n\x0e\x63heckpoint_key\x18\x03 \x01(\t\x1a[\n\x04Slot\x12!\n\x19original_variable_node_id\x18\x01 \x01(\x05\x12\x11\n\tslot_name\x18\x02 \x01(\t\x12\x1d\n\x15slot_variable_node_id\x18\x03 \x01(\x05\x1a\x15\n\x04\x46lag\x12\r\n\x05value\x18\x01 \x01(\x08\x1a\xed\x01\n\x04Node\x12\x32\n\x08\x63hildren\x18\x01 \x03(\x0b\x32 .fsio.TrackableObjectGraph.Child\x12\x38\n\nattributes\x18\x02 \x03(\x0b\x32$.fsio.TrackableObjectGraph.Attribute\x12\x37\n\x0eslot_variables\x18\x03 \x03(\x0b\x32\x1f.fsio.TrackableObjectGraph.Slot\x12>\n\x15has_checkpoint_values\x18\x05 \x01(\x0b\x32\x1f.fsio.TrackableObjectGraph.Flagb\x06proto3')
 
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, globals())
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'fsio.checkpoint.protos.objects_pb2', globals())
@@ -21,13 +21,15 @@ if _descriptor._USE_C_DESCRIPTORS == False:
 
   DESCRIPTOR._options = None
   _TRACKABLEOBJECTGRAPH._serialized_start=47
-  _TRACKABLEOBJECTGRAPH._serialized_end=502
+  _TRACKABLEOBJECTGRAPH._serialized_end=589
   _TRACKABLEOBJECTGRAPH_CHILD._serialized_start=119
   _TRACKABLEOBJECTGRAPH_CHILD._serialized_end=163
   _TRACKABLEOBJECTGRAPH_ATTRIBUTE._serialized_start=165
   _TRACKABLEOBJECTGRAPH_ATTRIBUTE._serialized_end=233
   _TRACKABLEOBJECTGRAPH_SLOT._serialized_start=235
   _TRACKABLEOBJECTGRAPH_SLOT._serialized_end=326
-  _TRACKABLEOBJECTGRAPH_NODE._serialized_start=329
-  _TRACKABLEOBJECTGRAPH_NODE._serialized_end=502
+  _TRACKABLEOBJECTGRAPH_FLAG._serialized_start=328
+  _TRACKABLEOBJECTGRAPH_FLAG._serialized_end=349
+  _TRACKABLEOBJECTGRAPH_NODE._serialized_start=352
+  _TRACKABLEOBJECTGRAPH_NODE._serialized_end=589
 # @@protoc_insertion_point(module_scope)

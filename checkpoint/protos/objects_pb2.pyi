@@ -23,15 +23,22 @@ class TrackableObjectGraph(_message.Message):
         local_name: str
         node_id: int
         def __init__(self, node_id: _Optional[int] = ..., local_name: _Optional[str] = ...) -> None: ...
+    class Flag(_message.Message):
+        __slots__ = ["value"]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        value: bool
+        def __init__(self, value: bool = ...) -> None: ...
     class Node(_message.Message):
-        __slots__ = ["attributes", "children", "slot_variables"]
+        __slots__ = ["attributes", "children", "has_checkpoint_values", "slot_variables"]
         ATTRIBUTES_FIELD_NUMBER: _ClassVar[int]
         CHILDREN_FIELD_NUMBER: _ClassVar[int]
+        HAS_CHECKPOINT_VALUES_FIELD_NUMBER: _ClassVar[int]
         SLOT_VARIABLES_FIELD_NUMBER: _ClassVar[int]
         attributes: _containers.RepeatedCompositeFieldContainer[TrackableObjectGraph.Attribute]
         children: _containers.RepeatedCompositeFieldContainer[TrackableObjectGraph.Child]
+        has_checkpoint_values: TrackableObjectGraph.Flag
         slot_variables: _containers.RepeatedCompositeFieldContainer[TrackableObjectGraph.Slot]
-        def __init__(self, children: _Optional[_Iterable[_Union[TrackableObjectGraph.Child, _Mapping]]] = ..., attributes: _Optional[_Iterable[_Union[TrackableObjectGraph.Attribute, _Mapping]]] = ..., slot_variables: _Optional[_Iterable[_Union[TrackableObjectGraph.Slot, _Mapping]]] = ...) -> None: ...
+        def __init__(self, children: _Optional[_Iterable[_Union[TrackableObjectGraph.Child, _Mapping]]] = ..., attributes: _Optional[_Iterable[_Union[TrackableObjectGraph.Attribute, _Mapping]]] = ..., slot_variables: _Optional[_Iterable[_Union[TrackableObjectGraph.Slot, _Mapping]]] = ..., has_checkpoint_values: _Optional[_Union[TrackableObjectGraph.Flag, _Mapping]] = ...) -> None: ...
     class Slot(_message.Message):
         __slots__ = ["original_variable_node_id", "slot_name", "slot_variable_node_id"]
         ORIGINAL_VARIABLE_NODE_ID_FIELD_NUMBER: _ClassVar[int]

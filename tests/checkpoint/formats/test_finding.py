@@ -93,7 +93,7 @@ def test_a_folder_of_several_lists_them(tmp_path):
     checkpoint.save(tmp_path / "m.safetensors", [1, 2], max_shard_size=8)
     (tmp_path / "old-00000-of-00001").write_bytes(V1)
     with pytest.raises(
-        fsio.InvalidArgumentError, match="'ckpt-9', 'ckpt-10', 'm.safetensors', 'old'"
+        fsio.InvalidArgumentError, match=r"'ckpt-9', 'ckpt-10', 'm\.safetensors', 'old'"
     ):
         checkpoint.load(tmp_path)
     (tmp_path / "checkpoint").write_text('model_checkpoint_path: "/gone/old-?????-of-00001"')

@@ -238,7 +238,9 @@ def test_racing_sharded_writers_never_mix(tmp_path):
 
 
 def test_shards_have_the_usual_names_and_sizes(tmp_path):
-    tree = {name: np.zeros(size, np.uint8) for name, size in dict(a=60, b=40, c=150, d=1).items()}
+    tree = {
+        name: np.zeros(size, np.uint8) for name, size in zip("abcd", [60, 40, 150, 1], strict=True)
+    }
     checkpoint.save(tmp_path / "model.safetensors", tree, max_shard_size=100)
     index = json.loads((tmp_path / "model.safetensors.index.json").read_text())
     assert index["metadata"]["total_size"] == 251

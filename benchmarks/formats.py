@@ -1,0 +1,173 @@
+"""Each format against its own library: on the local disk, and over s3fs on a far bucket.
+
+Usage: python -m benchmarks.formats [disk|far|validation] [WORKLOAD] [FORMAT...]
+
+A save counts until its file is durable. "Ours" is a file that fsio wrote, whose checksums it
+verifies; "theirs" is one that the library wrote. Of the libraries, only numpy has checksums.
+"""
+
+import functools
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+import h5py
+import numpy as np
+import safetensors.numpy
+
+from benchmarks.disk import noise
+from benchmarks.harness import race, report
+from fsio import checkpoint
+from fsio.checkpoint.validation import validate
+from tests.support import services
+
+
+def layers(count: int) -> dict[str, np.ndarray]:
+    shapes = {"qkv": (1024, 3072), "out": (1024, 1024), "bias": (3072,), "scale": (1024,)}
+    return {f"layer{i}/{n}": noise(*shape) for i in range(count) for n, shape in shapes.items()}
+
+
+WORKLOADS = {
+    "mixed": lambda: layers(16),  # 256 MiB.
+    "small": lambda: {f"block{i}": row.copy() for i, row in enumerate(noise(10_000, 1024))},
+}
+
+
+def save_hdf5(target, tensors, **options) -> None:
+    with h5py.File(target, "w") as file:
+        for name, array in tensors.items():
+            file.create_dataset(name, data=array, **options)
+
+
+def load_hdf5(source) -> dict:
+    found = {}
+
+    def visit(name, item):
+        if isinstance(item, h5py.Dataset):
+            found[name] = item[...]
+
+    with h5py.File(source) as file:
+        file.visititems(visit)
+    return found
+
+
+def save_safetensors(target, tensors) -> None:
+    if isinstance(target, str):
+        safetensors.numpy.save_file(tensors, target)
+    else:
+        target.write(safetensors.numpy.save(tensors))
+
+
+def load_safetensors(source) -> dict:
+    is_path = isinstance(source, str)
+    return safetensors.numpy.load_file(source) if is_path else safetensors.numpy.load(source.read())
+
+
+def load_npz(source) -> dict:
+    with np.load(source) as archive:
+        return dict(archive)
+
+
+LIBRARIES = {
+    "safetensors": (".safetensors", save_safetensors, load_safetensors),
+    "hdf5": (".h5", save_hdf5, load_hdf5),
+    "npz": (".npz", lambda target, tensors: np.savez(target, **tensors), load_npz),
+}
+COMPRESSED = {
+    "hdf5-gzip": (".h5", functools.partial(save_hdf5, compression=1, shuffle=True), load_hdf5),
+    "hdf5-chunked": (".h5", functools.partial(save_hdf5, chunks=True), load_hdf5),
+    "npz-deflate": (".npz", lambda file, tensors: np.savez_compressed(file, **tensors), load_npz),
+}
+
+
+def sync(path: str) -> None:
+    for name in (path, os.path.dirname(path)):
+        descriptor = os.open(name, os.O_RDONLY)
+        os.fsync(descriptor)
+        os.close(descriptor)
+
+
+def compare(job: str, ours: str, theirs: str, saves: dict, load, rounds: int, before) -> None:
+    report(f"{job}, save", race(saves, rounds, before))
+    loads = {
+        "fsio ours": lambda: checkpoint.load(ours),
+        "fsio theirs": lambda: checkpoint.load(theirs),
+        "library": load,
+    }
+    report(f"{job}, load", race(loads, rounds))
+
+
+def disk(workload: str, format: str, folder: str) -> None:
+    suffix, save, load = (LIBRARIES | COMPRESSED)[format]
+    paths = {name: f"{folder}/{name}{suffix}" for name in ("fsio", "library")}
+    ours, theirs = paths.values()
+    if format in COMPRESSED:  # fsio does not write these, and the libraries take long to.
+        save(theirs, layers(4))
+        loads = {"fsio": lambda: checkpoint.load(theirs), "library": lambda: load(theirs)}
+        report(f"{format}, 64 MiB, load", race(loads, 3))
+        return
+    tensors = WORKLOADS[workload]()
+    saves = {
+        "fsio": lambda: checkpoint.save(ours, tensors),
+        "library": lambda: (save(theirs, tensors), sync(theirs)),
+    }
+
+    def clear(name: str) -> None:
+        Path(paths[name]).unlink(missing_ok=True)
+
+    compare(f"{format}, {workload}", ours, theirs, saves, lambda: load(theirs), 3, clear)
+
+
+def far(workload: str, format: str, folder: str) -> None:
+    import s3fs
+
+    suffix, save, load = LIBRARIES[format]
+    tensors = WORKLOADS[workload]()
+    with services.minio() as near, services.far(near) as service:
+        os.environ[service.variable] = service.url
+        filesystem = s3fs.S3FileSystem(endpoint_url=service.url, use_listings_cache=False)
+        ours, theirs = (f"{service.fresh_uri()}/model{suffix}" for _ in range(2))
+
+        def library_save() -> None:
+            if format == "hdf5":  # It seeks as it writes, which a bucket does not allow.
+                save(f"{folder}/staged", tensors)
+                filesystem.put_file(f"{folder}/staged", theirs)
+                return
+            with filesystem.open(theirs, "wb") as file:
+                save(file, tensors)
+
+        def library_load() -> dict:
+            with filesystem.open(theirs) as file:
+                return load(file)
+
+        saves = {"fsio": lambda: checkpoint.save(ours, tensors, overwrite=True)}
+        saves["library"] = library_save
+        compare(f"{format}, {workload}, far", ours, theirs, saves, library_load, 1, lambda _: None)
+
+
+def validation(workload: str, format: str, folder: str) -> None:
+    path = f"{folder}/model{LIBRARIES[format][0]}"
+    checkpoint.save(path, WORKLOADS[workload]())
+    with checkpoint.open(path) as reader:
+        check = functools.partial(validate, reader.table, reader.files, reader.policy)
+        seconds = race({"validation": check, "load": lambda: checkpoint.load(path)})
+    share = seconds["validation"] / seconds["load"]
+    print(f"| {format}, {workload}, validation | {share:.1%} of a load | {seconds['load']:.4g} |")
+
+
+def main(words: list[str] | None = None) -> None:
+    def chosen(names) -> list[str]:
+        return [name for name in names if name in (words or ())] or list(names)
+
+    jobs = {job.__name__: job for job in (disk, far, validation)}
+    for job in chosen(jobs):
+        for workload in chosen(WORKLOADS):
+            extra = COMPRESSED if (job, workload) == ("disk", "mixed") else {}
+            for format in chosen(LIBRARIES | extra):
+                with tempfile.TemporaryDirectory() as folder:
+                    jobs[job](workload, format, folder)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
