@@ -69,14 +69,28 @@ def load_npz(source) -> dict:
         return dict(archive)
 
 
+def save_v1(path, tensors) -> None:
+    import tensorflow as tf
+
+    tf.raw_ops.Save(filename=path, tensor_names=list(tensors), data=list(tensors.values()))
+
+
+def load_v1(path) -> dict:
+    import tensorflow as tf
+
+    reader = tf.train.load_checkpoint(path)
+    return {name: reader.get_tensor(name) for name in reader.get_variable_to_shape_map()}
+
+
 LIBRARIES = {
     "safetensors": (".safetensors", save_safetensors, load_safetensors),
     "hdf5": (".h5", save_hdf5, load_hdf5),
     "npz": (".npz", lambda target, tensors: np.savez(target, **tensors), load_npz),
 }
-COMPRESSED = {
+ONLY_READ = {
     "hdf5-gzip": (".h5", functools.partial(save_hdf5, compression=1, shuffle=True), load_hdf5),
     "hdf5-chunked": (".h5", functools.partial(save_hdf5, chunks=True), load_hdf5),
+    "tf-v1": (".ckpt", save_v1, load_v1),
     "npz-deflate": (".npz", lambda file, tensors: np.savez_compressed(file, **tensors), load_npz),
 }
 
@@ -99,10 +113,10 @@ def compare(job: str, ours: str, theirs: str, saves: dict, load, rounds: int, be
 
 
 def disk(workload: str, format: str, folder: str) -> None:
-    suffix, save, load = (LIBRARIES | COMPRESSED)[format]
+    suffix, save, load = (LIBRARIES | ONLY_READ)[format]
     paths = {name: f"{folder}/{name}{suffix}" for name in ("fsio", "library")}
     ours, theirs = paths.values()
-    if format in COMPRESSED:  # fsio does not write these, and the libraries take long to.
+    if format in ONLY_READ:  # Kept small, as the libraries take long to write these.
         save(theirs, layers(4))
         loads = {"fsio": lambda: checkpoint.load(theirs), "library": lambda: load(theirs)}
         report(f"{format}, 64 MiB, load", race(loads, 3))
@@ -163,7 +177,7 @@ def main(words: list[str] | None = None) -> None:
     jobs = {job.__name__: job for job in (disk, far, validation)}
     for job in chosen(jobs):
         for workload in chosen(WORKLOADS):
-            extra = COMPRESSED if (job, workload) == ("disk", "mixed") else {}
+            extra = ONLY_READ if (job, workload) == ("disk", "mixed") else {}
             for format in chosen(LIBRARIES | extra):
                 with tempfile.TemporaryDirectory() as folder:
                     jobs[job](workload, format, folder)

@@ -41,7 +41,6 @@ _HUB_NAMES = (
     "adapter_model.safetensors",
     "tf_model.h5",
 )
-_V1_FILE = re.compile(r"\.ckpt(-[0-9]+)?\Z")
 _MOST_FILES_TRIED = 16
 
 Recognise = Callable[[str, FileSet], Format]
@@ -224,7 +223,7 @@ def checkpoints_among(names: set[str]) -> list[str]:
             found.add(V1_SHARD.sub("", name))
         elif whole != name and (whole in names or whole + SET_INDEX in names):
             continue
-        elif formats.suffix_of(name) in formats.FILE_SUFFIXES or _V1_FILE.search(name):
+        elif formats.suffix_of(name) in formats.FILE_SUFFIXES or formats.V1_FILE.search(name):
             found.add(name)
     return sorted(found, key=_natural_order)
 

@@ -92,7 +92,7 @@ def _not_a_checkpoint(uri: str, head: bytes) -> Error:
         if re.match(pattern, head, re.DOTALL):
             return InvalidArgumentError(f"this is {kind}", uri)
     suffix = formats.suffix_of(uri)
-    if suffix in formats.FILE_SUFFIXES or formats.V1_SHARD.search(uri):
+    if suffix in formats.FILE_SUFFIXES or formats.V1_FILE.search(uri):
         message = "the file is cut short or damaged: its content is in no checkpoint format"
         return DataLossError(f"{message}; copy it again", uri)
     if suffix in (".pb", ".pbtxt", ".meta"):

@@ -47,6 +47,8 @@ def _recognise_damaged(uri: str, files: FileSet) -> Format:
     except DataLossError:
         if uri.endswith(".safetensors" + formats.SET_INDEX):
             return formats.SAFETENSORS_SET
+        if formats.V1_FILE.search(uri):
+            return formats.V1
         for format in formats.FORMATS:
             if formats.suffix_of(uri) in format.suffixes:
                 return format

@@ -60,6 +60,8 @@ SET_INDEX = ".index.json"
 """Added to the name of a safetensors file, it names the index of a sharded set."""
 KERAS_WEIGHTS = "model.weights.h5"
 V1_SHARD = re.compile(r"-(?:[0-9]{5}|\?{5})-of-(?!0{5})(?P<count>[0-9]{5})\Z")
+V1_FILE = re.compile(r"\.ckpt(-[0-9]+)?\Z")
+"""The usual end of a V1 file's name, though any name will do."""
 
 BUNDLE = Format("tf-bundle", "bundle_read:read_table", "bundle_write:write")
 OBJECTS = Format("tf-object", "bundle_read:read_table", "object_write:write")

@@ -33,7 +33,8 @@ _MOST_IDLE = 2
 class _Worker:
     def __init__(self) -> None:
         ours, theirs = socket.socketpair()
-        environment = os.environ | _SETTINGS | {"PYTHONPATH": os.pathsep.join(_import_path())}
+        import_path = os.pathsep.join(entry for entry in sys.path if os.path.isabs(entry))
+        environment = os.environ | _SETTINGS | {"PYTHONPATH": import_path}
         with ours, theirs:
             ours.setblocking(True)
             theirs.setblocking(True)
@@ -63,11 +64,6 @@ class _Worker:
         self.connection.close()
         self._process.kill()
         self._process.wait()
-
-
-def _import_path() -> list[str]:
-    """Leaves out the working folder, which may be the stranger's download."""
-    return [entry for entry in sys.path if os.path.isabs(entry) and entry != os.getcwd()]
 
 
 def _cannot_start(cause: str) -> Error:

@@ -32,6 +32,7 @@ Answer = tuple[Json, bytes]
 
 _STEP_SECONDS = 0.4  # Of CPU. An honest step takes microseconds.
 _SLOWEST_BYTES_PER_SECOND = 5e6
+_ITEM_BYTES = 256  # What one link or chunk counts as, in a step that handles them all.
 _BLOCK = 32 * 1024
 _CACHED_BLOCKS = 1024
 _LOOKAHEAD = 256
@@ -131,6 +132,7 @@ class Session:
                     if isinstance(target, int) and target not in seen:
                         seen.add(target)
                         found.append((target, path, name, group))
+            allow(_ITEM_BYTES * (len(found) + len(level)))
             level = []
             for address, path, item in self._opened(found):
                 if isinstance(item, h5g.GroupID):
@@ -138,6 +140,7 @@ class Session:
                 elif isinstance(item, h5d.DatasetID):
                     datasets[address] = self._describe(item, path)
             if not level:
+                allow(_ITEM_BYTES * len(seen))
                 metadata = self.file.attrs.get("fsio.metadata")
                 answer = start, [*groups.items()], [*datasets.items()], str(metadata or "{}")
                 return answer, b""
@@ -190,6 +193,7 @@ class Session:
             allow()
 
         dataset.chunk_iter(add)
+        allow(_ITEM_BYTES * len(chunks))
         if any(chunk.filter_mask for chunk in chunks.values()):
             return facts
         return facts | {"chunks": [(at, c.byte_offset, c.size) for at, c in chunks.items()]}
@@ -231,6 +235,7 @@ def _links(group: Any, path: str) -> dict[str, int | str]:
 
     if group.links.iterate(add, info=True, order=h5.ITER_NATIVE)[0]:
         raise RefusedError("damaged", f"the group {path!r} has a duplicate or impossible name")
+    allow(_ITEM_BYTES * len(listed))
     links: dict[str, int | str] = {}
     for raw, (kind, address) in sorted(listed.items()):
         name = raw.decode(errors="surrogateescape")

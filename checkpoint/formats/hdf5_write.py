@@ -41,7 +41,7 @@ def write(uri: str, contents: Contents, overwrite: bool, progress: Progress | No
         if len(source.shape) > _MAX_RANK:
             raise InvalidArgumentError(f"{name!r} has more than HDF5's {_MAX_RANK} dimensions")
     with publishing.replacing(uri, overwrite) as options:
-        tensors = carriers.untied(contents.tensors)
+        tensors = contents.tensors
         sketch = _Sketch()
         offsets, strings = _plan(sketch, tensors, contents)
         layout, metadata = _lay_out(sketch, tensors, offsets)
@@ -258,8 +258,9 @@ def _lay_out(
             metadata.append((layout.add(bytes_source(gap), 1), len(gap)))
         layout.size = stop
 
-    for name in sorted(offsets, key=offsets.__getitem__):
+    in_order = {name: tensors[name] for name in sorted(offsets, key=offsets.__getitem__)}
+    for name, source in carriers.untied(in_order).items():
         fill(offsets[name])
-        layout.add(tensors[name], 1)
+        layout.add(source, 1)
     fill(sketch.size)
     return layout, metadata

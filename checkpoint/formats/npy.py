@@ -27,7 +27,7 @@ ALIGNMENT = 64
 MAX_HEADER_BYTES = 10_000 + 12
 """numpy's own limit, as parsing a longer literal is not safe."""
 
-_DIVIDED_TIME = re.compile(rb"\[[^]']*/|\\[^\\']")  # numpy crashes on a unit such as [s/0].
+_SLASH = re.compile(rb"[/\\]")  # numpy crashes on a time unit such as [s/0], however it is spelled.
 
 
 @dataclass(frozen=True)
@@ -117,7 +117,7 @@ def _parse(content: bytes) -> Header:
     formats = np.lib.format
     read = formats.read_array_header_1_0 if version == 1 else formats.read_array_header_2_0
     try:
-        if _DIVIDED_TIME.search(content, 10 if version == 1 else 12):
+        if _SLASH.search(content, 10 if version == 1 else 12):
             raise ValueError
         shape, is_fortran, dtype = read(io.BytesIO(content[8:]))
     except Exception:  # Python's own parser runs here, and has many ways to fail.

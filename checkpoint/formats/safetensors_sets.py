@@ -24,6 +24,7 @@ from fsio.checkpoint.formats.safetensors_read import Header, read_header
 from fsio.checkpoint.formats.safetensors_write import Entry
 from fsio.checkpoint.manifest import Manifest
 from fsio.checkpoint.policy import Policy
+from fsio.checkpoint.recognition import recognise
 from fsio.checkpoint.table import Stored, Table
 from fsio.checkpoint.transfer import Progress
 from fsio.checkpoint.transfer.files import FileSet, missing_shard
@@ -49,7 +50,11 @@ def read_table(index: str, files: FileSet, policy: Policy) -> Table:
     def read(name: str) -> None:
         if not files.is_file(shards[name]):
             raise missing_shard(shards[name])
-        headers[name] = read_header(shards[name], files, policy)
+        try:
+            headers[name] = read_header(shards[name], files, policy)
+        except DataLossError:
+            recognise(shards[name], files)  # It may say what this is instead, such as a pickle.
+            raise
         sealed = headers[name].sealed
         if sealed and _SAVE in metadata and sealed.get(_SAVE, metadata[_SAVE]) != metadata[_SAVE]:
             raise DataLossError("this shard and its index are from different saves", shards[name])

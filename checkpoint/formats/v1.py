@@ -28,7 +28,7 @@ from fsio.plugin import MIB
 
 _ALL_SHARDS = re.compile(r"(.*)-\?{5}-of-([0-9]{5})", re.DOTALL)
 _VERSION = 1
-_LARGEST_CACHED_BLOCK = MIB
+_LARGEST_READ_ON_OPENING = MIB
 _RECORD_HEADER_BYTES = 30
 
 
@@ -70,7 +70,7 @@ class _Shard:
         self._handles: list[sstable.Handle] = []
         self._listing = b""
         self._is_verified = False
-        self._recent: dict[sstable.Handle, dict[bytes, bytes]] = {}
+        self._recent: dict[sstable.Handle, _Block] = {}
         self._lock = threading.Lock()
 
     def open(self) -> None:
@@ -86,7 +86,7 @@ class _Shard:
 
     def _read_list(self) -> bytes:
         """The list shares its block with a tensor of any size, which opening must not fetch."""
-        if self._handles and self._handles[0].size > _LARGEST_CACHED_BLOCK:
+        if self._handles and self._handles[0].size > _LARGEST_READ_ON_OPENING:
             offset, size = self._handles[0]
             start = self._read(offset, _RECORD_HEADER_BYTES)
             if start[:2] == b"\0\0" and self._read(offset + size, 1) == b"\0":  # No key, no Snappy.
@@ -98,8 +98,11 @@ class _Shard:
         return self._record(b"")
 
     def verify_list(self) -> None:
-        if not self._is_verified and self._record(b"") != self._listing:
-            raise DataLossError("its list of tensors is malformed", self._uri)
+        try:
+            if not self._is_verified and self._record(b"") != self._listing:
+                raise DataLossError("its list of tensors is malformed")
+        except DataLossError as error:
+            raise DataLossError(error.message, self._uri) from None
 
     def tensors(self) -> Iterator[tuple[str, Sliced]]:
         try:
@@ -116,8 +119,8 @@ class _Shard:
 
     def _tensor(self, listed: SavedSliceMeta) -> Sliced:
         dtype, shape = dtypes.from_code(listed.type), tensor_proto.decode_shape(listed.shape)
-        if shape is None:
-            raise DataLossError(f"the rank of {listed.name!r} is unknown", self._uri)
+        if shape is None or min(shape, default=0) < 0:
+            raise DataLossError(f"the shape of {listed.name!r} is unknown", self._uri)
         if len(shape) > self._policy.max_rank:
             raise self._policy.exceeded("max_rank", f"a rank of {len(shape)}", self._uri)
         sliced = Sliced(dtype, shape, [])
@@ -149,18 +152,30 @@ class _Shard:
         return value
 
     def _block(self, handle: sstable.Handle) -> dict[bytes, bytes]:
-        """Small tensors share blocks, and are read in order by a few threads."""
+        """Neighbouring tensors share a block, and are asked for at about the same time."""
         with self._lock:
-            if handle in self._recent:
-                return self._recent[handle]
-        records = sstable.read_block(self._read, handle)
-        block = dict(records)
-        if len(block) < len(records):
-            raise DataLossError("the table has two records of one name", self._uri)
-        if handle.size <= _LARGEST_CACHED_BLOCK or len(block) > 16:
-            with self._lock:
-                self._recent = dict([*self._recent.items(), (handle, block)][-2:])
-        return block
+            block = self._recent.get(handle) or _Block(self._read, handle)
+            self._recent = dict([*self._recent.items(), (handle, block)][-2:])
+        return block.records()
+
+
+class _Block:
+    """Read once, by whichever thread comes first."""
+
+    def __init__(self, read: sstable.ReadRange, handle: sstable.Handle) -> None:
+        self._read = read
+        self._handle = handle
+        self._records: dict[bytes, bytes] | None = None
+        self._lock = threading.Lock()
+
+    def records(self) -> dict[bytes, bytes]:
+        with self._lock:
+            if self._records is None:
+                listed = sstable.read_block(self._read, self._handle)
+                if len({key for key, _ in listed}) < len(listed):
+                    raise DataLossError("the table has two records of one name")
+                self._records = dict(listed)
+            return self._records
 
 
 def _values(message: bytes, dtype: DType, shape: Shape) -> Array:

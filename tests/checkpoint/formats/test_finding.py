@@ -69,6 +69,11 @@ def test_other_files_are_named_for_what_they_are(tmp_path, name, content, said):
 def test_a_pytorch_archive_is_named_and_not_removed(tmp_path):
     with zipfile.ZipFile(tmp_path / "pytorch_model.bin", "w") as archive:
         archive.writestr("archive/data.pkl", pickle.dumps(1))
+    index = tmp_path / "pytorch_model.bin.index.json"
+    index.write_text('{"weight_map": {"w": "pytorch_model.bin"}}')
+    with pytest.raises(fsio.InvalidArgumentError, match="PyTorch pickle"):
+        checkpoint.load(index)
+    index.unlink()
     for action in (checkpoint.load, checkpoint.remove):
         with pytest.raises(fsio.InvalidArgumentError, match="PyTorch pickle"):
             action(tmp_path)
@@ -142,6 +147,12 @@ def test_remove_v1_shards(tmp_path, spelling):
         (tmp_path / name).write_text("damaged")
     checkpoint.remove(tmp_path / spelling)
     assert names(tmp_path) == ["m-notes"]
+
+
+def test_remove_a_v1_file_that_was_cut(tmp_path):
+    (tmp_path / "m.ckpt-7").write_bytes(V1[:-1])
+    checkpoint.remove(tmp_path / "m.ckpt-7")
+    assert names(tmp_path) == []
 
 
 def test_remove_refuses_a_file_that_is_no_checkpoint(tmp_path):
