@@ -92,9 +92,8 @@ def convert(
             if not dry_run:
                 tensors = {new: sources[old] for old, new in names.items()}
                 manifest = _manifest(reader, names, kinds)
-                contents = formats.Contents(
-                    tensors, manifest, max_shard_size, reader.table.scaffold
-                )
+                scaffold = None if renames else reader.table.scaffold  # It lists the old names.
+                contents = formats.Contents(tensors, manifest, max_shard_size, scaffold)
                 writer.write(target, contents, overwrite, progress)
             elif not overwrite and _is_taken(target):
                 raise formats.already_exists(target)

@@ -14,7 +14,7 @@ from fsio import uris
 from fsio.checkpoint import numeric
 from fsio.checkpoint.dtypes import Array
 from fsio.checkpoint.manifest import Structure
-from fsio.checkpoint.names import Selection
+from fsio.checkpoint.names import Selection, suggestion
 from fsio.checkpoint.rules import Rule
 from fsio.checkpoint.table import Stored
 from fsio.errors import DataLossError, InvalidArgumentError, NotFoundError, printable
@@ -67,7 +67,7 @@ class RuleBook:
         self.tensors = tensors
         self.big_integers = {name for name, kind in descriptions.items() if kind == "bigint"}
         """Stored as text, but loaded as numbers, and so judged as numbers."""
-        self.unmatched: list[Rule] = []
+        self.unmatched: list[str] = []
         self.conditions: dict[str, list[_Condition]] = {}
         self.mistyped: dict[str, list[str]] = {}
         for rule in rules:
@@ -75,8 +75,9 @@ class RuleBook:
             names = _matches(rule.pattern, tensors)
             for name in names:
                 self._apply(rule, conditions, name)
-            if not names:
-                self.unmatched.append(rule)
+            if not (names or rule.optional):
+                advice = suggestion(rule.pattern, tensors) or "; make it optional if that is fine"
+                self.unmatched.append(f"no tensor matches the rule {rule.pattern!r}{advice}")
 
     def _apply(self, rule: Rule, conditions: list[_Condition], name: str) -> None:
         dtype = self.tensors[name].dtype
@@ -129,12 +130,8 @@ class Audit:
             known[condition] = breach
 
     def findings(self, names: Iterable[str], positions: bool = True) -> list[Finding]:
-        """Returns the absent tensors that are required, and what is wrong with `names`."""
-        found = [
-            Finding(None, "rule", f"no tensor matches the required pattern {rule.pattern!r}")
-            for rule in self._book.unmatched
-            if rule.required
-        ]
+        """Returns the rules that match nothing, and what is wrong with `names`."""
+        found = [Finding(None, "rule", problem) for problem in self._book.unmatched]
         for name in names:
             shape = self._book.tensors[name].shape if positions else ()
             with self._lock:

@@ -31,6 +31,8 @@ def read_policy(uri: UriLike) -> Policy:
 
 
 def _policy(content: dict[str, Any]) -> Policy:
+    if not content:
+        raise InvalidArgumentError("this policy is empty; give it a limit or a [[rules]] table")
     _check_keys(content, Policy, "a policy")
     rules, readable = content.pop("rules", []), content.pop("readable", [])
     if not isinstance(rules, list) or not all(isinstance(rule, dict) for rule in rules):

@@ -33,8 +33,8 @@ class Rule:
     """What each string, as UTF-8, must match in full."""
     safe_path: bool = False
     """Each string is a relative path that stays inside its folder, as for `fsio.safe_join`."""
-    required: bool = False
-    """The pattern must match a tensor."""
+    optional: bool = False
+    """The pattern may match nothing. Otherwise that is a breach, so that a typo cannot pass."""
 
     def __post_init__(self) -> None:
         if self.dtypes is not None:
@@ -46,7 +46,7 @@ class Rule:
     def _problem(self) -> str | None:
         if not isinstance(self.pattern, str) or not self.pattern:
             return "its pattern must be a tensor's name or a glob"
-        for field in ("finite", "safe_path", "required"):
+        for field in ("finite", "safe_path", "optional"):
             if not isinstance(getattr(self, field), bool):
                 return f"{field} must be true or false, not {getattr(self, field)!r}"
         for field, bound in (("min", self.min), ("max", self.max)):

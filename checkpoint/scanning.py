@@ -1,30 +1,33 @@
 """Visits every element of many tensors, on several threads and in bounded memory."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
-from fsio import parallel, store
+from fsio import parallel, store, uris
 from fsio.checkpoint.reader import Reader
 from fsio.checkpoint.transfer import Meter, Progress
 from fsio.checkpoint.transfer.sources import Source
 
 _MAX_IN_FLIGHT = 96 << 20  # Bytes of one checkpoint that all the threads hold together.
+_LOCAL_JOB = 2 << 20  # Small enough to be still in the processor's cache when it is examined.
 _STRING_COST = 64
 
 _Stretch = tuple[str, int, int]
 
 
 def scan(
-    uris: Iterable[str],
+    places: Sequence[str],
     sources: Mapping[str, Source],
     visit: Callable[[str, int, int], object],
     progress: Progress | None = None,
 ) -> None:
     """Calls `visit(name, start, stop)` for stretches that make up one pass over each source.
 
-    `uris` are where the visits read. A tied source must be listed once.
+    `places` are where the visits read. A tied source must be listed once.
     """
-    tuning = max(map(store.tuning, uris), key=lambda tuning: tuning.concurrency)
+    tuning = max(map(store.tuning, places), key=lambda tuning: tuning.concurrency)
+    is_local = all(uris.parse(place)[0] == "file" for place in places)
+    job_size = _LOCAL_JOB if is_local else tuning.read_size
     meter = Meter(progress, sum(source.size for source in sources.values()))
 
     def work(stretches: list[_Stretch]) -> None:
@@ -32,8 +35,8 @@ def scan(
             visit(*stretch)
         meter.advance(sum((b - a) * sources[name].dtype.itemsize for name, a, b in stretches))
 
-    workers = min(tuning.concurrency, _MAX_IN_FLIGHT // tuning.read_size)
-    parallel.for_each(work, list(_jobs(sources, tuning.read_size)), workers)
+    workers = min(tuning.concurrency, _MAX_IN_FLIGHT // job_size)
+    parallel.for_each(work, list(_jobs(sources, job_size)), workers)
 
 
 def _jobs(sources: Mapping[str, Source], job_size: int) -> Iterator[list[_Stretch]]:

@@ -5,7 +5,9 @@ from dataclasses import dataclass, field
 
 from fsio import uris
 from fsio.checkpoint import leaves, numeric
+from fsio.checkpoint.dtypes import Array
 from fsio.checkpoint.enforcement import Audit, Finding
+from fsio.checkpoint.formats.bundle_names import OBJECT_GRAPH
 from fsio.checkpoint.policy import Policy
 from fsio.checkpoint.reader import Reader, with_reader
 from fsio.checkpoint.scanning import scan, tied_groups
@@ -26,8 +28,6 @@ class Report:
     nbytes: int = 0
     unchecked: list[str] = field(default_factory=list)
     """The tensors that have no checksum, so that damage to them cannot be seen."""
-    unmatched: list[str] = field(default_factory=list)
-    """The patterns of the rules that applied to no tensor."""
 
     @property
     def ok(self) -> bool:
@@ -47,8 +47,8 @@ def verify(
 ) -> Report:
     """Checks a checkpoint's structure, every checksum and the policy's rules, in bounded memory.
 
-    With `finite`, NaN and infinity are findings too. A checkpoint that is absent or cannot be
-    reached raises; all else goes in the report.
+    With `finite`, NaN and infinity are findings too. Damage and broken rules go in the report.
+    What is absent, out of reach, not a checkpoint or over the policy's limits raises.
     """
     try:
         return with_reader(
@@ -90,7 +90,6 @@ class _Verifier:
             len(reader.table.tensors),
             sum(stored.nbytes for stored in self._sound.values()),
             [name for name, stored in self._sound.items() if not stored.checksummed],
-            [rule.pattern for rule in reader.rule_book.unmatched],
         )
 
     def _visit(self, first: str, start: int, stop: int) -> None:
@@ -98,10 +97,8 @@ class _Verifier:
         try:
             flat = source.read(start, stop)
             for name in names:
-                if self._kinds[name] != leaves.ARRAY and flat.size == math.prod(source.shape):
-                    leaves.decode(
-                        self._kinds[name], flat.reshape(source.shape), self._reader.policy
-                    )
+                if flat.size == math.prod(source.shape):
+                    self._check_meaning(name, flat.reshape(source.shape))
                 self._audit.examine(name, flat, start)
         except DataLossError as error:
             self._damage.update(dict.fromkeys(names, error.with_traceback(None)))
@@ -109,6 +106,15 @@ class _Verifier:
         if self._finite and any(counts := numeric.count_non_finite(flat, source.dtype)):
             for name in names:
                 self._non_finite.setdefault(name, []).append(counts)
+
+    def _check_meaning(self, name: str, array: Array) -> None:
+        """Decodes a tensor that stands for something else: a Python value, or an object graph."""
+        if self._kinds[name] != leaves.ARRAY:
+            leaves.decode(self._kinds[name], array, self._reader.policy)
+        elif name == OBJECT_GRAPH and array.dtype == object and not array.ndim:
+            from fsio.checkpoint.objects import ObjectGraph
+
+            ObjectGraph(array[()], self._sound, self._reader.policy)
 
 
 def _damage(name: str | None, error: Error, uri: str) -> Finding:

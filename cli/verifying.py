@@ -56,8 +56,10 @@ def _lines(report: Report) -> list[str]:
     lines = [f"{verdict} {layout.heading(redacted(report.uri), *facts)}"]
     for finding in report.findings:
         lines += _finding(finding)
-    for note in _notes(report):
-        lines += ["  " + terminal.paint(line, "dim") for line in layout.wrapped(note, 2)]
+    if report.unchecked:
+        lines += [
+            "  " + terminal.paint(line, "dim") for line in layout.wrapped(_unchecked(report), 2)
+        ]
     return lines
 
 
@@ -70,12 +72,7 @@ def _finding(finding: Finding) -> list[str]:
     return [f"  {kind}{first}", *(" " * 14 + line for line in rest)]
 
 
-def _notes(report: Report) -> list[str]:
-    notes = [f"The rule {pattern!r} matches no tensor." for pattern in report.unmatched]
-    if report.unchecked and len(report.unchecked) == report.tensors:
-        notes.append("No tensor has a checksum, so changed values would not show.")
-    elif report.unchecked:
-        more = len(report.unchecked) - _MAX_UNCHECKED
-        names = ", ".join(report.unchecked[:_MAX_UNCHECKED])
-        notes.append(f"No checksum: {names}" + (f" and {more:,} more." if more > 0 else "."))
-    return notes
+def _unchecked(report: Report) -> str:
+    if len(report.unchecked) == report.tensors:
+        return "No tensor has a checksum, so changed values would not show."
+    return "No checksum: " + ", ".join(figures.first(report.unchecked, _MAX_UNCHECKED))

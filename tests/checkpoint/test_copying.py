@@ -127,6 +127,15 @@ def test_a_move_onto_itself_by_another_name_loses_nothing(tmp_path, save):
         assert value(source) == 1
 
 
+def test_a_move_of_links_gives_files_that_still_open(tmp_path, save):
+    source = save(tmp_path / "blobs", 1).replace("/blobs/", "/links/")
+    (tmp_path / "links").mkdir()
+    for name in os.listdir(tmp_path / "blobs"):
+        (tmp_path / "links" / name).symlink_to(f"../blobs/{name}")
+    copying.move(source, target := source.replace("/links/", "/far/away/"))
+    assert value(target) == 1 and os.listdir(tmp_path / "links") == []
+
+
 def test_the_graph_goes_along_and_a_stale_one_does_not_stay(tmp_path):
     for name in "with", "without", "with-1":
         checkpoint.save(tmp_path / name, {"w": np.ones(2)})

@@ -84,11 +84,11 @@ def test_a_rule_follows_a_tied_tensor_under_each_name(breaches):
     ]
 
 
-def test_a_pattern_need_match_nothing_unless_it_is_required(breaches, memory_uri):
-    assert breaches({"x": 1}, Rule("y", max=0)) == []
-    policy = Policy(rules=[Rule("y", max=0)])
-    assert checkpoint.verify(f"{memory_uri}/model", policy).unmatched == ["y"]
-    assert len(breaches({"x": 1}, Rule("y", required=True))) == 1
+def test_a_pattern_that_matches_nothing_is_a_breach_unless_it_is_optional(breaches):
+    assert breaches({"vocab": "../x"}, Rule("Vocab", safe_path=True)) == [
+        "no tensor matches the rule 'Vocab'; did you mean 'vocab'?"
+    ]
+    assert breaches({"x": 1}, Rule("y", max=0, optional=True)) == []
 
 
 def test_every_way_of_reading_enforces_the_rules(tmp_path):
@@ -156,6 +156,7 @@ def test_a_policy_is_read_from_toml(memory_uri, text):
         (b"[[rules]]\nfinite = true", "rule 1 has no pattern"),
         (b"max_rank = 'high'", "must be a number"),
         (b"readable = 'folder'", "list of folders"),
+        (b"# nothing", "is empty"),
         (b"max_rank = ", "not valid TOML"),
         (b"a = " + b"[" * 5000, "not valid TOML"),
         (POLICY.encode("utf-16"), "save it as UTF-8"),
@@ -169,7 +170,7 @@ def test_a_bad_policy_file_is_named_with_the_cause(tmp_path, content, message):
 
 
 @given(
-    st.sampled_from(["pattern", "min", "max", "dtypes", "regex", "max_length", "required"]),
+    st.sampled_from(["pattern", "min", "max", "dtypes", "regex", "max_length", "optional"]),
     st.sampled_from(
         ["[]", "[[]]", "{}", "[{}]", "2020-01-01", "''", "-1.5", "nan", "'a{99999999999}'"]
     ),

@@ -53,6 +53,12 @@ def test_a_broken_index_is_a_finding_and_an_absent_one_an_error(tmp_path):
         checkpoint.verify(tmp_path / "absent")
 
 
+def test_a_malformed_object_graph_is_damage(tmp_path):
+    checkpoint.save(tmp_path / "model", {"_CHECKPOINTABLE_OBJECT_GRAPH": np.array(b"\xff", object)})
+    (finding,) = checkpoint.verify(tmp_path / "model").findings
+    assert "object graph is malformed" in finding.message
+
+
 def test_tensors_without_checksums_are_listed(tmp_path):
     np.save(tmp_path / "plain.npy", np.ones(3))
     report = checkpoint.verify(tmp_path / "plain.npy")
