@@ -94,11 +94,13 @@ class _Restoration:
             heading = f"the checkpoint does not match `{argument}`{advice}:"
             raise InvalidArgumentError("\n  ".join([heading, *problems]), self._reader.uri)
 
-    def _examine(self, name: str, leaf: object) -> str | None:
+    def _examine(self, name: str, leaf: Any) -> str | None:
         """Notes how the leaf is to be restored, and returns why it cannot be."""
-        writable = None
+        writable, description = None, self._descriptions[name]
         if isinstance(leaf, np.ndarray):
             writable = leaf if self._in_place else None
+        elif description in ("int", "float") and _stands_for_python_number(leaf):
+            leaf = self._wanted[name] = np.zeros((), leaf.dtype).item()
         else:
             try:
                 if foreign := frameworks.adapt(leaf):
@@ -110,7 +112,7 @@ class _Restoration:
             if not writable.flags.writeable:
                 return "is read-only, so it cannot be filled"
             self._memory[name] = writable
-        return _mismatch(leaf, self._tensors[name], self._descriptions[name], writable is not None)
+        return _mismatch(leaf, self._tensors[name], description, writable is not None)
 
     def read(self, transfer: Transfer) -> None:
         """Reads straight into the caller's memory where it can, and only the boxes it needs."""
@@ -168,6 +170,11 @@ class _Restoration:
         return (
             array if description == leaves.ARRAY else self._reader.decode(name, description, array)
         )
+
+
+def _stands_for_python_number(leaf: Any) -> bool:
+    """JAX turns a Python number into a weakly typed scalar, as in `eval_shape` of a new state."""
+    return bool(getattr(leaf, "weak_type", False)) and leaf.shape == ()
 
 
 def _mismatch(leaf: Any, stored: Stored, description: Structure, fills: bool) -> str | None:

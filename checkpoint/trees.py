@@ -105,10 +105,11 @@ class _Flattener:
             raise InvalidArgumentError(f"a tensor of {foreign.dtype} cannot be stored in pieces")
         if not math.prod(foreign.shape):
             return ArraySource(dtype, nothing.reshape(foreign.shape))
-        held = zip(extents, foreign.read(), strict=True)
-        pieces = [(box, self._source(dtype, array)) for box, array in held if array.size]
-        if len(pieces) == 1 and pieces[0][1].shape == foreign.shape:
-            return pieces[0][1]
+        held = [part for part in zip(extents, foreign.read(), strict=True) if part[1].size]
+        if len(held) == 1 and held[0][1].shape == foreign.shape:
+            return self._source(dtype, held[0][1])
+        # Pieces are never tied: a reader takes slices that share bytes for an attack on its memory.
+        pieces: list[tuple[Box, Source]] = [(box, ArraySource(dtype, part)) for box, part in held]
         if not self._partial and not tiles([box for box, _ in pieces], foreign.shape):
             raise InvalidArgumentError("this process holds only a part of it; pass group=")
         return PiecedSource(dtype, foreign.shape, pieces)

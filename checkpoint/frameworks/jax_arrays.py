@@ -61,7 +61,8 @@ class _Array(Foreign):
 def _weakly_typed(array: Any) -> Any:
     """A weak type decides how an array mixes with others. An update keeps it, and a cast cannot."""
     zero = np.zeros((), array.dtype).item()
-    weak = jax.numpy.full(array.shape, zero, device=array.sharding if array.committed else None)
+    sharding = array.sharding if array.committed else None
+    weak = jax.device_put(jax.numpy.full(array.shape, zero), sharding)
     return weak.at[...].set(array) if weak.dtype == array.dtype else array
 
 

@@ -98,7 +98,8 @@ class _Distributed(Foreign):
         if any(placement.is_partial() for placement in tensor.placements):
             raise InvalidArgumentError("it is a partial sum; redistribute it first")
         self._tensor = tensor
-        self._local = _Local(tensor.detach().to_local())
+        with torch.no_grad():
+            self._local = _Local(tensor.to_local())
         self.dtype, self.shape = self._local.dtype, tuple(tensor.shape)
         self.boxes = [] if tensor.device_mesh.get_coordinate() is None else [_own_box(tensor)]
 
@@ -113,7 +114,7 @@ class _Distributed(Foreign):
         if not arrays:
             return old
         new = type(old).from_local(
-            self._local.like(arrays),
+            self._local.like(arrays).detach(),
             old.device_mesh,
             old.placements,
             shape=old.shape,

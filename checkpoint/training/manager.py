@@ -80,6 +80,8 @@ class Manager:
         self._housekeeper = Housekeeper(self.directory, self._retention)
         self._next_save_waits = threading.Event()
         self._listing: Listing | None = None
+        self._highest_saved = -1
+        """Since the listing was made."""
         self._last: int | None = None
         """The step that was last saved or restored."""
         self._warned: set[str] = set()
@@ -144,7 +146,8 @@ class Manager:
     def _is_there_but_damaged(self, listing: Listing, number: int) -> bool:
         """Raises if the step is there and sound."""
         prefix = listing.prefix(number)
-        if number not in listing.numbers or store.find(prefix + INDEX) is None:
+        is_new = number > max([self._highest_saved, *listing.numbers[-1:]])
+        if is_new or store.find(prefix + INDEX) is None:
             return False
         if number not in self._housekeeper.damaged and verify(prefix):
             raise already_exists(prefix)
@@ -155,7 +158,7 @@ class Manager:
         if metric is not None and step.metrics and metric not in step.metrics:
             self._warn_once(f"Steps without the metric {metric!r} are never kept as the best.")
         sound = (n for n in reversed(listing.numbers) if n not in self._housekeeper.damaged)
-        if step.number < (newest := next(sound, 0)):
+        if step.number < (newest := max(next(sound, 0), self._highest_saved)):
             self._warn_once(
                 f"Steps are being saved below step {newest}, which restore() and keep_last still "
                 "prefer. To go back for good, remove the later steps."
@@ -175,7 +178,7 @@ class Manager:
         else:
             prepared.write(overwrite)
         self._last = step.number
-        self._listing = listing._replace(numbers=sorted({*listing.numbers, step.number}))
+        self._highest_saved = max(self._highest_saved, step.number)
         self._housekeeper.damaged.discard(step.number)
 
         def tidy() -> None:
@@ -202,6 +205,7 @@ class Manager:
 
     def _list(self) -> Listing:
         self._listing = list_folder(self.directory, self._name)
+        self._highest_saved = -1
         return self._listing
 
     def steps(self) -> list[int]:

@@ -10,7 +10,7 @@ import functools
 import itertools
 import zlib
 from array import array
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Protocol
 
 from fsio import parallel
@@ -19,6 +19,7 @@ from fsio.checkpoint.formats.bundle_commit import commit, empty_files
 from fsio.checkpoint.formats.bundle_names import data_file
 from fsio.checkpoint.formats.bundle_write import Shard, build_index, keys_of
 from fsio.checkpoint.formats.sstable import Record
+from fsio.checkpoint.manifest import Manifest
 from fsio.checkpoint.training.groups import Team
 from fsio.checkpoint.training.planning import Offer, Plan
 from fsio.checkpoint.transfer import Progress
@@ -109,15 +110,9 @@ class _Save:
         reports = self.write_data(count)
         if _NAME_TAKEN in reports:
             raise AlreadyExistsError("another writer has taken this shard count", self._prefix)
-        records: list[Record] = []
-        for fields in map(_unpack, reports):
-            records += zip(fields[::2], fields[1::2], strict=True)
-        manifest = self._contents.manifest
         if self._plan is not None:
             self._check_visible(count)
-            records += self._plan.slice_lists
-            manifest = dataclasses.replace(manifest, structure=self._plan.structure)
-        return build_index(records, count, manifest)
+        return merge(reports, count, self._contents.manifest, self._plan)
 
     def write_data(self, count: int) -> list[bytes]:
         """Writes this rank's files, and returns every rank's records."""
@@ -133,7 +128,7 @@ class _Save:
                 parallel.for_each(write_file, range(len(self._files)), _FILES_AT_ONCE)
             except AlreadyExistsError:
                 return _NAME_TAKEN
-            return _pack([field for records in written.values() for r in records for field in r])
+            return pack_records(itertools.chain.from_iterable(written.values()))
 
         try:
             return self._team.gather(write_files)
@@ -151,6 +146,22 @@ class _Save:
                 "rank 0 cannot see this file of another rank; all must save to one shared place",
                 min(unseen),
             )
+
+
+def pack_records(records: Iterable[Record]) -> bytes:
+    """Returns a rank's report of what it wrote."""
+    return _pack(list(itertools.chain.from_iterable(records)))
+
+
+def merge(reports: list[bytes], count: int, manifest: Manifest, plan: Plan | None) -> bytes:
+    """Returns the index of all that the ranks wrote."""
+    records: list[Record] = []
+    for fields in map(_unpack, reports):
+        records += zip(fields[::2], fields[1::2], strict=True)
+    if plan is not None:
+        records += plan.slice_lists
+        manifest = dataclasses.replace(manifest, structure=plan.structure)
+    return build_index(records, count, manifest)
 
 
 def _pack(parts: Sequence[bytes | bytearray]) -> bytes:

@@ -88,6 +88,13 @@ def test_replicated_data_is_written_once_and_spread_over_the_ranks(tmp_path):
     assert loaded["tied"] is loaded["layers"][0]
 
 
+def test_tied_shards_load_under_a_policy_that_allows_no_overlap(tmp_path):
+    whole = np.arange(20_000.0)
+    save_on(2, tmp_path / "a", lambda group: [part_of(whole, group)] * 2)
+    loaded = checkpoint.load(tmp_path / "a", policy=checkpoint.Policy(free_bytes=0))
+    np.testing.assert_equal(loaded, [whole, whole])
+
+
 def test_a_rank_reads_only_what_it_needs(memory_uri):
     whole = np.zeros((16, 1 << 18), np.float32)
     save_on(4, f"{memory_uri}/a", lambda group: part_of(whole, group))
