@@ -7,6 +7,7 @@ import tests.support.environment  # noqa: F401
 # isort: split
 import tensorflow as tf
 from tensorflow.python.framework import op_def_registry
+from tensorflow.python.util import tf_inspect
 
 from fsio.checkpoint import dtypes
 from fsio.runtime import registry
@@ -27,9 +28,18 @@ def _attribute(attribute):
     return f"{attribute.name}:{'index' if is_index else attribute.type}"
 
 
+def _renamed(op):
+    """Inputs correspond by position. Of the attributes, only Squeeze's has another name."""
+    function = getattr(tf.raw_ops, op.name, None)
+    names = tf_inspect.getfullargspec(function).args if function else []
+    pairs = [(name, x.name) for name, x in zip(names, op.input_arg, strict=False) if name != x.name]
+    pairs += [("axis", "squeeze_dims")] * (op.name == "Squeeze")
+    return " ".join(map(":".join, pairs))
+
+
 def _line(op):
     arguments = (" ".join(map(_argument, side)) for side in (op.input_arg, op.output_arg))
-    return "|".join([op.name, *arguments, " ".join(map(_attribute, op.attr))]) + "\n"
+    return "|".join([op.name, *arguments, " ".join(map(_attribute, op.attr)), _renamed(op)]) + "\n"
 
 
 def table():

@@ -63,6 +63,7 @@ class _OpFunction:
         self._definition = op_defs.find(name)
         self._arguments = self._definition.inputs if self._definition else ()
         self._kinds = self._definition.attributes if self._definition else {}
+        self._renamed = self._definition.renamed if self._definition else {}
         self._has_lists = any(argument.sized_by for argument in self._arguments)
         outputs = self._definition.outputs if self._definition else ()
         are_single = len(outputs) > 1 and not any(output.sized_by for output in outputs)
@@ -86,6 +87,9 @@ class _OpFunction:
     ) -> list[dispatch.Input]:
         """Returns the flattened inputs, and leaves exactly the op's attributes in `attributes`."""
         attributes.pop("name", None)
+        for python_name, own_name in self._renamed.items():
+            if python_name in attributes:
+                attributes[own_name] = attributes.pop(python_name)
         arguments = self._arguments
         if self._definition is None:
             arguments = tuple(Argument("", str(index)) for index in range(len(given)))

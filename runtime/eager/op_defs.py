@@ -1,8 +1,9 @@
 """The arguments that TensorFlow declares for each op. Kernels need none of this, but callers do.
 
-A line of op_defs.txt is `Op|inputs|outputs|attributes`. An argument is `name:type`, where the type
+A line of op_defs.txt is `Op|inputs|outputs|attributes|renamed`. An argument is `name:type`, where the type
 is an attribute or `=dtype`; `*attribute` sizes a list, and `&` marks a reference. An attribute is
-`name:kind`, where the kind `index` is a type that must be an integer one.
+`name:kind`, where the kind `index` is a type that must be an integer one. The last part
+has `python_name:name` for each name that `tf.raw_ops` changes.
 """
 
 import re
@@ -41,6 +42,7 @@ class OpDef(NamedTuple):
     inputs: tuple[Argument, ...]
     outputs: tuple[Argument, ...]
     attributes: dict[str, str]
+    renamed: dict[str, str]
 
 
 def find(op: str) -> OpDef | None:
@@ -57,9 +59,9 @@ def _lines() -> dict[str, str]:
 
 @cache
 def _parse(line: str) -> OpDef:
-    _, inputs, outputs, attributes = line.split("|")
-    kinds = dict(attribute.split(":") for attribute in attributes.split())
-    return OpDef(_arguments(inputs), _arguments(outputs), kinds)
+    _, inputs, outputs, *tables = line.split("|")
+    kinds, renamed = (dict(pair.split(":") for pair in table.split()) for table in tables)
+    return OpDef(_arguments(inputs), _arguments(outputs), kinds, renamed)
 
 
 def _arguments(text: str) -> tuple[Argument, ...]:

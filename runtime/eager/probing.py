@@ -150,7 +150,8 @@ class _Probe:
     def _value(self, x: Input) -> Any:
         if isinstance(x, VariableCell):
             return VariableCell(x.name, x.value, x.dtype, x.shape)
-        return self._values[id(x)] if id(x) in self._values else x.value
+        value = self._values.get(id(x))
+        return x.value if value is None else value
 
     def keep(self, symbols: Sequence[Symbol], values: Sequence[Any]) -> None:
         self._values.update(zip(map(id, symbols), values, strict=True))

@@ -79,7 +79,7 @@ def backward(operation: Operation, incoming: list[Any]) -> Iterator[tuple[Input,
     """Yields each wanted input that has a gradient, with that gradient."""
     function = rules().get(operation.type)
     if function is None:
-        raise _missing(operation.type)
+        raise missing_rule(operation.type)
     for index, output in enumerate(operation.outputs):
         if incoming[index] is None and is_float(output.dtype):
             incoming[index] = ops.ZerosLike(output)
@@ -88,12 +88,13 @@ def backward(operation: Operation, incoming: list[Any]) -> Iterator[tuple[Input,
     for index, item in enumerate(operation.inputs):
         if operation.needs[index]:
             if index >= len(gradients):
-                raise _missing(f"input {index} of {operation.type}")
+                raise missing_rule(f"input {index} of {operation.type}")
             if gradients[index] is not None:
                 yield item, _checked(operation, item, gradients[index])
 
 
-def _missing(what: str) -> UnimplementedError:
+def missing_rule(what: str) -> UnimplementedError:
+    """Returns the error for a gradient that we cannot compute."""
     return UnimplementedError(
         f"there is no gradient rule for {what}; add one with fsio.runtime.register_gradient"
     )
