@@ -93,7 +93,8 @@ class LocalFileSystem(FileSystem):
             syscalls.rename_new(source, target)
 
     def copy(self, source: str, target: str, options: WriteOptions, share: bool = False) -> None:
-        if not (share and options.create_only and syscalls.link(source, target)):
+        real = os.path.realpath(source)  # A relative link would lead nowhere from another folder.
+        if not (share and options.create_only and syscalls.link(real, target)):
             raise UnimplementedError("this copy cannot be a hard link")
         if options.durable:
             syscalls.sync_directory(os.path.dirname(target))
