@@ -7,7 +7,7 @@ import numpy as np
 
 from fsio.checkpoint import dtypes
 from fsio.checkpoint.dtypes import Array, DType, Shape
-from fsio.checkpoint.protos.tensor_pb2 import TensorProto, TensorShapeProto
+from fsio.checkpoint.protos.tensor_pb2 import DataType, TensorProto, TensorShapeProto
 from fsio.errors import DataLossError, InvalidArgumentError, UnimplementedError
 
 _MAX_RANK = 64
@@ -83,7 +83,7 @@ def encode(array: Array) -> TensorProto:
     dtype = dtypes.from_numpy(array.dtype)
     if dtype is None:
         raise InvalidArgumentError(f"TensorFlow has no type for {array.dtype}")
-    tensor = TensorProto(dtype=dtype.code, tensor_shape=encode_shape(array.shape))
+    tensor = TensorProto(dtype=DataType.Name(dtype.code), tensor_shape=encode_shape(array.shape))
     if dtype is dtypes.STRING:
         tensor.string_val.extend(array.flat)
     else:

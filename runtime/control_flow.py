@@ -5,7 +5,7 @@ TensorFlow 1's conditionals have no such outline, so a Switch leaves its data al
 whatever uses it behind a gate, up to the matching Merge.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
@@ -54,7 +54,7 @@ def _function_block(
 def _branch(scope: Scope, node: Node, inputs: list[Edge], gates: Gates) -> list[Edge]:
     if node.op.endswith("If"):
         names = [node.attribute("else_branch", str), node.attribute("then_branch", str)]
-        choose = partial(is_true)
+        choose: Callable[[Array], int] = is_true
     else:
         names = node.attribute("branches", tuple)
         choose = partial(_case_index, len(names))

@@ -3,6 +3,7 @@
 import time
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -69,6 +70,10 @@ class Executor:
             return [as_value(value) for value, _ in zip(result, step.outputs, strict=True)]
         except KERNEL_ERRORS as error:
             raise _blame(step, error) from error
+
+    def between_steps(self) -> AbstractContextManager[object]:
+        """Returns the context in which a step that has blocks may work on arrays itself."""
+        return nullcontext()
 
     def decide(self, step: Step, predicate: Any) -> int:
         """Returns which way a loop, a branch or a gate goes."""

@@ -12,8 +12,17 @@ from fsio.runtime.interception import Operand
 from fsio.runtime.kernels.shapes import fits
 
 _LAST_PRODUCER_WITHOUT_SCALAR_PLACEHOLDERS = 21
-_RESULT_TYPES = ("out_type", "output_type", "DstT", "dtype", "Tout", "output_types")
-_RESULT_TYPES += ("component_types", "Tparams", "T")
+_RESULT_TYPES = (
+    "out_type",
+    "output_type",
+    "DstT",
+    "dtype",
+    "Tout",
+    "output_types",
+    "component_types",
+    "Tparams",
+    "T",
+)
 _PREDICATES = ("Equal", "NotEqual", "Less", "Greater", "Is", "InTopK", "ApproximateEqual")
 _PLACEHOLDERS = ("Placeholder", "PlaceholderV2", "PlaceholderWithDefault")
 

@@ -1,14 +1,15 @@
 """Merges a layer's bias, batch normalization and activation into its convolution or product."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from fsio.checkpoint.dtypes import Array
+from fsio.runtime import activations
 from fsio.runtime.kernels.nn import normalization_terms, per_channel, rectify
-from fsio.runtime.simplify import count_reads
+from fsio.runtime.simplify import count_reads, prune
 from fsio.runtime.steps import Block, Slot, Step
 
 _RANKS = {"MatMul": 2, "Conv2D": 4, "DepthwiseConv2dNative": 4, "Conv3D": 5}
@@ -19,14 +20,22 @@ _MAX_SCALED_WEIGHTS = 1 << 18
 
 def fuse(plan: Block) -> None:
     """Replaces each layer's steps by one, in the plan and in its loops and branches."""
-    reads = count_reads(plan)
-    for block in [plan, *(inner for step in plan.walk() for inner in step.blocks)]:
-        sole_reader = {s: step for step in block.steps for s in step.inputs if reads[s] == 1}
+    for block, sole_reader, _ in _blocks(plan):
+        activations.fuse(block, sole_reader)
+    prune(plan)
+    for block, sole_reader, reads in _blocks(plan):
         absorbed = set()
         for step in block.steps:
             if _is_layer(step):
                 absorbed.update(_absorb(step, sole_reader, reads))
         block.steps = [step for step in block.steps if step not in absorbed]
+
+
+def _blocks(plan: Block) -> Iterator[tuple[Block, dict[Slot, Step], Counter[Slot]]]:
+    """Yields each block, with its steps by the slots that nothing else reads, and all reads."""
+    reads = count_reads(plan)
+    for block in [plan, *(inner for step in plan.walk() for inner in step.blocks)]:
+        yield block, {s: step for step in block.steps for s in step.inputs if reads[s] == 1}, reads
 
 
 def _is_layer(step: Step) -> bool:

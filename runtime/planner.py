@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from fsio.checkpoint.dtypes import Array
 from fsio.errors import InvalidArgumentError, PermissionDeniedError, UnimplementedError
-from fsio.runtime import fusion, replay, simplify
+from fsio.runtime import batching, fusion, replay, simplify
 from fsio.runtime.graph import Endpoint, Graph
 from fsio.runtime.lowering import lower
 from fsio.runtime.state import State
@@ -69,6 +69,7 @@ def plan(
     has_effects = any(step.stateful for step in block.walk())
     if request.level >= Level.FUSED:
         fusion.fuse(block)
+        batching.split(block)
         replay.group(block)
     simplify.schedule_releases(block)
     return Plan(block, frozen, has_effects)

@@ -6,7 +6,8 @@ branch or the shape of a result, is checked again when the calls are repeated.
 """
 
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -34,7 +35,7 @@ _BY_VARYING_INPUTS = {
         Unpack ReverseV2 StopGradient PreventGradient Snapshot Cast Pad PadV2 Sum Mean Rsqrt Sigmoid
         BiasAdd Relu Relu6 LeakyRelu Softmax Conv2D Conv3D DepthwiseConv2dNative MaxPool
         MaxPool3D AvgPool AvgPool3D TensorListFromTensor TensorListScatterV2
-        FusedMatMul FusedConv2D FusedConv3D FusedDepthwiseConv2dNative
+        FusedMatMul FusedConv2D FusedConv3D FusedDepthwiseConv2dNative FusedGelu FusedSwish Tile
         """,
     (1, 2): "Split TensorListPushBack",
     (2, 3): """
@@ -108,12 +109,17 @@ class Recorder(Executor):
             self._calls.append(Call(check, self._describe([predicate]), []))
         return answer
 
-    def _listen(self, step: Step, inputs: list[Any]) -> Sequence[Any]:
+    @contextmanager
+    def between_steps(self) -> Iterator[None]:
         token = calls.listener.set(self)
         try:
-            return super().apply(step, inputs)
+            yield
         finally:
             calls.listener.reset(token)
+
+    def _listen(self, step: Step, inputs: list[Any]) -> Sequence[Any]:
+        with self.between_steps():
+            return super().apply(step, inputs)
 
     def _record_whole(self, step: Step, inputs: list[Any]) -> Sequence[Any]:
         outputs = super().apply(step, inputs)

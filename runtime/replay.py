@@ -18,8 +18,8 @@ from fsio.checkpoint.dtypes import Array
 from fsio.runtime.executor import KERNEL_ERRORS, Executor
 from fsio.runtime.program import CACHE_LINE, Program
 from fsio.runtime.recording import CONTAINER_OPS, MAX_CALLS, DivergedError, Recorder
-from fsio.runtime.simplify import count_reads
-from fsio.runtime.steps import Block, Loop, Slot, Step
+from fsio.runtime.simplify import count_reads, results_of
+from fsio.runtime.steps import Block, Branch, Loop, Slot, Step
 
 _MIN_STEPS = 3
 _MAX_SHAPES = 256
@@ -116,7 +116,7 @@ def _group(block: Block, reads: Counter[Slot], in_loop: bool) -> None:
         else:
             block.steps += stretch.steps
     for step in steps:
-        for inner in step.blocks:
+        for inner in step.blocks if isinstance(step, Loop | Branch) else ():
             _group(inner, reads, in_loop or isinstance(step, Loop))
 
 
@@ -131,11 +131,8 @@ def _is_replayable(step: Step, in_loop: bool) -> bool:
 
 
 def _as_replay(stretch: Block, reads: Counter[Slot]) -> Replay:
-    inside = count_reads(stretch)
     own = {slot for step in stretch.walk() for slot in step.outputs}
     own.update(slot for step in stretch.walk() for b in step.blocks for slot in b.parameters)
-    inputs = [slot for slot in inside if slot not in own and slot.constant is None]
-    stretch.results = [
-        slot for step in stretch.steps for slot in step.outputs if reads[slot] > inside[slot]
-    ]
+    inputs = [slot for slot in count_reads(stretch) if slot not in own and slot.constant is None]
+    stretch.results = results_of(stretch.steps, reads)
     return Replay("Replay", "", inputs, stretch.results, blocks=[stretch])

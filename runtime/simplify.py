@@ -203,6 +203,12 @@ def count_reads(block: Block) -> Counter[Slot]:
     return reads
 
 
+def results_of(steps: list[Step], reads: Counter[Slot]) -> list[Slot]:
+    """Returns the outputs of `steps` that something else reads, given all the plan's reads."""
+    inside = count_reads(Block([], steps, []))
+    return [slot for step in steps for slot in step.outputs if reads[slot] > inside[slot]]
+
+
 def schedule_releases(block: Block) -> dict[Slot, None]:
     """Marks where each value dies, and returns the outer slots that the block reads, in order."""
     own = {*block.parameters, *(slot for step in block.steps for slot in step.outputs)}

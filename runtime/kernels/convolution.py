@@ -9,7 +9,7 @@ import numpy as np
 from fsio.checkpoint.dtypes import Array, Shape
 from fsio.runtime import calls, context
 from fsio.runtime.kernels import windows
-from fsio.runtime.kernels.common import integers, is_half, require, reserve, widen
+from fsio.runtime.kernels.common import integers, is_half, require, reserve, widen, zeros
 from fsio.runtime.kernels.windows import Axis, Layout, Padding
 from fsio.runtime.registry import op
 
@@ -17,6 +17,8 @@ Axes = Sequence[Axis]
 
 _PATCH_BYTES = 2 << 20
 _MIN_ROWS = 512
+_COST_OF_COPYING = 100
+"""Of one element of a patch, in multiply-adds."""
 _weighted_sum = partial(np.einsum, "nhwijc,ijc->nhwc")
 
 
@@ -39,7 +41,6 @@ def _groups(channels: int, filters: Shape) -> list[tuple[slice, slice]]:
 
 
 def _convolve(x: Array, filters: Array, axes: Axes) -> Array:
-    """Copies patches into rows, as many at a time as stay in cache, and multiplies those."""
     groups = _groups(x.shape[-1], filters.shape)
     if len(groups) > 1 and filters.shape[-2] == 1 and len(axes) == 2:
         return _depthwise(x, filters.reshape(*filters.shape[:2], len(groups), -1), axes)
@@ -47,18 +48,71 @@ def _convolve(x: Array, filters: Array, axes: Axes) -> Array:
     out = _new((len(x), *windows.positions(axes), features), x, depth)
     if not out.size:
         return out
-    patches = windows.patches(windows.padded(x, axes), axes)
-    matrix = filters.reshape(depth, features)
-    limit = max(_PATCH_BYTES // (depth * x.itemsize), _MIN_ROWS)
+    x, wide = windows.padded(x, axes), out
+    count = _outputs_per_row(axes[-1], features) if out.size > 16 * filters.size else 1
+    if count > 1 and len(groups) == 1 and _is_finite(x):
+        filters, axes = _side_by_side(filters, axes, count)
+        groups, wide = (
+            _groups(x.shape[-1], filters.shape),
+            out.reshape(*out.shape[:-2], -1, count * features),
+        )
+    _multiply_patches(windows.patches(x, axes), filters, groups, wide)
+    return out
+
+
+def _outputs_per_row(axis: Axis, features: int) -> int:
+    """With few features, copying patches is the cost, so neighbours do better to share one."""
+
+    def cost(count: int) -> float:
+        taps = axis.taps + (count - 1) * axis.stride
+        return taps / count * (_COST_OF_COPYING + count * features) * (1 if count > 1 else 0.9)
+
+    counts = range(1, 33 if axis.dilation == 1 else 2)
+    return min((count for count in counts if not axis.positions % count), key=cost)
+
+
+def _side_by_side(filters: Array, axes: Axes, count: int) -> tuple[Array, Axes]:
+    """Returns the wider filter, and its movement, that gives `count` neighbours as features."""
+    last = axes[-1]
+    taps = last.taps + (count - 1) * last.stride
+    shape = (*filters.shape[:-3], taps, filters.shape[-2], count, filters.shape[-1])
+    wide = zeros(shape, filters.dtype)
+    for index in range(count):
+        wide[..., index * last.stride : index * last.stride + last.taps, :, index, :] = filters
+    moved = last._replace(taps=taps, stride=count * last.stride)
+    return wide.reshape(*shape[:-2], -1), (*axes[:-1], moved)
+
+
+def _is_finite(x: Array) -> bool:
+    """The zeros of a wider filter would spread a NaN. Failing this check also stops a replay."""
+    try:
+        calls.run(_require_finite, x)
+    except FloatingPointError:
+        return False
+    return True
+
+
+def _require_finite(x: Array, out: object) -> Array:
+    if not np.isfinite(np.vdot(x, x)):
+        raise FloatingPointError
+    return np.empty(0)
+
+
+def _multiply_patches(
+    patches: Array, filters: Array, groups: list[tuple[slice, slice]], out: Array
+) -> None:
+    """Copies patches into rows, as many at a time as stay in cache, and multiplies those."""
+    matrix = filters.reshape(-1, filters.shape[-1])
+    depth, features = matrix.shape
+    limit = max(_PATCH_BYTES // (depth * out.itemsize), _MIN_ROWS)
     if patches.flags.c_contiguous:
         limit = out.size
-    reserve([min(limit, out.size // features), depth], x.dtype)
+    reserve([min(limit, out.size // features), depth], out.dtype)
     for chunk in windows.chunks(out.shape[:-1], limit):
         results = out[chunk].reshape(-1, features)
         for inputs, outputs in groups:
             rows = calls.contiguous(patches[chunk][..., inputs]).reshape(-1, depth)
             calls.run(np.matmul, rows, matrix[:, outputs], out=results[:, outputs])
-    return out
 
 
 def _depthwise(x: Array, filters: Array, axes: Axes) -> Array:

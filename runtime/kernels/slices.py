@@ -149,9 +149,9 @@ def _tile(x: Array, multiples: Array) -> Array:
     require(all(times >= 0 for times, _ in pairs), "multiples must not be negative")
     shape = [math.prod(pair) for pair in pairs]
     reserve(shape, x.dtype)
-    result = np.empty(shape, x.dtype)
+    result = calls.empty(tuple(shape), x.dtype)
     copies = result.reshape([size for pair in pairs for size in pair])
-    copies[...] = x.reshape([size for length in x.shape for size in (1, length)])
+    calls.copy(x.reshape([size for length in x.shape for size in (1, length)]), copies)
     return result
 
 

@@ -21,7 +21,7 @@ _LOG_ODDS = (
     0.205561269,
     2.25675716,
 )
-_HALF_LOG_ODDS = tuple(coefficient / 2 for coefficient in _LOG_ODDS)
+HALF_LOG_ODDS = tuple(coefficient / 2 for coefficient in _LOG_ODDS)
 _TAIL = 2.5
 _CACHED_ELEMENTS = 1 << 15
 
@@ -36,18 +36,21 @@ def sigmoid(x: Array) -> Array:
     return calls.run(np.divide, one, y, out=y)
 
 
-def _odd_polynomial(x: Array, coefficients: tuple[float, ...]) -> Array:
+def odd_polynomial(x: Array, coefficients: tuple[float, ...]) -> Array:
     """Returns x * P(x * x), worked out a piece at a time so that the many passes stay in cache."""
-    flat, result = x.ravel(), np.empty(x.shape, x.dtype)
+    flat, result = calls.contiguous(x).ravel(), calls.empty(x.shape, x.dtype)
+    *higher, constant = (np.array(coefficient, x.dtype) for coefficient in coefficients)
     for start in range(0, x.size, _CACHED_ELEMENTS):
         piece = slice(start, start + _CACHED_ELEMENTS)
-        square, y = np.square(flat[piece]), result.ravel()[piece]
-        np.multiply(square, coefficients[0], out=y)
-        for coefficient in coefficients[1:-1]:
-            y += coefficient
-            y *= square
-        y += coefficients[-1]
-        y *= flat[piece]
+        y, total = result.ravel()[piece], constant
+        if higher:
+            square = calls.run(np.square, flat[piece])
+            calls.run(np.multiply, square, higher[0], out=y)
+            for coefficient in higher[1:]:
+                calls.run(np.add, y, coefficient, out=y)
+                calls.run(np.multiply, y, square, out=y)
+            total = calls.run(np.add, y, constant, out=y)
+        calls.run(np.multiply, total, flat[piece], out=y)
     return result
 
 
@@ -57,7 +60,7 @@ def erf(x: Array) -> Array:
     """Returns the error function."""
     if x.dtype != np.float32:
         return map_elements(math.erf, x, x.dtype)
-    y = _odd_polynomial(x, _HALF_LOG_ODDS)
+    y = odd_polynomial(x, HALF_LOG_ODDS)
     return np.tanh(y, out=y)
 
 
@@ -67,7 +70,7 @@ def erfc(x: Array) -> Array:
     """Returns 1 - erf(x), keeping its relative accuracy where it is tiny."""
     if x.dtype != np.float32:
         return map_elements(math.erfc, x, x.dtype)
-    y = _odd_polynomial(x, _LOG_ODDS)
+    y = odd_polynomial(x, _LOG_ODDS)
     np.exp(y, out=y)
     y += 1
     np.divide(2, y, out=y)
