@@ -152,7 +152,11 @@ def far(workload: str, format: str, folder: str) -> None:
                 save(file, tensors)
 
         def library_load() -> dict:
-            with filesystem.open(theirs) as file:
+            # h5py jumps about, which the default read-ahead serves badly.
+            caching = (
+                {"cache_type": "blockcache", "block_size": 16 << 20} if format == "hdf5" else {}
+            )
+            with filesystem.open(theirs, **caching) as file:
                 return load(file)
 
         saves = {"fsio": lambda: checkpoint.save(ours, tensors, overwrite=True)}

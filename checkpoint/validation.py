@@ -42,7 +42,7 @@ def validate(table: Table, sizes: dict[str, int], policy: Policy) -> dict[str, E
 
 def _check_budgets(tensors: list[Stored], sizes: dict[str, int], policy: Policy) -> None:
     stored_bytes = sum(sizes.values())
-    total = sum([stored.nbytes for stored in tensors])
+    total = sum([t.size if type(t) is Range and not t.decode else t.nbytes for t in tensors])
     if policy.max_total_bytes is not None and total > policy.max_total_bytes:
         raise policy.exceeded("max_total_bytes", f"a total of {total:,} bytes")
     if total <= stored_bytes + policy.free_bytes:

@@ -12,7 +12,7 @@ from fsio.checkpoint.dtypes import Array, DType, Shape
 from fsio.checkpoint.formats import deflate
 from fsio.checkpoint.table import Range
 from fsio.checkpoint.transfer.files import FileSet
-from fsio.checkpoint.transfer.read import Transfer, empty
+from fsio.checkpoint.transfer.read import DamagedTensorError, Transfer, empty
 from fsio.errors import DataLossError
 
 DEFLATE, SHUFFLE, FLETCHER32 = 1, 2, 3
@@ -52,15 +52,18 @@ class Chunks:
             corner in self._ranges for corner in self._corners(boxes.whole(shape))
         )
 
-    def read(self, box: Box) -> Array:
-        """Returns those elements."""
+    def read(self, name: str, box: Box) -> Array:
+        """Returns those elements of the dataset, which errors call `name`."""
         out = empty(next(iter(self._ranges.values())), boxes.shape_of(box))
         transfer = Transfer(self._files)
         for corner in self._corners(box):
             extent = tuple(range(at, at + n) for at, n in zip(corner, self._shape, strict=True))
             if common := boxes.overlap(box, extent):
                 transfer.fill(self._ranges[corner], boxes.view(out, common[0]), common[1])
-        transfer.run()
+        try:
+            transfer.run()
+        except DamagedTensorError as error:
+            raise DataLossError(f"tensor {name!r} is damaged: {error.message}", error.uri) from None
         return out
 
     def _corners(self, box: Box) -> "itertools.product[Shape]":

@@ -30,7 +30,7 @@ from fsio.errors import DataLossError, Error, UnimplementedError
 from fsio.plugin import MIB
 
 _WIDEST_SEEKABLE_BAND = 32 * MIB
-_USUAL_ROUND_TRIPS = 32
+_USUAL_ROUND_TRIPS = 6
 _LARGEST_FETCHED_WHOLE = 256 * MIB
 _BYTES_PER_STRING = 256
 
@@ -92,7 +92,9 @@ class _Content:
         """Metadata can be strewn so widely that asking for each scrap costs more than the file."""
         if self.unpacked is not None:
             return memoryview(self.unpacked)
-        wasted = (self._round_trips - _USUAL_ROUND_TRIPS) * store.tuning(self.uri).read_gap
+        tuning = store.tuning(self.uri)
+        per_trip = tuning.read_gap * 8 if self.files.will_read else tuning.read_gap // 8
+        wasted = (self._round_trips - _USUAL_ROUND_TRIPS) * per_trip
         if self.size > min(wasted, _LARGEST_FETCHED_WHOLE):
             return None
         whole = Range(dtypes.BY_NAME["uint8"], (self.size,), self.uri, self.offset, self.size)
@@ -162,7 +164,7 @@ class _Survey:
                 len(facts["chunks"]) * chunk_size, self._content.size, "its chunks"
             )
             if chunks.covers(shape):  # Or else libhdf5 knows what fills the gaps.
-                stored.decode = chunks.read
+                stored.decode = functools.partial(chunks.read, facts["path"])
         return stored
 
     def _read(

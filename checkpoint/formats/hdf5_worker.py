@@ -97,14 +97,14 @@ class ParentFile(io.RawIOBase):
             del self._blocks[old]
         missing = sorted(wanted - self._blocks.keys())
         spans = [(n * _BLOCK, min(_BLOCK, self.size - n * _BLOCK)) for n in missing]
-        self._blocks.update(zip(missing, map(memoryview, self._ask(spans)), strict=True))
+        self._blocks.update(zip(missing, self._ask(spans), strict=True))
         if not wanted <= self._seen and signal.getitimer(signal.ITIMER_PROF)[0] < _STEP_SECONDS:
             allow()
         self._seen |= wanted
 
-    def _ask(self, spans: list[tuple[int, int]]) -> list[bytes]:
+    def _ask(self, spans: list[tuple[int, int]]) -> list[memoryview]:
         self._parent.send_bytes(b"R" + json.dumps(spans).encode())
-        return [self._parent.recv_bytes() for _ in spans]
+        return [memoryview(self._parent.recv_bytes()) for _ in spans]
 
 
 class Session:

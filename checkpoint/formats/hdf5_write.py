@@ -112,7 +112,8 @@ def _plan(
     scaffold = contents.scaffold() if contents.scaffold else {}
     paths = _paths(tensors)
     numbers = [name for name, source in tensors.items() if source.dtype.itemsize]
-    offsets, strings = {}, {}
+    offsets: dict[str, int] = {}
+    strings = {}
     with h5py.File(sketch, "w", alignment_threshold=1, alignment_interval=_ALIGNMENT) as file:
         for name in (name for name, source in tensors.items() if not source.dtype.itemsize):
             array = tensors[name].read_all()

@@ -37,7 +37,7 @@ class FileSet:
 
     def __init__(self, will_read: bool = False) -> None:
         """With `will_read`, a file's size is learnt by opening it, which saves a request."""
-        self._will_read = will_read
+        self.will_read = will_read
         self._files: dict[str, _File] = {}
         self._open: dict[str, None] = {}  # Least recently used first.
         self._users: Counter[str] = Counter()
@@ -104,7 +104,7 @@ class FileSet:
 
         def measure(uri: str) -> None:
             with contextlib.suppress(*_ABSENT):
-                if self._will_read and few:
+                if self.will_read and few:
                     found[uri] = self.size(uri)
                 elif not (stat := store.stat(uri)).is_dir:
                     found[uri] = stat.size

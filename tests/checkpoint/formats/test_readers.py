@@ -169,6 +169,17 @@ def test_hdf5_storage(tmp_path, storage, layout):
     assert_loads(tmp_path / "m.h5", {"a/little": GRID, "a/big": GRID[:310, :101].astype("i4")})
 
 
+@pytest.mark.parametrize("storage", ["gzip", "fletcher32"])
+def test_hdf5_checksums_are_verified(tmp_path, storage):
+    with h5py.File(tmp_path / "m.h5", "w") as file:
+        dataset = file.create_dataset("w", data=GRID, **HDF5_STORAGE[storage])
+        offset = dataset.id.get_chunk_info(1).byte_offset
+    flip(tmp_path / "m.h5", offset + 100)
+    assert [finding.tensor for finding in checkpoint.verify(tmp_path / "m.h5").findings] == ["w"]
+    with pytest.raises(fsio.DataLossError):
+        checkpoint.load(tmp_path / "m.h5")
+
+
 def test_hdf5_types_and_links(tmp_path):
     plain = {"flag": np.array(True), "z": np.array([1j], "c8"), "é": np.ones((2, 0), "f2")}
     plain |= {
