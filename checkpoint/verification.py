@@ -114,7 +114,7 @@ class _Verifier:
         elif name == OBJECT_GRAPH and array.dtype == object and not array.ndim:
             from fsio.checkpoint.objects import ObjectGraph
 
-            ObjectGraph(array[()], self._sound, self._reader.policy)
+            ObjectGraph(array.item(), self._sound, self._reader.policy)
 
 
 def _damage(name: str | None, error: Error, uri: str) -> Finding:

@@ -102,7 +102,7 @@ def heading(title: str, *facts: str) -> str:
     title, rest = printable(title), printable(" · ".join(filter(None, facts)))
     limit = terminal.width()
     fits = limit is None or _measure(title + _GAP + rest) <= limit - _HEADING_MARGIN
-    gap = _GAP if fits else "\n"
+    gap = _GAP if fits else "\n" + _GAP
     return (terminal.paint(title, "bold") + gap + terminal.paint(rest, "dim")).rstrip()
 
 

@@ -75,7 +75,7 @@ class _Node:
         self.name: str | None = None
         self.tensors = self.parameters = self.nbytes = 0
         self.form = 0
-        """Equal for nodes that hold the same names, types and shapes."""
+        """Equal for nodes that hold the same names, types and shapes, in any order."""
 
     def settle(self, tensors: Mapping[str, TensorInfo], forms: dict[object, int]) -> None:
         """Adds up the totals, and joins each folder that has one thing in it to that thing."""
@@ -83,7 +83,7 @@ class _Node:
         if self.name is not None:
             info = tensors[self.name]
             self.tensors, self.parameters, self.nbytes = 1, parameters(info), info.nbytes
-            contents += info.type, info.shape
+            contents.append((info.type, info.shape))
         for child in self.children.values():
             while child.name is None and len(child.children) == 1:
                 (only,) = child.children.values()
@@ -93,8 +93,8 @@ class _Node:
             self.tensors += child.tensors
             self.parameters += child.parameters
             self.nbytes += child.nbytes
-            contents += *child.parts, child.form
-        self.form = forms.setdefault(tuple(contents), len(forms))
+            contents.append((*child.parts, child.form))
+        self.form = forms.setdefault(frozenset(contents), len(forms))
 
 
 class _Group(NamedTuple):

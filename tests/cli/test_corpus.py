@@ -9,12 +9,12 @@ import pytest
 from tests.support import corpus
 
 
-@pytest.fixture(params=["disk", "s3"])
+@pytest.fixture(params=["disk", pytest.param("s3", marks=pytest.mark.real_server)])
 def placed(request, fsio_, folder):
     """The entry's folder, where it is or copied to S3."""
     if request.param == "disk":
         return str(folder)
-    copy = f"{request.getfixturevalue('s3_uri')}/entry"
+    copy = f"{request.getfixturevalue('minio_uri')}/entry"
     fsio_("cp", "-r", folder, copy)
     return copy
 

@@ -26,8 +26,9 @@ def test_json_lists_every_tensor(fsio_, model):
 
 def test_the_tree_folds_layers_that_are_alike_and_no_others(fsio_, tree):
     tree["layers"][5]["bias"] = np.zeros(6, np.float16)
-    checkpoint.save("model", tree)
-    rows = fsio_("inspect", "model").rows
+    tree["layers"][2] = dict(reversed(tree["layers"][2].items()))
+    checkpoint.save("model.npz", tree)
+    rows = fsio_("inspect", "model.npz").rows
     assert ["├─", "{0..4,6..11}", "×11", "330", "1.3", "KiB"] in rows  # noqa: RUF001
     assert ["└─", "5", "30", "108", "B"] in rows
 
