@@ -20,6 +20,8 @@ from fsio.runtime.steps import Slot, Step
 from fsio.runtime.values import VariableCell
 
 _ALIASES = {"Identity": "Snapshot"}  # In a graph, Identity is only an edge.
+_Plan = tuple[Step, list[DType | None]]
+"""What to run, and the type of each input."""
 
 
 class NoSuchOpError(UnimplementedError, AttributeError):
@@ -32,11 +34,21 @@ class Ops:
     Inputs go by position or by TensorFlow's names for them, and attributes by name.
     """
 
-    def __getattr__(self, name: str) -> Callable[..., Any]:
+    # An op with several outputs gives a list of them, or a named tuple. One with none gives None.
+    DynamicPartition: Callable[..., list[Tensor]]
+    Split: Callable[..., list[Tensor]]
+    SplitV: Callable[..., list[Tensor]]
+    Unpack: Callable[..., list[Tensor]]
+
+    def __getattr__(self, name: str) -> Callable[..., Tensor]:
         known = registry.ops()
         if _ALIASES.get(name, name) not in known:
             raise NoSuchOpError(f"there is no op {name!r}{suggestion(name, list(known))}")
         function = self.__dict__[name] = _OpFunction(_ALIASES.get(name, name))
+        return function
+
+    def __getitem__(self, name: str) -> Callable[..., Tensor]:
+        function: Callable[..., Tensor] = getattr(self, name)
         return function
 
     def __dir__(self) -> list[str]:
@@ -50,7 +62,7 @@ def as_tensor(value: Any, dtype: DType | None = None) -> Tensor:
     """Returns a tensor as it is, and anything else as `dtype`. Lists of tensors are stacked."""
     if isinstance(value, Operand):
         return value.read_value()
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):
         example = next((leaf for leaf in leaves(value) if isinstance(leaf, Operand)), None)
         if example is not None:
             return ops.Pack([as_tensor(item, example.dtype) for item in value])
@@ -68,16 +80,26 @@ class _OpFunction:
         outputs = self._definition.outputs if self._definition else ()
         are_single = len(outputs) > 1 and not any(output.sized_by for output in outputs)
         names = [output.name for output in outputs]
-        self._pack = namedtuple(name, names, rename=True)._make if are_single else list
+        named: Any = namedtuple(name, names, rename=True) if are_single else None
+        self._pack = named._make if named else list
+        self._plans: dict[tuple[Any, ...], _Plan] = {}
 
     def __call__(self, *given: Any, **attributes: Any) -> Any:
         op = registry.ops()[self.__name__]
+        key = _plan_key(op, given, attributes)
         try:
-            inputs = self._inputs(op, given, attributes)
-            frozen = [(key, _attribute(self._kinds.get(key), v)) for key, v in attributes.items()]
+            if plan := self._plans.get(key):
+                step, types = plan
+                inputs: Sequence[dispatch.Input] = list(map(as_tensor, given, types))
+            else:
+                inputs = self._inputs(op, given, attributes)
+                kinds = self._kinds
+                step = _step(op, *((k, _attribute(kinds.get(k), v)) for k, v in attributes.items()))
+                if key and not op.variable_inputs and len(inputs) == len(given):
+                    self._plans[key] = step, [x.dtype for x in inputs]
         except InvalidArgumentError as error:
             raise InvalidArgumentError(f"{op.name}: {error.message}") from None
-        outputs = dispatch.apply(_step(op, *frozen), inputs)
+        outputs = dispatch.apply(step, inputs)
         if op.outputs is None:
             return outputs[0]
         return self._pack(outputs) if op.outputs else None
@@ -166,6 +188,26 @@ class _OpFunction:
         return f"<op {self.__name__}({', '.join(a.name for a in self._arguments)})>"
 
 
+def _plan_key(op: registry.Op, given: Sequence[Any], flags: dict[str, Any]) -> tuple[Any, ...]:
+    """Returns all that decides how a plain call is converted, or nothing for any other call.
+
+    The calls that matter for speed take tensors, floats and flags, of which there are few kinds.
+    """
+    key: list[Any] = [op]
+    for value in given:
+        if type(value) is float:
+            key.append("float")
+        elif isinstance(value, Operand):
+            key.append(value.dtype)
+        else:
+            return ()
+    for name, value in flags.items():
+        if type(value) is not bool:
+            return ()
+        key += name, value
+    return tuple(key)
+
+
 def _looseness(value: Any) -> int:
     """An array has a type, and a float's is a better guess than an int's."""
     return 0 if hasattr(value, "dtype") else 2 if isinstance(value, int) else 1
@@ -191,6 +233,11 @@ def _attribute(kind: str | None, value: Any) -> Any:
     if isinstance(value, list | tuple):
         return tuple(_attribute(kind and kind[len("list(") : -1], item) for item in value)
     return value.encode() if isinstance(value, str) else value
+
+
+def on_cell(name: str, cell: VariableCell, *inputs: Tensor) -> Sequence[Tensor]:
+    """Reads or changes a variable, with inputs that need no conversion."""
+    return dispatch.apply(_step(registry.ops()[name]), (cell, *inputs))
 
 
 @lru_cache(maxsize=4096)

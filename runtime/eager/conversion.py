@@ -1,7 +1,7 @@
 """Turns what a caller gives into arrays, types and flat lists."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, ValuesView
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from fsio.checkpoint.dtypes import Array
 from fsio.checkpoint.frameworks.protocols import adapt_by_protocol
 from fsio.errors import InvalidArgumentError
 from fsio.runtime.feeds import convert
+from fsio.runtime.interception import Operand
 from fsio.runtime.kernels.common import COMPLEX64, FLOAT32, INT32, DType
 from fsio.runtime.values import owner
 
@@ -95,9 +96,11 @@ class _OnlyDLPack:
 
 def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
     """Returns nested dicts, lists and tuples like `tree`, with `function` applied to each leaf."""
+    if isinstance(tree, Operand):
+        return function(tree)
     if isinstance(tree, Mapping):
         return {key: map_leaves(function, item) for key, item in tree.items()}
-    if not isinstance(tree, list | tuple | type({}.values())):
+    if not isinstance(tree, (list, tuple, ValuesView)):
         return function(tree)
     items = [map_leaves(function, item) for item in tree]
     return getattr(tree, "_make", tuple)(items) if isinstance(tree, tuple) else items

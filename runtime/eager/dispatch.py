@@ -45,8 +45,8 @@ def apply(step: Step, inputs: Sequence[Input]) -> Sequence[Any]:
     trace = tracer.get()
     outputs = trace.add(step, inputs) if trace else None
     if outputs is None:
-        values = run(step, [x if isinstance(x, VariableCell) else x.value for x in inputs])
-        outputs = [as_input(value) for value in values]
+        values = run(step, [x if type(x) is VariableCell else x.value for x in inputs])
+        outputs = list(map(as_input if step.stateful else wrap, values))
     for tape in tapes.get():
         tape.record(step, inputs, outputs)
     return outputs

@@ -42,7 +42,7 @@ def intercept(
         fetches = [fetch for fetch in request.fetches if isinstance(fetch, Endpoint)]
         return list(map(_as_result, fetches, results))
     if any(isinstance(x, Tensor) for x in inputs):
-        arrays = [np.require(x, requirements="CE") for x in inputs]
+        arrays = [np.asarray(x, order="C") for x in inputs]
         return list(map(wrap, session.call_with_arrays(request, arrays, executor)))
     return None
 
@@ -81,7 +81,8 @@ def _frozen_nodes(meta_graph: MetaGraphDef, variables: Mapping[str, Variable]) -
 
 def _frozen_objects(meta_graph: MetaGraphDef, variables: Mapping[str, Variable]) -> list[Variable]:
     """In TensorFlow 2 a key is a path through a graph of objects. Optimizers' slots are off it."""
-    fields = [f.data for f in UnknownFieldSet(meta_graph) if f.field_number == _OBJECT_GRAPH_FIELD]
+    unknown: Any = UnknownFieldSet(meta_graph)
+    fields = [f.data for f in unknown if f.field_number == _OBJECT_GRAPH_FIELD]
     nodes = SavedObjectGraph.FromString(b"".join(fields)).nodes
     edges = {
         (parent, child.local_name.replace(".", "..").replace("/", ".S")): child.node_id

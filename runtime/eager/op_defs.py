@@ -1,9 +1,11 @@
 """The arguments that TensorFlow declares for each op. Kernels need none of this, but callers do.
 
-A line of op_defs.txt is `Op|inputs|outputs|attributes|renamed`. An argument is `name:type`, where the type
-is an attribute or `=dtype`; `*attribute` sizes a list, and `&` marks a reference. An attribute is
-`name:kind`, where the kind `index` is a type that must be an integer one. The last part
-has `python_name:name` for each name that `tf.raw_ops` changes.
+A line of op_defs.txt is `Op|inputs|outputs|attributes|renamed`.
+
+- An argument is `name:type`, where the type is an attribute or `=dtype`. After it, `*attribute`
+  sizes a list, and `&` marks a reference.
+- An attribute is `name:kind`. The kind `index` is a type that must be an integer one.
+- `python_name:name` is a name that `tf.raw_ops` changes.
 """
 
 import re
@@ -65,7 +67,8 @@ def _parse(line: str) -> OpDef:
 
 
 def _arguments(text: str) -> tuple[Argument, ...]:
-    return tuple(Argument(*fields, bool(mark)) for *fields, mark in _ARGUMENT.findall(text))
+    found = _ARGUMENT.findall(text)
+    return tuple(Argument(name, type, size, bool(mark)) for name, type, size, mark in found)
 
 
 def regroup(

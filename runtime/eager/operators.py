@@ -23,11 +23,11 @@ _CPU = (1, 0)
 
 
 def _binary(op: str) -> _Binary:
-    return lambda x, y: getattr(x.ops, op)(x, y)
+    return lambda x, y: x.ops[op](x, y)
 
 
 def _reflected(op: str) -> _Binary:
-    return lambda y, x: getattr(y.ops, op)(x, y)
+    return lambda y, x: y.ops[op](x, y)
 
 
 class Operand(interception.Operand):
@@ -165,7 +165,7 @@ class Operand(interception.Operand):
 
 def _strided(subscript: tuple[Any, ...]) -> tuple[list[list[Any]], dict[str, int]]:
     """Returns StridedSlice's begin, end and strides, and its masks."""
-    rows = []
+    rows: list[tuple[Any, ...]] = []
     masks = {f"{kind}_mask": 0 for kind in ("begin", "end", "ellipsis", "new_axis", "shrink_axis")}
     for position, item in enumerate(subscript):
         bit = 1 << position

@@ -29,16 +29,22 @@ _rules: dict[str, Callable[..., Any]] = {}
 class Operation:
     """One recorded op, as its gradient rule sees it."""
 
-    __slots__ = ("attributes", "inputs", "needs", "outputs", "type")
+    __slots__ = ("attributes", "carriers", "inputs", "needs", "outputs", "reached", "type")
 
     needs: list[bool]
     """For each input, whether its gradient is wanted. A rule may give None for the others."""
+    reached: list[bool]
+    """For each output, whether it has a gradient. For a float that has none, a rule gets zeros."""
 
-    def __init__(self, step: Step, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
+    def __init__(
+        self, step: Step, inputs: Sequence[Any], outputs: Sequence[Any], carriers: list[int]
+    ) -> None:
         self.type = step.op
         self.attributes = step.attributes
         self.inputs = inputs
         self.outputs = outputs
+        self.carriers = carriers
+        """The `id` of each output that could have a gradient."""
 
     def get_attr(self, name: str) -> Any:
         """Returns an attribute, or its default."""
@@ -80,11 +86,12 @@ def backward(operation: Operation, incoming: list[Any]) -> Iterator[tuple[Input,
     function = rules().get(operation.type)
     if function is None:
         raise missing_rule(operation.type)
-    for index, output in enumerate(operation.outputs):
-        if incoming[index] is None and is_float(output.dtype):
-            incoming[index] = ops.ZerosLike(output)
+    if not all(operation.reached):
+        for index, output in enumerate(operation.outputs):
+            if incoming[index] is None and is_float(output.dtype):
+                incoming[index] = ops.ZerosLike(output)
     result = function(operation, *incoming)
-    gradients = result if isinstance(result, list | tuple) else (result,)
+    gradients = result if isinstance(result, (list, tuple)) else (result,)
     for index, item in enumerate(operation.inputs):
         if operation.needs[index]:
             if index >= len(gradients):
@@ -103,8 +110,9 @@ def missing_rule(what: str) -> UnimplementedError:
 def _checked(operation: Operation, item: Input, gradient: Any) -> Any:
     if not isinstance(item, Tensor) or isinstance(gradient, dict):  # A variable's, or a list's.
         return gradient
-    gradient = as_tensor(gradient, item.dtype)
-    if gradient.dtype != item.dtype or not tensor_fits(gradient, item.shape):
+    dtype = item.dtype
+    gradient = as_tensor(gradient, dtype)
+    if gradient.dtype != dtype or not tensor_fits(gradient, item.shape):
         raise InvalidArgumentError(
             f"the gradient rule for {operation.type} gave {gradient.dtype}{list(gradient.shape)} "
             f"for an input that is {item.dtype}{list(item.shape)}"

@@ -94,7 +94,7 @@ class GradientTape:
             carriers = {id(y): y for y in outputs if _can_carry(y)}
             if carriers:
                 followed.update(carriers)
-                self._operations.append(Operation(step, inputs, outputs))
+                self._operations.append(Operation(step, inputs, outputs, list(carriers)))
 
     def gradient(
         self,
@@ -165,7 +165,7 @@ def _seeds(target: Any, weights: Any) -> Iterator[tuple[Sequence[Input], Tensor]
             yield inputs, _seed(target, weights)
 
 
-def _seed(target: Tensor, weights: Any) -> Tensor:
+def _seed(target: Operand, weights: Any) -> Tensor:
     if weights is None:
         return ops.OnesLike(target)
     seed = as_tensor(weights, target.dtype)
@@ -183,7 +183,7 @@ def _unwind(
     for operation in operations:
         operation.needs = [id(x) in affected for x in operation.inputs]
         if any(operation.needs):
-            affected.update(id(y) for y in operation.outputs if _can_carry(y))
+            affected.update(operation.carriers)
     gradients: Gradients = {}
     for (target, *_), seed in seeds:
         if id(target) in affected:
@@ -192,7 +192,8 @@ def _unwind(
         operation = operations.pop()
         keys = list(map(id, operation.outputs))
         incoming = [gradients.get(k) if k in sources else gradients.pop(k, None) for k in keys]
-        if any(operation.needs) and any(gradient is not None for gradient in incoming):
+        operation.reached = [gradient is not None for gradient in incoming]
+        if any(operation.reached) and any(operation.needs):
             for item, gradient in backward(operation, incoming):
                 _accumulate(gradients, item, gradient)
     return gradients

@@ -71,7 +71,7 @@ class Tensor(Operand):
         return self.array.__index__()
 
     def __dlpack__(self, **options: Any) -> Any:
-        return np.require(self.array, requirements="CW").__dlpack__(**options)
+        return np.require(self.array, requirements=["C", "W"]).__dlpack__(**options)
 
     def __fsio_like__(self, array: Array) -> "Tensor":
         return Tensor(array)

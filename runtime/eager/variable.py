@@ -9,7 +9,7 @@ import numpy as np
 
 from fsio.checkpoint.dtypes import Array, Shape
 from fsio.errors import InvalidArgumentError
-from fsio.runtime.eager.calling import as_tensor, ops
+from fsio.runtime.eager.calling import as_tensor, on_cell, ops
 from fsio.runtime.eager.operators import Operand
 from fsio.runtime.eager.tensor import Tensor
 from fsio.runtime.kernels.common import DType
@@ -22,7 +22,10 @@ _by_cell: WeakValueDictionary[VariableCell, "Variable"] = WeakValueDictionary()
 class Variable(Operand):
     """A tensor that can be assigned. A tape watches it without being asked, if it is trainable."""
 
-    __slots__ = ("__weakref__", "_stored", "name")
+    __slots__ = ("__weakref__", "_stored", "cells", "name")
+
+    cells: list[VariableCell]
+    """Where its value is kept: in several places, if a restored model has partitioned it."""
 
     def __init__(
         self, value: Any, trainable: bool = True, *, name: str = "Variable", dtype: Any = None
@@ -49,17 +52,13 @@ class Variable(Operand):
     def _adopt(self, name: str, stored: Stored) -> None:
         self.name = name
         self._stored = stored
+        self.cells = list(stored.parts)
         _by_cell.update(dict.fromkeys(stored.parts, self))
-
-    @property
-    def cells(self) -> list[VariableCell]:
-        """Where its value is kept: in several places, if a restored model has partitioned it."""
-        return list(self._stored.parts)
 
     @property
     def handle(self) -> VariableCell:
         """What the ops that read or change a variable take."""
-        first, *others = self._stored.parts
+        first, *others = self.cells
         if others:
             raise InvalidArgumentError(f"variable {self.name!r} is partitioned; use its methods")
         return first
@@ -80,8 +79,7 @@ class Variable(Operand):
 
     @property
     def shape(self) -> Shape:
-        first, *others = self._stored.parts
-        return self._stored.shape if others else first.read().shape
+        return self._stored.shape if len(self.cells) > 1 else self.cells[0].read().shape
 
     @property
     def nbytes(self) -> int:
@@ -89,11 +87,13 @@ class Variable(Operand):
         return math.prod(self.shape) * self.dtype.itemsize
 
     def read_value(self) -> Tensor:
-        return self.join({cell: ops.ReadVariableOp(cell) for cell in self._stored.parts})
+        if len(self.cells) == 1:
+            return on_cell("ReadVariableOp", self.cells[0])[0]
+        return self.join({cell: on_cell("ReadVariableOp", cell)[0] for cell in self.cells})
 
     def join(self, pieces: Mapping[VariableCell, Tensor]) -> Tensor:
         """Returns a tensor of the variable's shape, from those for some of its cells."""
-        if len(self._stored.parts) == 1:
+        if len(self.cells) == 1:
             return next(iter(pieces.values()))
         whole = ops.Fill(self.shape, Tensor(b"" if self.dtype.hasobject else 0, self.dtype))
         for cell, piece in pieces.items():
@@ -121,7 +121,7 @@ class Variable(Operand):
                 f"and cannot take {tensor.dtype}{list(tensor.shape)}"
             )
         for cell, subscript in parts.items():
-            getattr(ops, op)(cell, tensor if len(parts) == 1 else tensor[subscript])
+            on_cell(op, cell, tensor if len(parts) == 1 else tensor[subscript])
         return self
 
     def __dlpack__(self, **options: Any) -> Any:

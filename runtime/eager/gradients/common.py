@@ -20,11 +20,16 @@ Gradients: TypeAlias = Sequence[Any]
 """One for each input, or None."""
 
 
+def indices(values: int | Sequence[int]) -> Tensor:
+    """Returns sizes or axes as an int32 tensor, more quickly than an op would convert them."""
+    return wrap(np.array(values, np.int32))
+
+
 def shape_of(x: Tensor | VariableCell) -> Tensor:
     """Returns a shape as an int32 vector."""
     if isinstance(x, Symbol):
         return ops.Shape(x)
-    return wrap(np.array(x.read().shape if isinstance(x, VariableCell) else x.shape, np.int32))
+    return indices(x.read().shape if isinstance(x, VariableCell) else x.shape)
 
 
 def axes_of(axes: Tensor, rank: int) -> list[int]:
@@ -56,7 +61,7 @@ def unbroadcast(gradient: Tensor, x: Tensor) -> Tensor:
         return gradient
     added = gradient.ndim - x.ndim
     stretched = [added + axis for axis, size in enumerate(x.shape) if size == 1]
-    total = ops.Sum(gradient, wrap(np.array([*range(added), *stretched], np.int32)))
+    total = ops.Sum(gradient, indices([*range(added), *stretched]))
     return reshaped_as(total, x) if stretched else total
 
 
@@ -68,8 +73,10 @@ def each(op: Operation, *formulas: Callable[[], Tensor] | None) -> Gradients:
 
 def each_broadcast(op: Operation, *formulas: Callable[[], Tensor] | None) -> Gradients:
     """Does `each`, for an op that broadcasts its inputs."""
-    pairs = zip(each(op, *formulas), op.inputs, strict=False)
-    return [None if gradient is None else unbroadcast(gradient, x) for gradient, x in pairs]
+    rows = zip(formulas, op.needs, op.inputs, strict=False)
+    return [
+        unbroadcast(formula(), x) if formula and wanted else None for formula, wanted, x in rows
+    ]
 
 
 def fused(*names: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -87,7 +94,8 @@ def fused(*names: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
                 tape.watch([x for x, is_wanted in zip(inputs, op.needs, strict=True) if is_wanted])
                 outputs = unfused(op.attributes, *inputs)
             pairs = [(y, g) for y, g in zip(outputs, incoming, strict=False) if y is not None]
-            return tape.gradient([y for y, _ in pairs], inputs, [g for _, g in pairs])
+            found: Gradients = tape.gradient([y for y, _ in pairs], inputs, [g for _, g in pairs])
+            return found
 
         return unfused
 

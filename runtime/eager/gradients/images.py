@@ -21,7 +21,7 @@ _CONVOLUTIONS = [
 
 
 def _convolution(family: tuple[str, str, str], op: Operation, g: Tensor) -> Gradients:
-    forward, to_image, to_filter = (partial(getattr(ops, name), **op.attributes) for name in family)
+    forward, to_image, to_filter = (partial(ops[name], **op.attributes) for name in family)
     if op.type == family[0]:
         x, w = op.inputs
         return each(op, lambda: to_image(shape_of(x), w, g), lambda: to_filter(x, shape_of(w), g))
@@ -38,19 +38,19 @@ for _family in _CONVOLUTIONS:
 
 @rule("AvgPool", "AvgPool3D")
 def _average_pool(op: Operation, g: Tensor) -> Tensor:
-    return getattr(ops, f"{op.type}Grad")(shape_of(op.inputs[0]), g, **op.attributes)
+    return ops[f"{op.type}Grad"](shape_of(op.inputs[0]), g, **op.attributes)
 
 
 @rule("AvgPoolGrad", "AvgPool3DGrad")
 def _average_pool_gradient(op: Operation, g: Tensor) -> Gradients:
-    return None, getattr(ops, op.type.removesuffix("Grad"))(g, **op.attributes)
+    return None, ops[op.type.removesuffix("Grad")](g, **op.attributes)
 
 
 @rule("MaxPool", "MaxPool3D", "MaxPoolV2")
 def _max_pool(op: Operation, g: Tensor) -> Tensor:
     name = "MaxPoolGradV2" if op.type == "MaxPoolV2" else f"{op.type}Grad"
     x, *window = op.inputs
-    return getattr(ops, name)(x, op.outputs[0], g, *window, **op.attributes)
+    return ops[name](x, op.outputs[0], g, *window, **op.attributes)
 
 
 @rule("MaxPoolGrad")
@@ -72,7 +72,7 @@ def _resize(op: Operation, g: Tensor) -> Gradients:
         old = shape_of(images)[1 + axis]
         identity = ops.OneHot(ops.Range(0, old, 1), old, 1.0, 0.0)[None, :, None, :]
         along = [[vector[axis], still] for vector, still in zip(placement, (1, 0), strict=False)]
-        resized = getattr(ops, op.type)(identity, [size[axis], 1], *along, **op.attributes)
+        resized = ops[op.type](identity, [size[axis], 1], *along, **op.attributes)
         return ops.Cast(resized[0, :, 0], DstT=g.dtype)
 
     g = ops.Einsum([g, matrix(0)], equation="nhwc,hi->niwc")

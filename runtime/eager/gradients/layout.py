@@ -26,7 +26,7 @@ _INVERSES |= {inverse: name for name, inverse in _INVERSES.items()}
 
 @rule(*_INVERSES)
 def _undo(op: Operation, g: Tensor) -> Tensor:
-    return getattr(ops, _INVERSES[op.type])(g, *op.inputs[1:], **op.attributes)
+    return ops[_INVERSES[op.type]](g, *op.inputs[1:], **op.attributes)
 
 
 @rule("Reshape", "ExpandDims", "Squeeze")

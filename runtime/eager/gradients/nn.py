@@ -4,7 +4,14 @@ from collections.abc import Mapping
 from typing import Any
 
 from fsio.runtime.eager.calling import ops
-from fsio.runtime.eager.gradients.common import Gradients, each, each_broadcast, fused, shape_of
+from fsio.runtime.eager.gradients.common import (
+    Gradients,
+    each,
+    each_broadcast,
+    fused,
+    indices,
+    shape_of,
+)
 from fsio.runtime.eager.rules import Operation, rule
 from fsio.runtime.eager.tensor import Tensor
 
@@ -38,12 +45,11 @@ def _log_softmax(op: Operation, g: Tensor) -> Tensor:
 @rule("SoftmaxCrossEntropyWithLogits", "SparseSoftmaxCrossEntropyWithLogits")
 def _cross_entropy(op: Operation, g: Tensor, of_slope: Tensor) -> Gradients:
     """The second output is the loss's slope, so its own gradient matters at the second order."""
-    logits, g = op.inputs[0], ops.ExpandDims(g, -1)
-    return each_broadcast(
-        op,
-        lambda: g * op.outputs[1] + _through_softmax(of_slope, ops.Softmax(logits)),
-        lambda: -g * ops.LogSoftmax(logits) - of_slope,
-    )
+    logits, g = op.inputs[0], ops.ExpandDims(g, indices(-1))
+    for_logits = g * op.outputs[1]
+    if op.reached[1]:
+        for_logits += _through_softmax(of_slope, ops.Softmax(logits))
+    return each_broadcast(op, lambda: for_logits, lambda: -g * ops.LogSoftmax(logits) - of_slope)
 
 
 @fused("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")

@@ -40,7 +40,7 @@ def _einsum(op: Operation, g: Tensor) -> Gradients:
 
     def operand(index: int) -> Tensor:
         """TensorFlow broadcasts only under an ellipsis, and `terms` have none left."""
-        x = op.inputs[index]
+        x: Tensor = op.inputs[index]
         if "..." not in op.attributes["equation"]:
             return x
         places = [(result + terms[index]).index(label) for label in terms[index]]
@@ -75,7 +75,9 @@ def _inverse(op: Operation, g: Tensor) -> Tensor:
 
 @rule("MatrixDeterminant")
 def _determinant(op: Operation, g: Tensor) -> Tensor:
-    return (g * op.outputs[0])[..., None, None] * ops.MatrixInverse(op.inputs[0], adjoint=True)
+    return ops.Mul(g, op.outputs[0])[..., None, None] * ops.MatrixInverse(
+        op.inputs[0], adjoint=True
+    )
 
 
 @rule("MatrixSolve")

@@ -4,6 +4,7 @@ import numpy as np
 
 from fsio.runtime.eager.calling import ops
 from fsio.runtime.eager.gradients.common import Gradients, axes_of, reshaped_as, shape_of, where
+from fsio.runtime.eager.probing import Symbol
 from fsio.runtime.eager.rules import Operation, rule
 from fsio.runtime.eager.tensor import Tensor
 
@@ -24,18 +25,18 @@ def _sum(op: Operation, g: Tensor) -> Tensor:
 
 @rule("Mean")
 def _mean(op: Operation, g: Tensor) -> Tensor:
-    count = ops.Size(op.inputs[0], out_type=np.int64) // ops.Maximum(
-        ops.Size(g, out_type=np.int64), 1
-    )
-    wide = np.promote_types(g.dtype, np.float32)  # A count can overflow float16.
-    return _sum(op, g * ops.Cast(1 / ops.Cast(count, DstT=wide), DstT=g.dtype))
+    x = op.inputs[0]
+    if not isinstance(x, Symbol):
+        return _sum(op, g * (op.outputs[0].array.size / max(x.array.size, 1)))
+    count, kept = (ops.Cast(ops.Size(y, out_type=np.int64), DstT=np.float64) for y in (x, g))
+    return _sum(op, g * ops.Cast(kept / count, DstT=g.dtype))
 
 
 @rule("Max", "Min")
 def _extreme(op: Operation, g: Tensor) -> Tensor:
     """Equal extremes share the gradient."""
     x, axes = op.inputs
-    chosen = ops.Cast(x == _kept(op, op.outputs[0]), DstT=g.dtype)
+    chosen = ops.Cast(ops.Equal(x, _kept(op, op.outputs[0])), DstT=g.dtype)
     return chosen / ops.Sum(chosen, axes, keep_dims=True) * _kept(op, g)
 
 
@@ -55,12 +56,12 @@ def _product(op: Operation, g: Tensor) -> Tensor:
 
 @rule("EuclideanNorm")
 def _norm(op: Operation, g: Tensor) -> Tensor:
-    return op.inputs[0] * _kept(op, g / op.outputs[0])
+    return _kept(op, g / op.outputs[0]) * op.inputs[0]
 
 
 @rule("L2Loss")
 def _half_sum_of_squares(op: Operation, g: Tensor) -> Tensor:
-    return op.inputs[0] * g
+    return g * op.inputs[0]
 
 
 @rule("Cumsum")

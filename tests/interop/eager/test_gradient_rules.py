@@ -6,6 +6,7 @@ import types
 import numpy as np
 import pytest
 import tensorflow as tf
+from tensorflow.python.ops import control_flow_util
 from tensorflow.python.util import tf_inspect
 
 import fsio
@@ -211,7 +212,8 @@ PROGRAMS = [lists, scattered_lists, arrays]
 
 
 @pytest.mark.parametrize("program", PROGRAMS)
-def test_lists_and_arrays(program):
+def test_lists_and_arrays(program, monkeypatch):
+    monkeypatch.setattr(control_flow_util, "ENABLE_CONTROL_FLOW_V2", False)  # For TensorArrays.
     x = floats(4, 2)
     ours = gradients(runtime, functools.partial(program, runtime.ops), [runtime.Tensor(x)])
 

@@ -79,7 +79,7 @@ def assert_agree(ours, theirs):
 
 
 def compare(folder, copy, signature, arrays):
-    """Both sides load a copy in which no two variables are equal, and so can be matched by value."""
+    """Both sides load a copy in which variables all differ, and so can be matched by value."""
     model = runtime.load(folder)
     variables = {key: v for key, v in model.variables.items() if v.dtype.kind == "f"}
     for number, variable in enumerate(variables.values()):
@@ -136,7 +136,9 @@ def test_corpus_models_against_a_tape(folder, expected, tmp_path, monkeypatch):
 
     monkeypatch.setattr(tf.__internal__.tracking.AutoTrackable, "add_slot", add_slot, raising=False)
     run, arrays = first_run(folder, expected)
-    compare(folder, tmp_path, run["signature"], arrays)
+    # The logarithm of a pure tone's empty bands would magnify rounding errors.
+    noisy = {name: x + weights_for(x) if x.dtype.kind == "f" else x for name, x in arrays.items()}
+    compare(folder, tmp_path, run["signature"], noisy)
 
 
 def compare_with_session(session, model, fetches, feeds):
