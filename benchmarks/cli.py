@@ -17,10 +17,11 @@ from fsio import checkpoint
 
 FSIO = [sys.executable, "-m", "fsio"]
 LOAD = [sys.executable, "-c", "import sys; from fsio import checkpoint as c; c.load(sys.argv[1])"]
-SAVE_ZEROS = """
+SAVE = """
 import sys, numpy
 from fsio import checkpoint
-checkpoint.save(sys.argv[1], numpy.zeros(int(sys.argv[2]), "u1"))
+row = numpy.random.default_rng(0).random(1 << 20)
+checkpoint.save(sys.argv[1], numpy.broadcast_to(row, (int(sys.argv[2]) // row.nbytes, row.size)))
 """
 INSPECT_CHECKPOINT = [sys.executable, "-m", "tensorflow.python.tools.inspect_checkpoint"]
 # A child's peak memory starts at its parent's, so a bare interpreter is put in between.
@@ -107,7 +108,7 @@ def stream(folder: Path, rounds: int, gib: float, cold: bool) -> None:
         "fsio diff, same": [*FSIO, "diff", model, model],
         "fsio diff, changed": [*FSIO, "diff", model, other],
         "fsio convert": [*FSIO, "convert", model, converted],
-        "raw save": [sys.executable, "-c", SAVE_ZEROS, converted, int(gib * 2**30)],
+        "raw save": [sys.executable, "-c", SAVE, converted, int(gib * 2**30)],
         "fsio --stats": [*FSIO, "inspect", "--stats", model],
     }
     for path in () if cold else folder.iterdir():

@@ -49,7 +49,7 @@ def move(
     """Copies a checkpoint, and deletes the original once the copy is durable."""
     with Reader(uris.text(src), DEFAULT) as reader:
         files = files_of(reader.uri)
-        _Copier(reader, uris.text(dst), overwrite, progress, share=not _has_links(files)).run()
+        _Copier(reader, uris.text(dst), overwrite, progress, share=True).run()
         try:
             reader.check_current()
         except AbortedError:  # Another writer, or the target is the source by another name.
@@ -58,15 +58,6 @@ def move(
             ) from None
     directories.remove_files(files[:1])
     directories.remove_files(files[1:])
-
-
-def _has_links(files: list[str]) -> bool:
-    """A hard link to a relative symbolic link would lead nowhere from another folder."""
-    if not store.capabilities(files[0]).directories:
-        return False
-    names = {uris.split(file)[1] for file in files}
-    listing = store.entries(uris.split(files[0])[0])
-    return any(entry.is_link and entry.name in names for entry in listing)
 
 
 def is_prefix(uri: str) -> bool:
