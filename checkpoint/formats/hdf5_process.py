@@ -4,12 +4,10 @@ import atexit
 import contextlib
 import json
 import os
-import socket
 import subprocess
 import sys
 import threading
 from collections.abc import Callable, Sequence
-from multiprocessing.connection import Connection
 from typing import Any
 
 from fsio.checkpoint.policy import Policy
@@ -32,38 +30,35 @@ _MOST_IDLE = 2
 
 class _Worker:
     def __init__(self) -> None:
-        ours, theirs = socket.socketpair()
         import_path = os.pathsep.join(entry for entry in sys.path if os.path.isabs(entry))
-        environment = os.environ | _SETTINGS | {"PYTHONPATH": import_path}
-        with ours, theirs:
-            ours.setblocking(True)
-            theirs.setblocking(True)
-            try:
-                self._process = subprocess.Popen(
-                    [sys.executable, "-P", _SCRIPT],
-                    stdin=theirs.fileno(),
-                    stdout=subprocess.DEVNULL,
-                    stderr=subprocess.DEVNULL,
-                    env=environment,
-                )
-            except OSError as error:
-                raise _cannot_start(str(error)) from None
-            self.connection = Connection(ours.detach())
         try:
-            self.connection.recv_bytes()
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", _SCRIPT],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+                env=os.environ | _SETTINGS | {"PYTHONPATH": import_path},
+            )
+        except OSError as error:
+            raise _cannot_start(str(error)) from None
+        try:
+            from fsio.checkpoint.formats.hdf5_worker import Channel  # Slow, so while it starts.
+
+            assert self._process.stdout and self._process.stdin
+            self.channel = Channel(self._process.stdout, self._process.stdin)
+            self.channel.receive()
         except BaseException as error:
             self.stop()
-            if isinstance(error, EOFError | OSError):
-                raise _cannot_start("it ended at once; is h5py installed?") from None
+            if isinstance(error, EOFError | OSError | MemoryError | OverflowError):
+                raise _cannot_start("it ended, or printed something, as it started") from None
             raise
 
     def is_alive(self) -> bool:
         return self._process.poll() is None
 
     def stop(self) -> None:
-        self.connection.close()
-        self._process.kill()
-        self._process.wait()
+        with contextlib.suppress(OSError), self._process:  # This closes the pipes, and waits.
+            self._process.kill()
 
 
 def _cannot_start(cause: str) -> Error:
@@ -87,7 +82,8 @@ def _stop_idle() -> None:
         _idle.pop().stop()
 
 
-os.register_at_fork(after_in_child=_idle.clear)
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_idle.clear)
 
 
 class Hdf5File:
@@ -123,16 +119,16 @@ class Hdf5File:
         return reply, data
 
     def _converse(self, worker: _Worker, request: dict[str, object]) -> tuple[Any, bytes | None]:
-        connection = worker.connection
+        channel = worker.channel
         try:
-            connection.send_bytes(json.dumps(request).encode())
-            while (frame := connection.recv_bytes()).startswith(b"R"):
+            channel.send(json.dumps(request).encode())
+            while (frame := channel.receive()).startswith(b"R"):
                 spans = [(offset, size) for offset, size in json.loads(frame[1:])]
                 if not all(0 <= offset <= offset + size <= self.size for offset, size in spans):
                     raise ValueError
                 for content in self._read_spans(spans):
-                    connection.send_bytes(content)
-            return json.loads(frame[1:]), connection.recv_bytes() if frame[:1] == b"A" else None
+                    channel.send(content)
+            return json.loads(frame[1:]), channel.receive() if frame[:1] == b"A" else None
         except Error:
             raise
         except (EOFError, OSError, ValueError):

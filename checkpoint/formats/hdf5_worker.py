@@ -1,13 +1,14 @@
 """The process in which libhdf5 parses untrusted files, so that a crash or a loop ends only this.
 
-It runs as a script and imports nothing of fsio, which keeps its start short. Its standard input is
-a socket to the parent, who sends JSON requests. Each frame back starts with one letter:
+It runs as a script and imports nothing of fsio, which keeps its start short. The parent sends JSON
+requests to its standard input. Each frame back starts with one letter:
 
     R  JSON spans of the file; the parent answers with a frame for each
     A  the JSON answer, and then a frame of bytes
     E  JSON [kind, message], where the kind is "damaged", "forbidden" or a field of `Policy`
 
-Its memory is limited, and the system kills it if it computes for long without progress.
+Except on Windows, its memory is limited, and the system kills it if it computes for long without
+progress.
 """
 
 import base64
@@ -17,11 +18,10 @@ import gc
 import io
 import json
 import os
-import resource
 import signal
+import sys
 from collections.abc import Iterable, Iterator
-from multiprocessing.connection import Connection
-from typing import Any
+from typing import IO, Any
 
 import h5py
 import numpy as np
@@ -47,21 +47,51 @@ class RefusedError(Exception):
     """Its arguments are the kind and the message of an E frame."""
 
 
+class Channel:
+    """Frames over a pair of pipes: a uint64 size, and that many bytes."""
+
+    def __init__(self, incoming: IO[bytes], outgoing: IO[bytes]) -> None:
+        self._incoming = incoming
+        self._outgoing = outgoing
+
+    def send(self, frame: bytes) -> None:
+        self._outgoing.writelines([len(frame).to_bytes(8, "little"), frame])
+        self._outgoing.flush()
+
+    def receive(self) -> bytes:
+        return self._read(int.from_bytes(self._read(8), "little"))
+
+    def _read(self, size: int) -> bytes:
+        content = self._incoming.read(size)
+        if len(content) < size:
+            raise EOFError
+        return content
+
+
+def set_clock(seconds: float) -> float:
+    """Ends this process after that much CPU time, or never for 0. Returns what had been left."""
+    return 0.0 if sys.platform == "win32" else signal.setitimer(signal.ITIMER_PROF, seconds)[0]
+
+
 def allow(size: int = 0) -> None:
     """Restarts the clock, with time for one step that handles `size` bytes."""
-    signal.setitimer(signal.ITIMER_PROF, _STEP_SECONDS + size / _SLOWEST_BYTES_PER_SECOND)
+    set_clock(_STEP_SECONDS + size / _SLOWEST_BYTES_PER_SECOND)
 
 
-def limit(kind: int, value: int) -> None:
-    """Sets a resource's limit, where the system has that one."""
-    with contextlib.suppress(ValueError, OSError, OverflowError):
-        resource.setrlimit(kind, (value, resource.getrlimit(kind)[1]))
+def limit_memory(size: int) -> None:
+    """Also forbids a core dump."""
+    if sys.platform != "win32":
+        import resource
+
+        for kind, value in [(resource.RLIMIT_CORE, 0), (resource.RLIMIT_DATA, size)]:
+            with contextlib.suppress(ValueError, OSError, OverflowError):
+                resource.setrlimit(kind, (value, resource.getrlimit(kind)[1]))
 
 
 class ParentFile(io.RawIOBase):
     """The file, as the parent serves it."""
 
-    def __init__(self, parent: Connection, size: int) -> None:
+    def __init__(self, parent: Channel, size: int) -> None:
         self.size = size
         self._parent = parent
         self._position = 0
@@ -81,6 +111,7 @@ class ParentFile(io.RawIOBase):
             memoryview(buffer)[:] = self._blocks[numbers[0]][start % _BLOCK :][: stop - start]
         elif len(numbers) > _LOOKAHEAD:
             memoryview(buffer)[:] = self._ask([(start, stop - start)])[0]
+            self._note_progress(set(numbers))
         else:
             self.fetch(numbers)
             content = b"".join([self._blocks[number] for number in numbers])
@@ -98,13 +129,17 @@ class ParentFile(io.RawIOBase):
         missing = sorted(wanted - self._blocks.keys())
         spans = [(n * _BLOCK, min(_BLOCK, self.size - n * _BLOCK)) for n in missing]
         self._blocks.update(zip(missing, self._ask(spans), strict=True))
-        if not wanted <= self._seen and signal.getitimer(signal.ITIMER_PROF)[0] < _STEP_SECONDS:
-            allow()
-        self._seen |= wanted
+        self._note_progress(wanted)
+
+    def _note_progress(self, numbers: set[int]) -> None:
+        """Reaching blocks for the first time is progress, and earns time to parse them."""
+        if fresh := len(numbers - self._seen):
+            self._seen |= numbers
+            set_clock(max(set_clock(0), _STEP_SECONDS) + fresh * _BLOCK / _SLOWEST_BYTES_PER_SECOND)
 
     def _ask(self, spans: list[tuple[int, int]]) -> list[memoryview]:
-        self._parent.send_bytes(b"R" + json.dumps(spans).encode())
-        return [memoryview(self._parent.recv_bytes()) for _ in spans]
+        self._parent.send(b"R" + json.dumps(spans).encode())
+        return [memoryview(self._parent.receive()) for _ in spans]
 
 
 class Session:
@@ -301,29 +336,29 @@ def _attribute(attributes: Any, name: str, path: str) -> Json:
 class Server:
     """Answers requests until the parent goes. The last file stays open, as more may be asked."""
 
-    def __init__(self, parent: Connection) -> None:
+    def __init__(self, parent: Channel) -> None:
         self._parent = parent
         self._sessions: dict[str, Session] = {}
 
     def run(self) -> None:
-        self._parent.send_bytes(b"ready")
+        self._parent.send(b"ready")
         while True:
-            self._reply(json.loads(self._parent.recv_bytes()))
+            self._reply(json.loads(self._parent.receive()))
             gc.collect()  # Between requests, where a pause cannot be taken for a loop.
 
     def _reply(self, request: Json) -> None:
-        limit(resource.RLIMIT_DATA, request["memory"])
+        limit_memory(request["memory"])
         allow()
         try:
             answer, data = getattr(self._session(request), request["ask"])(*request["arguments"])
-            signal.setitimer(signal.ITIMER_PROF, 0)
+            set_clock(0)
             frames = [b"A" + json.dumps(answer).encode(), data]
         except Exception as error:  # h5py reports damage as nearly every built-in exception.
             self._sessions.clear()
             frames = [b"E" + json.dumps(_failure(error)).encode()]
-        signal.setitimer(signal.ITIMER_PROF, 0)
+        set_clock(0)
         for frame in frames:
-            self._parent.send_bytes(frame)
+            self._parent.send(frame)
 
     def _session(self, request: Json) -> Session:
         if request["token"] not in self._sessions:
@@ -341,10 +376,10 @@ def _failure(error: Exception) -> tuple[str, ...]:
 
 if __name__ == "__main__":
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle.
-    signal.signal(signal.SIGPROF, signal.SIG_DFL)
+    if sys.platform != "win32":
+        signal.signal(signal.SIGPROF, signal.SIG_DFL)
     gc.disable()
     gc.freeze()
-    limit(resource.RLIMIT_CORE, 0)
     with contextlib.suppress(EOFError, OSError):
-        Server(Connection(0)).run()
+        Server(Channel(sys.stdin.buffer, sys.stdout.buffer)).run()
     os._exit(0)  # libhdf5's own clean-up would call back into an interpreter that has gone.

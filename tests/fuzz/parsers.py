@@ -108,7 +108,7 @@ def state_file(data):
 def object_graph(data):
     graph = objects.ObjectGraph(data, {"k", "t-keys", "t-values"}, POLICY)
     graph.tree()
-    for path in (*graph.names.values(), "up/a/m"):
+    for path in (*graph.names.values(), "up/a"):
         graph.find(path)
 
 

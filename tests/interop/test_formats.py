@@ -181,7 +181,7 @@ def test_pytorch_reads_our_safetensors(tmp_path):
 WAYS = WRITTEN | {"tf-bundle": ("model", {})}
 
 
-@pytest.mark.parametrize(("first", "second"), itertools.product(WAYS, repeat=2))
+@pytest.mark.parametrize(("first", "second"), list(itertools.product(WAYS, repeat=2)))
 def test_every_pair_of_formats_converts_without_loss(tmp_path, first, second):
     numbers = {f"n/{name}": random_array(dtypes.BY_NAME[name], (2, 3)) for name in V1_TYPES[:-1]}
     numbers |= {"scalar": np.array(1.5), "large": np.arange(1_100_001, dtype=np.float32)}

@@ -1,9 +1,11 @@
 """Every format that fsio writes keeps the guarantees, and is read by its own library."""
 
 import json
+import os
 import shutil
 import threading
 import zipfile
+import zlib
 
 import h5py
 import numpy as np
@@ -15,6 +17,7 @@ from hypothesis.extra import numpy as hnp
 
 import fsio
 from fsio import checkpoint
+from fsio.checkpoint.formats import npy, zips
 from tests.support.bundles import flip
 from tests.support.crashes import interrupted
 from tests.support.formats import SINGLE_FILES, WRITTEN, read_with_own_library, small_tree
@@ -166,6 +169,23 @@ def test_more_members_than_a_plain_zip_can_count(tmp_path):
         assert len(archive.namelist()) == 66_000
     with checkpoint.open(tmp_path / "m.npz") as reader:
         assert reader.read("65999") == 1
+
+
+def test_members_and_offsets_beyond_4_gib(tmp_path):
+    """The file is sparse, so its headers are placed by hand."""
+    members = []
+    with open(tmp_path / "m.npz", "wb") as file:
+        for name, count in [("huge.npy", 5 << 30), ("after.npy", 3)]:
+            header = npy.build_header("|u1", (count,))
+            size, crc = len(header) + count, zlib.crc32(header + bytes(3))
+            members.append(zips.Member(name, file.tell(), size, size, crc))
+            file.write(zips.local_header(members[-1], npy.ALIGNMENT) + header)
+            file.seek(count, os.SEEK_CUR)
+        file.write(zips.build_directory(members, file.tell()))
+    with np.load(tmp_path / "m.npz") as theirs, checkpoint.open(tmp_path / "m.npz") as ours:
+        assert theirs.zip.getinfo("huge.npy").file_size == members[0].size
+        assert ours.tensors["huge"].shape == (5 << 30,)
+        assert theirs["after"].tolist() == ours.read("after").tolist() == [0, 0, 0]
 
 
 @every_way
