@@ -56,7 +56,8 @@ def children(uri: str) -> list[Entry]:
 
 def listdir(uri: UriLike) -> list[str]:
     """Returns the bare names in a directory, sorted."""
-    return sorted({entry.name for entry in children(uris.text(uri))})
+    # Not a set, which would shuffle what a bucket lists in order.
+    return sorted(dict.fromkeys(entry.name for entry in children(uris.text(uri))))
 
 
 def walk(
@@ -150,6 +151,8 @@ def rmtree(uri: UriLike) -> None:
     if not store.capabilities(name).directories:
         _rmtree_of_objects(name)
         return
+    if uris.parse(name)[0] == "file" and name and uris.is_root(name):
+        raise InvalidArgumentError("this is the root of the disk, which is never removed", name)
     if uris.split(name)[1] in (".", ".."):
         raise InvalidArgumentError("name the directory itself, not '.' or '..'", name)
     try:

@@ -3,7 +3,7 @@
 import enum
 import errno
 import re
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 
 class Code(enum.IntEnum):
@@ -42,9 +42,16 @@ class Error(Exception):
         if isinstance(self, OSError):
             self.errno = self._errno
 
+    if not TYPE_CHECKING:  # OSError's fields, which its stubs declare to be plain attributes.
+        filename = property(lambda self: self.uri)
+        strerror = property(lambda self: redacted(self.message))
+
     def __str__(self) -> str:
         parts = [self.uri, self.message] if self.uri else [self.message]
         return printable(": ".join(map(redacted, parts)), keep="\n")
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({str(self)!r})"
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.message, self.uri), self.__dict__
@@ -53,6 +60,7 @@ class Error(Exception):
 def redacted(text: str) -> str:
     """Returns `text` without the passwords in its URIs, or the queries that sign web addresses."""
     text = re.sub(r"(://[^/:\s]*:)[^/\s]*@", r"\1***@", text)
+    text = re.sub(r"(?i)(https?://)[^/:\s]*@", r"\1***@", text)  # A lone name is a token.
     return re.sub(r"(?i)((?:^https?://[^?]*|https?://[^?\s]{0,2000})\?)\S*[^:\s]", r"\1***", text)
 
 

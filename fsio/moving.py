@@ -1,6 +1,7 @@
 """Copying and renaming, within one store or between two."""
 
 import contextlib
+import posixpath
 import threading
 from collections.abc import Callable
 
@@ -98,8 +99,8 @@ def _is_inside(uri: str, directory: str) -> bool:
 
 
 def _same_path(source: str, target: str) -> bool:
-    """Two schemes can lead to one store, so the scheme is left out."""
-    return uris.parse(source)[1].rstrip("/") == uris.parse(target)[1].rstrip("/")
+    """Two schemes can lead to one store, and some object stores resolve `//` and dots."""
+    return posixpath.normpath(uris.parse(source)[1]) == posixpath.normpath(uris.parse(target)[1])
 
 
 def _move_directory(source: str, target: str, progress: Progress | None) -> None:

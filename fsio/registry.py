@@ -99,6 +99,9 @@ def _build(scope: _Scope, uri: str) -> FileSystem:
     except (TypeError, ValueError) as error:
         message = f"cannot set up {scheme}:// ({error}); check the options of fsio.configure"
         raise InvalidArgumentError(message, uri) from error
+    if not isinstance(filesystem, FileSystem):
+        message = f"the factory of {scheme}:// must return an fsio.plugin.FileSystem"
+        raise InvalidArgumentError(message, uri)
     filesystem.counters = counters.of(scheme)
     return filesystem
 

@@ -7,7 +7,13 @@ from typing import TYPE_CHECKING, BinaryIO, Literal, NoReturn, cast, overload
 
 from fsio import store, uris
 from fsio.buffers import flat_view
-from fsio.errors import AbortedError, AlreadyExistsError, InvalidArgumentError, UnimplementedError
+from fsio.errors import (
+    AbortedError,
+    AlreadyExistsError,
+    InvalidArgumentError,
+    UnimplementedError,
+    redacted,
+)
 from fsio.plugin import WriteOptions
 from fsio.reading import RandomAccessFile
 from fsio.uris import UriLike
@@ -54,6 +60,8 @@ class _Cursor(io.RawIOBase):
         return self._position
 
     def tell(self) -> int:
+        if self.closed:
+            raise InvalidArgumentError("I/O operation on closed file", self.name)
         return self._position
 
     def close(self) -> None:
@@ -146,7 +154,7 @@ class FileWriter(io.BufferedIOBase):
     def __del__(self) -> None:
         """Does not close, as io objects do: the sink's own finalizer aborts its upload."""
         if not self.closed:
-            message = f"{self.name!r} was never closed, so what was written to it is dropped"
+            message = f"{redacted(self.name)!r} was never closed, so what was written is dropped"
             warnings.warn(message, RuntimeWarning, stacklevel=2)
 
 
@@ -235,9 +243,15 @@ def _open_reader(uri: str, buffering: int) -> io.BufferedReader:
 def _open_writer(uri: str, action: str) -> FileWriter:
     if not store.capabilities(uri).writable:
         raise UnimplementedError("this scheme is read-only", uri)
-    if action == "a":
+    if action == "a" and not _is_pipe_or_device(uri):
         addition = Addition(uri)
         return FileWriter(uri, "ab", addition, addition.old_size)
     if action == "x" and store.find(uri):
         raise AlreadyExistsError("this file already exists", uri)
     return FileWriter(uri, f"{action}b", Replacement(uri, WriteOptions(action == "x")), 0)
+
+
+def _is_pipe_or_device(uri: str) -> bool:
+    """An append closes its file after each flush, which a pipe's reader would take for the end."""
+    found = store.find(uri) if uris.parse(uri)[0] == "file" else None
+    return found is not None and not found.is_dir and found.mode is None

@@ -44,8 +44,10 @@ def parse(uri: str) -> tuple[str, str]:
     scheme, path = match[1].lower(), uri[match.end() :]
     if scheme != "file":
         return scheme, path
-    path = "/" + path.partition("/")[2]  # The host is dropped, as in TensorFlow.
-    return scheme, path[1:] if os.path.splitdrive(path[1:])[0].endswith(":") else path
+    host, _, rest = path.partition("/")
+    if host.lower() not in ("", "localhost"):  # Or `file://out` would be the root.
+        raise InvalidArgumentError("write file:///absolute/path, or else a plain path", uri)
+    return scheme, rest if os.path.splitdrive(rest)[0].endswith(":") else f"/{rest}"
 
 
 def join(base: str, *names: str) -> str:

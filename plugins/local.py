@@ -4,7 +4,13 @@ import os
 import stat
 from collections.abc import Iterator, Sequence
 
-from fsio.errors import Error, IsDirectoryError, UnimplementedError, from_os_error
+from fsio.errors import (
+    Error,
+    InvalidArgumentError,
+    IsDirectoryError,
+    UnimplementedError,
+    from_os_error,
+)
 from fsio.plugin import (
     MIB,
     Bytes,
@@ -87,6 +93,8 @@ class LocalFileSystem(FileSystem):
         os.rmdir(path)
 
     def rename(self, source: str, target: str, overwrite: bool) -> None:
+        if _is_link_to(source, target):
+            raise InvalidArgumentError("this link would replace the very file that it leads to")
         if overwrite:
             os.replace(source, target)
         else:
@@ -102,6 +110,12 @@ class LocalFileSystem(FileSystem):
     def append(self, path: str, data: Bytes) -> None:
         with open(path, "ab") as file:
             file.write(data)
+
+
+def _is_link_to(link: str, path: str) -> bool:
+    if not os.path.islink(link) or os.path.islink(path) or not os.path.exists(path):
+        return False
+    return os.path.realpath(link) == os.path.realpath(path)
 
 
 def _not_a_directory(found: os.stat_result) -> os.stat_result:

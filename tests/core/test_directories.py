@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 import fsio
 from fsio import gfile, parallel, store
 from fsio.plugin import MIB
+from fsio.plugins import bucket
 
 
 @pytest.fixture
@@ -108,12 +109,13 @@ def test_glob_lists_only_what_it_needs(remote):
     assert listed == [("", "run"), ("run1/steps/", "s"), ("run2/steps/", "s")]
 
 
-def test_glob_over_many_folders_of_a_bucket_takes_few_requests(bucket_uri, proxy):
-    files = [f"{bucket_uri}/{i:02}/{name}" for i in range(70) for name in ("a.txt", "b/c")]
+def test_glob_over_many_folders_of_a_bucket_takes_few_requests(gcs_uri, proxy_for):
+    proxy = proxy_for(gcs_uri)
+    files = [f"{gcs_uri}/{i:02}/{name}" for i in range(70) for name in ("a.txt", "b/c")]
     parallel.for_each(lambda uri: fsio.write_bytes(uri, b""), files, 8)
     proxy.reset()
-    assert fsio.glob(f"{bucket_uri}/*/*.txt") == files[::2]
-    assert fsio.glob(f"{bucket_uri}/*/b") == [uri[:-2] for uri in files[1::2]]
+    assert fsio.glob(f"{gcs_uri}/*/*.txt") == files[::2]
+    assert fsio.glob(f"{gcs_uri}/*/b") == [uri[:-2] for uri in files[1::2]]
     assert len(proxy.requests) == 4
 
 
@@ -169,3 +171,26 @@ def test_a_copy_is_as_private_as_its_source(tmp_path):
     (tmp_path / "key").touch(0o600)
     fsio.copy(tmp_path / "key", tmp_path / "copy")
     assert (tmp_path / "copy").stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.parametrize("root", ["/", "//", "file://", "file:///", "file://localhost"])
+def test_rmtree_refuses_the_root_of_the_disk(root, monkeypatch):
+    for primitive in "delete", "rmdir", "entries":
+        monkeypatch.setattr(store, primitive, lambda *_: pytest.fail("it went on"))
+    with pytest.raises(fsio.InvalidArgumentError, match="root"):
+        fsio.rmtree(root)
+
+
+def test_a_link_cannot_replace_the_file_that_it_leads_to(linked):
+    (linked / "latest").symlink_to("kept/file")
+    with pytest.raises(fsio.InvalidArgumentError):
+        fsio.rename(linked / "latest", linked / "tree/link/file", overwrite=True)
+    assert (linked / "latest").read_text() == "kept"
+
+
+def test_a_move_onto_itself_survives_a_store_that_resolves_slashes(s3_uri, monkeypatch):
+    literal = bucket._key
+    monkeypatch.setattr(bucket, "_key", lambda path: literal(path.replace("//", "/")))
+    fsio.write_bytes(f"{s3_uri}/file", b"kept")
+    fsio.rename(f"{s3_uri}/file", f"{s3_uri}//file", overwrite=True)
+    assert fsio.read_bytes(f"{s3_uri}/file") == b"kept"

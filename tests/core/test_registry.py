@@ -73,3 +73,9 @@ def test_metrics(remote, grown):
     grown("requests")
     assert fsio.read_bytes(f"{remote.uri}/file") == b"12345"
     assert [grown(name) for name in ("requests", "bytes_read", "bytes_written")] == [2, 5, 5]
+
+
+def test_a_factory_must_make_a_filesystem():
+    fsio.register("wrong", object)
+    with pytest.raises(fsio.InvalidArgumentError, match="FileSystem"):
+        fsio.exists("wrong://a")

@@ -9,6 +9,7 @@ import tarfile
 import tracemalloc
 import zipfile
 
+import h5py
 import numpy as np
 import pytest
 from hypothesis import given
@@ -56,6 +57,11 @@ def test_libraries_accept_the_objects(memory_uri):
         archive.addfile(tarfile.TarInfo("name"))
     with fsio.open(uri, "rb") as file:
         assert tarfile.open(fileobj=file).getnames() == ["name"]  # noqa: SIM115
+    with h5py.File(image := io.BytesIO(), "w") as theirs:
+        theirs["array"] = array
+    fsio.write_bytes(uri, image.getvalue())
+    with fsio.open(uri, "rb") as file, h5py.File(file) as theirs:
+        np.testing.assert_array_equal(theirs["array"], array)
     fsio.write_bytes(uri, b"short")
     with fsio.open(uri, "rb") as file:
         assert isinstance(file, io.BufferedReader) and not zipfile.is_zipfile(file)
@@ -73,6 +79,23 @@ def test_a_closed_file_refuses_writes(memory_uri):
         pass
     with pytest.raises(ValueError, match="closed"):
         file.write(b"late")
+
+
+@pytest.mark.parametrize("mode", ["r", "rb"])
+def test_a_closed_file_refuses_reads(memory_uri, mode):
+    fsio.write_bytes(f"{memory_uri}/file", b"content")
+    with fsio.open(f"{memory_uri}/file", mode) as file:
+        file.read(1)
+    for call in file.read, file.readline, file.tell, lambda: file.seek(0):
+        with pytest.raises(ValueError, match="closed"):
+            call()
+
+
+def test_the_warning_about_a_dropped_file_holds_no_password(remote):
+    fsio.mkdir("remote://ann:secret@host")
+    with pytest.warns(RuntimeWarning, match=r"ann:\*\*\*@host"):
+        fsio.open("remote://ann:secret@host/file", "wb")
+    fsio.rmdir("remote://ann:secret@host")
 
 
 def test_parts_grow_so_that_a_long_stream_fits(remote):
@@ -111,18 +134,18 @@ def test_a_large_append_gives_way_to_another_writer(remote):
     assert fsio.read_bytes(uri) == b"theirs"
 
 
-def test_a_stream_takes_bounded_memory(bucket_uri):
+def test_a_stream_takes_bounded_memory(gcs_uri):
     chunk = bytes(MIB)
-    fsio.write_bytes(f"{bucket_uri}/warm", b"")
+    fsio.write_bytes(f"{gcs_uri}/warm", b"")
     tracemalloc.start()
-    with pytest.raises(KeyboardInterrupt), fsio.open(f"{bucket_uri}/file", "wb") as file:
+    with pytest.raises(KeyboardInterrupt), fsio.open(f"{gcs_uri}/file", "wb") as file:
         for _ in range(128):
             file.write(chunk)
         raise KeyboardInterrupt
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 100 * MIB
-    assert fsio.listdir(bucket_uri) == ["warm"]
+    assert fsio.listdir(gcs_uri) == ["warm"]
 
 
 def test_flush_feeds_a_pipe():
@@ -132,6 +155,16 @@ def test_flush_feeds_a_pipe():
         assert os.read(reading, 10) == b"now\n"
     os.close(reading)
     os.close(writing)
+
+
+def test_an_append_holds_a_named_pipe_open(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    with (
+        io.FileIO(os.open(tmp_path / "pipe", os.O_RDONLY | os.O_NONBLOCK)) as reader,
+        fsio.open(tmp_path / "pipe", "a") as file,
+    ):
+        print("now", file=file, flush=True)
+        assert [reader.read(10), reader.read(10)] == [b"now\n", None]  # The end would be b"".
 
 
 @pytest.mark.parametrize("mode", ["w", "a"])
