@@ -56,12 +56,12 @@ def _product(op: Operation, g: Tensor) -> Tensor:
 
 @rule("EuclideanNorm")
 def _norm(op: Operation, g: Tensor) -> Tensor:
-    return _kept(op, g / op.outputs[0]) * op.inputs[0]
+    return ops.Mul(op.inputs[0], _kept(op, g / op.outputs[0]))
 
 
 @rule("L2Loss")
 def _half_sum_of_squares(op: Operation, g: Tensor) -> Tensor:
-    return g * op.inputs[0]
+    return ops.Mul(op.inputs[0], g)
 
 
 @rule("Cumsum")

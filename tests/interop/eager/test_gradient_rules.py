@@ -111,7 +111,7 @@ def gradients(library, function, sources):
 
 def assert_close(ours, theirs):
     for actual, expected in zip(ours, theirs, strict=True):
-        expected = expected.numpy()
+        expected = np.asarray(expected)
         assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
         scale = max(1, np.abs(expected).max(initial=0))
         np.testing.assert_allclose(actual, expected, rtol=1e-4, atol=1e-4 * scale, equal_nan=False)
@@ -216,12 +216,11 @@ def test_lists_and_arrays(program, monkeypatch):
     monkeypatch.setattr(control_flow_util, "ENABLE_CONTROL_FLOW_V2", False)  # For TensorArrays.
     x = floats(4, 2)
     ours = gradients(runtime, functools.partial(program, runtime.ops), [runtime.Tensor(x)])
-
-    @tf.function(autograph=False)
-    def theirs(x):
-        return tf.gradients([scrambled(TF.ops, y) for y in program(TF.ops, x)], [x])
-
-    assert_close(ours, theirs(x))
+    with tf.compat.v1.Session(graph=tf.Graph()) as session:
+        source = tf.constant(x)
+        targets = [scrambled(TF.ops, y) for y in program(TF.ops, source)]
+        theirs = session.run(tf.gradients(targets, [source]))
+    assert_close(ours, theirs)
 
 
 def variable_reads(library, table):
