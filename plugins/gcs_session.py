@@ -1,10 +1,10 @@
-"""Calls to GCS. gcsfs finds and refreshes the credentials; our transport carries the requests."""
+"""Calls to the JSON API of GCS: where they go, and what their refusals mean."""
 
 import contextlib
 import json
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote, urlencode
@@ -14,11 +14,8 @@ import certifi
 from fsio import errors
 from fsio.plugin import Bytes
 from fsio.plugins.bucket_client import refusal
+from fsio.plugins.gcs_login import Login
 from fsio.plugins.transport import Reply, Transport
-
-# gcsfs needs this module, which a background save could not import once the interpreter is exiting.
-with contextlib.suppress(RuntimeError):
-    import concurrent.futures.thread  # noqa: F401
 
 Resource = dict[str, Any]
 """A JSON object, as the API reference describes it."""
@@ -48,7 +45,8 @@ class GCSSession:
     """Makes single attempts at requests to the JSON API, and raises fsio's errors."""
 
     def __init__(self, options: GCSOptions, count: Callable[[], None]) -> None:
-        emulator = os.environ.get("STORAGE_EMULATOR_HOST", "").removeprefix("default")
+        emulator = os.environ.get("STORAGE_EMULATOR_HOST")
+        emulator = None if emulator == "default" else emulator  # As gcsfs reads it.
         universe = os.environ.get("GOOGLE_CLOUD_UNIVERSE_DOMAIN") or "googleapis.com"
         endpoint = options.endpoint_url or emulator or f"https://storage.{universe}"
         endpoint = endpoint if "://" in endpoint else f"http://{endpoint}"
@@ -59,10 +57,10 @@ class GCSSession:
         self.kms_key_name = options.kms_key_name
         self._transport = Transport(options.timeout, _authorities(options), count)
         anonymous = options.anon or options.token == "anon" or (self.emulated and not options.token)
-        self._credentials = None if anonymous else _find_credentials(options)
+        self._login = None if anonymous else Login(options.project, options.token)
         self._payer = options.requester_pays or None
         if self._payer is True:
-            self._payer = options.project or getattr(self._credentials, "project", None)
+            self._payer = options.project or (self._login.project if self._login else None)
             if not self._payer:
                 raise errors.InvalidArgumentError("set `requester_pays` to the project to bill")
 
@@ -81,12 +79,16 @@ class GCSSession:
         body: Sequence[Bytes] = (),
     ) -> Reply:
         """Returns the reply to a request that succeeded."""
-        login: dict[str, str] = {}
-        if self._credentials:
-            with _signing_in():
-                self._credentials.apply(login)
         url = self._endpoint + self.target(path, query)
-        reply = self._transport.request(method, url, {**headers, **login}, body)
+
+        def send() -> Reply:
+            signature = self._login.headers() if self._login else {}
+            return self._transport.request(method, url, {**headers, **signature}, body)
+
+        reply = send()
+        if reply.status == 401 and self._login and self._login.renew():
+            reply.close()
+            reply = send()
         if 200 <= reply.status < 300:
             return reply
         raise self.error(reply.status, reply.read())
@@ -105,9 +107,8 @@ class GCSSession:
             reason = str(json.loads(text)["error"]["message"])
         except (ValueError, LookupError, TypeError):
             reason = text  # A download's errors are plain text.
-        bearer = getattr(getattr(self._credentials, "credentials", None), "token", None)
         kind = errors.UnavailableError if _PASSING.search(text) and status != 404 else None
-        return refusal("GCS", status, reason, [bearer], kind)
+        return refusal("GCS", status, reason, [self._login.secret] if self._login else [], kind)
 
 
 def resource(reply: Reply) -> Resource:
@@ -123,29 +124,3 @@ def _authorities(options: GCSOptions) -> str | None:
     if options.verify is not True:
         return os.fspath(options.verify) if options.verify else None
     return os.environ.get("REQUESTS_CA_BUNDLE") or certifi.where()
-
-
-def _find_credentials(options: GCSOptions) -> Any:
-    from gcsfs.credentials import GoogleCredentials
-
-    token = os.fspath(options.token) if isinstance(options.token, os.PathLike) else options.token
-    # gcsfs would take the name of a missing file for an access token, and send it to Google.
-    if isinstance(token, str) and token.endswith(".json") and not os.path.exists(token):
-        raise errors.UnauthenticatedError(f"the key file {token} does not exist")
-    with _signing_in():
-        return GoogleCredentials(options.project, "full_control", token)
-
-
-@contextlib.contextmanager
-def _signing_in() -> Iterator[None]:
-    """Names only the kind of a failure, for google-auth's messages can quote a key or a token."""
-    from google.auth.exceptions import TransportError
-
-    try:
-        yield
-    except Exception as error:
-        cause = error.__cause__ or error
-        passing = isinstance(error, TransportError) or getattr(cause, "retryable", False)
-        kind = errors.UnavailableError if passing else errors.UnauthenticatedError
-        advice = "check the `token` option or GOOGLE_APPLICATION_CREDENTIALS"
-        raise kind(f"cannot sign in to Google ({type(cause).__name__}); {advice}") from None

@@ -8,6 +8,8 @@ from fsio.counters import Name
 from fsio.errors import (
     Error,
     InternalError,
+    InvalidArgumentError,
+    UnauthenticatedError,
     UnavailableError,
     UnimplementedError,
 )
@@ -33,7 +35,8 @@ class S3Client(Client):
     """S3's requests.
 
     Other stores ignore some conditions (MinIO on a copy, and `If-Match` on a missing key), so away
-    from Amazon those are also checked beforehand.
+    from Amazon those are also checked beforehand. That check is all there is on a store that
+    refuses conditions.
     """
 
     delete_limit = 1000
@@ -48,7 +51,15 @@ class S3Client(Client):
         return self.session.call(operation, Bucket=key.bucket, Key=key.name, **parameters)
 
     def head(self, key: Key) -> Head:
-        return _head(self.call("head_object", key))
+        try:
+            return _head(self.call("head_object", key))
+        except InvalidArgumentError:  # Or an expired token: only the body of a GET tells which.
+            try:
+                self.get(key, "bytes=0-0", None).close()
+            except Error as reason:
+                if isinstance(reason, UnauthenticatedError):
+                    raise reason from None
+            raise
 
     def page(self, prefix: Key, shallow: bool, cursor: str | None, limit: int) -> Page:
         query = {"Delimiter": "/" if shallow else None, "ContinuationToken": cursor}
@@ -95,7 +106,7 @@ class S3Client(Client):
     def delete(self, bucket: str, names: Sequence[str]) -> dict[str, Error]:
         # A batch is XML, which cannot hold most control characters.
         if len(names) > 1 and all(map(str.isprintable, names)):
-            with contextlib.suppress(UnimplementedError):
+            with contextlib.suppress(InvalidArgumentError, UnimplementedError):
                 batch = {"Objects": [{"Key": name} for name in names], "Quiet": True}
                 result = self.session.call("delete_objects", Bucket=bucket, Delete=batch)
                 return {e["Key"]: self.session.error(200, e) for e in result.get("Errors", ())}
@@ -111,15 +122,19 @@ class S3Client(Client):
         """Runs the operation that makes an object appear."""
         doubtful = operation == "copy_object" or options.if_version is not None
         look_first = doubtful and not self.session.is_amazon
-        fields = fields | _conditions(options)
 
-        def request() -> None:
+        def request(conditions: Fields) -> None:
             # S3 sends its 200 before it has finished, and the verdict after.
-            result = self.call(operation, key, **fields)
+            result = self.call(operation, key, **fields, **conditions)
             if "ETag" not in result.get("CopyObjectResult", result):
                 raise UnavailableError("the reply ended before it said that the write was done")
 
-        self.publish(key, options, request, look_first)
+        try:
+            self.publish(key, options, lambda: request(_conditions(options)), look_first)
+        except UnimplementedError:
+            if self.session.is_amazon or not _conditions(options):
+                raise
+            self.publish(key, options, lambda: request({}), look_first=True)
 
 
 def _conditions(options: WriteOptions) -> Fields:

@@ -38,14 +38,18 @@ _BY_CODE: dict[str, type[errors.Error]] = {
     "InvalidAccessKeyId": errors.UnauthenticatedError,
     "InvalidObjectState": errors.FailedPreconditionError,
     "InvalidToken": errors.UnauthenticatedError,
+    "KMS.ThrottlingException": errors.UnavailableError,
     "NoSuchKey": errors.NotFoundError,
     "NoSuchUpload": errors.AbortedError,
+    "NotImplemented": errors.UnimplementedError,
     "OperationAborted": errors.UnavailableError,
     "PreconditionFailed": errors.AbortedError,
     "RequestTimeout": errors.DeadlineExceededError,
     "ServiceUnavailable": errors.UnavailableError,
     "SignatureDoesNotMatch": errors.UnauthenticatedError,
     "SlowDown": errors.UnavailableError,
+    "ThrottlingException": errors.UnavailableError,
+    "TokenRefreshRequired": errors.UnauthenticatedError,
     "XAmzContentChecksumMismatch": errors.UnavailableError,
 }
 
@@ -94,16 +98,27 @@ class S3Session:
         self._transport = Transport(options.timeout, _authorities(session, options), count)
         events = self._client.meta.events
         events.unregister("before-call.s3", handlers.add_expect_header)
-        events.register("before-sign.s3.DeleteObjects", _add_md5)
+        for operation in ("DeleteObjects", "PutObject", "UploadPart"):
+            events.register(f"before-sign.s3.{operation}", _add_md5)
         events.register("before-send.s3", self._send)
         events.register("after-call.s3.GetObject", _expose_reply)
-        # AWS's setting for stores that refuse checksums. They are on by default.
-        self.checksums = session.get_config_variable("request_checksum_calculation") != (
-            "when_required"
+        # Off by AWS's setting, or once the store has refused one. MD5 then stands in.
+        self.takes_crc = (
+            session.get_config_variable("request_checksum_calculation") != "when_required"
         )
 
     def call(self, operation: str, **parameters: object) -> Fields:
         """Runs an operation by its name in botocore, such as `head_object`."""
+        try:
+            return self._run(operation, parameters)
+        except (errors.InvalidArgumentError, errors.UnimplementedError) as error:
+            plain = {name: value for name, value in parameters.items() if "Checksum" not in name}
+            if self.is_amazon or plain == parameters or "checksum" not in error.message.lower():
+                raise
+        self.takes_crc = False
+        return self._run(operation, plain)
+
+    def _run(self, operation: str, parameters: Fields) -> Fields:
         with self._translated():
             result: Fields = getattr(self._client, operation)(**self.extras(operation) | parameters)
         return result
@@ -122,7 +137,7 @@ class S3Session:
     def payload(self, data: Sequence[Bytes]) -> Fields:
         """Returns the parameters that send `data`, and have the service check it."""
         fields: Fields = {"Body": _Views(data), "ContentLength": sum(map(len, data))}
-        if self.checksums:
+        if self.takes_crc:
             fields |= {"ChecksumAlgorithm": "CRC32C", "ChecksumCRC32C": encode_crc(crc32c(data))}
         return fields
 
@@ -137,8 +152,7 @@ class S3Session:
         return refusal("S3", status, reason, secrets, kind)
 
     def _send(self, request: AWSPreparedRequest, **_: object) -> AWSResponse:
-        body = request.body
-        data = body.data if isinstance(body, _Views) else [body] if body else []
+        data = _pieces(request.body)
         reply = self._transport.request(request.method, request.url, dict(request.headers), data)
         return AWSResponse(request.url, reply.status, reply.headers, _Raw(reply))
 
@@ -160,6 +174,10 @@ class S3Session:
         except exceptions.ParamValidationError as error:
             raise errors.InvalidArgumentError(str(error)) from None
         except exceptions.BotoCoreError as error:
+            raise errors.UnauthenticatedError(f"cannot sign in to S3: {error}") from None
+        except RuntimeError as error:
+            if "still expired" not in str(error):  # botocore has no class for this.
+                raise
             raise errors.UnauthenticatedError(f"cannot sign in to S3: {error}") from None
 
 
@@ -233,10 +251,16 @@ def _parse_time(text: str) -> datetime:
 
 
 def _add_md5(request: AWSRequest, **_: object) -> None:
-    """Older S3-compatible stores take no other checksum of a batch delete."""
-    del request.headers["Content-MD5"]
-    digest = hashlib.md5(request.body, usedforsecurity=False).digest()
-    request.headers["Content-MD5"] = base64.b64encode(digest).decode()
+    """Gives a body that has no CRC32C the one checksum that every S3-compatible store knows."""
+    if "x-amz-checksum-crc32c" not in request.headers and "Content-MD5" not in request.headers:
+        md5 = hashlib.md5(usedforsecurity=False)
+        for piece in _pieces(request.data):
+            md5.update(piece)
+        request.headers["Content-MD5"] = base64.b64encode(md5.digest()).decode()
+
+
+def _pieces(body: _Views | bytes | None) -> Sequence[Bytes]:
+    return body.data if isinstance(body, _Views) else [body] if body else []
 
 
 def _expose_reply(http_response: AWSResponse, parsed: Fields, **_: object) -> None:

@@ -32,9 +32,9 @@ class MultipartUpload(Upload):
         self._lock = threading.Lock()
 
     def write(self, index: int, offset: int, data: Sequence[Bytes]) -> None:
-        payload = self._client.session.payload(data)
-        result = self._client.call("upload_part", self._key, **self._address(index), **payload)
-        self._record(index, result, payload.get("ChecksumCRC32C"))
+        fields = self._address(index) | self._client.session.payload(data)
+        result = self._client.call("upload_part", self._key, **fields)
+        self._record(index, result, fields.get("ChecksumCRC32C"))
 
     def copy(self, source: Key, head: Head, step: int) -> None:
         """Makes the whole object from `source`, which `head` describes, in parts of `step`."""
@@ -84,7 +84,7 @@ class MultipartUpload(Upload):
         with self._lock:
             if self._id is None:
                 self._unanswered_starts += 1
-                checked &= self._client.session.checksums
+                checked &= self._client.session.takes_crc
                 fields = self._labels | ({"ChecksumAlgorithm": "CRC32C"} if checked else {})
                 started = self._client.call("create_multipart_upload", self._key, **fields)
                 self._id = started["UploadId"]
@@ -94,7 +94,7 @@ class MultipartUpload(Upload):
     def _record(self, index: int, result: Fields, crc: str | None) -> None:
         if "ETag" not in result:
             raise UnavailableError("the reply ended before it said that the part was stored")
-        checksum = {"ChecksumCRC32C": crc} if crc else {}
+        checksum = {"ChecksumCRC32C": crc} if crc and self._client.session.takes_crc else {}
         self._parts[index] = {"PartNumber": index + 1, "ETag": result["ETag"], **checksum}
 
     def _abort(self, upload_id: str) -> None:

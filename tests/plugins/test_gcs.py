@@ -15,6 +15,7 @@ import fsio
 from fsio import store
 from fsio.plugin import MIB
 from fsio.plugins.gcs_batch import read_answers
+from fsio.plugins.gcs_login import Login
 from tests.support.buckets import is_commit, key_of, leftovers, noise, write_parts
 from tests.support.proxy import Reply
 from tests.support.services import BUCKET
@@ -177,6 +178,24 @@ class TestCredentials:
         with pytest.raises(fsio.UnauthenticatedError) as raised:
             fsio.read_bytes(f"{gcs_uri}/f")
         assert "my-token" not in str(raised.value)
+
+    def test_a_token_that_is_rejected_early_is_renewed_once(self, gcs_uri, proxy, configure):
+        configure("gs", token=_Login("revoked", "fresh"))
+        proxy.fail_next(401)
+        fsio.write_bytes(f"{gcs_uri}/f", b"")
+        sent = [request.headers["Authorization"] for request in proxy.requests]
+        assert sent == ["Bearer revoked", "Bearer fresh"]
+
+    def test_a_bad_default_key_file_does_not_mean_anonymous(self, monkeypatch, tmp_path):
+        monkeypatch.setenv("GOOGLE_APPLICATION_CREDENTIALS", str(tmp_path / "absent"))
+        with pytest.raises(fsio.UnauthenticatedError, match="GOOGLE_APPLICATION_CREDENTIALS"):
+            Login(None, None)
+
+    def test_without_gcsfs_the_error_names_the_extra(self, gcs_uri, configure, monkeypatch):
+        monkeypatch.setitem(sys.modules, "gcsfs.credentials", None)
+        configure("gs", token=_Login())
+        with pytest.raises(fsio.UnimplementedError, match=r"fsio-checkpoint\[gcs]"):
+            fsio.exists(gcs_uri)
 
     def test_they_can_be_set_up_while_the_interpreter_exits(self, gcs_uri):
         script = """if True:

@@ -1,13 +1,26 @@
 import base64
+import hashlib
+import json
 import os
+from datetime import UTC, datetime, timedelta
 
 import google_crc32c
 import pytest
 
 import fsio
-from fsio import store
+from fsio import checkpoint, store
 from fsio.plugin import MIB, WriteOptions
-from tests.support.buckets import PART, is_commit, key_of, leftovers, noise, s3_peer, write_parts
+from fsio.plugins.transport import Transport
+from tests.support.buckets import (
+    PART,
+    changes,
+    is_commit,
+    key_of,
+    leftovers,
+    noise,
+    s3_peer,
+    write_parts,
+)
 from tests.support.proxy import Reply
 from tests.support.services import BUCKET
 
@@ -56,6 +69,59 @@ def test_checksums_follow_the_setting_for_stores_that_refuse_them(bucket_uri, pr
     write_parts(f"{bucket_uri}/f", [b"content"])
     assert not [name for r in proxy.requests for name in r.headers if "checksum" in name.lower()]
     assert fsio.read_bytes(f"{bucket_uri}/f") == b"content"
+
+
+@pytest.mark.parametrize(
+    ("refused", "refusal"),
+    [
+        ("x-amz-checksum-algorithm", (501, "NotImplemented")),
+        ("x-amz-checksum-crc32c", (400, "InvalidArgument")),
+    ],
+)
+def test_a_store_that_refuses_checksums_gets_md5(bucket_uri, proxy, refusal, refused):
+    reply = error_reply(*refusal, f"Unsupported header '{refused}'")
+    proxy.fault = lambda request: reply if request.headers[refused] else None
+    if refused.endswith(
+        "crc32c"
+    ):  # Or these servers would expect what the upload's start declared.
+        fsio.write_bytes(f"{bucket_uri}/f", b"content")
+    write_parts(f"{bucket_uri}/f", [b"content"])
+    assert fsio.read_bytes(f"{bucket_uri}/f") == b"content"
+    assert len(proxy.injected) == 1
+    last = [request for request in proxy.requests if request.method == "PUT"][-1]
+    assert base64.b64decode(last.headers["Content-MD5"]) == hashlib.md5(b"content").digest()
+
+
+def test_a_store_that_refuses_conditions_has_them_checked_beforehand(s3_uri, proxy_for):
+    def refuse(request):
+        is_conditional = request.headers["If-Match"] or request.headers["If-None-Match"]
+        return error_reply(501, "NotImplemented") if is_conditional and changes(request) else None
+
+    proxy_for(s3_uri).fault = refuse
+    for step in 1, 2:
+        checkpoint.save(f"{s3_uri}/model", {"step": step}, overwrite=True)
+    with pytest.raises(fsio.AlreadyExistsError):
+        write_parts(f"{s3_uri}/model.index", [b"other"], create_only=True)
+    assert checkpoint.load(f"{s3_uri}/model") == {"step": 2}
+
+
+@pytest.mark.parametrize(
+    ("bucket", "url"),
+    [
+        ("plain", "https://plain.s3.eu-west-1.amazonaws.com/a%20b/../c%2B"),
+        ("with.dots", "https://s3.eu-west-1.amazonaws.com/with.dots/a%20b/../c%2B"),
+    ],
+)
+def test_amazons_addresses_fit_its_certificates(bucket, url, configure, monkeypatch):
+    def intercept(transport, method, url, *_):
+        raise fsio.CancelledError(url)
+
+    monkeypatch.setattr(Transport, "request", intercept)
+    monkeypatch.delenv("AWS_ENDPOINT_URL")
+    configure("s3", region_name="eu-west-1")
+    with pytest.raises(fsio.CancelledError) as sent:
+        fsio.stat(f"s3://{bucket}/a b/../c+")
+    assert sent.value.message == url
 
 
 @pytest.mark.parametrize("size", [10, 2 * PART + 1])
@@ -217,6 +283,27 @@ class TestCredentials:
         configure("s3", profile="p")
         fsio.write_bytes(f"{s3_uri}/f", b"")
         assert "Credential=id/" in proxy.requests[0].headers["Authorization"]
+
+    @pytest.mark.parametrize("minutes_left", [1, -1])
+    def test_they_are_fetched_anew_near_expiry(
+        self, s3_uri, proxy, no_keys, tmp_path, minutes_left
+    ):
+        expiry = datetime.now(UTC) + timedelta(minutes=minutes_left)
+        fields = {"Version": 1, "SecretAccessKey": "secret", "Expiration": expiry.isoformat()}
+        (tmp_path / "config").write_text(f"[default]\ncredential_process=cat {tmp_path}/keys\n")
+        for key in "first", "second":
+            (tmp_path / "keys").write_text(json.dumps(fields | {"AccessKeyId": key}))
+            if minutes_left < 0:
+                with pytest.raises(fsio.UnauthenticatedError, match="expired"):
+                    fsio.write_bytes(f"{s3_uri}/f", b"")
+            else:
+                fsio.write_bytes(f"{s3_uri}/f", b"")
+                assert f"Credential={key}/" in proxy.requests[-1].headers["Authorization"]
+
+    def test_an_expired_token_is_named_though_head_has_no_body(self, s3_uri, proxy):
+        proxy.fault = lambda request: error_reply(400, "ExpiredToken")
+        with pytest.raises(fsio.UnauthenticatedError, match="ExpiredToken"):
+            fsio.exists(f"{s3_uri}/f")
 
     def test_none_are_sought_before_the_first_request(self, s3_uri, no_keys, configure):
         configure("s3", profile="absent")

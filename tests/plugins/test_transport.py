@@ -39,6 +39,9 @@ class _Handler(http.server.BaseHTTPRequestHandler):
 
     def do_CONNECT(self):
         self.server.seen.append((self.client_address, self.path, self.headers))
+        if not self.headers["Proxy-Authorization"]:
+            self.send_error(407)
+            return
         with socket.create_connection(("127.0.0.1", int(self.path.split(":")[1]))) as far:
             self.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n")
             other = {far: self.connection, self.connection: far}
@@ -141,3 +144,16 @@ def test_the_environments_proxy_is_used(plain, secure, transport, monkeypatch):
         (secure.url.removeprefix("https://"), "Basic bWU6cEBzcw=="),
     ]
     assert secure.seen[0][2]["Proxy-Authorization"] is None
+
+
+def test_a_proxy_that_cannot_serve_fails_at_once(plain, secure, transport, monkeypatch):
+    monkeypatch.setenv("no_proxy", "")
+    monkeypatch.setenv("https_proxy", plain.url)
+    with pytest.raises(fsio.PermissionDeniedError, match="407"):
+        echo(transport, secure.url)
+    monkeypatch.setenv("https_proxy", plain.url.replace("http://", "https://me:secret@"))
+    with pytest.raises(fsio.InvalidArgumentError, match="proxy"):
+        echo(transport, secure.url)
+    assert len(plain.seen) == 1  # The password was not sent in the clear.
+    monkeypatch.setenv("no_proxy", "other,localhost")
+    assert echo(transport, secure.url, b"direct") == b"direct"
