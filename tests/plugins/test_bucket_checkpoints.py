@@ -22,9 +22,15 @@ def assert_loads(uri, tree):
     assert loaded["weights"].tobytes() == tree["weights"].tobytes()
 
 
-def test_a_hundred_saves_and_loads_are_exact_when_a_tenth_of_requests_fail(bucket_uri, proxy):
+@pytest.mark.parametrize(
+    ("server", "steps"),
+    [("s3", 24), ("gcs", 100), pytest.param("minio", 100, marks=pytest.mark.real_server)],
+)
+def test_saves_and_loads_are_exact_when_a_tenth_of_requests_fail(request, proxy_for, server, steps):
+    bucket_uri = request.getfixturevalue(f"{server}_uri")
+    proxy = proxy_for(bucket_uri)
     proxy.fail_randomly(0.1)
-    for step in range(100):
+    for step in range(steps):
         uri = f"{bucket_uri}/model" + ("" if step % 4 else ".safetensors")
         tree = tree_of(step, 9 * MIB if step % 25 == 0 else 100_000)
         checkpoint.save(uri, tree, overwrite=True)

@@ -5,13 +5,13 @@ import logging
 import sys
 import threading
 
-from moto.server import DomainDispatcherApplication, create_backend_app
+from moto.server import create_backend_app
 from werkzeug.serving import make_server
 from werkzeug.wsgi import get_input_stream
 
 
 def main(port):
-    moto = DomainDispatcherApplication(create_backend_app)
+    moto = create_backend_app("s3")  # Its dispatcher would list all its services for each request.
     lock = threading.Lock()
 
     def one_at_a_time(environ, start_response):

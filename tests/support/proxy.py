@@ -1,6 +1,6 @@
 """An HTTP proxy that counts requests, and adds faults, delay and a speed limit.
 
-`python -m tests.support.proxy UPSTREAM DELAY RATE PORT` runs one in a process of its own.
+`python -m tests.support.proxy UPSTREAM DELAY RATE FAULTS PORT` runs one in a process of its own.
 """
 
 import contextlib
@@ -183,5 +183,7 @@ class _Handler(http.server.BaseHTTPRequestHandler):
 
 
 if __name__ == "__main__":
-    upstream, delay, rate, port = sys.argv[1:]
-    Proxy(upstream, float(delay), float(rate), int(port)).serve_forever()
+    upstream, delay, rate, faults, port = sys.argv[1:]
+    proxy = Proxy(upstream, float(delay), float(rate), int(port))
+    proxy.fail_randomly(float(faults))
+    proxy.serve_forever()

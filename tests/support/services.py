@@ -81,9 +81,10 @@ def existing(scheme, url):
 
 
 @contextlib.contextmanager
-def far(service, delay=0.03, rate=90e6):
-    """`service` behind a slow proxy, which shares no interpreter with what is being timed."""
-    with _serving(*_PYTHON, "tests.support.proxy", service.url, delay, rate, "{port}") as url:
+def far(service, delay=0.03, rate=90e6, faults=0):
+    """`service` behind a slow proxy, which shares no interpreter with what is being measured."""
+    settings = service.url, delay, rate, faults
+    with _serving(*_PYTHON, "tests.support.proxy", *settings, "{port}") as url:
         yield service._replace(url=url)
 
 
