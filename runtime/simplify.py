@@ -161,6 +161,7 @@ def _link(
         if step.stateful and step.op not in VARIABLE_READS:
             effects.append(step)
         if isinstance(step, Loop):
+            effects.append(step)  # One that never ends must not give an answer.
             condition, body = step.blocks
             needs[step] += condition.results
             for index, output in enumerate(step.outputs):

@@ -195,6 +195,8 @@ def test_endless_loops_end():
     negate = function("negate", ["x"], ["y"], node("y", "Neg", "x"))
     few = Policy(max_loop_iterations=500)
     refused(endless(negate, const("x", 1.0), policy=few), "max_loop_iterations")
+    idle = function("idle", ["x"], ["x"])
+    refused(endless(idle, const("x", 1.0), policy=few), "max_loop_iterations")
     heavy = function("heavy", ["x"], ["y"], node("y", "MatMul", "x", "x"))
     refused(endless(heavy, *ones("x", 300, 300)), "max_run_seconds")
 
