@@ -23,8 +23,8 @@ from fsio import checkpoint
 from fsio.checkpoint import saving
 from fsio.checkpoint.formats.bundle_read import parse_index
 from fsio.checkpoint.formats.bundle_write import encode_shape
+from fsio.checkpoint.paths.state_file import write_state
 from fsio.checkpoint.protos.bundle_pb2 import BundleEntryProto
-from fsio.checkpoint.state_file import write_state
 from fsio.checkpoint.training import planning, teamwork
 from fsio.checkpoint.training.groups import Team
 from fsio.plugin import MIB

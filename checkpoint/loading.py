@@ -3,13 +3,13 @@
 from typing import Any
 
 from fsio import uris
-from fsio.checkpoint import leaves, templates, trees
+from fsio.checkpoint.checks.policy import DEFAULT, Policy
 from fsio.checkpoint.manifest import Structure
 from fsio.checkpoint.names import Select, Selection
-from fsio.checkpoint.policy import DEFAULT, Policy
 from fsio.checkpoint.reader import Reader, restarting, with_reader
 from fsio.checkpoint.transfer import Progress
 from fsio.checkpoint.transfer.read import Transfer
+from fsio.checkpoint.trees import flattening, leaves, templates
 from fsio.errors import InvalidArgumentError
 from fsio.uris import UriLike
 
@@ -68,7 +68,7 @@ def _stored_tree(reader: Reader, transfer: Transfer, chosen: Selection | None) -
     def leaf(name: str, description: Structure) -> object:
         stored = tensors.get(name)
         if stored is None:
-            return trees.LEFT_OUT
+            return flattening.LEFT_OUT
         array = arrays[stored]
         return array if description == leaves.ARRAY else reader.decode(name, description, array)
 

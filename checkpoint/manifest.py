@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from fsio.checkpoint.policy import DEFAULT
+from fsio.checkpoint.checks.policy import DEFAULT
 from fsio.errors import DataLossError, InvalidArgumentError, UnimplementedError
 
 FORMAT_VERSION = 1

@@ -11,9 +11,9 @@ from functools import cached_property
 from google.protobuf.message import DecodeError
 
 from fsio.checkpoint import dtypes
+from fsio.checkpoint.checks.policy import Policy
 from fsio.checkpoint.formats.bundle_names import OBJECT_GRAPH
 from fsio.checkpoint.names import no_such_tensor
-from fsio.checkpoint.policy import Policy
 from fsio.checkpoint.protos.objects_pb2 import TrackableObjectGraph
 from fsio.checkpoint.reader import Reader
 from fsio.errors import DataLossError

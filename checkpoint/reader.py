@@ -6,20 +6,21 @@ from functools import cached_property
 from typing import Any, Self, TypeVar
 
 from fsio import uris
-from fsio.checkpoint import boxes, leaves, trees
+from fsio.checkpoint import boxes
+from fsio.checkpoint.checks.enforcement import Audit, RuleBook
+from fsio.checkpoint.checks.policy import DEFAULT, Policy
+from fsio.checkpoint.checks.validation import validate
 from fsio.checkpoint.dtypes import Array
-from fsio.checkpoint.enforcement import Audit, RuleBook
-from fsio.checkpoint.locate import locate
 from fsio.checkpoint.manifest import Structure
 from fsio.checkpoint.names import no_such_tensor
-from fsio.checkpoint.policy import DEFAULT, Policy
-from fsio.checkpoint.recognition import refuse_stand_in
+from fsio.checkpoint.paths.locate import locate
+from fsio.checkpoint.paths.recognition import refuse_stand_in
 from fsio.checkpoint.table import Range, Table, TensorInfo, pieces_of
 from fsio.checkpoint.transfer import Progress, stream
 from fsio.checkpoint.transfer.files import FileSet
 from fsio.checkpoint.transfer.read import DamagedTensorError, Transfer, empty
 from fsio.checkpoint.transfer.sources import Source
-from fsio.checkpoint.validation import validate
+from fsio.checkpoint.trees import flattening, leaves
 from fsio.errors import AbortedError, DataLossError, Error, NotFoundError
 from fsio.uris import UriLike
 
@@ -146,7 +147,7 @@ class Reader:
         structure = self.table.manifest.structure
         if structure is None:
             values = ((name, leaf(name, leaves.ARRAY)) for name in self.table.tensors)
-            return {name: value for name, value in values if value is not trees.LEFT_OUT}
+            return {name: value for name, value in values if value is not flattening.LEFT_OUT}
         unused = set(self.table.tensors)
 
         def checked(name: str, description: Structure) -> object:
@@ -156,10 +157,10 @@ class Reader:
                 raise DataLossError(f"the stored tree needs {name!r}, which is absent") from None
             return leaf(name, description)
 
-        tree = trees.unflatten(structure, checked, self.policy, pruning)
+        tree = flattening.unflatten(structure, checked, self.policy, pruning)
         if unused:
             raise DataLossError(f"the tensor {min(unused)!r} has no place in the stored tree")
-        return {} if tree is trees.LEFT_OUT else tree
+        return {} if tree is flattening.LEFT_OUT else tree
 
     def decode(self, name: str, description: Structure, array: Array) -> object:
         """Returns the leaf that a tensor stands for."""

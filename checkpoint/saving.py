@@ -5,12 +5,13 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from fsio import uris
-from fsio.checkpoint import formats, trees
+from fsio.checkpoint import formats
 from fsio.checkpoint.formats import Contents, Format
 from fsio.checkpoint.manifest import Manifest, checked_metadata
 from fsio.checkpoint.training import teamwork
 from fsio.checkpoint.training.groups import Group, Team
 from fsio.checkpoint.transfer import Progress
+from fsio.checkpoint.trees import flattening
 from fsio.errors import Error, InvalidArgumentError
 from fsio.uris import UriLike
 
@@ -74,7 +75,7 @@ def prepare(
             raise InvalidArgumentError(
                 "a group saves a bundle with a shard a rank; convert it later"
             )
-        structure, tensors = trees.flatten(tree, partial=team.size > 1)
+        structure, tensors = flattening.flatten(tree, partial=team.size > 1)
         manifest = Manifest(structure, checked_metadata(metadata))
         return Prepared(uri, writer, Contents(tensors, manifest, max_shard_size), team)
 

@@ -72,7 +72,8 @@ def _stat(uri: str) -> Stat:
 
 
 def _members(prefix: str) -> list[str]:
-    from fsio.checkpoint import copying, removal
+    from fsio.checkpoint.paths import removal
+    from fsio.checkpoint.tools import copying
 
     if not copying.is_prefix(prefix):
         raise NotFoundError("there is no such file, folder or checkpoint", prefix)

@@ -10,9 +10,10 @@ import typer
 
 import fsio
 from fsio import checkpoint, uris
-from fsio.checkpoint import Policy, Reader, statistics
-from fsio.checkpoint.locate import SAVED_MODEL_FILES
+from fsio.checkpoint import Policy, Reader
 from fsio.checkpoint.names import Selection
+from fsio.checkpoint.paths.locate import SAVED_MODEL_FILES
+from fsio.checkpoint.tools import statistics
 from fsio.cli import failures, options, tensor_tree, tensor_view, terminal
 from fsio.errors import DataLossError, InvalidArgumentError, NotFoundError, redacted
 
@@ -114,7 +115,7 @@ def _has_variables(graph: str, policy: Policy | None) -> bool:
 def _add_folder(
     page: _Page, uri: str, view: _View, tags: str | None, policy: Policy | None
 ) -> None:
-    from fsio.checkpoint import listing
+    from fsio.checkpoint.paths import listing
     from fsio.cli import folder_view
 
     found = listing.describe_folder(uri)

@@ -7,7 +7,8 @@ import typer
 
 import fsio
 from fsio import store, uris
-from fsio.checkpoint import copying, folder_copy, removal
+from fsio.checkpoint.paths import removal
+from fsio.checkpoint.tools import copying, folder_copy
 from fsio.cli import failures, options, terminal
 from fsio.errors import Error, InvalidArgumentError, IsDirectoryError
 

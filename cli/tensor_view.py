@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from fsio import uris
 from fsio.checkpoint import Reader, RuleError, TensorInfo
 from fsio.checkpoint.formats.bundle_names import OBJECT_GRAPH
-from fsio.checkpoint.statistics import Statistics
+from fsio.checkpoint.tools.statistics import Statistics
 from fsio.cli import figures, layout, terminal
 from fsio.cli.layout import Column
 from fsio.cli.tensor_tree import Row, parameters

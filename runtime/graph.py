@@ -5,9 +5,9 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from fsio.checkpoint import dtypes, tensor_proto
+from fsio.checkpoint.checks.policy import Policy
 from fsio.checkpoint.dtypes import Array
 from fsio.checkpoint.names import suggestion
-from fsio.checkpoint.policy import Policy
 from fsio.checkpoint.protos.graph_pb2 import AttrValue, FunctionDef, GraphDef, NodeDef
 from fsio.checkpoint.protos.tensor_pb2 import TensorProto
 from fsio.errors import DataLossError, InvalidArgumentError, UnimplementedError

@@ -6,8 +6,8 @@ from functools import cache, partial
 from typing import TYPE_CHECKING, Any, overload
 
 from fsio import store, uris
+from fsio.checkpoint.checks.policy import DEFAULT, Policy
 from fsio.checkpoint.dtypes import Array
-from fsio.checkpoint.policy import DEFAULT, Policy
 from fsio.checkpoint.protos.saved_model_pb2 import MetaGraphDef
 from fsio.errors import Error, InvalidArgumentError, NotFoundError
 from fsio.runtime import model_file, registry, restoring

@@ -9,11 +9,11 @@ from google.protobuf.message import DecodeError
 
 import fsio
 from fsio import store, uris
-from fsio.checkpoint import state_file
+from fsio.checkpoint.checks.policy import Policy
 from fsio.checkpoint.formats.bundle_names import MEMBER_SUFFIX
-from fsio.checkpoint.locate import SAVED_MODEL_FILES
 from fsio.checkpoint.names import listed
-from fsio.checkpoint.policy import Policy
+from fsio.checkpoint.paths import state_file
+from fsio.checkpoint.paths.locate import SAVED_MODEL_FILES
 from fsio.checkpoint.protos.graph_pb2 import GraphDef
 from fsio.checkpoint.protos.saved_model_pb2 import AssetFileDef, MetaGraphDef, SavedModel
 from fsio.errors import DataLossError, InvalidArgumentError, NotFoundError, UnimplementedError

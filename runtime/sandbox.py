@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, nullcontext
 
 import fsio
 from fsio import store, uris
-from fsio.checkpoint.policy import Policy
+from fsio.checkpoint.checks.policy import Policy
 from fsio.checkpoint.reader import Reader
 from fsio.errors import PermissionDeniedError
 

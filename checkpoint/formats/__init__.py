@@ -7,9 +7,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from fsio import uris
+from fsio.checkpoint.checks.policy import Policy
 from fsio.checkpoint.formats.bundle_names import MEMBER_SUFFIX
 from fsio.checkpoint.manifest import Manifest
-from fsio.checkpoint.policy import Policy
 from fsio.checkpoint.table import Scaffold, Table
 from fsio.checkpoint.transfer import Progress
 from fsio.checkpoint.transfer.files import FileSet

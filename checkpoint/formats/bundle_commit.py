@@ -14,7 +14,7 @@ from fsio import store, uris
 from fsio.checkpoint.formats import FILE_SUFFIXES, already_exists, is_directory, suffix_of
 from fsio.checkpoint.formats.bundle_names import DATA, INDEX, MAX_SHARDS, data_file
 from fsio.checkpoint.formats.bundle_read import parse_header
-from fsio.checkpoint.state_file import STATE_FILE
+from fsio.checkpoint.paths.state_file import STATE_FILE
 from fsio.errors import (
     AbortedError,
     AlreadyExistsError,

@@ -6,11 +6,11 @@ from functools import cache, partial
 from google.protobuf.message import DecodeError
 
 from fsio.checkpoint import dtypes
+from fsio.checkpoint.checks.policy import Policy
 from fsio.checkpoint.dtypes import Shape
 from fsio.checkpoint.formats import slice_keys, sstable, strings
 from fsio.checkpoint.formats.bundle_names import INDEX, OBJECT_GRAPH, VARIABLE, data_file
 from fsio.checkpoint.manifest import Manifest
-from fsio.checkpoint.policy import Policy
 from fsio.checkpoint.protos.bundle_pb2 import BundleEntryProto, BundleHeaderProto
 from fsio.checkpoint.protos.tensor_pb2 import TensorShapeProto
 from fsio.checkpoint.table import Range, Sliced, Stored, Table

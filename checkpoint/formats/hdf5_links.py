@@ -1,6 +1,6 @@
 """The paths that an HDF5 file's links make. They form a graph, which need not be a tree."""
 
-from fsio.checkpoint.policy import Policy
+from fsio.checkpoint.checks.policy import Policy
 from fsio.errors import DataLossError
 
 Links = dict[str, int | str]

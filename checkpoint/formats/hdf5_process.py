@@ -10,7 +10,7 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from fsio.checkpoint.policy import Policy
+from fsio.checkpoint.checks.policy import Policy
 from fsio.errors import (
     DataLossError,
     Error,

@@ -16,13 +16,13 @@ import numpy as np
 from fsio import store
 from fsio.checkpoint import boxes, dtypes
 from fsio.checkpoint.boxes import Box
+from fsio.checkpoint.checks.policy import Policy
 from fsio.checkpoint.dtypes import Array, DType, Shape
 from fsio.checkpoint.formats import KERAS_WEIGHTS, hdf5_seal, npy, strict_json, zips
 from fsio.checkpoint.formats.hdf5_chunks import DEFLATE, FLETCHER32, Chunks
 from fsio.checkpoint.formats.hdf5_links import Paths
 from fsio.checkpoint.formats.hdf5_process import Hdf5File
 from fsio.checkpoint.manifest import Manifest, checked_metadata
-from fsio.checkpoint.policy import Policy
 from fsio.checkpoint.table import Encoded, Range, Scaffold, Table
 from fsio.checkpoint.transfer.files import FileSet
 from fsio.checkpoint.transfer.read import Transfer

@@ -9,13 +9,13 @@ an edit in place removes the seal, even one that changes a single bit of one val
 from typing import Any
 
 from fsio.checkpoint import dtypes
+from fsio.checkpoint.checks.policy import Policy
+from fsio.checkpoint.checks.validation import validate
 from fsio.checkpoint.formats import carriers, seals
 from fsio.checkpoint.manifest import Manifest
-from fsio.checkpoint.policy import Policy
 from fsio.checkpoint.table import Range, Table
 from fsio.checkpoint.transfer.files import FileSet
 from fsio.checkpoint.transfer.read import DamagedTensorError, Transfer
-from fsio.checkpoint.validation import validate
 from fsio.errors import DataLossError
 
 _BYTES = dtypes.BY_NAME["uint8"]

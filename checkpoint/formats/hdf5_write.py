@@ -16,9 +16,9 @@ import numpy as np
 from h5py import h5d, h5p, h5s, h5t
 
 from fsio.checkpoint import dtypes
+from fsio.checkpoint.checks.policy import DEFAULT
 from fsio.checkpoint.dtypes import Array, DType, Shape
 from fsio.checkpoint.formats import Contents, carriers, publishing, seals
-from fsio.checkpoint.policy import DEFAULT
 from fsio.checkpoint.table import Scaffold
 from fsio.checkpoint.transfer import Progress
 from fsio.checkpoint.transfer.checksums import Sums

@@ -14,11 +14,12 @@ from typing import Any
 
 import numpy as np
 
-from fsio.checkpoint import dtypes, trees
+from fsio.checkpoint import dtypes
+from fsio.checkpoint.checks.policy import Policy
 from fsio.checkpoint.dtypes import Array, DType, Shape
-from fsio.checkpoint.policy import Policy
 from fsio.checkpoint.table import Range, Table
 from fsio.checkpoint.transfer.files import FileSet, cut_short
+from fsio.checkpoint.trees import flattening
 from fsio.errors import DataLossError, PermissionDeniedError, UnimplementedError
 from fsio.plugin import Bytes
 
@@ -92,7 +93,7 @@ def read_table(uri: str, files: FileSet, policy: Policy) -> Table:
     header = parse_header(files.read(uri, 0, min(size, MAX_HEADER_BYTES)))
     if size < len(header.content) + header.nbytes:
         raise cut_short(uri, size, len(header.content) + header.nbytes)
-    return Table({trees.ROOT_NAME: header.range(uri, 0)}, [uri])
+    return Table({flattening.ROOT_NAME: header.range(uri, 0)}, [uri])
 
 
 def header_size(start: bytes) -> int:

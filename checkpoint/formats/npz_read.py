@@ -6,11 +6,11 @@ import functools
 import numpy as np
 
 from fsio.checkpoint import dtypes
+from fsio.checkpoint.checks.policy import Policy
 from fsio.checkpoint.dtypes import Array
 from fsio.checkpoint.formats import carriers, deflate, npy, seals, zips
 from fsio.checkpoint.formats.zips import Member
 from fsio.checkpoint.manifest import Manifest
-from fsio.checkpoint.policy import Policy
 from fsio.checkpoint.table import Range, Table
 from fsio.checkpoint.transfer.checksums import CHUNK_SIZE, CRC32, Checksum
 from fsio.checkpoint.transfer.files import FileSet

@@ -11,7 +11,7 @@ from fsio.checkpoint import dtypes
 from fsio.checkpoint.dtypes import Array, Shape
 from fsio.checkpoint.formats import Contents, carriers, npy, publishing, seals, zips
 from fsio.checkpoint.formats.npz_read import SUFFIX, headers_crc
-from fsio.checkpoint.scanning import scan
+from fsio.checkpoint.tools.scanning import scan
 from fsio.checkpoint.transfer import Progress, memory
 from fsio.checkpoint.transfer.checksums import CHUNK_SIZE, CRC32, Sums, Tally
 from fsio.checkpoint.transfer.sources import Source, bytes_source

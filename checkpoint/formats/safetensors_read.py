@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fsio.checkpoint import dtypes
+from fsio.checkpoint.checks.policy import Policy
 from fsio.checkpoint.dtypes import Array, DType
 from fsio.checkpoint.formats import carriers, seals, strict_json
 from fsio.checkpoint.manifest import Manifest
-from fsio.checkpoint.policy import Policy
 from fsio.checkpoint.table import Range, Table
 from fsio.checkpoint.transfer.files import FileSet, cut_short
 from fsio.errors import DataLossError, Error, UnimplementedError

@@ -10,6 +10,7 @@ import os
 from collections.abc import Callable, Iterator
 
 from fsio import parallel, store, uris
+from fsio.checkpoint.checks.policy import Policy
 from fsio.checkpoint.formats import (
     SET_INDEX,
     Contents,
@@ -23,8 +24,7 @@ from fsio.checkpoint.formats.bundle_names import INDEX
 from fsio.checkpoint.formats.safetensors_read import Header, read_header
 from fsio.checkpoint.formats.safetensors_write import Entry
 from fsio.checkpoint.manifest import Manifest
-from fsio.checkpoint.policy import Policy
-from fsio.checkpoint.recognition import recognise
+from fsio.checkpoint.paths.recognition import recognise
 from fsio.checkpoint.table import Stored, Table
 from fsio.checkpoint.transfer import Progress
 from fsio.checkpoint.transfer.files import FileSet, missing_shard

@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
+from fsio.checkpoint.checks.policy import Policy
 from fsio.checkpoint.formats import strict_json
-from fsio.checkpoint.policy import Policy
 from fsio.checkpoint.table import Range
 from fsio.checkpoint.transfer.checksums import CHUNK_SIZE, Sums, crc32c
 from fsio.checkpoint.transfer.files import FileSet

@@ -4,8 +4,8 @@ import contextlib
 import re
 
 from fsio import store, uris
+from fsio.checkpoint.checks.policy import DEFAULT, Policy
 from fsio.checkpoint.formats import SET_INDEX, strict_json
-from fsio.checkpoint.policy import DEFAULT, Policy
 from fsio.checkpoint.transfer.files import FileSet
 from fsio.errors import DataLossError, NotFoundError
 from fsio.plugin import TEMPORARY

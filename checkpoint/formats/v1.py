@@ -16,9 +16,9 @@ from google.protobuf.message import DecodeError
 from fsio import parallel, store
 from fsio.checkpoint import boxes, dtypes, tensor_proto
 from fsio.checkpoint.boxes import Box
+from fsio.checkpoint.checks.policy import Policy
 from fsio.checkpoint.dtypes import Array, DType, Shape
 from fsio.checkpoint.formats import slice_keys, sstable, varints
-from fsio.checkpoint.policy import Policy
 from fsio.checkpoint.protos.tensor_pb2 import TensorProto
 from fsio.checkpoint.protos.v1_pb2 import PackedFloats, SavedSliceMeta, SavedTensorSlices
 from fsio.checkpoint.table import Encoded, Sliced, Stored, Table

@@ -15,8 +15,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from fsio import parallel, store
+from fsio.checkpoint.checks.policy import DEFAULT, Policy
 from fsio.checkpoint.formats import deflate
-from fsio.checkpoint.policy import DEFAULT, Policy
 from fsio.checkpoint.transfer.checksums import CRC32, Tally
 from fsio.checkpoint.transfer.files import FileSet
 from fsio.errors import DataLossError, UnimplementedError

@@ -5,8 +5,8 @@ import math
 import time
 
 from fsio import store, uris
-from fsio.checkpoint import state_file
 from fsio.checkpoint.formats.bundle_names import INDEX
+from fsio.checkpoint.paths import state_file
 from fsio.checkpoint.training import steps
 from fsio.checkpoint.training.retention import Retention
 from fsio.checkpoint.training.steps import Listing, Metrics, Step

@@ -15,15 +15,15 @@ from google.protobuf.message import DecodeError
 
 from fsio import store
 from fsio.checkpoint import dtypes
+from fsio.checkpoint.checks.policy import DEFAULT
 from fsio.checkpoint.formats import sstable
 from fsio.checkpoint.formats.bundle_names import INDEX, data_file
 from fsio.checkpoint.formats.bundle_read import parse_header, read_index
 from fsio.checkpoint.formats.bundle_write import Shard
 from fsio.checkpoint.formats.sstable import Record
-from fsio.checkpoint.policy import DEFAULT
 from fsio.checkpoint.protos.bundle_pb2 import BundleEntryProto
-from fsio.checkpoint.scanning import scan
 from fsio.checkpoint.table import Range
+from fsio.checkpoint.tools.scanning import scan
 from fsio.checkpoint.training.fingerprints import fingerprints
 from fsio.checkpoint.training.teamwork import Arrange, DataFile
 from fsio.checkpoint.transfer import Progress, stream

@@ -7,12 +7,13 @@ from typing import Any, Self, SupportsIndex
 
 from fsio import store, uris
 from fsio.checkpoint import saving
+from fsio.checkpoint.checks.policy import Policy
+from fsio.checkpoint.checks.verification import verify
 from fsio.checkpoint.formats import BUNDLE, already_exists
 from fsio.checkpoint.formats.bundle_names import INDEX
 from fsio.checkpoint.loading import load
 from fsio.checkpoint.manifest import checked_metadata
 from fsio.checkpoint.names import Select
-from fsio.checkpoint.policy import Policy
 from fsio.checkpoint.training import teamwork
 from fsio.checkpoint.training.background import Lane, anchored
 from fsio.checkpoint.training.groups import Group, Team
@@ -28,7 +29,6 @@ from fsio.checkpoint.training.steps import (
     new_stamp,
     whole_number,
 )
-from fsio.checkpoint.verification import verify
 from fsio.errors import InvalidArgumentError
 from fsio.uris import UriLike
 

@@ -11,8 +11,9 @@ import zlib
 from collections import defaultdict
 from typing import NamedTuple
 
-from fsio.checkpoint import boxes, dtypes, trees
+from fsio.checkpoint import boxes, dtypes
 from fsio.checkpoint.boxes import Box
+from fsio.checkpoint.checks.validation import tiles
 from fsio.checkpoint.dtypes import Shape
 from fsio.checkpoint.formats import Contents, slice_keys
 from fsio.checkpoint.formats.bundle_write import encode_shape, keys_of
@@ -20,7 +21,7 @@ from fsio.checkpoint.formats.sstable import Record
 from fsio.checkpoint.protos.bundle_pb2 import BundleEntryProto
 from fsio.checkpoint.training import fingerprints
 from fsio.checkpoint.transfer.sources import PiecedSource, Source
-from fsio.checkpoint.validation import tiles
+from fsio.checkpoint.trees import flattening
 from fsio.errors import InvalidArgumentError
 
 WRITE, COMPARE = 1, 2
@@ -125,7 +126,7 @@ class Plan:
             self.duties.append(bytearray(len(pieces)))
             for position, (number, bounds, tie) in enumerate(pieces):
                 tensors[number].holders[bounds].append((rank, position, tie))
-        self.structure = trees.merge(structures)
+        self.structure = flattening.merge(structures)
 
     def _tensor(self, rank: int, name: str, code: int, shape: list[int]) -> _Tensor:
         known = self._tensors.setdefault(name, _Tensor(name, code, tuple(shape), defaultdict(list)))

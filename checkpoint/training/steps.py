@@ -13,11 +13,11 @@ from typing import Any, NamedTuple, SupportsIndex
 import numpy as np
 
 from fsio import parallel, store, uris
-from fsio.checkpoint import state_file
 from fsio.checkpoint.formats.bundle_names import DATA, INDEX
 from fsio.checkpoint.loading import open
+from fsio.checkpoint.paths import state_file
+from fsio.checkpoint.paths.state_file import STATE_FILE, STEP_NUMBER
 from fsio.checkpoint.protos.bundle_pb2 import CheckpointState
-from fsio.checkpoint.state_file import STATE_FILE, STEP_NUMBER
 from fsio.errors import (
     DataLossError,
     InvalidArgumentError,

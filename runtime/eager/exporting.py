@@ -10,9 +10,9 @@ from collections.abc import Iterator, Mapping
 import fsio
 from fsio import store, uris
 from fsio.checkpoint import dtypes, formats
-from fsio.checkpoint.locate import SAVED_MODEL_FILES
+from fsio.checkpoint.checks.policy import Policy
 from fsio.checkpoint.manifest import Manifest
-from fsio.checkpoint.policy import Policy
+from fsio.checkpoint.paths.locate import SAVED_MODEL_FILES
 from fsio.checkpoint.protos.saved_model_pb2 import MetaGraphDef, SavedModel
 from fsio.checkpoint.reader import Reader, with_reader
 from fsio.checkpoint.transfer.sources import ArraySource, Source

@@ -8,8 +8,9 @@ import pytest
 
 import fsio
 from fsio import checkpoint
-from fsio.checkpoint import Shard, trees
+from fsio.checkpoint import Shard
 from fsio.checkpoint.training.snapshots import Snapshots
+from fsio.checkpoint.trees import flattening
 from tests.support.runs import tree_of
 
 
@@ -74,7 +75,7 @@ def test_a_manager_takes_a_snapshot_unless_told_not_to(tmp_path, gate):
 
 def test_snapshots_reuse_their_memory_and_keep_ties():
     snapshots = Snapshots()
-    tensors = trees.flatten(awkward_tree() | {"part": Shard(np.ones(2), [0], [4])}, True)[1]
+    tensors = flattening.flatten(awkward_tree() | {"part": Shard(np.ones(2), [0], [4])}, True)[1]
     first, second = snapshots.take(tensors), snapshots.take(tensors)
 
     assert first["large"] is first["tied"]

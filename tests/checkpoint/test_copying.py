@@ -7,8 +7,8 @@ import pytest
 
 import fsio
 from fsio import checkpoint, store
-from fsio.checkpoint import copying
-from fsio.checkpoint.folder_copy import copy_folder
+from fsio.checkpoint.tools import copying
+from fsio.checkpoint.tools.folder_copy import copy_folder
 
 KINDS = {
     "bundle": ("model", {}),

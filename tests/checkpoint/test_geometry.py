@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
 from fsio.checkpoint import boxes
+from fsio.checkpoint.checks.validation import tiles
 from fsio.checkpoint.formats import slice_keys, sstable, strings, varints
 from fsio.checkpoint.protos.tensor_pb2 import TensorProto, TensorSliceProto
 from fsio.checkpoint.transfer.checksums import crc32c, mask, unmask
-from fsio.checkpoint.validation import tiles
 
 shapes = hnp.array_shapes(min_dims=0, max_dims=4, max_side=4)
 

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 import fsio
 from fsio import checkpoint
-from fsio.checkpoint import dtypes, statistics
+from fsio.checkpoint import dtypes
+from fsio.checkpoint.tools import statistics
 from tests.support.tampering import flip_tensor
 
 

@@ -6,7 +6,8 @@ import pytest
 
 import fsio
 from fsio import checkpoint
-from fsio.checkpoint import dtypes, numeric, statistics
+from fsio.checkpoint import dtypes
+from fsio.checkpoint.tools import numeric, statistics
 from tests.support.tampering import flip_tensor
 
 

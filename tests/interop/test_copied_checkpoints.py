@@ -7,7 +7,7 @@ import pytest
 import tensorflow as tf
 
 import fsio
-from fsio.checkpoint import copying
+from fsio.checkpoint.tools import copying
 
 VALUES = {"a": np.arange(6.0).reshape(3, 2), "b": np.arange(4)}
 

@@ -11,7 +11,7 @@ from flax.training.train_state import TrainState
 
 import fsio
 from fsio import checkpoint
-from fsio.checkpoint import trees
+from fsio.checkpoint.trees import flattening
 
 INPUTS = np.linspace(-1, 1, 12, dtype=np.float32).reshape(4, 3)
 
@@ -57,7 +57,7 @@ def test_arrays_come_back_with_their_types(uri, abstract):
 
 def test_an_array_is_not_copied_on_the_way_out():
     array = jnp.ones(10_000, jnp.bfloat16)
-    assert trees.flatten(array)[1]["value"].array.ctypes.data == array.unsafe_buffer_pointer()
+    assert flattening.flatten(array)[1]["value"].array.ctypes.data == array.unsafe_buffer_pointer()
 
 
 def test_a_snapshot_survives_donation(uri):

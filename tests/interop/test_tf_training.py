@@ -10,7 +10,8 @@ import tensorflow as tf
 
 import fsio
 from fsio import checkpoint
-from fsio.checkpoint import Manager, Shard, trees
+from fsio.checkpoint import Manager, Shard
+from fsio.checkpoint.trees import flattening
 from tests.support.runs import on_ranks, tree_of
 
 VALUE = "w/.ATTRIBUTES/VARIABLE_VALUE"
@@ -45,7 +46,7 @@ def test_tensors_and_variables_come_back(tmp_path, value):
 @pytest.mark.parametrize("dtype", [tf.float32, tf.bfloat16])
 def test_a_variable_is_not_copied_on_the_way_out(dtype):
     variable = tf.Variable(tf.ones(10_000, dtype))
-    first, second = (trees.flatten(variable)[1]["value"].array for _ in range(2))
+    first, second = (flattening.flatten(variable)[1]["value"].array for _ in range(2))
     assert np.shares_memory(first, second)
 
 

@@ -6,8 +6,8 @@ from torch import nn
 
 import fsio
 from fsio import checkpoint
-from fsio.checkpoint import trees
 from fsio.checkpoint.frameworks import torch_tensors
+from fsio.checkpoint.trees import flattening
 
 DTYPES = [
     "bool",
@@ -62,7 +62,7 @@ def test_every_dtype_comes_back_and_is_not_copied_on_the_way_out(uri, name):
     for key, value in tree.items():
         assert bits(liked[key]) == bits(blank[key]) == bits(value)
         assert (liked[key].dtype, liked[key].shape) == (value.dtype, value.shape)
-    assert trees.flatten(tensor)[1]["value"].array.ctypes.data == tensor.data_ptr()
+    assert flattening.flatten(tensor)[1]["value"].array.ctypes.data == tensor.data_ptr()
 
 
 def test_lazy_conjugates_and_negations_are_stored_and_filled_by_value(uri):

@@ -9,7 +9,7 @@ import pytest
 
 import fsio
 from fsio import checkpoint
-from fsio.checkpoint.locate import checkpoints_in
+from fsio.checkpoint.paths.locate import checkpoints_in
 from tests.support.formats import SINGLE_FILES, WRITTEN, small_tree
 from tests.support.v1 import v1_file
 

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fsio.checkpoint import numeric
 from fsio.checkpoint.dtypes import Array, DType
 from fsio.checkpoint.names import Select, Selection
 from fsio.checkpoint.reader import Reader
-from fsio.checkpoint.scanning import scan, tied_groups
+from fsio.checkpoint.tools import numeric
+from fsio.checkpoint.tools.scanning import scan, tied_groups
 from fsio.checkpoint.transfer import Progress
 
 _BIN_BITS = 8

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from fsio import reading, store, uris
+from fsio.checkpoint.checks.policy import Policy
+from fsio.checkpoint.checks.rules import Rule
 from fsio.checkpoint.names import suggestion
-from fsio.checkpoint.policy import Policy
-from fsio.checkpoint.rules import Rule
 from fsio.errors import InvalidArgumentError
 from fsio.uris import UriLike
 

@@ -6,19 +6,21 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from fsio import store, uris
-from fsio.checkpoint import casting, formats, retreeing
-from fsio.checkpoint.casting import Cast, CastSource
+from fsio.checkpoint import formats
+from fsio.checkpoint.checks.enforcement import Audit
+from fsio.checkpoint.checks.policy import Policy
 from fsio.checkpoint.dtypes import Array, DType
-from fsio.checkpoint.enforcement import Audit
 from fsio.checkpoint.formats.bundle_names import INDEX
 from fsio.checkpoint.manifest import Manifest, Structure
 from fsio.checkpoint.names import Select, Selection
-from fsio.checkpoint.policy import Policy
 from fsio.checkpoint.reader import Reader, with_reader
-from fsio.checkpoint.scanning import tied_groups
 from fsio.checkpoint.table import TensorInfo
+from fsio.checkpoint.tools import casting
+from fsio.checkpoint.tools.casting import Cast, CastSource
+from fsio.checkpoint.tools.scanning import tied_groups
 from fsio.checkpoint.transfer import Progress
 from fsio.checkpoint.transfer.sources import Source
+from fsio.checkpoint.trees import retreeing
 from fsio.errors import Error, InvalidArgumentError
 from fsio.uris import UriLike
 

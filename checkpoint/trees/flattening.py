@@ -11,16 +11,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fsio.checkpoint import containers, dtypes, frameworks, leaves
+from fsio.checkpoint import dtypes, frameworks
 from fsio.checkpoint.boxes import Box
+from fsio.checkpoint.checks.policy import DEFAULT, Policy
+from fsio.checkpoint.checks.validation import tiles
 from fsio.checkpoint.dtypes import DType
 from fsio.checkpoint.frameworks.foreign import Foreign
-from fsio.checkpoint.leaves import ARRAY
 from fsio.checkpoint.manifest import Structure
-from fsio.checkpoint.policy import DEFAULT, Policy
 from fsio.checkpoint.transfer import memory
 from fsio.checkpoint.transfer.sources import ArraySource, PiecedSource, Source
-from fsio.checkpoint.validation import tiles
+from fsio.checkpoint.trees import containers, leaves
+from fsio.checkpoint.trees.leaves import ARRAY
 from fsio.errors import DataLossError, InvalidArgumentError
 
 ROOT_NAME = "value"

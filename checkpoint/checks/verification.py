@@ -4,14 +4,15 @@ import math
 from dataclasses import dataclass, field
 
 from fsio import uris
-from fsio.checkpoint import leaves, numeric
+from fsio.checkpoint.checks.enforcement import Audit, Finding
+from fsio.checkpoint.checks.policy import Policy
 from fsio.checkpoint.dtypes import Array
-from fsio.checkpoint.enforcement import Audit, Finding
 from fsio.checkpoint.formats.bundle_names import OBJECT_GRAPH
-from fsio.checkpoint.policy import Policy
 from fsio.checkpoint.reader import Reader, with_reader
-from fsio.checkpoint.scanning import scan, tied_groups
+from fsio.checkpoint.tools import numeric
+from fsio.checkpoint.tools.scanning import scan, tied_groups
 from fsio.checkpoint.transfer import Progress
+from fsio.checkpoint.trees import leaves
 from fsio.errors import DataLossError, Error
 from fsio.uris import UriLike
 

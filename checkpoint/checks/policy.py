@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from fsio.checkpoint.rules import Rule
+from fsio.checkpoint.checks.rules import Rule
 from fsio.errors import InvalidArgumentError, ResourceExhaustedError
 from fsio.plugin import MIB
 from fsio.uris import UriLike
@@ -57,7 +57,7 @@ class Policy:
     @staticmethod
     def from_toml(uri: UriLike) -> "Policy":
         """Reads limits and `[[rules]]` from a TOML file. Unknown keys are refused."""
-        from fsio.checkpoint.policy_file import read_policy
+        from fsio.checkpoint.checks.policy_file import read_policy
 
         return read_policy(uri)
 

@@ -5,16 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from fsio.checkpoint import boxes, dtypes, frameworks, leaves, trees
+from fsio.checkpoint import boxes, dtypes, frameworks
 from fsio.checkpoint.dtypes import Array
 from fsio.checkpoint.frameworks.foreign import Foreign
 from fsio.checkpoint.manifest import Structure
 from fsio.checkpoint.names import Selection, suggestion
-from fsio.checkpoint.outlines import Outline
 from fsio.checkpoint.reader import Reader
 from fsio.checkpoint.table import Stored
 from fsio.checkpoint.transfer import memory
 from fsio.checkpoint.transfer.read import Transfer, empty
+from fsio.checkpoint.trees import flattening, leaves
+from fsio.checkpoint.trees.outlines import Outline
 from fsio.errors import InvalidArgumentError
 
 OBJECT_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"
@@ -46,7 +47,7 @@ def restore(
 def _stored_template(reader: Reader, chosen: Selection | None) -> object:
     def leaf(name: str, description: Structure) -> object:
         if chosen is not None and name not in chosen:
-            return trees.LEFT_OUT
+            return flattening.LEFT_OUT
         return _SCALARS_BY_NAME.get(str(description), reader.tensors[name])
 
     return reader.build_tree(leaf, pruning=chosen is not None)

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from fsio.checkpoint import dtypes
+from fsio.checkpoint.checks.policy import Policy
 from fsio.checkpoint.dtypes import STRING, Array, DType
 from fsio.checkpoint.manifest import Structure
-from fsio.checkpoint.policy import Policy
 from fsio.errors import DataLossError, InvalidArgumentError
 
 ARRAY = "array"

@@ -9,12 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from fsio import uris
-from fsio.checkpoint import numeric
+from fsio.checkpoint.checks.policy import DEFAULT, Policy
 from fsio.checkpoint.dtypes import Array, DType, Shape
 from fsio.checkpoint.names import Select, Selection
-from fsio.checkpoint.policy import DEFAULT, Policy
 from fsio.checkpoint.reader import Reader, restarting
-from fsio.checkpoint.scanning import scan, untied_sources
+from fsio.checkpoint.tools import numeric
+from fsio.checkpoint.tools.scanning import scan, untied_sources
 from fsio.checkpoint.transfer import Progress, memory
 from fsio.errors import InvalidArgumentError
 from fsio.uris import UriLike

@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from fsio.checkpoint import boxes
+from fsio.checkpoint.checks.policy import Policy
 from fsio.checkpoint.dtypes import Shape
-from fsio.checkpoint.policy import Policy
 from fsio.checkpoint.table import Range, Sliced, Stored, Table, pieces_of
 from fsio.checkpoint.transfer.files import cut_short, missing_shard
 from fsio.checkpoint.transfer.memory import PAGE

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from fsio import directories, reading, store, uris
 from fsio.checkpoint import formats
+from fsio.checkpoint.checks.policy import DEFAULT
 from fsio.checkpoint.formats import (
     bundle_commit,
     bundle_read,
@@ -14,9 +15,8 @@ from fsio.checkpoint.formats import (
     sstable,
 )
 from fsio.checkpoint.formats.bundle_names import DATA, INDEX, MEMBER_SUFFIX, data_file
-from fsio.checkpoint.policy import DEFAULT
+from fsio.checkpoint.paths.removal import files_of
 from fsio.checkpoint.reader import Reader, with_reader
-from fsio.checkpoint.removal import files_of
 from fsio.checkpoint.transfer import Meter, Progress
 from fsio.errors import (
     AbortedError,

@@ -11,12 +11,12 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from fsio import uris
-from fsio.checkpoint import numeric
+from fsio.checkpoint.checks.rules import Rule
 from fsio.checkpoint.dtypes import Array
 from fsio.checkpoint.manifest import Structure
 from fsio.checkpoint.names import Selection, suggestion
-from fsio.checkpoint.rules import Rule
 from fsio.checkpoint.table import Stored
+from fsio.checkpoint.tools import numeric
 from fsio.errors import DataLossError, InvalidArgumentError, NotFoundError, printable
 
 _MAX_LISTED = 20

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from fsio import store, uris
-from fsio.checkpoint import formats, state_file
+from fsio.checkpoint import formats
 from fsio.checkpoint.formats import (
     BUNDLE,
     SAFETENSORS_SET,
@@ -18,8 +18,9 @@ from fsio.checkpoint.formats import (
 )
 from fsio.checkpoint.formats.bundle_names import DATA, INDEX, MEMBER_SUFFIX
 from fsio.checkpoint.names import listed
-from fsio.checkpoint.recognition import recognise, refuse_stand_in
-from fsio.checkpoint.state_file import STATE_FILE
+from fsio.checkpoint.paths import state_file
+from fsio.checkpoint.paths.recognition import recognise, refuse_stand_in
+from fsio.checkpoint.paths.state_file import STATE_FILE
 from fsio.checkpoint.transfer.files import FileSet
 from fsio.errors import (
     DataLossError,

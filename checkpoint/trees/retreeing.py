@@ -3,9 +3,9 @@
 import contextlib
 from collections.abc import Mapping
 
-from fsio.checkpoint import trees
+from fsio.checkpoint.checks.policy import Policy
 from fsio.checkpoint.manifest import Structure
-from fsio.checkpoint.policy import Policy
+from fsio.checkpoint.trees import flattening
 from fsio.errors import DataLossError
 
 
@@ -18,13 +18,15 @@ def edited(
     is a flat dict, whose leaves still keep their types.
     """
     stored: list[str] = []
-    trees.unflatten(structure, lambda name, _: stored.append(name), policy, pruning=False)
+    flattening.unflatten(structure, lambda name, _: stored.append(name), policy, pruning=False)
     editor = _Editor(names, kinds, pruning=len(names) < len(stored))
     candidate = editor.visit(structure, None)
     if candidate is not None:
         found: list[str] = []
         with contextlib.suppress(DataLossError):  # Two keys of one dict became the same.
-            trees.unflatten(candidate, lambda name, _: found.append(name), policy, pruning=False)
+            flattening.unflatten(
+                candidate, lambda name, _: found.append(name), policy, pruning=False
+            )
             if found == [names[name] for name in stored if name in names]:
                 return candidate
     return {"kind": "dict", "keys": list(names.values()), "items": [kinds[name] for name in names]}
@@ -47,15 +49,15 @@ class _Editor:
 
     def visit(self, node: Structure, name: str | None) -> Structure | None:
         """Returns None for a node that is left out."""
-        if node == trees.NONE:
+        if node == flattening.NONE:
             return None if self._pruning else node
         if not isinstance(node, dict) or "items" not in node:
-            return self._kinds.get(trees.ROOT_NAME if name is None else name)
+            return self._kinds.get(flattening.ROOT_NAME if name is None else name)
         keys = node.get("keys", range(len(node["items"])))
         children = [
             (self._key(key, child), self.visit(item, child))
             for key, child, item in zip(
-                keys, trees.child_names(name, keys), node["items"], strict=True
+                keys, flattening.child_names(name, keys), node["items"], strict=True
             )
         ]
         if self._pruning and all(item is None for _, item in children):
@@ -63,7 +65,7 @@ class _Editor:
         if node["kind"] not in ("list", "tuple"):
             children = [(key, item) for key, item in children if item is not None]
         new_keys = {"keys": [key for key, _ in children]} if "keys" in node else {}
-        return node | new_keys | {"items": [item or trees.NONE for _, item in children]}
+        return node | new_keys | {"items": [item or flattening.NONE for _, item in children]}
 
     def _key(self, key: object, name: str) -> object:
         if name not in self._paths:

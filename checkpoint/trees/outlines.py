@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fsio.checkpoint import containers, trees
-from fsio.checkpoint.containers import Parts
-from fsio.checkpoint.policy import DEFAULT
+from fsio.checkpoint.checks.policy import DEFAULT
 from fsio.checkpoint.table import TensorInfo
+from fsio.checkpoint.trees import containers, flattening
+from fsio.checkpoint.trees.containers import Parts
 from fsio.errors import InvalidArgumentError
 
 
@@ -34,14 +34,14 @@ class Outline:
             return None
         parts = _parts_of(node)
         if parts is None:
-            name = trees.ROOT_NAME if name is None else name
+            name = flattening.ROOT_NAME if name is None else name
             if name in self.leaves:
                 raise InvalidArgumentError(f"two leaves are both named {name!r}")
             self.leaves[name] = node
             return name
         if depth >= DEFAULT.max_depth:
             raise InvalidArgumentError(f"the tree holds itself, or is nested over {depth} deep")
-        names = trees.child_names(name, parts.keys or range(len(parts.values)))
+        names = flattening.child_names(name, parts.keys or range(len(parts.values)))
         values = parts.values
         if _is_unused_optimizer(parts):
             values = [self._optimizer_state(node, names[0]), *values[1:]]
@@ -96,6 +96,6 @@ def _subtree(node: object, name: str | None, wanted: str) -> Any:
     parts = _parts_of(node) if name is None or wanted.startswith(f"{name}/") else None
     if parts is None:
         return None
-    names = trees.child_names(name, parts.keys or range(len(parts.values)))
+    names = flattening.child_names(name, parts.keys or range(len(parts.values)))
     found = (_subtree(child, n, wanted) for n, child in zip(names, parts.values, strict=True))
     return next((subtree for subtree in found if subtree is not None), None)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from fsio import parallel, store, uris
 from fsio.checkpoint.loading import open
-from fsio.checkpoint.locate import checkpoints_in
+from fsio.checkpoint.paths.locate import checkpoints_in
 from fsio.checkpoint.training.steps import list_steps
 from fsio.errors import DataLossError, InvalidArgumentError, NotFoundError, UnimplementedError
 from fsio.uris import UriLike

@@ -6,8 +6,8 @@ from fsio import directories, store, uris
 from fsio.checkpoint import formats
 from fsio.checkpoint.formats import Format, bundle_commit, publishing
 from fsio.checkpoint.formats.bundle_names import MEMBER_SUFFIX
-from fsio.checkpoint.locate import locate
-from fsio.checkpoint.recognition import recognise
+from fsio.checkpoint.paths.locate import locate
+from fsio.checkpoint.paths.recognition import recognise
 from fsio.checkpoint.transfer.files import FileSet
 from fsio.errors import DataLossError, NotFoundError
 from fsio.uris import UriLike

@@ -1,0 +1,1 @@
+"""What a checkpoint may hold: limits and rules, and the passes that apply them."""

@@ -1,0 +1,1 @@
+"""From a user's path to a checkpoint's files."""

@@ -1,0 +1,1 @@
+"""Whole-checkpoint jobs that stream in bounded memory: convert, diff, statistics and copy."""

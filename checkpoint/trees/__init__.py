@@ -1,0 +1,1 @@
+"""A caller's tree as named tensors, and back."""
