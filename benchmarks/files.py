@@ -97,7 +97,7 @@ def local():
     openers = {"fsio": fsio.open, "fsio.gfile": gfile.GFile, "tf.io.gfile": tf.io.gfile.GFile}
     globs = {"fsio": fsio.glob, "fsio.gfile": gfile.glob, "tf.io.gfile": tf.io.gfile.glob}
     with tempfile.TemporaryDirectory() as root:
-        run_jobs("disk", root, openers, globs, size=128 * MIB, seeks=2000, rounds=3)
+        run_jobs("disk", root, openers, globs, size=128 * MIB, seeks=2000, rounds=9)
 
 
 def bucket(place, service, peer, seeks):

@@ -8,14 +8,12 @@ import threading
 from collections.abc import Sequence
 from pathlib import Path
 
-from fsio import parallel
 from fsio.errors import AbortedError, AlreadyExistsError, PermissionDeniedError
 from fsio.plugin import MIB, TEMPORARY, Bytes, Upload, WriteOptions
 from fsio.plugins import syscalls
 
 _MAX_STEM_BYTES = 230  # Leaves room for the temporary suffix in a 255-byte name.
 _COARSEST_CLOCK_NS = 2_000_000_000  # FAT's.
-_WRITEBACK_STEP = 8 * MIB
 
 
 class StagedUpload(Upload):
@@ -29,7 +27,6 @@ class StagedUpload(Upload):
         through_link = not options.create_only and os.path.islink(path)
         self._path = os.path.realpath(path) if through_link else str(Path(path).absolute())
         self._options = options
-        self._writeback = None if old is None else _Writeback()
         self._directory, name = os.path.split(self._path)
         stem = os.fsencode(name)[:_MAX_STEM_BYTES].decode(errors="ignore")
         self._temporary = os.path.join(self._directory, stem + TEMPORARY + os.urandom(6).hex())
@@ -57,15 +54,10 @@ class StagedUpload(Upload):
 
     def write(self, index: int, offset: int, data: Sequence[Bytes]) -> None:
         syscalls.write_at(self._file, offset, data)
-        size = sum(map(len, data))
-        if self._options.durable and size >= MIB:
+        if self._options.durable and (size := sum(map(len, data))) >= MIB:
             syscalls.start_writeback(self._file, offset, size)
-        elif self._writeback:
-            self._writeback.follow(self._file, offset, offset + size)
 
     def commit(self) -> None:
-        if self._writeback:
-            self._writeback.wait()
         if self._options.durable:
             syscalls.sync_file(self._file)
         if self._options.if_version is not None:
@@ -107,28 +99,10 @@ class StagedUpload(Upload):
                     os.utime(self._temporary, ns=(old_ns + step, old_ns + step))
 
     def abort(self) -> None:
-        if self._writeback:
-            self._writeback.cancel()
         with contextlib.suppress(OSError):
             self._file.close()
         with contextlib.suppress(FileNotFoundError):
             os.unlink(self._temporary)
-
-
-class _Writeback(parallel.Background):
-    """Sends a file to the disk as it grows: ext4 makes a rename that replaces one do the rest."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._lock = threading.Lock()
-
-    def follow(self, file: io.FileIO, start: int, stop: int) -> None:
-        """Takes note that this range has been written."""
-        start, stop = start - start % _WRITEBACK_STEP, stop - stop % _WRITEBACK_STEP
-        if start < stop:
-            with self._lock:
-                self.wait(leaving=1)
-                self.start(lambda: syscalls.start_writeback(file, start, stop - start))
 
 
 class StreamUpload(Upload):

@@ -106,13 +106,3 @@ def test_short_writes_are_continued(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "pwritev", lambda fd, data, at: os.pwrite(fd, b"".join(data)[:3], at))
     store.put(str(tmp_path / "file"), [b"ab", b"", b"cdefgh", b"i"], WriteOptions())
     assert (tmp_path / "file").read_bytes() == b"abcdefghi"
-
-
-def test_a_large_replacement_goes_to_the_disk_as_it_grows(tmp_path, monkeypatch):
-    started, content = [], os.urandom(1 << 20)
-    monkeypatch.setattr(syscalls, "start_writeback", lambda file, *span: started.append(span))
-    for _ in ("new", "replaced"):
-        with fsio.open(tmp_path / "file", "wb") as file:
-            file.writelines([content] * 17)
-    assert sorted(started) == [(0, 8 << 20), (8 << 20, 8 << 20)]
-    assert (tmp_path / "file").read_bytes() == content * 17
