@@ -6,6 +6,7 @@ from fsio.checkpoint.checks.rules import Rule
 from fsio.checkpoint.checks.verification import Report, verify
 from fsio.checkpoint.frameworks.shards import Shard
 from fsio.checkpoint.loading import load, open
+from fsio.checkpoint.objects import ObjectGraph, read_graph
 from fsio.checkpoint.paths.removal import remove
 from fsio.checkpoint.reader import Reader
 from fsio.checkpoint.saving import save
@@ -26,6 +27,7 @@ __all__ = [
     "Group",
     "JaxGroup",
     "Manager",
+    "ObjectGraph",
     "Policy",
     "Reader",
     "Report",
@@ -40,6 +42,7 @@ __all__ = [
     "list_steps",
     "load",
     "open",
+    "read_graph",
     "remove",
     "save",
     "save_async",

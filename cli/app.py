@@ -1,9 +1,11 @@
 """The list of commands, and the entry point."""
 
+import gc
 import importlib
 import logging
+import os
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Annotated
 
 import typer
@@ -37,22 +39,41 @@ def main(arguments: Sequence[str] | None = None) -> int:
     terminal.prepare()
     logging.basicConfig(format="fsio: %(message)s")
     needed = [name for name in _COMMANDS if [name] == given[:1]]
-    app = _build(needed or ([] if given == ["--version"] else _COMMANDS))
     try:
+        if arguments is None and needed:
+            _start_quickly(needed[0])
+        if needed == ["inspect"] and len(given) == 2 and not given[1].startswith("-"):
+            # There is nothing to parse, and building a parser would add a third to the time.
+            return _command("inspect")(given[1])
+        app = _build(needed or ([] if given == ["--version"] else _COMMANDS))
         command = typer.main.get_command(app)
         return command.main(given or ["--help"], "fsio", standalone_mode=False) or failures.FINE
     except (Exception, KeyboardInterrupt) as error:
         return failures.report(error, " ".join(["fsio", *needed]))
 
 
+def _start_quickly(name: str) -> None:
+    """Imports a command, with settings that suit a short process that is all ours."""
+    if name != "run":  # No other multiplies matrices, and BLAS's idle threads spin as they start.
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    gc.disable()
+    _command(name)
+    gc.freeze()  # Modules are never garbage, so no collection need look at them, even on exit.
+    gc.enable()
+
+
 def _build(names: Iterable[str]) -> typer.Typer:
     app = typer.Typer(rich_markup_mode=None, context_settings=_SETTINGS)
     app.callback()(_root)
     for name in names:
-        function = getattr(importlib.import_module(f"fsio.cli.{_COMMANDS[name]}"), name)
         settings = {"ignore_unknown_options": name == "show"}  # A slice may start with a minus.
-        app.command(name, context_settings=settings)(failures.guarded(function))
+        app.command(name, context_settings=settings)(_command(name))
     return app
+
+
+def _command(name: str) -> Callable[..., int]:
+    module = importlib.import_module(f"fsio.cli.{_COMMANDS[name]}")
+    return failures.guarded(getattr(module, name))
 
 
 def _print_version(asked: bool) -> None:

@@ -2,15 +2,13 @@
 
 import contextlib
 import enum
-import gc
-from collections.abc import Iterator
 from typing import Annotated, NamedTuple
 
 import typer
 
 import fsio
 from fsio import checkpoint, uris
-from fsio.checkpoint import Policy, Reader
+from fsio.checkpoint import Policy, Reader, collector
 from fsio.checkpoint.names import Selection
 from fsio.checkpoint.paths.locate import SAVED_MODEL_FILES
 from fsio.checkpoint.tools import statistics
@@ -136,7 +134,7 @@ def _add_folder(
 
 
 def _add_checkpoint(page: _Page, uri: str, view: _View, policy: Policy | None) -> None:
-    with _without_collection():
+    with collector.paused():
         reader = checkpoint.open(uri, policy)
     page.has_tensors = True
     with reader:
@@ -146,7 +144,7 @@ def _add_checkpoint(page: _Page, uri: str, view: _View, policy: Policy | None) -
             chosen = Selection(view.select, {*shown, *shown.values()}, reader.uri)
             tensors = {n: t for n, t in tensors.items() if n in chosen or shown[n] in chosen}
         found = _statistics(reader, list(tensors)) if view.stats else None
-    with _without_collection():
+    with collector.paused():
         if page.is_json:
             rows = tensor_tree.flat_rows(tensors, view.order.value)
             in_order = {row.label: tensors[row.label] for row in rows}
@@ -169,13 +167,3 @@ def _add_checkpoint(page: _Page, uri: str, view: _View, policy: Policy | None) -
 def _statistics(reader: Reader, names: list[str]) -> dict[str, statistics.Statistics]:
     with failures.damage_as_finding(), terminal.progress("Reading") as progress:
         return statistics.of_tensors(reader, names, progress)
-
-
-@contextlib.contextmanager
-def _without_collection() -> Iterator[None]:
-    """A long listing makes many objects and no garbage, so looking for it would double the time."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.enable()

@@ -30,7 +30,7 @@ def cp(
     """Copy files, folders or checkpoints, between any schemes."""
     for source, target in _pairs(sources, dst):
         with terminal.progress("Copying") as progress:
-            if copying.is_prefix(source):
+            if copying.is_prefix(source) or _replaces_checkpoint(source, target):
                 copying.copy(source, target, overwrite, progress=progress)
             elif _is_folder(source, recursive):
                 folder_copy.copy_folder(source, target, overwrite, progress=progress)
@@ -43,7 +43,7 @@ def mv(sources: Sources, dst: Target, overwrite: options.Overwrite = False) -> N
     """Move files, folders or checkpoints. Nothing is deleted until its copy is whole."""
     for source, target in _pairs(sources, dst):
         with terminal.progress("Moving") as progress:
-            if _is_checkpoint(source):
+            if _is_checkpoint(source) or _replaces_checkpoint(source, target):
                 copying.move(source, target, overwrite, progress=progress)
             else:
                 _make_way(source, target)
@@ -91,6 +91,11 @@ def _make_way(source: str, target: str) -> None:
     """Creates the target's folders, once the source is known to exist."""
     store.stat(source)
     store.make_parents(target)
+
+
+def _replaces_checkpoint(source: str, target: str) -> bool:
+    """A plain copy of a file would leave two checkpoints of one name, one hiding the other."""
+    return copying.is_indexed(target) and not store.stat(source).is_dir
 
 
 def _is_folder(uri: str, recursive: bool) -> bool:

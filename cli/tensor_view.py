@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Mapping
 
 from fsio import uris
-from fsio.checkpoint import Reader, RuleError, TensorInfo
+from fsio.checkpoint import Reader, RuleError, TensorInfo, read_graph
 from fsio.checkpoint.formats.bundle_names import OBJECT_GRAPH
 from fsio.checkpoint.tools.statistics import Statistics
 from fsio.cli import figures, layout, terminal
@@ -28,10 +28,8 @@ def shown_names(reader: Reader) -> dict[str, str]:
     stored = reader.table.tensors
     shown = {name: _BOILERPLATE.sub("", name) if "/." in name else name for name in stored}
     if OBJECT_GRAPH in stored:
-        from fsio.checkpoint import objects
-
         with contextlib.suppress(DataLossError, ResourceExhaustedError, RuleError):
-            graph = objects.read_graph(reader)  # A listing can do without it.
+            graph = read_graph(reader)  # A listing can do without it.
             shown |= graph.names if graph else {}
     return shown if len(set(shown.values())) == len(shown) else {name: name for name in stored}
 

@@ -8,6 +8,7 @@ from fsio.checkpoint.checks.enforcement import Audit, Finding
 from fsio.checkpoint.checks.policy import Policy
 from fsio.checkpoint.dtypes import Array
 from fsio.checkpoint.formats.bundle_names import OBJECT_GRAPH
+from fsio.checkpoint.objects import ObjectGraph
 from fsio.checkpoint.reader import Reader, with_reader
 from fsio.checkpoint.tools import numeric
 from fsio.checkpoint.tools.scanning import scan, tied_groups
@@ -76,6 +77,8 @@ class _Verifier:
         scan([reader.uri], self._sources, self._visit, progress)
         if self._damage:
             reader.check_current()
+        elif reader.table.cross_check:
+            reader.table.cross_check()
         # What was read from a damaged tensor is not its values, so nothing is said of them.
         damaged = [name for name in reader.table.tensors if name in self._damage]
         whole = [name for name in self._sound if name not in self._damage]
@@ -113,8 +116,6 @@ class _Verifier:
         if self._kinds[name] != leaves.ARRAY:
             leaves.decode(self._kinds[name], array, self._reader.policy)
         elif name == OBJECT_GRAPH and array.dtype == object and not array.ndim:
-            from fsio.checkpoint.objects import ObjectGraph
-
             ObjectGraph(array.item(), self._sound, self._reader.policy)
 
 

@@ -93,6 +93,8 @@ def for_saving(uri: str, name: str | None) -> Format:
     base = uris.split(uri)[1]
     if base in ("", ".", ".."):
         raise is_directory(uri)
+    if MEMBER_SUFFIX.search(base):
+        raise InvalidArgumentError(f"this names one file of a bundle; {_choices()}", uri)
     if name is not None:
         if name not in writable:
             raise InvalidArgumentError(f"format={name!r} is not one of {', '.join(writable)}", uri)
@@ -103,7 +105,7 @@ def for_saving(uri: str, name: str | None) -> Format:
     for format in writable.values():
         if suffix in format.suffixes:
             return format
-    if suffix in _NOT_WRITTEN or MEMBER_SUFFIX.search(base):
+    if suffix in _NOT_WRITTEN:
         raise InvalidArgumentError(f"fsio does not save to a {suffix} file; {_choices()}", uri)
     return BUNDLE
 

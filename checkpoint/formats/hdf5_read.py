@@ -1,7 +1,7 @@
 """Turns an HDF5 file into a table, alone or inside a `.keras` archive.
 
 libhdf5 says where each dataset is, and the engine reads it. libhdf5 itself reads only the values
-that need its conversions or filters. A file that still has fsio's seal never reaches it.
+that need its conversions or filters. A file that still has fsio's seal loads without it.
 """
 
 import base64
@@ -42,6 +42,9 @@ def read_table(uri: str, files: FileSet, policy: Policy) -> Table:
     if table is None:
         return _Survey(content, policy).table()
     table.scaffold = lambda: _Survey(content, policy).scaffold()
+    table.cross_check = lambda: hdf5_seal.check_truth(
+        table, _Survey(content, policy).table(), files
+    )
     return table
 
 
@@ -157,12 +160,10 @@ class _Survey:
         band = math.prod(chunk_shape[:1] + shape[1:]) * stored_as.itemsize
         stored.seekable = not chunk_shape or band <= _WIDEST_SEEKABLE_BAND
         if is_direct and facts.get("chunks") and len(chunk_shape) == len(shape) and chunk_size:
-            chunks = Chunks(self._content.files, dtype, stored_as, chunk_shape, filters)
-            for corner, offset, size in facts["chunks"]:
-                chunks.add(tuple(corner), self._file.uri, self._content.located(offset, size), size)
-            self._policy.check_expansion(
-                len(facts["chunks"]) * chunk_size, self._content.size, "its chunks"
-            )
+            locate, files = self._content.located, self._content.files
+            places = {tuple(at): (locate(offset, n), n) for at, offset, n in facts["chunks"]}
+            self._policy.check_expansion(len(places) * chunk_size, self._content.size, "its chunks")
+            chunks = Chunks(files, self._file.uri, dtype, stored_as, chunk_shape, filters, places)
             if chunks.covers(shape):  # Or else libhdf5 knows what fills the gaps.
                 stored.decode = functools.partial(chunks.read, facts["path"])
         return stored

@@ -6,16 +6,20 @@ Whenever libhdf5 has a file open for writing, it cuts off all that follows the e
 an edit in place removes the seal, even one that changes a single bit of one value.
 """
 
+import math
+import operator
 from typing import Any
 
 from fsio.checkpoint import dtypes
 from fsio.checkpoint.checks.policy import Policy
 from fsio.checkpoint.checks.validation import validate
 from fsio.checkpoint.formats import carriers, seals
+from fsio.checkpoint.formats.hdf5_names import dataset_paths
 from fsio.checkpoint.manifest import Manifest
-from fsio.checkpoint.table import Range, Table
+from fsio.checkpoint.table import Range, Stored, Table
 from fsio.checkpoint.transfer.files import FileSet
-from fsio.checkpoint.transfer.read import DamagedTensorError, Transfer
+from fsio.checkpoint.transfer.ranges import DamagedTensorError
+from fsio.checkpoint.transfer.read import Transfer
 from fsio.errors import DataLossError
 
 _BYTES = dtypes.BY_NAME["uint8"]
@@ -36,6 +40,30 @@ def read_table(uri: str, files: FileSet, policy: Policy) -> Table | None:
     seals.attach_sums([*tensors.values(), *metadata], sums)
     _verify(uri, files, metadata, policy)
     return Table({**tensors}, [uri], Manifest.decode(str(record.get("manifest"))))
+
+
+def check_truth(sealed: Table, surveyed: Table, files: FileSet) -> None:
+    """Raises unless libhdf5 found just the tensors that the seal lists: anyone can forge one."""
+    unlisted = dict(surveyed.tensors)
+    for name, path in dataset_paths(sealed.tensors).items():
+        if path not in unlisted or not _is_same(sealed.tensors[name], unlisted.pop(path), files):
+            raise DataLossError(f"fsio's seal is forged: other programs see another {name!r}")
+    if unlisted:
+        raise DataLossError(f"fsio's seal is forged: it hides {min(unlisted)!r}")
+
+
+def _is_same(ours: Stored, theirs: Stored, files: FileSet) -> bool:
+    if (ours.dtype.numpy, ours.shape) != (theirs.dtype.numpy, theirs.shape):
+        return False
+    if not math.prod(ours.shape):
+        return True
+    if ours.dtype is dtypes.STRING:  # The seal has its own copy of these.
+        transfer = Transfer(files)
+        transfer.load([ours, theirs])
+        arrays = transfer.run()
+        return bool((arrays[ours] == arrays[theirs]).all())
+    place = operator.attrgetter("offset", "size", "big_endian")
+    return isinstance(theirs, Range) and place(ours) == place(theirs)
 
 
 def _ranges(uri: str, record: dict[str, Any]) -> tuple[dict[str, Range], list[Range]]:

@@ -225,7 +225,8 @@ class Session:
             if chunk.chunk_offset in chunks:
                 raise RefusedError("damaged", f"a chunk of {path!r} is listed twice")
             chunks[chunk.chunk_offset] = chunk
-            allow()
+            if not len(chunks) % _LOOKAHEAD:
+                allow()
 
         dataset.chunk_iter(add)
         allow(_ITEM_BYTES * len(chunks))

@@ -7,18 +7,16 @@ then writes both, with the seal after them.
 import functools
 import io
 import json
-from collections.abc import Collection, Iterator
 from typing import Any
-from urllib.parse import quote
 
 import h5py
 import numpy as np
 from h5py import h5d, h5p, h5s, h5t
 
 from fsio.checkpoint import dtypes
-from fsio.checkpoint.checks.policy import DEFAULT
 from fsio.checkpoint.dtypes import Array, DType, Shape
 from fsio.checkpoint.formats import Contents, carriers, publishing, seals
+from fsio.checkpoint.formats.hdf5_names import dataset_paths, parents
 from fsio.checkpoint.table import Scaffold
 from fsio.checkpoint.transfer import Progress
 from fsio.checkpoint.transfer.checksums import Sums
@@ -110,7 +108,7 @@ def _plan(
 ) -> tuple[dict[str, int], dict[str, Source]]:
     """Has libhdf5 write all but the numbers. Returns where those go, and the encoded strings."""
     scaffold = contents.scaffold() if contents.scaffold else {}
-    paths = _paths(tensors)
+    paths = dataset_paths(tensors)
     numbers = [name for name, source in tensors.items() if source.dtype.itemsize]
     offsets: dict[str, int] = {}
     strings = {}
@@ -128,35 +126,6 @@ def _plan(
         if contents.manifest.metadata:
             file.attrs[_METADATA_ATTRIBUTE] = json.dumps(contents.manifest.metadata)
     return offsets, strings
-
-
-def _paths(names: Collection[str]) -> dict[str, str]:
-    """Returns each dataset's path. A name that cannot be one is percent-encoded, in the root."""
-    groups = {parent for name in names for parent in _parents(name)}
-    taken = groups | set(names)
-    clashes = groups.intersection(names)  # Such as "w" beside "w/Adam", in older checkpoints.
-    paths = {}
-    for name in names:
-        parts = name.split("/")
-        is_valid = "" not in parts and "." not in parts and "\0" not in name
-        if (
-            is_valid
-            and len(parts) <= DEFAULT.max_depth
-            and not (clashes and clashes & {*_parents(name)})
-        ):
-            paths[name] = name
-            continue
-        path = quote(name, safe="")
-        while path in taken:
-            path += "%"
-        taken.add(path)
-        paths[name] = path
-    return paths
-
-
-def _parents(path: str) -> Iterator[str]:
-    while path := path.rpartition("/")[0]:
-        yield path
 
 
 @functools.cache
@@ -220,11 +189,11 @@ def _add_strings(file: h5py.File, path: str, array: Array) -> None:
 
 def _add_scaffold(file: h5py.File, scaffold: Scaffold, datasets: set[str]) -> None:
     """A group stays if it still has tensors, or never had any."""
-    had_tensors = {parent for path in scaffold if path[-1:] != "/" for parent in _parents(path)}
+    had_tensors = {parent for path in scaffold if path[-1:] != "/" for parent in parents(path)}
     for key, attributes in scaffold.items():
         path = key.removesuffix("/")
         if key[-1:] == "/" and path not in had_tensors:
-            if not datasets.isdisjoint([path, *_parents(path)]):
+            if not datasets.isdisjoint([path, *parents(path)]):
                 continue
             file.require_group(path)
         if not attributes or (path and path not in file):

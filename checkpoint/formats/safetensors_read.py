@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fsio.checkpoint import dtypes
+from fsio.checkpoint import collector, dtypes
 from fsio.checkpoint.checks.policy import Policy
 from fsio.checkpoint.dtypes import Array, DType
 from fsio.checkpoint.formats import carriers, seals, strict_json
@@ -71,6 +71,7 @@ def read_header(uri: str, files: FileSet, policy: Policy) -> Header:
         raise
 
 
+@collector.paused()
 def _parse(uri: str, text: bytes, file_size: int) -> Header:
     is_sealed = seals.is_sealed_json(text)
     entries = strict_json.parse(text, "the header")

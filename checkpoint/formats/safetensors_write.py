@@ -1,5 +1,6 @@
 """Lays tensors out in one safetensors file, under a sealed header."""
 
+import functools
 import json
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -26,6 +27,7 @@ from fsio.plugin import WriteOptions
 
 _DATA_ALIGNMENT = 64
 _BEFORE_SUMS = len(f'{{"{METADATA}":{{"{SUMS}":"')
+_compact = json.JSONEncoder(separators=(",", ":")).encode
 
 
 class Entry(NamedTuple):
@@ -121,9 +123,11 @@ def _is_unicode(text: str) -> bool:
 def _header(
     entries: dict[str, Entry], spans: dict[str, tuple[int, int]], notes: dict[str, str]
 ) -> bytes:
-    described = {
-        name: {"dtype": entry.dtype, "shape": entry.shape, "data_offsets": spans[name]}
-        for name, entry in entries.items()
-    }
-    header = {METADATA: notes, **described}
-    return json.dumps(header, separators=(",", ":"), check_circular=False).encode()
+    """Filling in text is much faster than building and dumping a dict for each tensor."""
+    members = [f'"{METADATA}":{_compact(notes)}']
+    shape_text = functools.cache(_compact)
+    for name, (_, dtype, shape, _) in entries.items():
+        start, stop = spans[name]
+        facts = f'"dtype":"{dtype}","shape":{shape_text(shape)},"data_offsets":[{start},{stop}]'
+        members.append(f"{_compact(name)}:{{{facts}}}")
+    return f"{{{','.join(members)}}}".encode()

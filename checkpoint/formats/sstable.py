@@ -14,11 +14,12 @@ import functools
 import itertools
 import struct
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from fsio.checkpoint.formats import varints
 from fsio.checkpoint.transfer.checksums import crc32c, mask
 from fsio.errors import DataLossError
+from fsio.plugin import Bytes
 
 MAGIC = bytes.fromhex("57fb808b247547db")
 FOOTER_SIZE = 48
@@ -28,6 +29,8 @@ _PLAIN, _SNAPPY = 0, 1
 _BLOCK_SIZE = 256 * 1024
 _RESTART_INTERVAL = 16
 _MAX_EXPANSION = 32  # Snappy cannot reach 22, and TensorFlow's shared prefixes stay under 16.
+
+_Data = TypeVar("_Data", bytes, memoryview)
 
 Record = tuple[bytes, bytes]
 ReadRange = Callable[[int, int], bytes]
@@ -74,16 +77,24 @@ def _handle(data: bytes, position: int, end: int) -> tuple[Handle, int]:
 
 def read_block(read: ReadRange, handle: Handle) -> list[Record]:
     """Returns the records of one block, verified."""
-    stored = read(handle.offset, handle.size + TRAILER_SIZE)
+    return _parse_block(bytes(_unpacked(read(handle.offset, handle.size + TRAILER_SIZE))))
+
+
+def view_block(stored: memoryview) -> list[tuple[bytes, memoryview]]:
+    """Does `read_block` for a block with its trailer in memory, without copying the values."""
+    return _parse_block(memoryview(_unpacked(stored)))
+
+
+def _unpacked(stored: Bytes) -> Bytes:
     if mask(crc32c(memoryview(stored)[:-4], 0)) != int.from_bytes(stored[-4:], "little"):
         raise DataLossError("a block's checksum does not match; the file is damaged")
     block, compression = stored[:-TRAILER_SIZE], stored[-TRAILER_SIZE]
     if compression not in (_PLAIN, _SNAPPY):
         raise DataLossError(f"a block has the unknown compression {compression}")
-    return _parse_block(_unsnappy(block) if compression == _SNAPPY else block)
+    return _unsnappy(block) if compression == _SNAPPY else block
 
 
-def _unsnappy(block: bytes) -> bytes:
+def _unsnappy(block: Bytes) -> bytes:
     import cramjam
 
     if varints.decode(block, 0)[0] > _MAX_EXPANSION * len(block):
@@ -94,7 +105,7 @@ def _unsnappy(block: bytes) -> bytes:
         raise DataLossError(f"a Snappy block is malformed: {error}") from None
 
 
-def _parse_block(block: bytes) -> list[Record]:
+def _parse_block(block: _Data) -> list[tuple[bytes, _Data]]:
     end = len(block) - 4 * (1 + int.from_bytes(block[-4:], "little"))
     if end < 0:
         raise DataLossError("a block of the table is malformed")
@@ -117,7 +128,7 @@ def _parse_block(block: bytes) -> list[Record]:
                 raise DataLossError("a key of the table is malformed")
             key = key[:shared] + block[position:middle]
         else:
-            key = block[position:middle]
+            key = b"" + block[position:middle]  # As bytes, even from a view.
         position = middle + size
         records.append((key, block[middle:position]))
     if position != end:

@@ -20,8 +20,9 @@ from fsio.checkpoint.checks.policy import Policy
 from fsio.checkpoint.dtypes import Array, DType, Shape
 from fsio.checkpoint.formats import slice_keys, sstable, varints
 from fsio.checkpoint.protos.tensor_pb2 import TensorProto
-from fsio.checkpoint.protos.v1_pb2 import PackedFloats, SavedSliceMeta, SavedTensorSlices
+from fsio.checkpoint.protos.v1_pb2 import SavedSliceMeta, SavedTensorSlices
 from fsio.checkpoint.table import Encoded, Sliced, Stored, Table
+from fsio.checkpoint.transfer import memory
 from fsio.checkpoint.transfer.files import FileSet, missing_shard
 from fsio.errors import DataLossError, UnimplementedError
 from fsio.plugin import MIB
@@ -30,6 +31,9 @@ _ALL_SHARDS = re.compile(r"(.*)-\?{5}-of-([0-9]{5})", re.DOTALL)
 _VERSION = 1
 _LARGEST_READ_ON_OPENING = MIB
 _RECORD_HEADER_BYTES = 30
+_LENGTH_DELIMITED = 2  # Protobuf's wire type.
+_TENSOR_FIELDS = (2, 3)  # From a record to its slice, and from that to its `TensorProto`.
+_FLOAT_FIELDS = {"float32": 5, "float64": 6, "complex64": 9, "complex128": 12}
 
 
 def read_table(uri: str, files: FileSet, policy: Policy) -> Table:
@@ -95,7 +99,7 @@ class _Shard:
                     raise self._policy.exceeded("max_header_bytes", "the list of tensors")
                 return self._read(offset + position, length)
         self._is_verified = True
-        return self._record(b"")
+        return bytes(self._record(b""))
 
     def verify_list(self) -> None:
         try:
@@ -137,24 +141,23 @@ class _Shard:
 
     def _decode(self, key: bytes, dtype: DType, shape: Shape, box: Box) -> Array:
         try:
-            message = SavedTensorSlices.FromString(self._record(key)).data.data
-            return boxes.view(_values(message, dtype, shape), box)
+            return boxes.view(_values(self._record(key), dtype, shape), box)
         except (DecodeError, DataLossError) as error:
             name = key[1:].partition(b"\0\x01")[0].decode(errors="replace")
             cause = error.message if isinstance(error, DataLossError) else "its record is malformed"
             raise DataLossError(f"tensor {name!r}: {cause}", self._uri) from None
 
-    def _record(self, key: bytes) -> bytes:
+    def _record(self, key: bytes) -> memoryview:
         number = bisect.bisect_left(self._keys, key)
         value = self._block(self._handles[number]).get(key) if number < len(self._keys) else None
         if value is None:
             raise DataLossError("a record is missing from the table", self._uri)
         return value
 
-    def _block(self, handle: sstable.Handle) -> dict[bytes, bytes]:
+    def _block(self, handle: sstable.Handle) -> dict[bytes, memoryview]:
         """Neighbouring tensors share a block, and are asked for at about the same time."""
         with self._lock:
-            block = self._recent.get(handle) or _Block(self._read, handle)
+            block = self._recent.get(handle) or _Block(self._files, self._uri, handle)
             self._recent = dict([*self._recent.items(), (handle, block)][-2:])
         return block.records()
 
@@ -162,25 +165,48 @@ class _Shard:
 class _Block:
     """Read once, by whichever thread comes first."""
 
-    def __init__(self, read: sstable.ReadRange, handle: sstable.Handle) -> None:
-        self._read = read
-        self._handle = handle
-        self._records: dict[bytes, bytes] | None = None
+    def __init__(self, files: FileSet, uri: str, handle: sstable.Handle) -> None:
+        self._readinto = functools.partial(files.readinto, uri, handle.offset)
+        self._size = handle.size + sstable.TRAILER_SIZE
+        self._records: dict[bytes, memoryview] | None = None
         self._lock = threading.Lock()
 
-    def records(self) -> dict[bytes, bytes]:
+    def records(self) -> dict[bytes, memoryview]:
         with self._lock:
             if self._records is None:
-                listed = sstable.read_block(self._read, self._handle)
+                self._readinto(stored := np.empty(self._size, np.uint8).data)
+                listed = sstable.view_block(stored)
                 if len({key for key, _ in listed}) < len(listed):
                     raise DataLossError("the table has two records of one name")
                 self._records = dict(listed)
             return self._records
 
 
-def _values(message: bytes, dtype: DType, shape: Shape) -> Array:
-    if dtype.name in PackedFloats.DESCRIPTOR.fields_by_name:
-        packed = bytearray().join(getattr(PackedFloats.FromString(message), dtype.name))
-        if len(packed) == math.prod(shape) * dtype.itemsize:
-            return np.frombuffer(packed, dtype.numpy).reshape(shape)
+def _values(record: memoryview, dtype: DType, shape: Shape) -> Array:
+    """A packed list of floats is already the bytes of an array, so protobuf need not copy it."""
+    if dtype.name in _FLOAT_FIELDS:
+        packed = _nested_field(record, [*_TENSOR_FIELDS, _FLOAT_FIELDS[dtype.name]])
+        if packed and len(packed) == math.prod(shape) * dtype.itemsize:
+            content = memory.allocate(len(packed))
+            content[:] = np.frombuffer(packed, np.uint8)
+            return content.view(dtype.numpy).reshape(shape)
+    message = SavedTensorSlices.FromString(bytes(record)).data.data
     return tensor_proto.decode_in_full(TensorProto.FromString(message), dtype, shape)
+
+
+def _nested_field(message: memoryview, path: list[int]) -> memoryview | None:
+    """Follows field numbers inwards, or returns None if TensorFlow would not have written this."""
+    for number in path:
+        fields: dict[int, memoryview] = {}
+        while message:
+            tag = message[0]
+            if tag & 0x87 != _LENGTH_DELIMITED or tag >> 3 in fields:
+                return None
+            size, start = varints.decode(message, 1)
+            if start + size > len(message):
+                return None
+            fields[tag >> 3], message = message[start : start + size], message[start + size :]
+        if number not in fields:
+            return None
+        message = fields[number]
+    return message if len(fields) == 1 else None

@@ -1,12 +1,14 @@
 """Finds the checkpoint that a user's path means."""
 
 import contextlib
+import posixpath
 import re
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from fsio import store, uris
 from fsio.checkpoint import formats
+from fsio.checkpoint.checks.policy import DEFAULT
 from fsio.checkpoint.formats import (
     BUNDLE,
     SAFETENSORS_SET,
@@ -14,7 +16,9 @@ from fsio.checkpoint.formats import (
     V1,
     V1_SHARD,
     Format,
+    seals,
     set_index,
+    zips,
 )
 from fsio.checkpoint.formats.bundle_names import DATA, INDEX, MEMBER_SUFFIX
 from fsio.checkpoint.names import listed
@@ -31,6 +35,7 @@ from fsio.errors import (
     UnimplementedError,
 )
 from fsio.plugin import TEMPORARY
+from fsio.registry import resolve
 from fsio.uris import UriLike
 
 SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
@@ -42,6 +47,7 @@ _HUB_NAMES = (
     "adapter_model.safetensors",
     "tf_model.h5",
 )
+_WEIGHTS_WORD = re.compile("model|weight|param|ckpt|checkpoint|state|step|epoch", re.IGNORECASE)
 _MOST_FILES_TRIED = 16
 
 Recognise = Callable[[str, FileSet], Format]
@@ -64,6 +70,14 @@ class Listed(NamedTuple):
 def locate(uri: str, files: FileSet, recognise: Recognise = recognise) -> Location:
     """Resolves a prefix, any file of a checkpoint, a state file or a folder."""
     return _Search(files, recognise).anything(uri)
+
+
+def is_same_name(a: str, b: str) -> bool:
+    """Whether two URIs spell one name, as `model` and `./model` do. Links are not followed."""
+    (filesystem, path), (other, other_path) = resolve(a), resolve(b)
+    if store.capabilities(a).directories:
+        path, other_path = posixpath.normpath(path), posixpath.normpath(other_path)
+    return filesystem is other and path == other_path
 
 
 class _Search:
@@ -145,6 +159,8 @@ class _Search:
         usual = [name for name in _HUB_NAMES if name in choices]
         if usual and ("config.json" in names or len(usual) == len(choices)):
             choices = usual[:1]
+        if len(choices) > 1:
+            choices = [name for name in choices if not _is_sample(folder, name)] or choices
         if choices and all(set_index.SHARD.search(n) and "-of-00001" not in n for n in choices):
             raise DataLossError(f"this folder has shards, but not their {SET_INDEX} file", folder)
         if len(choices) > 1:
@@ -204,6 +220,17 @@ def _by_content(folder: str, names: set[str]) -> list[str]:
                     recognise(uri, files)
                     found.append(name)
     return found
+
+
+def _is_sample(folder: str, name: str) -> bool:
+    """Whether a file looks like the inputs or outputs that people keep beside a checkpoint."""
+    suffix = formats.suffix_of(name)
+    if suffix != ".npz" or _WEIGHTS_WORD.search(name):
+        return suffix == ".npy"
+    with contextlib.closing(FileSet()) as files, contextlib.suppress(DataLossError):
+        uri = uris.join(folder, name)
+        return not seals.read_block(uri, files, zips.read_directory(uri, files).offset, DEFAULT)
+    return False
 
 
 def _is_staged(name: str) -> bool:

@@ -11,7 +11,6 @@ from fsio.errors import DataLossError, Error, InvalidArgumentError
 HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 
 _HEAD_BYTES = 512
-_LARGEST_USER_BLOCK = 1 << 16  # HDF5 may follow other bytes, at 512 times a power of two.
 _TEXT_START = rb"(?:\xef\xbb\xbf)?\s*"
 _NEVER_UNPICKLED = (
     "which can run code when it is loaded, so fsio never opens one; "
@@ -57,6 +56,9 @@ def recognise(uri: str, files: FileSet) -> Format:
         return formats.HDF5
     if head[8:10] == b'{"' and not head[:8].isascii():
         return formats.SAFETENSORS
+    if uri.endswith(".weights.json"):
+        message = "this is Keras's index of sharded weights; name one of its .weights.h5 shards"
+        raise InvalidArgumentError(message, uri)
     if re.match(_TEXT_START + rb"\{", head) and (b'"weight_map"' in head or _is_index(uri)):
         return formats.SAFETENSORS_SET
     raise _not_a_checkpoint(uri, head)
@@ -67,9 +69,10 @@ def _is_index(uri: str) -> bool:
 
 
 def _has_user_block(uri: str, files: FileSet) -> bool:
-    head = files.read(uri, 0, min(files.size(uri), _LARGEST_USER_BLOCK + len(HDF5_SIGNATURE)))
-    starts = (1 << shift for shift in range(9, _LARGEST_USER_BLOCK.bit_length()))
-    return any(head.startswith(HDF5_SIGNATURE, start) for start in starts)
+    """HDF5 may follow other bytes, at 512 times a power of two."""
+    size = len(HDF5_SIGNATURE)
+    shifts = range(9, max(files.size(uri) - size, 0).bit_length())
+    return HDF5_SIGNATURE in files.read_spans(uri, [(1 << shift, size) for shift in shifts])
 
 
 def _recognise_zip(uri: str, head: bytes, files: FileSet) -> Format:

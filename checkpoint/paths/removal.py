@@ -4,7 +4,7 @@ import contextlib
 
 from fsio import directories, store, uris
 from fsio.checkpoint import formats
-from fsio.checkpoint.formats import Format, bundle_commit, publishing
+from fsio.checkpoint.formats import Format, bundle_files, publishing
 from fsio.checkpoint.formats.bundle_names import MEMBER_SUFFIX
 from fsio.checkpoint.paths.locate import locate
 from fsio.checkpoint.paths.recognition import recognise
@@ -34,7 +34,7 @@ def files_of(uri: UriLike) -> list[str]:
     if format is None:
         raise NotFoundError("this model has no variables", uri)
     if format is formats.BUNDLE:
-        return bundle_commit.members(found)
+        return bundle_files.members(found)
     if format is formats.V1:
         return _v1_files(found)
     return publishing.members(found)
@@ -60,7 +60,7 @@ def _remains(uri: str) -> list[str]:
     prefix = MEMBER_SUFFIX.sub("", uri)
     if not uris.split(prefix)[1] or not directories.isdir(uris.split(prefix)[0]):
         return []
-    bundle = bundle_commit.members(prefix)
+    bundle = bundle_files.members(prefix)
     if bundle and bundle != [prefix + ".meta"]:  # Alone, that is a graph.
         return bundle
     return [file for file in publishing.members(uri) if file != uri]

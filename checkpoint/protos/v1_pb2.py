@@ -14,7 +14,7 @@ _sym_db = _symbol_database.Default()
 from fsio.checkpoint.protos import tensor_pb2 as fsio_dot_checkpoint_dot_protos_dot_tensor__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1f\x66sio/checkpoint/protos/v1.proto\x12\x04\x66sio\x1a#fsio/checkpoint/protos/tensor.proto\"z\n\x0eSavedSliceMeta\x12\x0c\n\x04name\x18\x01 \x01(\x0c\x12%\n\x05shape\x18\x02 \x01(\x0b\x32\x16.fsio.TensorShapeProto\x12\x0c\n\x04type\x18\x03 \x01(\x05\x12%\n\x05slice\x18\x04 \x03(\x0b\x32\x16.fsio.TensorSliceProto\"`\n\x14SavedTensorSliceMeta\x12$\n\x06tensor\x18\x01 \x03(\x0b\x32\x14.fsio.SavedSliceMeta\x12\"\n\x08versions\x18\x02 \x01(\x0b\x32\x10.fsio.VersionDef\"\x1a\n\nSavedSlice\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\"]\n\x11SavedTensorSlices\x12(\n\x04meta\x18\x01 \x01(\x0b\x32\x1a.fsio.SavedTensorSliceMeta\x12\x1e\n\x04\x64\x61ta\x18\x02 \x01(\x0b\x32\x10.fsio.SavedSlice\"W\n\x0cPackedFloats\x12\x0f\n\x07\x66loat32\x18\x05 \x03(\x0c\x12\x0f\n\x07\x66loat64\x18\x06 \x03(\x0c\x12\x11\n\tcomplex64\x18\t \x03(\x0c\x12\x12\n\ncomplex128\x18\x0c \x03(\x0c\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1f\x66sio/checkpoint/protos/v1.proto\x12\x04\x66sio\x1a#fsio/checkpoint/protos/tensor.proto\"z\n\x0eSavedSliceMeta\x12\x0c\n\x04name\x18\x01 \x01(\x0c\x12%\n\x05shape\x18\x02 \x01(\x0b\x32\x16.fsio.TensorShapeProto\x12\x0c\n\x04type\x18\x03 \x01(\x05\x12%\n\x05slice\x18\x04 \x03(\x0b\x32\x16.fsio.TensorSliceProto\"`\n\x14SavedTensorSliceMeta\x12$\n\x06tensor\x18\x01 \x03(\x0b\x32\x14.fsio.SavedSliceMeta\x12\"\n\x08versions\x18\x02 \x01(\x0b\x32\x10.fsio.VersionDef\"\x1a\n\nSavedSlice\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\"]\n\x11SavedTensorSlices\x12(\n\x04meta\x18\x01 \x01(\x0b\x32\x1a.fsio.SavedTensorSliceMeta\x12\x1e\n\x04\x64\x61ta\x18\x02 \x01(\x0b\x32\x10.fsio.SavedSliceb\x06proto3')
 
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, globals())
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'fsio.checkpoint.protos.v1_pb2', globals())
@@ -29,6 +29,4 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _SAVEDSLICE._serialized_end=326
   _SAVEDTENSORSLICES._serialized_start=328
   _SAVEDTENSORSLICES._serialized_end=421
-  _PACKEDFLOATS._serialized_start=423
-  _PACKEDFLOATS._serialized_end=510
 # @@protoc_insertion_point(module_scope)

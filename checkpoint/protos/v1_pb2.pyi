@@ -6,18 +6,6 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
-class PackedFloats(_message.Message):
-    __slots__ = ["complex128", "complex64", "float32", "float64"]
-    COMPLEX128_FIELD_NUMBER: _ClassVar[int]
-    COMPLEX64_FIELD_NUMBER: _ClassVar[int]
-    FLOAT32_FIELD_NUMBER: _ClassVar[int]
-    FLOAT64_FIELD_NUMBER: _ClassVar[int]
-    complex128: _containers.RepeatedScalarFieldContainer[bytes]
-    complex64: _containers.RepeatedScalarFieldContainer[bytes]
-    float32: _containers.RepeatedScalarFieldContainer[bytes]
-    float64: _containers.RepeatedScalarFieldContainer[bytes]
-    def __init__(self, float32: _Optional[_Iterable[bytes]] = ..., float64: _Optional[_Iterable[bytes]] = ..., complex64: _Optional[_Iterable[bytes]] = ..., complex128: _Optional[_Iterable[bytes]] = ...) -> None: ...
-
 class SavedSlice(_message.Message):
     __slots__ = ["data"]
     DATA_FIELD_NUMBER: _ClassVar[int]

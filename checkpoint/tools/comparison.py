@@ -11,7 +11,7 @@ import numpy as np
 from fsio import uris
 from fsio.checkpoint.checks.policy import DEFAULT, Policy
 from fsio.checkpoint.dtypes import Array, DType, Shape
-from fsio.checkpoint.names import Select, Selection
+from fsio.checkpoint.names import Select, Selection, terms_of
 from fsio.checkpoint.reader import Reader, restarting
 from fsio.checkpoint.tools import numeric
 from fsio.checkpoint.tools.scanning import scan, untied_sources
@@ -77,7 +77,7 @@ def diff(
     """
     if not (0 <= atol < math.inf and 0 <= rtol < math.inf):
         raise InvalidArgumentError(f"tolerances must be finite and 0 or more, not {atol}, {rtol}")
-    terms = select if select is None or isinstance(select, str) else list(select)
+    terms = None if select is None else terms_of(select)
 
     def attempt() -> Diff:
         with (

@@ -12,7 +12,8 @@ from fsio.checkpoint.checks.policy import Policy
 from fsio.checkpoint.dtypes import Array, DType
 from fsio.checkpoint.formats.bundle_names import INDEX
 from fsio.checkpoint.manifest import Manifest, Structure
-from fsio.checkpoint.names import Select, Selection
+from fsio.checkpoint.names import Select, Selection, terms_of
+from fsio.checkpoint.paths.locate import is_same_name
 from fsio.checkpoint.reader import Reader, with_reader
 from fsio.checkpoint.table import TensorInfo
 from fsio.checkpoint.tools import casting
@@ -78,10 +79,11 @@ def convert(
     """
     target = uris.text(dst)
     writer = formats.for_saving(target, format)
-    terms = select if select is None or isinstance(select, str) else list(select)
+    terms = None if select is None else terms_of(select)
     renames = list(rename.items() if isinstance(rename, Mapping) else rename)
 
     def run(reader: Reader) -> Conversion:
+        _refuse_own_shard(reader, target)
         kinds = reader.descriptions()
         if terms is not None:
             chosen = Selection(terms, kinds, reader.uri)
@@ -107,6 +109,14 @@ def convert(
         return Conversion(reader.uri, target, writer.name, converted, left_out)
 
     return with_reader(src, policy, run)
+
+
+def _refuse_own_shard(reader: Reader, target: str) -> None:
+    """Replacing one shard would ruin the checkpoint that the others belong to."""
+    if len(files := reader.table.files) > 1:
+        shards = (file for file in files if not file.endswith(formats.SET_INDEX))
+        if any(is_same_name(shard, target) for shard in shards):
+            raise InvalidArgumentError("this is one of the source's own shards", target)
 
 
 def _new_names(old_names: Iterable[str], renames: list[tuple[str, str]]) -> dict[str, str]:

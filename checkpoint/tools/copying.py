@@ -15,6 +15,7 @@ from fsio.checkpoint.formats import (
     sstable,
 )
 from fsio.checkpoint.formats.bundle_names import DATA, INDEX, MEMBER_SUFFIX, data_file
+from fsio.checkpoint.paths.locate import is_same_name
 from fsio.checkpoint.paths.removal import files_of
 from fsio.checkpoint.reader import Reader, with_reader
 from fsio.checkpoint.transfer import Meter, Progress
@@ -26,7 +27,6 @@ from fsio.errors import (
     NotFoundError,
 )
 from fsio.plugin import WriteOptions
-from fsio.registry import resolve
 from fsio.uris import UriLike
 
 _META = ".meta"
@@ -75,6 +75,13 @@ def is_prefix(uri: str) -> bool:
     return False
 
 
+def is_indexed(uri: str) -> bool:
+    """Whether `uri` names a bundle or a sharded set, which a file of that name would clash with."""
+    if store.find(uri + INDEX):
+        return any(map(DATA.search, bundle_commit.members(uri)))
+    return store.find(uri + formats.SET_INDEX) is not None
+
+
 class _Copier:
     def __init__(
         self,
@@ -94,7 +101,7 @@ class _Copier:
         files = self._reader.table.files
         if not files:
             raise NotFoundError("this model has no variables", self._reader.uri)
-        if resolve(self._reader.uri) == resolve(self._target):
+        if is_same_name(self._reader.uri.removesuffix(formats.SET_INDEX), self._target):
             raise InvalidArgumentError("the source and the target are the same", self._target)
         if files[0] == self._reader.uri + INDEX:
             self._with_graph(self._reader.uri, self._bundle)

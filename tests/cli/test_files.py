@@ -85,3 +85,27 @@ def test_listing_schemes_starts_no_plugin(fsio_, monkeypatch):
     monkeypatch.setattr("fsio.registry._instances", {})
     assert {"file", "gs", "memory", "s3"} <= {s["scheme"] for s in fsio_("schemes", "--json").json}
     assert "s3://" in fsio_("schemes").out
+
+
+@pytest.mark.parametrize("command", ["cp", "mv"])
+@pytest.mark.parametrize(("old", "options"), [("m", {}), ("m.safetensors", {"max_shard_size": 8})])
+def test_a_file_replaces_a_checkpoint_of_several_files_as_a_whole(fsio_, command, old, options):
+    checkpoint.save(f"to/{old}", {"a": 1, "b": 1}, **options)
+    checkpoint.save("new.safetensors", {"a": 2})
+    assert "--overwrite" in fsio_(command, "new.safetensors", f"to/{old}", status=2).err
+    fsio_(command, "new.safetensors", f"to/{old}", "--overwrite")
+    assert (fsio.listdir("to"), checkpoint.load(f"to/{old}")) == ([old], {"a": 2})
+
+
+@pytest.mark.parametrize("target", ["./model", "."])
+def test_a_checkpoint_is_not_moved_onto_itself(fsio_, model, target):
+    assert "the same" in fsio_("mv", model, target, "--overwrite", status=2).err
+    assert sorted(fsio.listdir(".")) == FILES
+
+
+@pytest.mark.parametrize("target", ["./m-00001-of-00002.safetensors", "model.index"])
+def test_convert_does_not_replace_one_file_of_a_checkpoint(fsio_, model, target):
+    checkpoint.save("m.safetensors", {"a": 1, "b": 2}, max_shard_size=8)
+    flags = ["--select", "b", "--format", "safetensors", "--overwrite"]
+    fsio_("convert", "m.safetensors", target, *flags, status=2)
+    fsio_("verify", "m.safetensors", model)

@@ -161,7 +161,7 @@ def test_a_listing_imports_nothing_slow_and_prints_in_any_encoding(tmp_path):
     environment = os.environ | {"PYTHONIOENCODING": "ascii"}
     done = subprocess.run(command, capture_output=True, text=True, env=environment, check=True)
     assert "`- b  bfloat16" in done.stdout and r"\xe9" in done.stdout
-    assert not re.search(r"\| +(ml_dtypes|rich|h5py|fsspec|fsio\.runtime)\b", done.stderr)
+    assert not re.search(r"\| +(ml_dtypes|rich|h5py|fsspec|pydantic|fsio\.runtime)\b", done.stderr)
 
 
 def test_version_help_and_misuse(fsio_):

@@ -5,6 +5,7 @@ import json
 import pickle
 import zipfile
 
+import numpy as np
 import pytest
 
 import fsio
@@ -55,6 +56,7 @@ def test_any_file_may_be_a_failed_download(tmp_path, name, options, content, kin
         ("m.tgz", gzip.compress(b"x"), "unpack"),
         ("m.gguf", b"GGUF\3\0\0\0", "GGUF"),
         ("m.ckpt", V1[:-9], "cut short"),
+        ("m.weights.json", b'{"weight_map": {"/a": ["m_00000.weights.h5"]}}', "Keras"),
         ("config.json", b'{"a": 1}', "not a checkpoint"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -174,3 +176,20 @@ def test_a_hostile_index_cannot_have_other_files_removed(tmp_path):
     checkpoint.remove(index)
     assert not index.exists()
     assert all((tmp_path / "model" / victim).exists() for victim in victims)
+
+
+def test_samples_beside_a_checkpoint_are_passed_over(tmp_path):
+    checkpoint.save(tmp_path / "net", {"step": 3})
+    np.save(tmp_path / "x.npy", np.ones(2))
+    np.savez(tmp_path / "inputs.npz", x=np.ones(2))
+    assert checkpoint.load(tmp_path) == {"step": 3}
+    checkpoint.remove(tmp_path)
+    assert names(tmp_path) == ["inputs.npz", "x.npy"]
+
+
+@pytest.mark.parametrize(("name", "save"), [("weights.npz", np.savez), ("b.npz", checkpoint.save)])
+def test_an_archive_of_weights_is_not_a_sample(tmp_path, name, save):
+    checkpoint.save(tmp_path / "net", {"step": 3})
+    save(tmp_path / name, np.ones(2))
+    with pytest.raises(fsio.InvalidArgumentError, match="several checkpoints"):
+        checkpoint.load(tmp_path)

@@ -329,3 +329,19 @@ def test_opening_reads_only_metadata(tmp_path, memory_uri, name):
     with checkpoint.open(f"{memory_uri}/{name}") as reader:
         assert {info.shape for info in reader.tensors.values()} == {GRID.shape}
     assert bytes_read() - before < GRID.nbytes / 8
+
+
+def test_hdf5_after_a_large_user_block(tmp_path):
+    with h5py.File(tmp_path / "m.h5", "w", userblock_size=1 << 20) as file:
+        file["w"] = GRID
+    assert_loads(tmp_path / "m.h5", {"w": GRID})
+
+
+@pytest.mark.parametrize("chunks", [(1, 1), (3, 4), (700, 200)])
+def test_hdf5_chunks_written_out_of_order(tmp_path, chunks):
+    grid = GRID[: 7 * chunks[0], : 9 * chunks[1]]
+    with h5py.File(tmp_path / "m.h5", "w", rdcc_nbytes=0) as file:
+        dataset = file.create_dataset("w", grid.shape, grid.dtype, chunks=chunks)
+        dataset[:, 2 * chunks[1] :] = grid[:, 2 * chunks[1] :]
+        dataset[...] = grid
+    assert_loads(tmp_path / "m.h5", {"w": grid})
