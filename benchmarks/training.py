@@ -21,6 +21,7 @@ import fsio
 from benchmarks.harness import race, report
 from fsio import checkpoint
 from fsio.checkpoint import saving
+from fsio.checkpoint.checks.validation import validate
 from fsio.checkpoint.formats.bundle_read import parse_index
 from fsio.checkpoint.formats.bundle_write import encode_shape
 from fsio.checkpoint.paths.state_file import write_state
@@ -209,10 +210,13 @@ def simulate(size, tensors=256, rows=256):
     ]
     manifest = contents(0).manifest
     index, merging_time = timed(lambda: teamwork.merge(reports, size, manifest, plan))
-    _, parsing_time = timed(lambda: parse_index("a", index, checkpoint.Policy()))
+    table, parsing_time = timed(lambda: parse_index("a", index, checkpoint.Policy()))
+    sizes = dict.fromkeys(table.files, tensors * block.nbytes)
+    _, validating_time = timed(lambda: validate(table, sizes, checkpoint.Policy()))
     print(
         f"| {size} ranks, {size} GiB | plan {planning_time:.2f}, merge {merging_time:.2f}, "
-        f"parse {parsing_time:.2f} | index {len(index) / MIB:.1f} MiB, "
+        f"parse {parsing_time:.2f}, validate {validating_time:.2f} | "
+        f"index {len(index) / MIB:.1f} MiB, "
         f"messages {sum(map(len, encoded + reports)) / MIB:.1f} MiB |"
     )
 

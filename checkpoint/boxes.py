@@ -2,8 +2,10 @@
 
 import math
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from types import EllipsisType
+
+import numpy as np
 
 from fsio.checkpoint.dtypes import Array, Shape
 from fsio.errors import InvalidArgumentError
@@ -81,6 +83,20 @@ def overlap(wanted: Box, block: Box) -> tuple[Box, Box] | None:
         in_wanted.append(range(first, last))
         in_block.append(range(common[0] - extent.start, common[-1] + 1 - extent.start, span.step))
     return tuple(in_wanted), tuple(in_block)
+
+
+class Finder:
+    """Tells which of thousands of unstrided boxes another one touches, all in one comparison."""
+
+    def __init__(self, extents: Sequence[Box]) -> None:
+        self._starts = np.array([[span.start for span in box] for box in extents], np.int64)
+        self._stops = np.array([[span.stop for span in box] for box in extents], np.int64)
+
+    def touching(self, box: Box) -> list[int]:
+        """Returns the numbers of the boxes that have an element in common with `box`."""
+        starts, stops = [span.start for span in box], [span.stop for span in box]
+        touches = (self._starts < stops) & (self._stops > starts)
+        return [int(number) for number in np.flatnonzero(touches.all(axis=1))]
 
 
 def blocks(shape: Shape, start: int, stop: int) -> Iterator[Box]:

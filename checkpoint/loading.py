@@ -4,12 +4,11 @@ from typing import Any
 
 from fsio import uris
 from fsio.checkpoint.checks.policy import DEFAULT, Policy
-from fsio.checkpoint.manifest import Structure
-from fsio.checkpoint.names import Select, Selection
+from fsio.checkpoint.names import Select, Selection, terms_of
 from fsio.checkpoint.reader import Reader, restarting, with_reader
 from fsio.checkpoint.transfer import Progress
 from fsio.checkpoint.transfer.read import Transfer
-from fsio.checkpoint.trees import flattening, leaves, templates
+from fsio.checkpoint.trees import templates
 from fsio.errors import InvalidArgumentError
 from fsio.uris import UriLike
 
@@ -43,7 +42,7 @@ def load(
     """
     if into is not None and (like is not None or mmap):
         raise InvalidArgumentError("into= cannot be combined with like= or mmap=")
-    terms = select if select is None or isinstance(select, str) else list(select)
+    terms = None if select is None else terms_of(select)
 
     def read(reader: Reader) -> object:
         chosen = None if terms is None else Selection(terms, reader.table.tensors, reader.uri)
@@ -61,15 +60,7 @@ def _stored_tree(reader: Reader, transfer: Transfer, chosen: Selection | None) -
     if chosen is not None:
         tensors = {name: stored for name, stored in tensors.items() if name in chosen}
     transfer.load(list(tensors.values()))
-    arrays = transfer.run()
-    if reader.policy.rules:
-        reader.enforce({name: arrays[stored] for name, stored in tensors.items()})
-
-    def leaf(name: str, description: Structure) -> object:
-        stored = tensors.get(name)
-        if stored is None:
-            return flattening.LEFT_OUT
-        array = arrays[stored]
-        return array if description == leaves.ARRAY else reader.decode(name, description, array)
-
-    return reader.build_tree(leaf, pruning=chosen is not None)
+    loaded = transfer.run()
+    arrays = {name: loaded[stored] for name, stored in tensors.items()}
+    reader.enforce(arrays)
+    return reader.build_tree(arrays, reader.decode, pruning=chosen is not None)

@@ -18,7 +18,8 @@ from fsio.checkpoint.paths.recognition import refuse_stand_in
 from fsio.checkpoint.table import Range, Table, TensorInfo, pieces_of
 from fsio.checkpoint.transfer import Progress, stream
 from fsio.checkpoint.transfer.files import FileSet
-from fsio.checkpoint.transfer.read import DamagedTensorError, Transfer, empty
+from fsio.checkpoint.transfer.ranges import DamagedTensorError
+from fsio.checkpoint.transfer.read import Transfer, empty
 from fsio.checkpoint.transfer.sources import Source
 from fsio.checkpoint.trees import flattening, leaves
 from fsio.errors import AbortedError, DataLossError, Error, NotFoundError
@@ -138,26 +139,25 @@ class Reader:
         structure = self.table.manifest.structure
         if structure is None:
             return dict.fromkeys(self.table.tensors, leaves.ARRAY)
-        found: dict[str, Structure] = {}
-        self.build_tree(found.__setitem__)
-        return found
+        found = flattening.descriptions(structure, self.policy)
+        by_name = dict(found)
+        if len(by_name) < len(found) or by_name.keys() != self.table.tensors.keys():
+            self.build_tree({}, self.decode, pruning=True)  # It says what is wrong.
+        return by_name
 
-    def build_tree(self, leaf: Callable[[str, Structure], object], pruning: bool = False) -> object:
-        """Returns the stored tree, or a flat dict, with `leaf(name, description)` for tensors."""
-        structure = self.table.manifest.structure
+    def build_tree(
+        self, values: Mapping[str, object], decode: flattening.Decode, pruning: bool
+    ) -> object:
+        """Returns the stored tree, or a flat dict. When `pruning`, `values` may lack tensors."""
+        structure, tensors = self.table.manifest.structure, self.table.tensors
         if structure is None:
-            values = ((name, leaf(name, leaves.ARRAY)) for name in self.table.tensors)
-            return {name: value for name, value in values if value is not flattening.LEFT_OUT}
-        unused = set(self.table.tensors)
-
-        def checked(name: str, description: Structure) -> object:
-            try:
-                unused.remove(name)
-            except KeyError:
-                raise DataLossError(f"the stored tree needs {name!r}, which is absent") from None
-            return leaf(name, description)
-
-        tree = flattening.unflatten(structure, checked, self.policy, pruning)
+            return dict(values)
+        unused = dict.fromkeys(tensors, flattening.LEFT_OUT) if pruning else {}
+        unused.update(values)
+        try:
+            tree = flattening.unflatten(structure, unused.pop, decode, self.policy, pruning)
+        except KeyError as absent:
+            raise DataLossError(f"the stored tree needs {absent}, which is absent") from None
         if unused:
             raise DataLossError(f"the tensor {min(unused)!r} has no place in the stored tree")
         return {} if tree is flattening.LEFT_OUT else tree

@@ -1,5 +1,6 @@
 """Judges a table once, whatever its format, before anything is allocated."""
 
+import functools
 import math
 import os
 from collections import defaultdict
@@ -61,6 +62,7 @@ class _Judge:
         self._sizes = sizes
         self._policy = policy
         self._counts: dict[Shape, int] = {}
+        self._piece_shapes = functools.cache(_piece_shapes)  # Tensors are usually cut alike.
 
     def check(self, stored: Stored) -> None:
         count = self._counts.get(stored.shape)
@@ -106,17 +108,23 @@ class _Judge:
         return cut_short(stored.file, self._sizes[stored.file], stored.offset + stored.size)
 
     def _check_slices(self, stored: Sliced) -> None:
-        for extent, piece in stored.pieces:
+        shapes = self._piece_shapes(stored.shape, tuple([extent for extent, _ in stored.pieces]))
+        for (_, piece), shape in zip(stored.pieces, shapes, strict=True):
             self.check(piece)
-            if len(extent) != len(stored.shape) or not all(
-                0 <= span.start <= span.stop <= size
-                for span, size in zip(extent, stored.shape, strict=True)
-            ):
-                raise DataLossError(f"a slice lies outside the shape {stored.shape}")
-            if piece.dtype is not stored.dtype or piece.shape != boxes.shape_of(extent):
+            if piece.dtype is not stored.dtype or piece.shape != shape:
                 raise DataLossError("a slice's dtype or shape is not what the tensor lists")
-        if not tiles((extent for extent, _ in stored.pieces), stored.shape):
-            raise DataLossError("its slices overlap or leave holes")
+
+
+def _piece_shapes(shape: Shape, extents: tuple[boxes.Box, ...]) -> list[Shape]:
+    """Returns the shape of each box, having checked that together they make up `shape`."""
+    for extent in extents:
+        if len(extent) != len(shape) or not all(
+            0 <= span.start <= span.stop <= size for span, size in zip(extent, shape, strict=True)
+        ):
+            raise DataLossError(f"a slice lies outside the shape {shape}")
+    if not tiles(extents, shape):
+        raise DataLossError("its slices overlap or leave holes")
+    return list(map(boxes.shape_of, extents))
 
 
 def tiles(extents: Iterable[boxes.Box], shape: Shape) -> bool:

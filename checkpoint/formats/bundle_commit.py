@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 from fsio import store, uris
 from fsio.checkpoint.formats import FILE_SUFFIXES, already_exists, is_directory, suffix_of
-from fsio.checkpoint.formats.bundle_names import DATA, INDEX, MAX_SHARDS, data_file
+from fsio.checkpoint.formats.bundle_files import data_files, list_prefix, staged_indexes
+from fsio.checkpoint.formats.bundle_names import INDEX, MAX_SHARDS, data_file
 from fsio.checkpoint.formats.bundle_read import parse_header
 from fsio.checkpoint.paths.state_file import STATE_FILE
 from fsio.errors import (
@@ -25,8 +26,9 @@ from fsio.errors import (
     NotFoundError,
     UnavailableError,
 )
-from fsio.plugin import TEMPORARY, Entry, WriteOptions
+from fsio.plugin import Entry, WriteOptions
 
+_OWNER_ONLY = 0o600
 _MAX_RACES = 100
 _MAX_LOST_REPLIES = 2  # Each comes after the store's own retries.
 
@@ -50,9 +52,9 @@ def commit(
     store.make_parents(prefix)
     for _ in range(_MAX_RACES):
         old = _read_index(prefix)
-        listing = _list(prefix)
+        listing = list_prefix(prefix)
         _check_target(prefix, old, listing, overwrite)
-        seen = [*_data_files(prefix, listing).values(), old.shard_count if old else 0]
+        seen = [*data_files(prefix, listing).values(), old.shard_count if old else 0]
         count = max(max(seen) + 1, shards)
         if count > MAX_SHARDS:
             raise FailedPreconditionError("its shard count can rise no further; remove it", prefix)
@@ -74,6 +76,13 @@ def commit(
     raise AbortedError("other writers kept taking this checkpoint's file names", prefix)
 
 
+def data_options(prefix: str) -> WriteOptions:
+    """Returns the terms of a new data file, which is as private as the index that it replaces."""
+    old = store.find(prefix + INDEX) if store.capabilities(prefix).directories else None
+    mode = None if old is None or old.mode is None else old.mode | _OWNER_ONLY
+    return WriteOptions(create_only=True, durable=True, mode=mode)
+
+
 def _check_target(prefix: str, old: _Index | None, listing: list[Entry], overwrite: bool) -> None:
     name = uris.split(prefix)[1]
     same_name = [entry for entry in listing if entry.name == name]
@@ -81,6 +90,12 @@ def _check_target(prefix: str, old: _Index | None, listing: list[Entry], overwri
         raise is_directory(prefix)
     if not overwrite and (old or (same_name and name != STATE_FILE)):
         raise already_exists(prefix)
+    if any(entry.is_link and entry.name == name + INDEX for entry in listing):
+        raise FailedPreconditionError(
+            "its index is a symbolic link, and writing through that would ruin the checkpoint "
+            "that it leads to; remove this one first",
+            prefix,
+        )
 
 
 def _swap(prefix: str, old: _Index | None, index: bytes, count: int, overwrite: bool) -> bool:
@@ -130,22 +145,14 @@ def empty_files(files: Iterable[str]) -> None:
 def _collect(prefix: str, count: int, before: list[Entry], raced: bool) -> None:
     """Deletes what is older than the committed `count`. What fails is left for the next save."""
     try:
-        data = _data_files(prefix, _list(prefix) if raced else before)
+        data = data_files(prefix, list_prefix(prefix) if raced else before)
         stale = [file for file, its_count in data.items() if its_count < count]
         # An index that was staged before this commit can no longer meet its condition.
-        failures = list(store.delete(stale + _staged_indexes(prefix, before)).values())
+        failures = list(store.delete(stale + staged_indexes(prefix, before)).values())
     except Error as error:
         failures = [error]
     for failure in failures:
         _log.warning("The checkpoint is saved, but an old file remains: %s", failure)
-
-
-def members(prefix: str) -> list[str]:
-    """Returns every file of the bundle, and whatever dead writers left, with the index first."""
-    listing = _list(prefix)
-    name = uris.split(prefix)[1]
-    named = [prefix + end for end in (INDEX, ".meta") if any(e.name == name + end for e in listing)]
-    return [*named, *_data_files(prefix, listing), *_staged_indexes(prefix, listing)]
 
 
 def _read_index(prefix: str) -> _Index | None:
@@ -164,25 +171,3 @@ def _read_index(prefix: str) -> _Index | None:
             count = 0
         return _Index(bytes(content), reader.stat.version, count)
     raise AbortedError("other writers kept replacing this checkpoint", prefix)
-
-
-def _list(prefix: str) -> list[Entry]:
-    try:
-        return store.entries(*uris.split(prefix))
-    except NotFoundError:
-        return []
-
-
-def _data_files(prefix: str, listing: list[Entry]) -> dict[str, int]:
-    """Returns the shard count of each data file, finished or staged."""
-    skip = len(uris.split(prefix)[1])
-    matches = (
-        (entry, DATA.fullmatch(entry.name[skip:].partition(TEMPORARY)[0])) for entry in listing
-    )
-    return {prefix + entry.name[skip:]: int(match["count"]) for entry, match in matches if match}
-
-
-def _staged_indexes(prefix: str, listing: list[Entry]) -> list[str]:
-    skip = len(uris.split(prefix)[1])
-    suffixes = (entry.name[skip:] for entry in listing)
-    return [prefix + suffix for suffix in suffixes if suffix.startswith(INDEX + TEMPORARY)]

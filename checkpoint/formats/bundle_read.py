@@ -1,15 +1,18 @@
 """Turns a bundle's index into a table."""
 
 import itertools
+from collections.abc import Iterable, Iterator
 from functools import cache, partial
 
 from google.protobuf.message import DecodeError
 
-from fsio.checkpoint import dtypes
+from fsio.checkpoint import collector, dtypes
+from fsio.checkpoint.boxes import Box
 from fsio.checkpoint.checks.policy import Policy
-from fsio.checkpoint.dtypes import Shape
+from fsio.checkpoint.dtypes import DType, Shape
 from fsio.checkpoint.formats import slice_keys, sstable, strings
 from fsio.checkpoint.formats.bundle_names import INDEX, OBJECT_GRAPH, VARIABLE, data_file
+from fsio.checkpoint.formats.sstable import Record
 from fsio.checkpoint.manifest import Manifest
 from fsio.checkpoint.protos.bundle_pb2 import BundleEntryProto, BundleHeaderProto
 from fsio.checkpoint.protos.tensor_pb2 import TensorShapeProto
@@ -19,6 +22,9 @@ from fsio.checkpoint.transfer.files import FileSet
 from fsio.errors import DataLossError, Error, UnimplementedError
 
 BUNDLE_VERSION = 1
+
+_FIRST_NAME = b"\x01"
+_REPEATED = "the index has two tensors of one name"
 
 
 def read_table(prefix: str, files: FileSet, policy: Policy) -> Table:
@@ -41,32 +47,21 @@ def read_index(index: str, files: FileSet, policy: Policy) -> bytes:
 
 def parse_header(content: bytes) -> BundleHeaderProto:
     """Returns the header of an index, reading no further than its first block."""
-    return _header(next(sstable.parse(content), []))
+    return _header(next(itertools.chain.from_iterable(sstable.parse(content)), None))
 
 
+@collector.paused()
 def parse_index(prefix: str, content: bytes, policy: Policy) -> Table:
     """Returns what the index `content` says of the bundle at `prefix`."""
-    records: list[sstable.Record] = []
-    unpacked = 0
-    for block in sstable.parse(content):
-        records += block
-        unpacked += sum(map(len, itertools.chain.from_iterable(block)))
-        if unpacked > policy.max_header_bytes:
-            raise policy.exceeded("max_header_bytes", "the unpacked index")
-        if len(records) > policy.max_tensors + 1:
-            raise policy.exceeded("max_tensors", "the number of tensors and slices")
-    header = _header(records)
+    records = itertools.chain.from_iterable(_within_budget(sstable.parse(content), policy))
+    header = _header(next(records, None))
     version = header.version
     if version.min_consumer > BUNDLE_VERSION or BUNDLE_VERSION in version.bad_consumers:
         raise UnimplementedError("written in a newer version of TensorFlow's bundle format")
     manifest = Manifest.decode(header.manifest) if header.manifest else Manifest()
 
-    entries = dict(records)
-    if len(entries) < len(records):
-        raise DataLossError("the index has two tensors of one name")
-    del entries[b""]
-    parser = _EntryParser(prefix, header, entries)
-    tensors = parser.tensors()
+    parser = _EntryParser(prefix, header)
+    tensors = parser.tensors(records)
     format = "tf-object" if OBJECT_GRAPH in tensors else None
     if header.variable_keys:
         tensors = {k.removesuffix(VARIABLE): t for k, t in tensors.items() if k != OBJECT_GRAPH}
@@ -74,11 +69,23 @@ def parse_index(prefix: str, content: bytes, policy: Policy) -> Table:
     return Table(tensors, files, manifest, format=format)
 
 
-def _header(records: list[sstable.Record]) -> BundleHeaderProto:
-    if not records or records[0][0]:
+def _within_budget(blocks: Iterable[list[Record]], policy: Policy) -> Iterator[list[Record]]:
+    count = size = 0
+    for block in blocks:
+        count += len(block)
+        size += sum(map(len, itertools.chain.from_iterable(block)))
+        if size > policy.max_header_bytes:
+            raise policy.exceeded("max_header_bytes", "the unpacked index")
+        if count > policy.max_tensors + 1:
+            raise policy.exceeded("max_tensors", "the number of tensors and slices")
+        yield block
+
+
+def _header(first: Record | None) -> BundleHeaderProto:
+    if first is None or first[0]:
         raise DataLossError("the index has no header")
     try:
-        header = BundleHeaderProto.FromString(records[0][1])
+        header = BundleHeaderProto.FromString(first[1])
     except DecodeError:
         raise DataLossError("the index's header is malformed") from None
     if header.endianness not in (0, 1):
@@ -87,26 +94,31 @@ def _header(records: list[sstable.Record]) -> BundleHeaderProto:
 
 
 class _EntryParser:
-    def __init__(self, prefix: str, header: BundleHeaderProto, entries: dict[bytes, bytes]):
+    def __init__(self, prefix: str, header: BundleHeaderProto) -> None:
         self.shards: dict[int, str] = {}
         self._prefix = prefix
         self._count = header.num_shards
         self._big_endian = header.endianness == 1
-        self._entries = entries
+        self._slices: dict[bytes, bytes] = {}
         self._entry = BundleEntryProto()
         self._shape = cache(_parse_shape)
+        self._cuts = cache(_parse_cuts)  # Tensors of one shape are usually cut alike.
 
-    def tensors(self) -> dict[str, Stored]:
+    def tensors(self, records: Iterable[Record]) -> dict[str, Stored]:
         tensors: dict[str, Stored] = {}
         tied: dict[bytes, Range] = {}
-        for key, value in self._entries.items():
-            if key[0] == 0:  # A slice: its tensor's entry leads to it.
+        for key, value in records:
+            if key < _FIRST_NAME:  # Slices come first. Their tensors' entries lead to them.
+                if not key or self._slices.setdefault(key, value) is not value:
+                    raise DataLossError(_REPEATED)
                 continue
-            name = key.decode(errors="surrogateescape")
+            name = key.decode("utf-8", "surrogateescape")
+            if name in tensors:
+                raise DataLossError(_REPEATED)
             try:
                 stored = tied.get(value) or self._range(value)
                 if stored is None:
-                    tensors[name] = self._sliced(key, BundleEntryProto.FromString(value))
+                    tensors[name] = self._sliced(key, value)
                 else:
                     tensors[name] = tied[value] = stored
             except DecodeError:
@@ -136,20 +148,29 @@ class _EntryParser:
             stored.chunk_size, stored.chunk_crcs = entry.chunk_size, list(entry.chunk_crc32c)
         return stored
 
-    def _sliced(self, name: bytes, entry: BundleEntryProto) -> Sliced:
-        sliced = Sliced(dtypes.from_code(entry.dtype), self._shape(entry.shape), [])
-        for listed in entry.slices:
-            value = self._entries.get(slice_keys.key(name, listed))
-            piece = None if value is None else self._range(value)
+    def _sliced(self, name: bytes, value: bytes) -> Sliced:
+        dtype, shape, cuts = self._cuts(value)
+        sliced, start = Sliced(dtype, shape, []), slice_keys.key_start(name)
+        for end, box in cuts:
+            entry = self._slices.get(start + end)
+            piece = None if entry is None else self._range(entry)
             if piece is None:
                 raise DataLossError("one of its slices is not in the index")
-            sliced.pieces.append((slice_keys.box(listed, sliced.shape), piece))
+            sliced.pieces.append((box, piece))
         return sliced
 
     def _shard(self, shard: int) -> str:
         if not 0 <= shard < self._count:
             raise DataLossError(f"it is in shard {shard} of {self._count}")
         return self.shards.setdefault(shard, data_file(self._prefix, shard, self._count))
+
+
+def _parse_cuts(value: bytes) -> tuple[DType, Shape, list[tuple[bytes, Box]]]:
+    """Returns a sliced tensor's type and shape, and for each slice its key's end and its box."""
+    entry = BundleEntryProto.FromString(value)
+    shape = _parse_shape(entry.shape)
+    cuts = [(slice_keys.key_end(listed), slice_keys.box(listed, shape)) for listed in entry.slices]
+    return dtypes.from_code(entry.dtype), shape, cuts
 
 
 def _parse_shape(encoded: bytes) -> Shape:

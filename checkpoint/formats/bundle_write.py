@@ -7,7 +7,7 @@ from operator import itemgetter
 from fsio.checkpoint import dtypes
 from fsio.checkpoint.dtypes import Shape
 from fsio.checkpoint.formats import Contents, slice_keys, sstable, strings
-from fsio.checkpoint.formats.bundle_commit import commit
+from fsio.checkpoint.formats.bundle_commit import commit, data_options
 from fsio.checkpoint.formats.bundle_names import data_file
 from fsio.checkpoint.formats.bundle_read import BUNDLE_VERSION
 from fsio.checkpoint.manifest import Manifest
@@ -19,7 +19,6 @@ from fsio.checkpoint.transfer.memory import PAGE
 from fsio.checkpoint.transfer.sources import Source, bytes_source
 from fsio.checkpoint.transfer.write import Layout, write_file
 from fsio.errors import InvalidArgumentError
-from fsio.plugin import WriteOptions
 
 _LEAST_PAGE_ALIGNED = 64 * 1024
 
@@ -66,8 +65,8 @@ class Shard:
         self, prefix: str, shard: int, count: int, progress: Progress | None = None
     ) -> list[sstable.Record]:
         """Creates the file, exclusively and durably, and returns its records for the index."""
-        options = WriteOptions(create_only=True, durable=True)
-        sums = write_file(data_file(prefix, shard, count), self._layout, options, progress=progress)
+        file, options = data_file(prefix, shard, count), data_options(prefix)
+        sums = write_file(file, self._layout, options, progress=progress)
         for i, crc in self._encoded_crcs.items():
             sums[i] = Sums(crc)
         entries = dict(zip(self._distinct, self._entries(shard, sums), strict=True))

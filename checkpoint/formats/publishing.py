@@ -13,7 +13,7 @@ from fsio import store, uris
 from fsio.checkpoint.formats import (
     SET_INDEX,
     already_exists,
-    bundle_commit,
+    bundle_files,
     is_directory,
     set_index,
 )
@@ -35,7 +35,7 @@ def replacing(uri: str, overwrite: bool) -> Iterator[WriteOptions]:
     except AlreadyExistsError:
         raise already_exists(uri) from None
     if INDEX in ends:
-        delete(bundle_commit.members(uri))
+        delete(bundle_files.members(uri))
     if older and store.find(uri + SET_INDEX) == index:  # Or else another writer has been here.
         discard(older)
 

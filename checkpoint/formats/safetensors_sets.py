@@ -15,7 +15,7 @@ from fsio.checkpoint.formats import (
     SET_INDEX,
     Contents,
     already_exists,
-    bundle_commit,
+    bundle_files,
     publishing,
     safetensors_write,
     set_index,
@@ -181,7 +181,7 @@ def commit(
         raise AbortedError("another writer replaced this checkpoint first", uri) from None
 
     if INDEX in ends:
-        publishing.delete(bundle_commit.members(uri))
+        publishing.delete(bundle_files.members(uri))
     if single and store.find(uri) == single:
         publishing.delete([uri])
     publishing.discard(older)

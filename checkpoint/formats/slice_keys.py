@@ -11,11 +11,21 @@ _SPANNING = -1
 
 def key(name: bytes, listed: TensorSliceProto) -> bytes:
     """Returns the key of one slice, in TensorFlow's OrderedCode."""
+    return key_start(name) + key_end(listed)
+
+
+def key_start(name: bytes) -> bytes:
+    """Returns the part of a key that the slices of one tensor have in common."""
     escaped = b"\0\xff".join(part.replace(b"\xff", b"\xff\0") for part in name.split(b"\0"))
+    return PREFIX + escaped + b"\0\x01"
+
+
+def key_end(listed: TensorSliceProto) -> bytes:
+    """Returns the rest of a key."""
     rank = len(listed.extent)
     rank_bytes = rank.to_bytes(-(-rank.bit_length() // 8))
     numbers = b"".join(_signed(extent.start) + _signed(_length(extent)) for extent in listed.extent)
-    return PREFIX + escaped + b"\0\x01" + bytes([len(rank_bytes)]) + rank_bytes + numbers
+    return bytes([len(rank_bytes)]) + rank_bytes + numbers
 
 
 def listed(box: Box, shape: Shape) -> TensorSliceProto:

@@ -8,6 +8,7 @@ from fsio.checkpoint import formats
 from fsio.checkpoint.checks.policy import DEFAULT
 from fsio.checkpoint.formats import (
     bundle_commit,
+    bundle_files,
     bundle_read,
     publishing,
     safetensors_sets,
@@ -78,7 +79,7 @@ def is_prefix(uri: str) -> bool:
 def is_indexed(uri: str) -> bool:
     """Whether `uri` names a bundle or a sharded set, which a file of that name would clash with."""
     if store.find(uri + INDEX):
-        return any(map(DATA.search, bundle_commit.members(uri)))
+        return any(map(DATA.search, bundle_files.members(uri)))
     return store.find(uri + formats.SET_INDEX) is not None
 
 
@@ -132,7 +133,7 @@ class _Copier:
         old_count = bundle_read.parse_header(index).num_shards
         present = {
             int(match[0].split("-")[1]): file
-            for file in bundle_commit.members(source)
+            for file in bundle_files.members(source)
             if (match := DATA.fullmatch(file[len(source) :])) and int(match["count"]) == old_count
         }
 

@@ -4,6 +4,7 @@ import dataclasses
 import logging
 import os
 import threading
+import weakref
 from collections.abc import Callable, Mapping
 from concurrent import futures
 from typing import Any
@@ -27,6 +28,11 @@ class Lane:
         self.lock = threading.Lock()
         self.latest: futures.Future[None] | None = None
         self._snapshots = Snapshots()
+        _every_lane.add(self)
+
+    def forget_parent(self) -> None:
+        """In a forked child, which has no thread to finish the save in flight."""
+        self.lock, self.latest = threading.Lock(), None
 
     def drain(self) -> None:
         """Waits for the save in flight, whose outcome stays in its future."""
@@ -42,7 +48,11 @@ class Lane:
         future: futures.Future[None] = futures.Future()
         future.set_running_or_notify_cancel()
 
+        claim = threading.Lock()
+
         def run() -> None:
+            if not claim.acquire(blocking=False):
+                return
             try:
                 write()
             except BaseException as failure:
@@ -54,10 +64,29 @@ class Lane:
             else:
                 future.set_result(None)
 
-        if not _start_thread(run):
-            run()
-        self.latest = future
+        # Ctrl-C can come while the thread starts. The save must then be on record, or never run.
+        try:
+            self.latest = future
+            if not _start_thread(run):
+                run()
+        except BaseException:
+            if claim.acquire(blocking=False):
+                self.latest = None
+            raise
         return future
+
+
+_every_lane: weakref.WeakSet[Lane] = weakref.WeakSet()
+_shared_lane = Lane()
+
+
+def _after_fork() -> None:
+    for lane in _every_lane:
+        lane.forget_parent()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
 
 
 def _start_thread(run: Callable[[], None]) -> bool:
@@ -75,10 +104,6 @@ def anchored(uri: UriLike) -> str:
     text = uris.text(uri)
     store.tuning(text)  # A plugin may not be importable once the interpreter is exiting.
     return text if uris.has_scheme(text) else os.path.join(os.getcwd(), text)
-
-
-_lanes: dict[int, Lane] = {}
-"""By process id, as a forked child has none of its parent's threads."""
 
 
 def save_async(
@@ -102,8 +127,7 @@ def save_async(
     With `copy=False` no snapshot is taken, and the arrays must not change until the future is done.
     """
     uri = anchored(uri)
-    team = Team(group)
-    lane = _lanes.setdefault(os.getpid(), Lane())
+    team, lane = Team(group), _shared_lane
 
     def prepare() -> saving.Prepared:
         ready = saving.prepare(uri, tree, format, metadata, team, max_shard_size)

@@ -5,7 +5,7 @@ import math
 import time
 
 from fsio import store, uris
-from fsio.checkpoint.formats.bundle_names import INDEX
+from fsio.checkpoint.formats.bundle_names import DATA, INDEX
 from fsio.checkpoint.paths import state_file
 from fsio.checkpoint.training import steps
 from fsio.checkpoint.training.retention import Retention
@@ -56,7 +56,8 @@ class Housekeeper:
     def _tidy(self, listing: Listing, just_saved: int) -> None:
         own = self._own_steps(listing)
         sound = {n: step.metrics for n, step in own.items() if n not in self.damaged}
-        unfinished = listing.files.keys() - set(listing.numbers)
+        with_data = {n for n, files in listing.files.items() if any(map(DATA.search, files))}
+        unfinished = with_data - set(listing.numbers)
         broken = (own.keys() - sound.keys()) | unfinished
         expired = self._retention.expired(sound, broken) - {just_saved}
 

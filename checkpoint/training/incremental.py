@@ -17,6 +17,7 @@ from fsio import store
 from fsio.checkpoint import dtypes
 from fsio.checkpoint.checks.policy import DEFAULT
 from fsio.checkpoint.formats import sstable
+from fsio.checkpoint.formats.bundle_commit import data_options
 from fsio.checkpoint.formats.bundle_names import INDEX, data_file
 from fsio.checkpoint.formats.bundle_read import parse_header, read_index
 from fsio.checkpoint.formats.bundle_write import Shard
@@ -31,7 +32,6 @@ from fsio.checkpoint.transfer.checksums import unmask
 from fsio.checkpoint.transfer.files import FileSet
 from fsio.checkpoint.transfer.sources import Source
 from fsio.errors import AbortedError, DataLossError, NotFoundError, printable, redacted
-from fsio.plugin import WriteOptions
 
 _MOST_SHARED_FILES = 256  # A file with a smaller share of the bytes is not worth its requests.
 
@@ -73,9 +73,7 @@ def _unchanged(
         with contextlib.closing(FileSet()) as files:
             index = read_index(before + INDEX, files, DEFAULT)
         count = parse_header(index).num_shards
-        taken = (
-            set()
-        )  # Tensors that shared their bytes would load tied, even if they no longer are.
+        taken = set()  # Tensors that shared bytes would load tied, even if they no longer are.
         for key, value in (record for block in sstable.parse(index) for record in block):
             if (source := tensors.get(key)) in unmatched and value not in taken:
                 entry = BundleEntryProto.FromString(value)
@@ -158,7 +156,7 @@ class _SharedFile(_NewFile):
     def write(self, prefix: str, shard: int, count: int, progress: Progress | None) -> list[Record]:
         file = data_file(prefix, shard, count)
         try:
-            store.copy(self._file, file, WriteOptions(create_only=True, durable=True), share=True)
+            store.copy(self._file, file, data_options(prefix), share=True)
         except (NotFoundError, AbortedError):
             return super().write(prefix, shard, count, progress)
         version = _version(file)

@@ -13,7 +13,7 @@ from fsio.checkpoint.formats import BUNDLE, already_exists
 from fsio.checkpoint.formats.bundle_names import INDEX
 from fsio.checkpoint.loading import load
 from fsio.checkpoint.manifest import checked_metadata
-from fsio.checkpoint.names import Select
+from fsio.checkpoint.names import NoSuchTensorError, Select, terms_of
 from fsio.checkpoint.training import teamwork
 from fsio.checkpoint.training.background import Lane, anchored
 from fsio.checkpoint.training.groups import Group, Team
@@ -240,10 +240,13 @@ class Manager:
             DataLossError: This step is damaged, or every step is.
         """
         self.wait()
-        terms = select if select is None or isinstance(select, str) else list(select)
+        terms = None if select is None else terms_of(select)
 
         def read(prefix: str) -> Any:
-            return load(prefix, terms, like, into, policy, mmap)
+            try:
+                return load(prefix, terms, like, into, policy, mmap)
+            except NoSuchTensorError as error:  # It must not read as "start from scratch".
+                raise InvalidArgumentError(error.message, error.uri) from None
 
         team = Team(self._group)
         if step is None:

@@ -5,11 +5,9 @@ import logging
 from collections.abc import Callable
 from typing import Any
 
-from fsio import store
-from fsio.checkpoint.formats.bundle_names import INDEX
 from fsio.checkpoint.training.groups import Team
 from fsio.checkpoint.training.steps import Listing
-from fsio.errors import AbortedError, DataLossError, InvalidArgumentError, NotFoundError
+from fsio.errors import AbortedError, DataLossError, NotFoundError
 
 _MAX_LISTINGS = 20
 _GONE = b"gone"
@@ -57,11 +55,8 @@ def _attempt(prefix: str, read: Callable[[str], Any], team: Team) -> tuple[Any, 
             tree = read(prefix)
         except DataLossError as error:
             return str(error).encode()
-        except NotFoundError as error:
-            if store.find(prefix + INDEX) is None:
-                return _GONE
-            # A selection matched nothing, which must not read as "start from scratch".
-            raise InvalidArgumentError(error.message, error.uri) from None
+        except NotFoundError:
+            return _GONE
         return b""
 
     problems = list(filter(None, team.gather(attempt)))

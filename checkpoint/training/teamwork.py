@@ -79,7 +79,8 @@ class _Save:
 
     def take_everything(self, arrange: Arrange) -> None:
         tensors = self._contents.tensors
-        self._files = arrange(dict(zip(keys_of(tensors), tensors.values(), strict=True)))
+        by_key = dict(zip(keys_of(tensors), tensors.values(), strict=True))
+        self._files = arrange(by_key) or [Shard({})]  # Creating shard 0 is what claims a count.
         self.file_counts = [len(self._files)]
 
     def agree_on_shares(self, arrange: Arrange) -> None:

@@ -1,12 +1,17 @@
 """The memory that tensors are read into and written from."""
 
 import threading
+from collections.abc import Mapping
+from typing import TypeVar
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 
 from fsio.buffers import fresh_pages
 from fsio.checkpoint.dtypes import Array
 from fsio.errors import ResourceExhaustedError
+
+K = TypeVar("K")
 
 PAGE = 4096
 _LEAST_MAPPED = 256 * 1024
@@ -58,3 +63,33 @@ def identity(array: Array) -> object:
     if array.nbytes < 4 * PAGE:  # Asking for the address costs more than storing these twice.
         return id(array)
     return array.__array_interface__["data"][0], array.shape, array.strides, array.dtype
+
+
+def overlapping(arrays: Mapping[K, Array]) -> set[K]:
+    """Returns the arrays whose elements may share memory with each other's, or among themselves."""
+    owners = {id(array) for array in arrays.values() if array.base is None}
+    if len(owners) == len(arrays):
+        return set()
+    found = set()
+    bounds = {key: byte_bounds(array) for key, array in arrays.items() if array.size}
+    reach, furthest = 0, list[K]()
+    for key in sorted(bounds, key=bounds.__getitem__):
+        start, stop = bounds[key]
+        if start < reach:
+            found.update([key, *furthest])
+        if stop > reach:
+            reach, furthest = stop, [key]
+        if _overlaps_itself(arrays[key]):
+            found.add(key)
+    return found
+
+
+def _overlaps_itself(array: Array) -> bool:
+    if array.flags.forc:
+        return False
+    extent = array.itemsize
+    for stride, size in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
+        if size > 1 and stride < extent:
+            return True
+        extent += stride * (size - 1)
+    return False

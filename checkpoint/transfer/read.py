@@ -1,9 +1,8 @@
 """Reads many tensors at once: large ones in parallel ranges, small neighbours in one request."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
-from operator import attrgetter
 
 import numpy as np
 
@@ -12,40 +11,13 @@ from fsio.checkpoint import boxes
 from fsio.checkpoint.boxes import Box
 from fsio.checkpoint.dtypes import Array
 from fsio.checkpoint.table import Encoded, Range, Sliced, Stored
-from fsio.checkpoint.transfer import Meter, Progress, memory
+from fsio.checkpoint.transfer import Meter, Progress, memory, requests
 from fsio.checkpoint.transfer.checksums import CHUNK_SIZE, Tally
 from fsio.checkpoint.transfer.files import FileSet, cut_short
-from fsio.errors import DataLossError
+from fsio.checkpoint.transfer.ranges import check, damaged, decode_range, new_tally, read_elements
 from fsio.plugin import Tuning
 
 _DECODING = Tuning()  # For tensors that name no file: their format fetches them.
-_offset = attrgetter("offset")
-
-
-class DamagedTensorError(DataLossError):
-    """Damage to the bytes of `stored`. Only the caller knows the tensor's name."""
-
-    stored: Range
-
-
-def damaged(stored: Range, cause: str = "its checksum does not match") -> DamagedTensorError:
-    """Returns the error for damage inside `stored`."""
-    error = DamagedTensorError(cause, stored.file)
-    error.stored = stored
-    return error
-
-
-def new_tally(stored: Range) -> Tally:
-    """Returns an empty tally that is cut as the stored checksums are."""
-    return Tally(stored.size, stored.checksum, stored.chunk_size or CHUNK_SIZE)
-
-
-def check(stored: Range, tally: Tally, complete: bool) -> None:
-    """Compares what was read with every stored checksum that it covers."""
-    if stored.chunk_size and any(stored.chunk_crcs[n] != crc for n, crc in tally.chunks().items()):
-        raise damaged(stored)
-    if complete and stored.crc is not None and tally.sums().crc != stored.crc:
-        raise damaged(stored)
 
 
 class Transfer:
@@ -105,7 +77,7 @@ class Transfer:
 
     def run(self) -> dict[Stored, Array]:
         """Reads and verifies everything that was asked for."""
-        for batch in _batches([*self._small, *(self._copies.keys() - self._small.keys())]):
+        for batch in requests.batches([*self._small, *(self._copies.keys() - self._small.keys())]):
             self._add_batch(batch)
         try:
             parallel.for_each(
@@ -180,7 +152,9 @@ class Transfer:
                         boxes.view(out, common[0])[...] = boxes.view(part, common[1])
             self._meter.advance(stop - start)
 
-        spans = _spans(stored, box, first, last, dense=last - first == out.size * itemsize)
+        spans = requests.covering_spans(
+            stored, box, first, last, dense=last - first == out.size * itemsize
+        )
         step = store.tuning(stored.file).read_size
         for begin, end in spans:
             for start in range(begin, end, step):
@@ -213,7 +187,7 @@ class Transfer:
         for stored in batch:
             start = stored.offset - base
             if stored.decode or stored.chunk_size or stored.big_endian:
-                array = _decode_range(stored, data[start : start + stored.size])
+                array = decode_range(stored, data[start : start + stored.size])
             else:
                 dtype, checksum = stored.dtype, stored.checksum
                 array = np.ndarray(stored.shape, dtype.numpy, content, start)
@@ -237,70 +211,3 @@ def empty(stored: Stored, shape: tuple[int, ...], phase: int = 0) -> Array:
         return np.empty(shape, object)
     block = memory.allocate(math.prod(shape) * stored.dtype.itemsize, phase)
     return np.ndarray(shape, stored.dtype.numpy, block)
-
-
-def read_elements(
-    files: FileSet, stored: Range, start: int, buffer: memoryview, tally: Tally
-) -> Array:
-    """Fills `buffer` from byte `start` of a tensor, tallies it, and views it as elements."""
-    files.readinto(stored.file, stored.offset + start, buffer)
-    if stored.checksummed:
-        tally.add(start, buffer)
-    flat = np.frombuffer(buffer, stored.dtype.numpy)
-    if stored.big_endian:
-        memory.swap_bytes(flat)
-    return flat
-
-
-def _decode_range(stored: Range, data: memoryview) -> Array:
-    if stored.crc is not None or stored.chunk_size:
-        tally = new_tally(stored)
-        tally.add(0, data)
-        check(stored, tally, complete=True)
-    if stored.decode:
-        try:
-            return stored.decode(stored, data)
-        except DataLossError as error:
-            raise damaged(stored, error.message) from None
-    array = np.ndarray(stored.shape, stored.dtype.numpy, data).copy()
-    if stored.big_endian:
-        memory.swap_bytes(array)
-    return array
-
-
-def _spans(stored: Range, box: Box, first: int, last: int, dense: bool) -> list[tuple[int, int]]:
-    """Returns the byte spans of the checksum units that hold an element of `box`."""
-    if stored.checksummed and not stored.chunk_size:
-        return [(0, stored.size)]
-    unit, itemsize = stored.chunk_size or CHUNK_SIZE, stored.dtype.itemsize
-    if stored.checksummed:
-        first, last = first - first % unit, min(last + -last % unit, stored.size)
-    if dense:
-        return [(first, last)]
-    spans: list[tuple[int, int]] = []
-    for start in range(first, last, unit):
-        stop = min(start + unit, last)
-        blocks = boxes.blocks(stored.shape, start // itemsize, stop // itemsize)
-        if any(boxes.overlap(box, block) for block in blocks):
-            joined = spans and spans[-1][1] == start
-            spans.append((spans.pop()[0] if joined else start, stop))
-    return spans
-
-
-def _batches(tensors: list[Range]) -> Iterator[list[Range]]:
-    """Groups tensors that are close together in a file, and do not overlap."""
-    by_file: dict[str, list[Range]] = {file: [] for file in {stored.file for stored in tensors}}
-    for stored in tensors:
-        by_file[stored.file].append(stored)
-    for file, neighbours in by_file.items():
-        tuning = store.tuning(file)
-        gap, read_size = tuning.read_gap, tuning.read_size
-        neighbours.sort(key=_offset)
-        first, end, limit = 0, neighbours[0].offset, neighbours[0].offset + read_size
-        for i, stored in enumerate(neighbours):
-            offset = stored.offset
-            if i and (not end <= offset <= end + gap or offset + stored.size > limit):
-                yield neighbours[first:i]
-                first, limit = i, offset + read_size
-            end = offset + stored.size
-        yield neighbours[first:]

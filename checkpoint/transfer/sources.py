@@ -74,16 +74,19 @@ class PiecedSource(Source):
     A row-major stretch of a tensor is a row-major stretch of each piece that it crosses.
     """
 
-    __slots__ = ("pieces",)
+    __slots__ = ("_finder", "pieces")
 
     def __init__(self, dtype: DType, shape: Shape, pieces: list[tuple[boxes.Box, Source]]) -> None:
         super().__init__(dtype, shape)
         self.pieces = pieces
+        self._finder: boxes.Finder | None = None
 
     def read(self, start: int, stop: int) -> Array:
+        finder = self._finder = self._finder or boxes.Finder([box for box, _ in self.pieces])
         flat = np.empty(stop - start, self.dtype.numpy)
         for block, part in boxes.split(flat, self.shape, start):
-            for extent, piece in self.pieces:
+            for number in finder.touching(block):
+                extent, piece = self.pieces[number]
                 if common := boxes.overlap(block, extent):
                     target = boxes.view(part, common[0])
                     elements = piece.read(*boxes.bounds(common[1], piece.shape))

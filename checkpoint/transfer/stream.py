@@ -9,7 +9,7 @@ import numpy as np
 from fsio.checkpoint import boxes
 from fsio.checkpoint.dtypes import Array
 from fsio.checkpoint.table import Encoded, Range, Sliced, Stored
-from fsio.checkpoint.transfer import read
+from fsio.checkpoint.transfer import ranges, read
 from fsio.checkpoint.transfer.checksums import CHUNK_SIZE
 from fsio.checkpoint.transfer.files import FileSet
 from fsio.checkpoint.transfer.sources import ArraySource, PiecedSource, Source
@@ -61,16 +61,16 @@ class _RangeSource(Source):
         super().__init__(stored.dtype, stored.shape)
         self._files = files
         self._stored = stored
-        self._tally = read.new_tally(stored)
+        self._tally = ranges.new_tally(stored)
         self._pass = _Countdown(stored)
 
     def read(self, start: int, stop: int) -> Array:
         itemsize, tally = self.dtype.itemsize, self._tally
         buffer = np.empty((stop - start) * itemsize, np.uint8).data
-        flat = read.read_elements(self._files, self._stored, start * itemsize, buffer, tally)
+        flat = ranges.read_elements(self._files, self._stored, start * itemsize, buffer, tally)
         if self._pass.completed_by(stop - start):
-            self._tally = read.new_tally(self._stored)
-            read.check(self._stored, tally, complete=True)
+            self._tally = ranges.new_tally(self._stored)
+            ranges.check(self._stored, tally, complete=True)
         return flat
 
 

@@ -85,11 +85,10 @@ class _Flattener:
         return {"kind": parts.kind, **keys, "items": items}
 
     def _leaf(self, leaf: object, name: str) -> Structure:
-        description: Structure
         try:
             foreign = frameworks.adapt(leaf)
             if foreign is not None and foreign.boxes is not None:
-                description, source = ARRAY, self._pieced(foreign, foreign.boxes)
+                description, source = self._pieced(foreign, foreign.boxes)
             else:
                 description, dtype, array = leaves.encode(foreign.read()[0] if foreign else leaf)
                 source = self._source(dtype, array)
@@ -100,20 +99,21 @@ class _Flattener:
         self._add(name, source)
         return description
 
-    def _pieced(self, foreign: Foreign, extents: list[Box]) -> Source:
+    def _pieced(self, foreign: Foreign, extents: list[Box]) -> tuple[Structure, Source]:
         description, dtype, nothing = leaves.encode(np.empty(0, foreign.dtype))
-        if description != ARRAY or not dtype.itemsize:
+        if not dtype.itemsize:
             raise InvalidArgumentError(f"a tensor of {foreign.dtype} cannot be stored in pieces")
         if not math.prod(foreign.shape):
-            return ArraySource(dtype, nothing.reshape(foreign.shape))
-        held = [part for part in zip(extents, foreign.read(), strict=True) if part[1].size]
+            return description, ArraySource(dtype, nothing.reshape(foreign.shape))
+        parts = zip(extents, foreign.read(), strict=True)
+        held = [(box, leaves.encode(part)[2]) for box, part in parts if part.size]
         if len(held) == 1 and held[0][1].shape == foreign.shape:
-            return self._source(dtype, held[0][1])
+            return description, self._source(dtype, held[0][1])
         # Pieces are never tied: a reader takes slices that share bytes for an attack on its memory.
         pieces: list[tuple[Box, Source]] = [(box, ArraySource(dtype, part)) for box, part in held]
         if not self._partial and not tiles([box for box, _ in pieces], foreign.shape):
             raise InvalidArgumentError("this process holds only a part of it; pass group=")
-        return PiecedSource(dtype, foreign.shape, pieces)
+        return description, PiecedSource(dtype, foreign.shape, pieces)
 
     def _source(self, dtype: DType, array: dtypes.Array) -> Source:
         source = self._tied.setdefault(memory.identity(array), ArraySource(dtype, array))
@@ -132,8 +132,7 @@ def _named_twice(name: str) -> InvalidArgumentError:
 def merge(structures: list[Structure]) -> Structure:
     """Joins the trees of several ranks. Dicts may differ in their keys; all else must agree."""
     merged = _merge(structures, None)
-    names: Counter[str] = Counter()
-    unflatten(merged, lambda name, _: names.update([name]), DEFAULT, pruning=False)
+    names = Counter(name for name, _ in descriptions(merged, DEFAULT))
     for name, count in names.most_common(1):
         if count > 1:
             raise _named_twice(name)
@@ -159,37 +158,59 @@ def _merge(nodes: list[Structure], name: str | None) -> Structure:
     return merged | {"keys": list(children)} if "keys" in first else merged
 
 
-def unflatten(
-    structure: Structure, leaf: Callable[[str, Structure], object], policy: Policy, pruning: bool
-) -> object:
-    """Builds the tree of an untrusted structure, with `leaf(name, description)` for each tensor.
+Decode = Callable[[str, Structure, Any], object]
+"""Given a leaf's name, its description and the value that was taken for it, returns the leaf."""
 
-    When `pruning`, a dict drops what is `LEFT_OUT` or holds no tensor, and a list or tuple keeps
-    its positions with None.
+
+def unflatten(
+    structure: Structure,
+    take: Callable[[str], object],
+    decode: Decode,
+    policy: Policy,
+    pruning: bool,
+) -> object:
+    """Builds the tree of an untrusted structure, with `take(name)` for each tensor.
+
+    Those that are more than plain arrays then go through `decode`. When `pruning`, a dict drops
+    what is `LEFT_OUT` or holds no tensor, and a list or tuple keeps its positions with None.
     """
-    return _Builder(leaf, policy, pruning).visit(structure, None, 0)
+    return _Builder(take, decode, policy, pruning).visit(structure, None, 0)
+
+
+def descriptions(structure: Structure, policy: Policy) -> list[tuple[str, Structure]]:
+    """Returns the name and the description of each leaf that has a tensor, in order."""
+    found: list[tuple[str, Structure]] = []
+
+    def describe(name: str, description: Structure, _: object) -> None:
+        found[-1] = name, description
+
+    unflatten(structure, lambda name: found.append((name, ARRAY)), describe, policy, pruning=False)
+    return found
 
 
 class _Builder(NamedTuple):
     """Not a closure: one that calls itself is a cycle, which would keep every array alive."""
 
-    leaf: Callable[[str, Structure], object]
+    take: Callable[[str], object]
+    decode: Decode
     policy: Policy
     pruning: bool
 
     def visit(self, node: Structure, name: str | None, depth: int) -> object:
-        leaf, policy, pruning = self
+        take, decode, policy, pruning = self
         if node == NONE:
             return LEFT_OUT if pruning else None
         if not isinstance(node, dict) or "items" not in node:
-            return leaf(ROOT_NAME if name is None else name, node)
+            name = ROOT_NAME if name is None else name
+            value = take(name)
+            return value if node == ARRAY or value is LEFT_OUT else decode(name, node, value)
         if depth >= policy.max_depth:
             raise policy.exceeded("max_depth", "the nesting of the stored tree")
         kind, keys, items = _parts(node)
         if name is not None and items and len(name) > policy.max_name_length:
             raise policy.exceeded("max_name_length", f"the name {name[:40]!r}...")
         values = [
-            leaf(child, item) if item == ARRAY else self.visit(item, child, depth + 1)
+            take(child) if item == ARRAY else self.visit(item, child, depth + 1)
             for child, item in zip(child_names(name, keys), items, strict=True)
         ]
         if pruning:
@@ -208,7 +229,7 @@ def _pruned(kind: Any, keys: list[object], values: list[object]) -> object:
 def _parts(node: dict[str, Any]) -> tuple[Any, list[object], list[Structure]]:
     match node:
         case {"kind": str(kind), "items": list(items)} if kind in containers.PLAIN:
-            keys = node.get("keys", list(range(len(items))))
+            keys = node["keys"] if "keys" in node else list(range(len(items)))
             if (
                 isinstance(keys, list)
                 and set(map(type, keys)) <= _KEY_TYPES

@@ -17,16 +17,12 @@ def edited(
     `kinds` describes them, by old name. Where the new names do not fit the old nesting, the result
     is a flat dict, whose leaves still keep their types.
     """
-    stored: list[str] = []
-    flattening.unflatten(structure, lambda name, _: stored.append(name), policy, pruning=False)
+    stored = [name for name, _ in flattening.descriptions(structure, policy)]
     editor = _Editor(names, kinds, pruning=len(names) < len(stored))
     candidate = editor.visit(structure, None)
     if candidate is not None:
-        found: list[str] = []
         with contextlib.suppress(DataLossError):  # Two keys of one dict became the same.
-            flattening.unflatten(
-                candidate, lambda name, _: found.append(name), policy, pruning=False
-            )
+            found = [name for name, _ in flattening.descriptions(candidate, policy)]
             if found == [names[name] for name in stored if name in names]:
                 return candidate
     return {"kind": "dict", "keys": list(names.values()), "items": [kinds[name] for name in names]}

@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 
 from fsio.checkpoint import boxes, dtypes, frameworks
+from fsio.checkpoint.boxes import Box
 from fsio.checkpoint.dtypes import Array
+from fsio.checkpoint.formats.bundle_names import OBJECT_GRAPH
 from fsio.checkpoint.frameworks.foreign import Foreign
 from fsio.checkpoint.manifest import Structure
 from fsio.checkpoint.names import Selection, suggestion
@@ -14,11 +16,9 @@ from fsio.checkpoint.reader import Reader
 from fsio.checkpoint.table import Stored
 from fsio.checkpoint.transfer import memory
 from fsio.checkpoint.transfer.read import Transfer, empty
-from fsio.checkpoint.trees import flattening, leaves
+from fsio.checkpoint.trees import leaves
 from fsio.checkpoint.trees.outlines import Outline
 from fsio.errors import InvalidArgumentError
-
-OBJECT_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"
 
 _MAX_SUGGESTIONS = 10
 _SCALAR_KINDS = {bool: "b", int: "iu", float: "f", complex: "c", str: "O", bytes: "O"}
@@ -45,12 +45,11 @@ def restore(
 
 
 def _stored_template(reader: Reader, chosen: Selection | None) -> object:
-    def leaf(name: str, description: Structure) -> object:
-        if chosen is not None and name not in chosen:
-            return flattening.LEFT_OUT
-        return _SCALARS_BY_NAME.get(str(description), reader.tensors[name])
+    def as_scalar(name: str, description: Structure, info: object) -> object:
+        return _SCALARS_BY_NAME.get(str(description), info)
 
-    return reader.build_tree(leaf, pruning=chosen is not None)
+    infos = {n: info for n, info in reader.tensors.items() if chosen is None or n in chosen}
+    return reader.build_tree(infos, as_scalar, pruning=chosen is not None)
 
 
 class _Restoration:
@@ -71,7 +70,8 @@ class _Restoration:
         self._foreign: dict[str, Foreign] = {}
         self._memory: dict[str, Array] = {}
         """The caller's arrays that can be written to directly."""
-        self._filled: dict[object, Stored] = {}
+        self._overlapping: list[str] = []
+        """Those that share memory, and so are only right if their stored values agree."""
         self._arrays: dict[str, list[Array]] = {}
         """What is read for each leaf: the whole tensor, or an array for each of its boxes."""
 
@@ -117,7 +117,11 @@ class _Restoration:
 
     def read(self, transfer: Transfer) -> None:
         """Reads straight into the caller's memory where it can, and only the boxes it needs."""
-        whole = [name for name in self._wanted if not self._ask_in_place(name, transfer)]
+        self._ask_in_place(transfer)
+        for name, foreign in self._foreign.items():
+            if foreign.boxes is not None and name not in self._arrays:
+                self._arrays[name] = [self._ask_for(name, box, transfer) for box in foreign.boxes]
+        whole = [name for name in self._wanted if name not in self._arrays]
         transfer.load([self._tensors[name] for name in whole])
         loaded = transfer.run()
         self._arrays |= {name: [loaded[self._tensors[name]]] for name in whole}
@@ -128,49 +132,67 @@ class _Restoration:
                 for part in self._arrays[name]:
                     self._reader.enforce({name: part}, whole=False)
 
-    def _ask_in_place(self, name: str, transfer: Transfer) -> bool:
-        """Asks for the leaf's tensor to be put in arrays. False if it must be loaded instead."""
-        stored, foreign, own = self._tensors[name], self._foreign.get(name), self._memory.get(name)
-        if foreign is not None and foreign.boxes is not None:
-            parts = self._arrays[name] = []
-            for box in foreign.boxes:
-                parts.append(empty(stored, boxes.shape_of(box)) if own is None else own)
-                transfer.fill(stored, parts[-1], box)
-            return True
-        if own is None or self._descriptions[name] != leaves.ARRAY:
-            return False
-        key = memory.identity(own)
-        if key not in self._filled:
-            self._filled[key] = stored
-            transfer.fill(stored, own)
-        self._arrays[name] = [own]
-        return self._filled[key] is stored
+    def _ask_in_place(self, transfer: Transfer) -> None:
+        """Fills the caller's arrays that need no decoding and overlap no other, tied ones once."""
+        jobs = {
+            name: (memory.identity(own), self._tensors[name], self._own_box(name))
+            for name, own in self._memory.items()
+        }
+        overlapping = memory.overlapping({job: self._memory[name] for name, job in jobs.items()})
+        asked = set()
+        for name, job in jobs.items():
+            if job in overlapping:
+                self._overlapping.append(name)
+            elif self._descriptions[name] == leaves.ARRAY:
+                own, (_, stored, box) = self._memory[name], job
+                self._arrays[name] = [own]
+                if job not in asked:
+                    asked.add(job)
+                    transfer.fill(stored, own, box)
+
+    def _own_box(self, name: str) -> Box | None:
+        foreign = self._foreign.get(name)
+        return foreign.boxes[0] if foreign and foreign.boxes else None
+
+    def _ask_for(self, name: str, box: Box, transfer: Transfer) -> Array:
+        part = empty(self._tensors[name], boxes.shape_of(box))
+        transfer.fill(self._tensors[name], part, box)
+        return part
 
     def values(self) -> dict[str, object]:
         """Returns each leaf's restored value, which for a leaf that was filled is itself."""
+        for name, own in self._memory.items():
+            if self._arrays[name][0] is not own:
+                own[...] = self._decode(name, self._arrays[name][0])
+        for name in self._overlapping:
+            if not _holds(self._memory[name], self._decode(name, self._arrays[name][0])):
+                message = f"{name!r} is tied to other memory of `into`, but stored values differ"
+                raise InvalidArgumentError(message, self._reader.uri)
         return {name: self._value(name, leaf) for name, leaf in self._wanted.items()}
 
     def _value(self, name: str, leaf: object) -> object:
         arrays, foreign, own = self._arrays[name], self._foreign.get(name), self._memory.get(name)
-        if own is not None and arrays[0] is not own:
-            self._copy_in(name, own, arrays[0])
+        if foreign is None:
+            return leaf if own is not None else _as_type_of(leaf, self._decode(name, arrays[0]))
+        if own is not None:
             arrays = [own]
-        if foreign is not None:
-            return foreign.fill(arrays) if self._in_place else foreign.like(arrays)
-        return leaf if own is not None else _as_type_of(leaf, self._decode(name, arrays[0]))
-
-    def _copy_in(self, name: str, own: Array, loaded: Array) -> None:
-        value = self._decode(name, loaded)
-        if memory.identity(own) in self._filled and own.tobytes() != np.asarray(value).tobytes():
-            message = f"{name!r} is tied to another array of `into`, but their stored values differ"
-            raise InvalidArgumentError(message, self._reader.uri)
-        own[...] = value
+        elif foreign.dtype != self._tensors[name].dtype.numpy:
+            arrays = [np.asarray(self._decode(name, array)) for array in arrays]
+        return foreign.fill(arrays) if self._in_place else foreign.like(arrays)
 
     def _decode(self, name: str, array: Array) -> object:
         description = self._descriptions[name]
         return (
             array if description == leaves.ARRAY else self._reader.decode(name, description, array)
         )
+
+
+def _holds(array: Array, value: object) -> bool:
+    """Compares bits, as a NaN is equal to nothing."""
+    expected = np.asarray(value, array.dtype)
+    if array.dtype.kind in "OT":
+        return bool((array == expected).all())
+    return array.tobytes() == expected.tobytes()
 
 
 def _stands_for_python_number(leaf: Any) -> bool:
@@ -185,9 +207,12 @@ def _mismatch(leaf: Any, stored: Stored, description: Structure, fills: bool) ->
         fits = not stored.shape and kind in _SCALAR_KINDS[type(leaf)]
         expected = f"a Python {type(leaf).__name__}"
     elif hasattr(leaf, "shape") and hasattr(leaf, "dtype"):
-        dtype, shape = np.dtype(leaf.dtype), tuple(leaf.shape)
+        try:
+            dtype, shape = np.dtype(leaf.dtype), tuple(leaf.shape)
+        except TypeError:
+            return f"has the dtype {leaf.dtype!r} and the shape {leaf.shape!r}, unknown to numpy"
         fits = shape == stored.shape and _same_dtype(dtype, has, fills)
-        expected = f"{dtype} {shape}"
+        expected = "" if fits else f"{dtype} {shape}"  # Printing a dtype is slow.
     else:
         return f"is a {type(leaf).__name__}, which no checkpoint can hold"
     return None if fits else f"is stored as {stored.dtype} {stored.shape}, not {expected}"

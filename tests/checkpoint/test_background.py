@@ -1,6 +1,8 @@
+import multiprocessing
 import subprocess
 import sys
 import threading
+import time
 
 import ml_dtypes
 import numpy as np
@@ -149,3 +151,51 @@ def test_a_forked_child_does_not_wait_for_its_parents_save(tmp_path):
         tmp_path,
     )
     assert [checkpoint.load(tmp_path / name) for name in "ab"] == [[1], [2]]
+
+
+@pytest.mark.parametrize("thread_runs", [False, True])
+def test_ctrl_c_as_a_save_starts_lets_no_two_share_the_snapshot(tmp_path, monkeypatch, thread_runs):
+    began, start = threading.Event(), threading.Thread.start
+    write = checkpoint.saving.Prepared.write
+
+    def slow_write(*arguments):
+        began.set()
+        time.sleep(0.1)
+        write(*arguments)
+
+    def interrupted_start(thread):
+        monkeypatch.undo()
+        if thread_runs:
+            monkeypatch.setattr(checkpoint.saving.Prepared, "write", slow_write)
+            start(thread)
+            assert began.wait(30)
+        raise KeyboardInterrupt
+
+    with checkpoint.Manager(tmp_path) as manager:
+        monkeypatch.setattr(threading.Thread, "start", interrupted_start)
+        with pytest.raises(KeyboardInterrupt):
+            manager.save(1, tree_of(1))
+        manager.save(2, tree_of(2))
+        assert manager.steps() == ([1, 2] if thread_runs else [2])
+        for step in manager.steps():
+            np.testing.assert_equal(manager.restore(step)[1], tree_of(step))
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_child_does_not_wait_for_its_parents_saves(tmp_path, gate):
+    def child():
+        gate.set()
+        manager.close()
+        checkpoint.save_async(tmp_path / "child", 3).result()
+
+    with checkpoint.Manager(tmp_path / "run") as manager:
+        manager.save(1, tree_of(1))
+        future = checkpoint.save_async(tmp_path / "parent", 2)
+        process = multiprocessing.get_context("fork").Process(target=child)
+        process.start()
+        process.join(20)
+        process.kill()
+        gate.set()
+    future.result()
+    assert process.exitcode == 0
+    assert [checkpoint.load(tmp_path / name) for name in ("parent", "child")] == [2, 3]

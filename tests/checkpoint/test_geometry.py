@@ -67,3 +67,15 @@ def test_checksums_and_strings_are_tensorflows():
     assert unmask(0xC78AB0E5) == 0xE3069283
     data, _ = strings.encode_strings(np.array([b"ab", b"", b"c"], object))
     assert data.hex() == "02000165148e11616263"
+
+
+@given(shapes, st.data())
+def test_a_finder_gives_the_boxes_that_overlap(shape, data):
+    def spans(size):
+        return st.integers(0, size - 1).flatmap(
+            lambda start: st.builds(range, st.just(start), st.integers(start + 1, size))
+        )
+
+    box, *extents = data.draw(st.lists(st.tuples(*map(spans, shape)), min_size=2, max_size=6))
+    expected = [i for i, extent in enumerate(extents) if boxes.overlap(box, extent)]
+    assert boxes.Finder(extents).touching(box) == expected

@@ -273,3 +273,10 @@ def test_a_managers_ranks_all_raise_at_the_same_call_and_can_go_on(tmp_path):
         return manager.restore()
 
     assert on_ranks(2, on_rank) == [(2, [2])] * 2
+
+
+@pytest.mark.parametrize("dtype", [">f4", "M8[s]"])
+def test_shards_keep_a_dtype_that_only_the_tree_records(tmp_path, dtype):
+    whole = WHOLE.astype(int).astype(dtype)
+    assert save_on(2, tmp_path / "a", lambda group: part_of(whole, group)) == [None] * 2
+    np.testing.assert_array_equal(checkpoint.load(tmp_path / "a"), whole, strict=True)

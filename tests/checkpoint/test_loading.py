@@ -1,12 +1,19 @@
 """`select`, `like`, `into`, `mmap` and slices."""
 
+import fnmatch
+import gc
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
+from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
+from numpy.lib.stride_tricks import as_strided
 
 import fsio
 from fsio import checkpoint
+from fsio.checkpoint.names import Selection
 from tests.support import bundles, corpus
 from tests.support.trees import assert_same
 
@@ -165,3 +172,73 @@ def test_progress_rises_to_the_total(big):
         assert len(calls) > 1
         assert calls == sorted(calls)
         assert calls[-1][0] == calls[-1][1] >= BIG.nbytes
+
+
+OVERLAPS = {
+    "shifted": lambda memory: [memory[:4], memory[2:6]],
+    "reversed": lambda memory: [memory[:4], memory[3::-1]],
+    "inside": lambda memory: [memory, memory[1:2], memory[6:]],
+    "windows": lambda memory: [as_strided(memory, (3, 4), memory.strides * 2)],
+    "repeated": lambda memory: [as_strided(memory, (2, 2), (0, 6 * memory.itemsize))],
+}
+
+
+@pytest.mark.parametrize("views", OVERLAPS.values(), ids=OVERLAPS)
+def test_overlapping_targets_are_filled_only_if_their_values_agree(tmp_path, views):
+    agreeing = views(np.arange(8.0))
+    differing = [np.random.default_rng(i).random(view.shape) for i, view in enumerate(agreeing)]
+    checkpoint.save(tmp_path / "agreeing", agreeing)
+    checkpoint.save(tmp_path / "differing", differing)
+
+    assert_same(checkpoint.load(tmp_path / "agreeing", into=views(np.zeros(8))), agreeing)
+    with pytest.raises(fsio.InvalidArgumentError, match="tied"):
+        checkpoint.load(tmp_path / "differing", into=views(np.zeros(8)))
+
+
+def test_interleaved_targets_are_filled(tmp_path):
+    checkpoint.save(tmp_path / "model", [np.zeros(3), np.full(3, np.nan)])
+    fused = np.ones((3, 2))
+    checkpoint.load(tmp_path / "model", into=[fused[:, 0], fused[:, 1]])
+    np.testing.assert_equal(fused, [[0, np.nan]] * 3)
+
+
+@pytest.mark.parametrize("argument", ["like", "into"])
+@pytest.mark.parametrize("whole", [np.arange(3).astype("M8[s]"), np.array(["é", "b", "ü"])])
+def test_a_shard_gets_the_stored_dtype(tmp_path, argument, whole):
+    checkpoint.save(tmp_path / "model", whole)
+    template = checkpoint.Shard(np.zeros_like(whole[1:]), [1], [3])
+    assert_same(checkpoint.load(tmp_path / "model", **{argument: template}).array, whole[1:])
+
+
+def test_a_dtype_that_numpy_lacks_is_a_mismatch(tmp_path):
+    checkpoint.save(tmp_path / "model", np.zeros(2))
+    with pytest.raises(fsio.InvalidArgumentError, match="'mine'"):
+        checkpoint.load(tmp_path / "model", like=SimpleNamespace(shape=(2,), dtype="mine"))
+
+
+def test_select_takes_only_names(saved):
+    with pytest.raises(fsio.InvalidArgumentError, match="select"):
+        checkpoint.load(saved, select=5)
+
+
+@given(st.lists(st.text("ab/[]", max_size=4)), st.lists(st.text("ab/*?[]", max_size=4)))
+def test_a_selection_is_that_of_fnmatch(names, terms):
+    def matches(name, term):
+        if term in names:
+            return name == term
+        return fnmatch.fnmatchcase(name, term) or name.startswith(term.rstrip("/") + "/")
+
+    terms = [term for term in terms if any(matches(name, term) for name in names)]
+    selection = Selection(terms, names, "model")
+    for name in names:
+        assert (name in selection) == any(matches(name, term) for term in terms)
+
+
+@pytest.mark.parametrize("running", [False, True])
+def test_loading_leaves_the_garbage_collector_as_it_was(saved, running):
+    (gc.enable if running else gc.disable)()
+    try:
+        checkpoint.load(saved)
+        assert gc.isenabled() == running
+    finally:
+        gc.enable()

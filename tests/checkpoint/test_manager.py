@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 import fsio
 from fsio import checkpoint
 from fsio.checkpoint import Manager
+from fsio.checkpoint.paths.state_file import read_state
 from fsio.checkpoint.training.retention import Retention
 from tests.support.runs import data_files, flip_a_bit, tree_of
 
@@ -253,10 +254,7 @@ def test_damaged_steps_do_not_push_sound_ones_out(tmp_path):
         manager.restore()
         manager.save(2, tree_of(2))
         assert manager.steps() == [1, 2, 3, 4]
-        assert (
-            checkpoint.state_file.read_state(f"{tmp_path}/checkpoint").model_checkpoint_path
-            == "ckpt-2"
-        )
+        assert read_state(f"{tmp_path}/checkpoint").model_checkpoint_path == "ckpt-2"
         manager.save(5, tree_of(5))
         manager.save(6, tree_of(6))
         assert manager.steps() == [5, 6]
@@ -355,3 +353,21 @@ def test_the_requests_of_a_save_do_not_grow_with_the_run(memory_uri, options):
 
     manager = Manager(memory_uri, **options)
     assert len({requests(step) for step in range(30)}) <= 2
+
+
+def test_a_selection_that_misses_a_named_step_is_not_a_missing_step(tmp_path):
+    fill(tmp_path, [1])
+    with pytest.raises(fsio.InvalidArgumentError, match="nothing"):
+        Manager(tmp_path).restore(1, select="nothing")
+
+
+def test_a_graph_alone_is_not_an_unfinished_save(tmp_path):
+    (tmp_path / "ckpt-0.meta").write_bytes(b"graph")
+    assert fill(tmp_path, [1, 2], keep_last=1) == [2]
+    assert (tmp_path / "ckpt-0.meta").exists()
+
+
+def test_an_incremental_step_without_tensors_still_claims_its_shard(tmp_path):
+    with Manager(tmp_path, incremental=True) as manager:
+        manager.save(1, {"nothing": None})
+    assert (tmp_path / "ckpt-1.data-00000-of-00001").exists()
