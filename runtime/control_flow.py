@@ -125,9 +125,10 @@ def _exit(scope: Scope, node: Node, inputs: list[Edge], gates: Gates) -> list[Ed
         for merge, first, final in zip(frame.initial, initial, finals, strict=True)
     }
     by_switch = {switch.name: by_merge[switch.inputs[0].node] for switch in frame.switches}
-    for leaving in frame.exits:
-        scope.define(leaving.name, [by_switch[leaving.inputs[0].node]], gates)
-    return [by_switch[node.inputs[0].node]]
+    by_exit = {end: by_switch[scope.traversal.switch_before(end).name] for end in frame.exits}
+    for end, edge in by_exit.items():
+        scope.define(end.name, [edge], gates)
+    return [by_exit[node]]
 
 
 def _frame_block(
@@ -178,7 +179,7 @@ def _merge(scope: Scope, node: Node, inputs: list[Edge], gates: Gates) -> list[E
 
 
 HANDLERS: dict[str, Handler] = {
-    **dict.fromkeys(["PartitionedCall", "StatefulPartitionedCall"], call),
+    **dict.fromkeys(["PartitionedCall", "StatefulPartitionedCall", "BatchFunction"], call),
     **dict.fromkeys(["If", "StatelessIf", "Case", "StatelessCase"], _branch),
     **dict.fromkeys(["While", "StatelessWhile"], _while),
     **dict.fromkeys(ENTER, _stray_enter),

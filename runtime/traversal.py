@@ -79,9 +79,20 @@ class Traversal:
             self._depth -= 1
         return self._frames[condition.name]
 
+    def switch_before(self, exit_node: Node) -> Node:
+        """Returns the Switch that an Exit follows. An optimizer puts an Identity between them."""
+        node = exit_node
+        for _ in range(2):
+            if len(node.inputs) == 1 and (node is exit_node or node.op == "Identity"):
+                node = self._body[node.inputs[0].node]
+        is_switch = node.op in SWITCH and len(node.inputs) == 2
+        if not is_switch or self._body[node.inputs[1].node].op != "LoopCond":
+            raise DataLossError(f"Exit node {exit_node.name!r} does not follow a loop's Switch")
+        return node
+
     def _find_frame(self, condition: Node) -> Frame:
         frame = Frame(Endpoint(condition.name), exits=self._exits[condition.name])
-        roots = [condition.name, *(node.inputs[0].node for node in frame.exits)]
+        roots = [condition.name, *(self.switch_before(node).name for node in frame.exits)]
         members = self._reach(
             roots, lambda node: [] if node.op in ENTER else self._outside_dependencies(node)
         )
@@ -110,13 +121,7 @@ class Traversal:
         return exits
 
     def _loop_condition(self, exit_node: Node) -> Node:
-        if len(exit_node.inputs) == 1:
-            switch = self._body[exit_node.inputs[0].node]
-            if switch.op in SWITCH and len(switch.inputs) == 2:
-                condition = self._body[switch.inputs[1].node]
-                if condition.op == "LoopCond":
-                    return condition
-        raise DataLossError(f"Exit node {exit_node.name!r} does not follow a loop's Switch")
+        return self._body[self.switch_before(exit_node).inputs[1].node]
 
     def _dependencies(self, node: Node) -> list[str]:
         computed = [source.node for source in node.inputs if source not in self._given]

@@ -9,25 +9,30 @@ from fsio.runtime import context
 from fsio.runtime.kernels.common import FLOAT32, require, widen, zeros
 from fsio.runtime.registry import op
 
-Overlap = Callable[[int, Array], Array]
-"""Gives the overlap of one box with each of several, all by their indices."""
+Overlap = Callable[[Array, Array], Array]
+"""Gives the matrix of overlaps between candidates and better boxes, all by their indices."""
 
 _WORK_PER_COMPARISON = 256
-_SHORTLIST_FACTOR = 4
+_BLOCK = 128
 _ANY_SCORE = np.array(-np.inf, np.float32)
 
 
 def _intersection_over_union(boxes: Array, scores: Array) -> Overlap:
     require(scores.ndim == 1 and boxes.shape == (len(scores), 4), "each score needs one box")
-    corners = widen(boxes).T
-    low, high = np.minimum(corners[:2], corners[2:]), np.maximum(corners[:2], corners[2:])
-    areas = (high - low).prod(0)
 
-    def overlap(box: int, others: Array) -> Array:
-        stop = np.minimum(high.take(others, 1), high[:, box, None])
-        height, width = np.maximum(stop - np.maximum(low.take(others, 1), low[:, box, None]), 0)
-        shared = height * width
-        return np.where(shared > 0, shared / (areas[others] + areas[box] - shared), 0)
+    def measured(indices: Array) -> tuple[Array, Array, Array]:
+        corners = widen(boxes[indices]).T.copy()
+        low, high = np.minimum(corners[:2], corners[2:]), np.maximum(corners[:2], corners[2:])
+        return low, high, (high - low).prod(0)
+
+    def overlap(candidates: Array, better: Array) -> Array:
+        (low, high, areas), (their_low, their_high, their_areas) = map(
+            measured, (candidates, better)
+        )
+        sides = np.minimum(high[:, :, None], their_high[:, None])
+        sides -= np.maximum(low[:, :, None], their_low[:, None])
+        shared = np.multiply(*sides.clip(0, np.inf, out=sides))
+        return np.fmax(shared / (areas[:, None] + their_areas - shared), 0)  # Not NaN for no area.
 
     return overlap
 
@@ -40,39 +45,46 @@ def _suppress(
     With a positive `sigma`, overlap lowers a score by a Gaussian factor instead of ending it.
     """
     require(limit >= 0, "the number of boxes to keep must not be negative")
-    values = widen(scores)
-    candidates = np.flatnonzero(values > least)
-    shortlist = _SHORTLIST_FACTOR * limit
-    if not sigma > 0 and 0 < shortlist < len(candidates):
-        # Lesser boxes never affect better ones, so they matter only if the better ones run out.
-        cutoff = np.partition(values[candidates], -shortlist)[-shortlist]
-        found = _choose(overlap, scores, np.flatnonzero(values >= cutoff), limit, threshold)
-        if len(found[0]) == limit:
-            return found
-    return _choose(overlap, scores, candidates, limit, threshold, least, sigma)
+    candidates = np.flatnonzero(widen(scores) > least)
+    context.reserve_work(min(limit, len(candidates)) * len(candidates) * _WORK_PER_COMPARISON)
+    if sigma > 0:
+        return _choose_softly(overlap, scores, candidates, limit, least, sigma)
+    ranked = candidates[np.argsort(-widen(scores)[candidates], kind="stable")]
+    chosen = ranked[:0]
+    for start in range(0, len(ranked), _BLOCK):
+        if len(chosen) >= limit:
+            break
+        context.check_time()
+        block = ranked[start : start + _BLOCK]
+        if chosen.size:
+            block = block[~(overlap(block, chosen) > threshold).any(1)]
+        chosen = np.concatenate([chosen, block[_survivors(overlap(block, block) > threshold)]])
+    return chosen[:limit].astype(np.int32), scores[chosen[:limit]]
 
 
-def _choose(
-    overlap: Overlap,
-    scores: Array,
-    remaining: Array,
-    limit: int,
-    threshold: float,
-    least: float = -np.inf,
-    sigma: float = 0,
+def _survivors(clashes: Array) -> Array:
+    """Returns which boxes, given best first, clash with no better box that survives."""
+    clashes = clashes & np.tri(len(clashes), k=-1, dtype=bool)
+    alive = np.ones(len(clashes), bool)
+    for box in np.flatnonzero(clashes.any(0)).tolist():
+        if alive[box]:
+            alive[clashes[:, box]] = False
+    return alive
+
+
+def _choose_softly(
+    overlap: Overlap, scores: Array, remaining: Array, limit: int, least: float, sigma: float
 ) -> tuple[Array, Array]:
     current = widen(scores)[remaining]
-    context.reserve_work(min(limit, len(remaining)) * len(remaining) * _WORK_PER_COMPARISON)
     chosen: list[int] = []
     chosen_scores: list[float] = []
     while len(chosen) < limit and remaining.size:
         best = current.argmax()
         chosen.append(remaining[best])
         chosen_scores.append(current[best])
-        overlaps = overlap(remaining[best], remaining)
-        if sigma > 0:
-            current = current * np.exp(-0.5 / sigma * overlaps * overlaps)
-        kept = current > least if sigma > 0 else ~(overlaps > threshold)
+        overlaps = overlap(remaining, remaining[best, None])[:, 0]
+        current = current * np.exp(-0.5 / sigma * overlaps * overlaps)
+        kept = current > least
         kept[best] = False
         remaining, current = remaining[kept], current[kept]
     return np.array(chosen, np.int32), np.array(chosen_scores, scores.dtype)
@@ -137,7 +149,7 @@ def _suppression_by_overlaps(
 ) -> Array:
     require(overlaps.shape == scores.shape * 2, "overlaps must have a row and column per score")
     limits = (limit.item(), threshold.item(), least.item())
-    return _suppress(lambda box, others: overlaps[others, box], scores, *limits)[0]
+    return _suppress(lambda rows, columns: overlaps[np.ix_(rows, columns)], scores, *limits)[0]
 
 
 @op(

@@ -21,6 +21,9 @@ FLOAT32 = np.dtype(np.float32)
 COMPLEX64 = np.dtype(np.complex64)
 STRING = np.dtype(object)
 
+CACHED_ELEMENTS = 1 << 15
+"""How many floats to work on at a time, for several passes over them to stay in cache."""
+
 _NEGLIGIBLE = 1 << 12
 _OBJECT_BYTES = 64
 _LONGEST_LIST = 1 << 20

@@ -50,7 +50,8 @@ def _decode_padded(
 
 
 @op("ParseTensor")
-def _parse_tensor(serialized: Array, *, out_type: DType) -> Array:
+def parse_tensor(serialized: Array, *, out_type: DType) -> Array:
+    """Returns the tensor in a serialized TensorProto."""
     try:
         message = TensorProto.FromString(serialized.item())
     except DecodeError as error:
@@ -61,7 +62,8 @@ def _parse_tensor(serialized: Array, *, out_type: DType) -> Array:
 
 
 @op("SerializeTensor")
-def _serialize_tensor(x: Array) -> bytes:
+def serialize_tensor(x: Array) -> bytes:
+    """Returns a tensor as a serialized TensorProto."""
     reserve_objects(1, total_length(x) if x.dtype.hasobject else x.nbytes)
     return tensor_proto.encode(x).SerializeToString()
 

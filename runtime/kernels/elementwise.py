@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import reduce
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from fsio.runtime.kernels.common import (
     widened,
     zeros,
 )
+from fsio.runtime.kernels.lists import TensorList
 from fsio.runtime.registry import op
 
 _WORTH_MASKING = 4096
@@ -108,8 +109,15 @@ def _add(x: Array, y: Array) -> Array:
 
 
 @op("AddN")
+def _add_n(*inputs: Any) -> Array | TensorList:
+    if isinstance(inputs[0], TensorList):
+        return reduce(TensorList.plus, inputs)
+    return _add_tensors(*inputs)
+
+
+@op("AccumulateNV2", ignore=["shape"])
 @widened
-def _add_n(*inputs: Array) -> Array:
+def _add_tensors(*inputs: Array) -> Array:
     require(len({x.shape for x in inputs}) == 1, "all inputs must have the same shape")
     return reduce(np.add, inputs)
 

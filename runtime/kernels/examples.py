@@ -22,6 +22,7 @@ from fsio.runtime.kernels.common import (
     rows_and_columns,
     sparse_rows,
     splits_of,
+    strings,
     total_length,
     zeros,
 )
@@ -57,13 +58,14 @@ def _names(keys: Iterable[Any]) -> list[str]:
 
 def _values(feature: "Feature | None", key: str, dtype: DType) -> Sequence[Any] | None:
     """Returns what a feature lists, or None if it is absent or has no list."""
-    kind = feature and feature.WhichOneof("kind")
-    if not kind:
+    if feature is None:
         return None
-    if kind != _LISTS.get(dtype.kind):
+    wanted = _LISTS[dtype.kind]
+    values: Sequence[Any] = getattr(feature, wanted).value[:]
+    kind = wanted if values else feature.WhichOneof("kind")
+    if kind and kind != wanted:
         raise InvalidArgumentError(f"feature {key!r} has a {kind} where the model needs {dtype}")
-    values: Sequence[Any] = getattr(feature, kind).value[:]
-    return values
+    return values if kind else None
 
 
 def _flatten(rows: Sequence[Sequence[Any] | None], dtype: DType) -> tuple[Array, Array]:
@@ -293,6 +295,46 @@ def _parse_sequences(
         *_by_field(_each(batch.dense_list, dense_lists, *dense_list_types, optional)),
         *_by_field(_each(batch.ragged_list, ragged_lists, *ragged_list_types)),
     ]
+
+
+@op(
+    "ParseSequenceExample",
+    outputs=[*_CONTEXT_OUTPUTS, *_LIST_OUTPUTS, "feature_list_dense_lengths*Nfeature_list_dense"],
+    ignore=["Ncontext_dense"],
+)
+def _parse_sequences_with_key_attributes(
+    serialized: Array,
+    debug_names: Array,
+    *defaults: Array,
+    feature_list_dense_missing_assumed_empty: tuple[bytes, ...],
+    context_sparse_keys: tuple[bytes, ...],
+    context_dense_keys: tuple[bytes, ...],
+    feature_list_sparse_keys: tuple[bytes, ...],
+    feature_list_dense_keys: tuple[bytes, ...],
+    Tcontext_dense: Types = (),
+    Ncontext_sparse: int = 0,
+    Nfeature_list_sparse: int = 0,
+    Nfeature_list_dense: int = 0,
+    context_sparse_types: Types = (),
+    context_dense_shapes: Shapes = (),
+    feature_list_sparse_types: Types = (),
+    feature_list_dense_types: Types = (),
+    feature_list_dense_shapes: Shapes = (),
+) -> list[Array]:
+    optional = [key in feature_list_dense_missing_assumed_empty for key in feature_list_dense_keys]
+    return _parse_sequences(
+        serialized,
+        debug_names,
+        *map(strings, (context_sparse_keys, context_dense_keys, ())),
+        *map(strings, (feature_list_sparse_keys, feature_list_dense_keys, ())),
+        np.array(optional),
+        *defaults,
+        context_sparse_types=context_sparse_types,
+        context_dense_shapes=context_dense_shapes,
+        feature_list_sparse_types=feature_list_sparse_types,
+        feature_list_dense_types=feature_list_dense_types,
+        feature_list_dense_shapes=feature_list_dense_shapes,
+    )
 
 
 @op("ParseSingleSequenceExample", outputs=_CONTEXT_OUTPUTS + _LIST_OUTPUTS)

@@ -6,11 +6,21 @@ from typing import Literal
 import numpy as np
 
 from fsio.checkpoint.dtypes import Array
-from fsio.runtime.kernels.common import axis_index, integers, require, splits_of, widened, zeros
+from fsio.runtime.kernels.common import (
+    axis_index,
+    integers,
+    require,
+    splits_of,
+    widen,
+    widened,
+    zeros,
+)
+from fsio.runtime.kernels.nn import Layout, nearby_sums
 from fsio.runtime.kernels.slices import strided_update
 from fsio.runtime.kernels.special import sigmoid
 from fsio.runtime.registry import op
 
+_BACKPROPS = ["x_backprop", "scale_backprop", "offset_backprop"]
 _SELU_SCALE = 1.0507009873554805
 _SELU_SCALE_TIMES_ALPHA = 1.7580993408473768
 
@@ -62,6 +72,60 @@ def _bias_gradient(gradient: Array, *, data_format: Literal["NHWC", "NCHW"] = "N
         return zeros([gradient.shape[channels]], gradient.dtype)
     others = tuple(axis for axis in range(gradient.ndim) if axis != channels)
     return gradient.sum(others, gradient.dtype)
+
+
+@op("LRNGrad")
+@widened
+def _local_response_gradient(
+    gradient: Array,
+    x: Array,
+    y: Array,
+    *,
+    depth_radius: int = 5,
+    bias: float = 1.0,
+    alpha: float = 1.0,
+    beta: float = 0.5,
+) -> Array:
+    require(gradient.shape == x.shape == y.shape, "all inputs must have the same shape")
+    norm = bias + alpha * nearby_sums(np.square(x), depth_radius)
+    shared = nearby_sums(gradient * y / norm, depth_radius)
+    return gradient * norm**-beta - 2 * alpha * beta * x * shared
+
+
+@op(
+    "FusedBatchNormGrad",
+    "FusedBatchNormGradV2",
+    outputs=[*_BACKPROPS, "reserve_space_3", "reserve_space_4"],
+    ignore=["U"],
+)
+@op(
+    "FusedBatchNormGradV3",
+    outputs=[*_BACKPROPS, "reserve_space_4", "reserve_space_5"],
+    ignore=["U"],
+)
+def _batch_norm_gradient(
+    gradient: Array,
+    x: Array,
+    scale: Array,
+    mean: Array,
+    variance: Array,
+    *_workspace: Array,
+    epsilon: float = 1e-4,
+    data_format: Layout = "NHWC",
+    is_training: bool = True,
+) -> list[Array]:
+    axis = 1 if data_format[1] == "C" else -1
+    require(gradient.shape == x.shape, "the gradient must have the input's shape")
+    require(scale.shape == mean.shape == variance.shape == (x.shape[axis],), "bad statistics")
+    slopes, rows = (np.moveaxis(widen(tensor), axis, -1) for tensor in (gradient, x))
+    inverse_deviation, others = (variance + epsilon) ** -0.5, tuple(range(x.ndim - 1))
+    normalized = (rows - mean) * inverse_deviation
+    of_scale, of_offset = (slopes * normalized).sum(others), slopes.sum(others)
+    if is_training:  # The statistics then depend on the input too.
+        slopes = slopes - (of_offset + normalized * of_scale) / (x.size // scale.size)
+    of_x = np.moveaxis(slopes * (scale * inverse_deviation), -1, axis)
+    unused = zeros((), scale.dtype)
+    return [of_x.astype(x.dtype, copy=False), of_scale, of_offset, unused, unused]
 
 
 @op("BroadcastGradientArgs", outputs=["r0", "r1"])

@@ -8,6 +8,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from fsio.checkpoint.dtypes import Array
 from fsio.runtime.kernels.common import (
+    CACHED_ELEMENTS,
     FLOAT32,
     INT64,
     check_indices,
@@ -37,7 +38,9 @@ def _sample(images: Array, which: Array, y: Array, x: Array, linear: bool, fill:
         return colours
 
     def between(low: Array, high: Array, position: Array) -> Array:
-        return low + (high - low) * (position - np.floor(position))[..., None]
+        high -= low
+        high *= (position - np.floor(position))[..., None]
+        return np.add(low, high, out=high)
 
     if not linear:
         return at(round_half_away(y), round_half_away(x))
@@ -77,8 +80,14 @@ def _crop_and_resize(
     top, left, bottom, right = boxes.T[..., None]
     y, x = positions(top, bottom, height, rows), positions(left, right, width, columns)
     which = which.astype(np.int64).reshape(-1, 1, 1)
-    linear = method == "bilinear"
-    return _sample(images, which, y[:, :, None], x[:, None], linear, extrapolation_value)
+    images, linear = np.ascontiguousarray(images), method == "bilinear"
+    crops = np.empty((len(boxes), rows, columns, depth), np.float32)
+    together = 1 + 2 * CACHED_ELEMENTS // crops[0].size
+    for first in range(0, len(boxes), together):
+        few = slice(first, first + together)
+        places = which[few], y[few, :, None], x[few, None]
+        crops[few] = _sample(images, *places, linear, extrapolation_value)
+    return crops
 
 
 def _folded(position: Array, size: int, mode: FillMode) -> Array:

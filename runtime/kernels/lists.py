@@ -3,7 +3,7 @@
 Elements are touched only through views and `calls`, so that a recording can see through a list.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import accumulate, pairwise
 
@@ -62,11 +62,30 @@ class TensorList(Opaque):
         blank = zeros(self.known_shape(hint), dtype)
         return [blank if item is None else item for item in found]
 
+    def zeroed(self) -> "TensorList":
+        """Returns a list like this one, with zeros for its elements."""
+        context.reserve([self.nbytes])
+        blanks = ((index, zeros(item.shape, item.dtype)) for index, item in self._items())
+        return self.updated(blanks, self.length)
+
+    def plus(self, other: "TensorList") -> "TensorList":
+        """Returns the sum of two lists, element by element."""
+        require(self.length == other.length, "lists to add must have the same length")
+        sums = []
+        for index, item in other._items():
+            own = self.get(index)
+            require(own is None or own.shape == item.shape, "elements to add must have one shape")
+            sums.append((index, item if own is None else np.asarray(own + item)))
+        return self.updated(sums, self.length)
+
+    def _items(self) -> Iterator[tuple[int, Array]]:
+        return (item for page in self.pages.values() for item in page.items())
+
     def known_shape(self, hint: Shape | None) -> Shape:
         """Returns the shape of an element, from whatever tells it."""
         shape = merged_shape(self.element_shape, hint)
         if shape is None or -1 in shape:
-            example = next((item for page in self.pages.values() for item in page.values()), None)
+            example = next((item for _, item in self._items()), None)
             if example is None:
                 raise InvalidArgumentError("the shape of the list's elements is not known")
             return example.shape

@@ -142,7 +142,7 @@ def normalization_terms(
 
 
 _STATISTICS = ["y", "batch_mean", "batch_variance", "reserve_space_1", "reserve_space_2"]
-_Layout = Literal["NHWC", "NCHW", "NDHWC", "NCDHW"]
+Layout = Literal["NHWC", "NCHW", "NDHWC", "NCDHW"]
 
 
 @op("FusedBatchNorm", "FusedBatchNormV2", outputs=_STATISTICS, ignore=["U"])
@@ -155,7 +155,7 @@ def _batch_norm(
     *,
     epsilon: float = 1e-4,
     exponential_avg_factor: float = 1.0,
-    data_format: _Layout = "NHWC",
+    data_format: Layout = "NHWC",
     is_training: bool = True,
 ) -> list[Array]:
     axis = 1 if data_format[1] == "C" else -1
@@ -184,7 +184,7 @@ def _batch_norm_with_workspace(
     *inputs: Array,
     epsilon: float = 1e-4,
     exponential_avg_factor: float = 1.0,
-    data_format: _Layout = "NHWC",
+    data_format: Layout = "NHWC",
     is_training: bool = True,
 ) -> list[Array]:
     outputs = _batch_norm(
@@ -220,11 +220,14 @@ def _local_response_norm(
     x: Array, *, depth_radius: int = 5, bias: float = 1.0, alpha: float = 1.0, beta: float = 0.5
 ) -> Array:
     require(x.ndim == 4 and depth_radius >= 0, "the input must have four axes")
-    squares = np.square(x)
-    total = squares.copy()
-    reach = min(depth_radius, x.shape[-1])
-    for distance in range(1, reach + 1):
-        total[..., distance:] += squares[..., :-distance]
-        total[..., :-distance] += squares[..., distance:]
+    return x * (bias + alpha * nearby_sums(np.square(x), depth_radius)) ** -beta
+
+
+def nearby_sums(x: Array, radius: int) -> Array:
+    """Returns, for each channel, the sum of those within `radius` of it."""
+    total = x.copy()
+    for distance in range(1, min(radius, x.shape[-1]) + 1):
+        total[..., distance:] += x[..., :-distance]
+        total[..., :-distance] += x[..., distance:]
         context.check_time()
-    return x * (bias + alpha * total) ** -beta
+    return total

@@ -119,3 +119,18 @@ def _depth_to_space(x: Array, *, block_size: int, data_format: Layout = "NHWC") 
     depth = channels // block_size**2
     blocks = x.reshape(batch, rows, columns, block_size, block_size, depth).swapaxes(2, 3)
     return blocks.reshape(batch, rows * block_size, columns * block_size, depth)
+
+
+@op("MirrorPadGrad")
+def _fold_margins(x: Array, paddings: Array, *, mode: Literal["REFLECT", "SYMMETRIC"]) -> Array:
+    """Adds each margin back onto the lines that it mirrors."""
+    require(paddings.shape == (x.ndim, 2) and (paddings >= 0).all(), "bad paddings")
+    edge = int(mode == "REFLECT")
+    for axis, (before, after) in enumerate(paddings.tolist()):
+        lines, stop = x.swapaxes(0, axis), x.shape[axis] - after
+        require(max(before, after) <= stop - before, "the padding exceeds the tensor")
+        inside = lines[before:stop].copy()
+        inside[edge : edge + before] += lines[:before][::-1]
+        inside[::-1][edge : edge + after] += lines[stop:]
+        x = inside.swapaxes(0, axis)
+    return x

@@ -14,6 +14,8 @@ from fsio.runtime.kernels.common import map_elements, require, reserve_objects, 
 from fsio.runtime.registry import op
 
 _ESCAPE = re.compile(rb"\\(.?)", re.DOTALL)
+# One set of ASCII characters, such as the punctuation that text layers strip.
+_ASCII_SET = re.compile(rb"\[(?!\^)(?:(?!\[:)[ -\[^-~]|\\[!-/:-@\[-`{-~])++\]\+?")
 _RESERVE_EVERY = 1 << 20
 
 
@@ -39,6 +41,11 @@ def _compile(pattern: bytes) -> _Pattern:
     except re2.error as error:
         raise InvalidArgumentError(f"invalid regular expression {pattern[:200]!r}") from error
     return compiled
+
+
+@lru_cache(maxsize=128)
+def _ascii_members(pattern: bytes) -> bytes:
+    return bytes(code for code in range(128) if _compile(pattern).fullmatch(bytes([code])))
 
 
 def _matches(pattern: _Pattern, text: bytes) -> Iterator[re.Match[bytes]]:
@@ -69,6 +76,9 @@ def _replace(x: Array, *, pattern: bytes, rewrite: bytes, replace_global: bool =
     compiled = _compile(pattern)
     context.reserve_work(total_length(x) * compiled.programsize)
     template = _template(rewrite, compiled.groups)
+    if not rewrite and replace_global and _ASCII_SET.fullmatch(pattern):
+        members = _ascii_members(pattern)
+        return map_elements(lambda text: text.translate(None, members), x)
     written = reserved = 0
 
     def replace(text: bytes) -> bytes:

@@ -3,14 +3,26 @@
 Positions are worked out in float32, as TensorFlow does, since rounding decides which line is used.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import product
 from typing import Literal
 
 import numpy as np
 
 from fsio.checkpoint.dtypes import Array
 from fsio.runtime import context
-from fsio.runtime.kernels.common import FLOAT32, INT64, integers, require, reserve, round_half_away
+from fsio.runtime.kernels.common import (
+    CACHED_ELEMENTS,
+    FLOAT32,
+    INT64,
+    integers,
+    require,
+    reserve,
+    round_half_away,
+    widen,
+)
+from fsio.runtime.kernels.segments import reduce_segments
 from fsio.runtime.registry import op
 
 Taps = tuple[Array, Array]
@@ -47,12 +59,25 @@ def _blend(images: Array, axis: int, taps: Taps) -> Array:
     lines = lines.clip(0, images.shape[axis] - 1)
     # Along the width, weights are repeated per channel: a short innermost loop would be slow.
     weights = weights.T[..., None] if axis == 1 else weights.T.repeat(shape[3], 1)
-    result = np.zeros((*shape[:2], shape[2] * shape[3]), np.float32)
-    for line, weight in zip(lines.T, weights, strict=True):
-        term = images.take(line, axis).astype(np.float32, copy=False).reshape(result.shape)
-        term *= weight
-        result += term
+    result = np.empty((*shape[:2], shape[2] * shape[3]), np.float32)
+    for batch, rows in _bands(result):
+        band, part = result[batch, rows], rows if axis == 1 else slice(None)
+        source = images[batch] if axis == 1 else images[batch, rows]
+        for tap, (line, weight) in enumerate(zip(lines.T, weights, strict=True)):
+            term = source.take(line[part], axis).astype(np.float32, copy=False).reshape(band.shape)
+            np.multiply(term, weight[part], out=term if tap else band)
+            if tap:
+                band += term
     return result.reshape(shape)
+
+
+def _bands(images: Array) -> Iterator[tuple[slice, slice]]:
+    """Cuts a batch into runs of images, or of one image's rows, that stay in cache."""
+    count, height, row_size = images.shape
+    rows = max(1, CACHED_ELEMENTS // row_size)
+    together = max(1, rows // height)
+    for first, top in product(range(0, count, together), range(0, height, rows)):
+        yield slice(first, first + together), slice(top, top + rows)
 
 
 def _resample(images: Array, rows: Taps, columns: Taps) -> Array:
@@ -113,22 +138,55 @@ op("ResizeBicubic")(_resizer(_cubic))
 op("ResizeArea")(_resizer(_area))
 
 
+def _nearest_lines(old: int, new: int, align_corners: bool, half_pixel: bool) -> Array:
+    require(not (align_corners and half_pixel), "corners and pixel centers cannot both be aligned")
+    centers = np.arange(new, dtype=np.float32) + 0.5 * half_pixel
+    positions = centers * _scale(old, new, align_corners)
+    nearest = round_half_away(positions) if align_corners else positions
+    return np.minimum(nearest.astype(np.int64), old - 1)
+
+
 @op("ResizeNearestNeighbor")
 def _nearest(
     images: Array, size: Array, *, align_corners: bool = False, half_pixel_centers: bool = False
 ) -> Array:
-    require(not (align_corners and half_pixel_centers), "corners and centers cannot both align")
-
-    def lines(old: int, new: int) -> Array:
-        centers = np.arange(new, dtype=np.float32) + 0.5 * half_pixel_centers
-        positions = centers * _scale(old, new, align_corners)
-        nearest = round_half_away(positions) if align_corners else positions
-        return np.minimum(nearest.astype(np.int64), old - 1)
-
+    lines = partial(_nearest_lines, align_corners=align_corners, half_pixel=half_pixel_centers)
     rows, columns = map(lines, images.shape[1:3], _output_size(images, size))
     if len(rows) < images.shape[1]:
         return images.take(rows, 1).take(columns, 2)
     return images.take(columns, 2).take(rows, 1)
+
+
+def _spread(gradient: Array, size: Array, taps_of: Callable[[int, int], Taps]) -> Array:
+    """Undoes the blending: each line's gradient goes back to the lines that it came from."""
+    for axis, old in enumerate(_output_size(gradient, size), 1):
+        lines, weights = taps_of(old, gradient.shape[axis])
+        shares = widen(gradient).swapaxes(0, axis)[:, None] * weights[..., None, None, None]
+        rows = shares.reshape(lines.size, *shares.shape[2:])
+        gradient = reduce_segments(np.add, rows, lines.clip(0, old - 1).ravel(), old, 0)
+        gradient = gradient.swapaxes(0, axis)
+    return gradient
+
+
+@op("ResizeBilinearGrad")
+def _linear_gradient(
+    gradient: Array, images: Array, *, align_corners: bool = False, half_pixel_centers: bool = False
+) -> Array:
+    def taps(old: int, new: int) -> Taps:
+        return _linear(old, new, align_corners, half_pixel_centers)
+
+    return _spread(gradient, np.array(images.shape[1:3]), taps).astype(images.dtype)
+
+
+@op("ResizeNearestNeighborGrad")
+def _nearest_gradient(
+    gradient: Array, size: Array, *, align_corners: bool = False, half_pixel_centers: bool = False
+) -> Array:
+    def taps(old: int, new: int) -> Taps:
+        lines = _nearest_lines(old, new, align_corners, half_pixel_centers)
+        return lines[:, None], np.ones((new, 1), np.float32)
+
+    return _spread(gradient, size, taps).astype(gradient.dtype)
 
 
 def _lanczos(radius: int) -> Callable[[Array], Array]:

@@ -1,30 +1,25 @@
-"""Reductions over groups of rows, and counting."""
+"""Reductions over groups of rows."""
 
 from collections.abc import Callable
 
 import numpy as np
 
-from fsio.checkpoint.dtypes import Array, Shape
+from fsio.checkpoint.dtypes import Array
 from fsio.runtime.kernels.common import (
-    INT32,
-    INT64,
     DType,
     check_indices,
     filled,
     highest,
-    lengths_of,
     lowest,
     require,
-    reserve,
-    rows_and_columns,
     widen,
-    zeros,
 )
 from fsio.runtime.kernels.elementwise import divide
 from fsio.runtime.kernels.gather import gather
 from fsio.runtime.registry import op
 
-_COUNT_OUTPUTS = ["output_indices", "output_values", "output_dense_shape"]
+_MANY_ELEMENTS = 1 << 16
+_WIDE_ROW = 8
 
 
 def reduce_segments(function: np.ufunc, rows: Array, ids: Array, count: int, empty: float) -> Array:
@@ -32,12 +27,22 @@ def reduce_segments(function: np.ufunc, rows: Array, ids: Array, count: int, emp
     require(ids.shape == rows.shape[:1], "there must be one segment id for each row")
     check_indices(ids, count, "segment id")
     result = filled((count, *rows.shape[1:]), empty, rows.dtype)
-    if rows.size:
-        if (ids[1:] < ids[:-1]).any():
-            order = np.argsort(ids, kind="stable")
-            rows, ids = rows[order], ids[order]
-        starts = np.flatnonzero(np.concatenate([[True], ids[1:] != ids[:-1]]))
-        result[ids[starts]] = function.reduceat(widen(rows), starts)
+    if not rows.size:
+        return result
+    order = np.arange(len(ids))
+    if (ids[1:] < ids[:-1]).any():  # Narrow integers are sorted by radix, which is far quicker.
+        order = np.argsort(ids.astype(np.min_scalar_type(count)), kind="stable")
+        ids = ids[order]
+    starts = np.flatnonzero(np.concatenate([[True], ids[1:] != ids[:-1]]))
+    if rows.size < _MANY_ELEMENTS or rows[0].size < _WIDE_ROW:
+        result[ids[starts]] = function.reduceat(widen(rows.take(order, 0)), starts)
+        return result
+    # `reduceat` goes down each column alone. Segments of one length stack, and reduce row by row.
+    lengths = np.diff(starts, append=len(ids))
+    for length in np.unique(lengths).tolist():
+        firsts = starts[lengths == length]
+        stacked = rows.take(order[firsts + np.arange(length)[:, None]], 0)
+        result[ids[firsts]] = function.reduce(widen(stacked))
     return result
 
 
@@ -65,9 +70,10 @@ def _sorted(function: np.ufunc) -> Callable[..., Array]:
 def _unsorted(function: np.ufunc) -> Callable[..., Array]:
     def kernel(data: Array, ids: Array, count: Array) -> Array:
         require(data.shape[: ids.ndim] == ids.shape, "the ids' shape must begin the data's")
-        kept = ids >= 0
-        empty = _identity(function, data.dtype)
-        return reduce_segments(function, data[kept], ids[kept], count.item(), empty)
+        rows, ids = data.reshape(ids.size, *data.shape[ids.ndim :]), ids.ravel()
+        if not (kept := ids >= 0).all():
+            rows, ids = rows[kept], ids[kept]
+        return reduce_segments(function, rows, ids, count.item(), _identity(function, data.dtype))
 
     return kernel
 
@@ -111,139 +117,27 @@ def _of_gathered_rows(
     return kernel
 
 
-for _name, _combine in {
-    "Sum": _segment_sum,
-    "Mean": _segment_mean,
-    "SqrtN": _segment_sqrt_n,
-}.items():
-    op(
-        f"SparseSegment{_name}",
-        f"SparseSegment{_name}WithNumSegments",
-        ignore=["Tnumsegments", "Tsegmentids", "sparse_gradient"],
-    )(_of_gathered_rows(_combine))
+def _register_gradients(name: str, power: float) -> None:
+    """The forward op divides each segment's sum by its size to this power."""
+
+    @op(f"{name}Grad", ignore=["Tsegmentids"])
+    def dense(gradient: Array, indices: Array, ids: Array, count: Array) -> Array:
+        check_indices(ids, len(gradient), "segment id")
+        shares = (gradient / _segment_sizes(ids, gradient) ** power).astype(gradient.dtype)
+        return reduce_segments(np.add, gather(shares, ids), indices, count.item(), 0)
+
+    @op(f"{name}GradV2", outputs=["output", "sorted_unique_indices"], ignore=["Tsegmentids"])
+    def sparse(gradient: Array, indices: Array, ids: Array, count: Array) -> list[Array]:
+        check_indices(indices, count.item())
+        distinct, places = np.unique(indices, return_inverse=True)
+        return [dense(gradient, places, ids, np.array(len(distinct))), distinct]
 
 
-def _count(rows: Array, values: Array, weights: Array, shape: Shape, binary: bool) -> Array:
-    """Returns a matrix with a histogram in each row. Values beyond its width are left out."""
-    require(not values.size or values.min() >= 0, "values to count must not be negative")
-    require(weights.size in (0, values.size), "there must be one weight for each value, or none")
-    check_indices(rows, shape[0], "row")
-    counts = zeros(shape, weights.dtype)
-    kept = values < shape[1]
-    bins = rows[kept] * shape[1] + values[kept]
-    if binary:
-        counts.ravel()[bins] = 1
-    else:
-        amounts = weights.ravel()[kept] if weights.size else weights.dtype.type(1)
-        np.add.at(counts.ravel(), bins, amounts)
-    return counts
-
-
-def _row_of_each(values: Array) -> Array:
-    require(values.ndim <= 2, "values to count must be a vector or a matrix")
-    if values.ndim < 2 or not values.size:
-        return np.zeros(values.size, np.int64)
-    return np.arange(values.size) // values.shape[1]
-
-
-@op("Bincount")
-def _bincount(values: Array, size: Array, weights: Array) -> Array:
-    return _dense_bincount(values.ravel(), size, weights)
-
-
-@op("DenseBincount")
-def _dense_bincount(
-    values: Array, size: Array, weights: Array, *, binary_output: bool = False
-) -> Array:
-    shape = (len(values) if values.ndim == 2 else 1, size.item())
-    counts = _count(_row_of_each(values), values.ravel(), weights, shape, binary_output)
-    return counts if values.ndim == 2 else counts[0]
-
-
-@op("SparseBincount")
-def _sparse_bincount(
-    indices: Array,
-    values: Array,
-    shape: Array,
-    size: Array,
-    weights: Array,
-    *,
-    binary_output: bool = False,
-) -> Array:
-    if shape.size == 1:
-        return _dense_bincount(values, size, weights, binary_output=binary_output)
-    return _count(indices[:, 0], values, weights, (int(shape[0]), size.item()), binary_output)
-
-
-@op("RaggedBincount")
-def _ragged_bincount(
-    splits: Array, values: Array, size: Array, weights: Array, *, binary_output: bool = False
-) -> Array:
-    rows, _ = rows_and_columns(lengths_of(splits, values.size))
-    return _count(rows, values.ravel(), weights, (len(splits) - 1, size.item()), binary_output)
-
-
-def _count_sparsely(
-    rows: Array, values: Array, weights: Array, batch: Shape, limits: tuple[int, int], binary: bool
-) -> tuple[Array, Array, Array]:
-    """Returns the histograms as a sparse tensor. `batch` is the number of rows, or () for one."""
-    least, most = limits
-    require(not values.size or values.min() >= 0, "values to count must not be negative")
-    kept = values < most if most >= 0 else np.ones(len(values), bool)
-    cells = np.stack([rows[kept], values[kept]], axis=1).astype(np.int64)
-    indices, ids = np.unique(cells, axis=0, return_inverse=True)
-    amounts = weights.ravel()[kept] if weights.size else np.ones(len(cells), weights.dtype)
-    counts = reduce_segments(np.add, amounts, ids.ravel(), len(indices), 0)
-    width = most if most >= 0 else max(int(values.max(initial=0)) + 1, least)
-    shape = np.array([*batch, width], np.int64)
-    return indices[:, -len(shape) :], np.ones_like(counts) if binary else counts, shape
-
-
-@op("DenseCountSparseOutput", outputs=_COUNT_OUTPUTS, ignore=["output_type"])
-def _dense_count(
-    values: Array, weights: Array, *, binary_output: bool, minlength: int = -1, maxlength: int = -1
-) -> tuple[Array, Array, Array]:
-    rows, limits = _row_of_each(values), (minlength, maxlength)
-    return _count_sparsely(rows, values.ravel(), weights, values.shape[:-1], limits, binary_output)
-
-
-@op("SparseCountSparseOutput", outputs=_COUNT_OUTPUTS, ignore=["output_type"])
-def _sparse_count(
-    indices: Array,
-    values: Array,
-    shape: Array,
-    weights: Array,
-    *,
-    binary_output: bool,
-    minlength: int = -1,
-    maxlength: int = -1,
-) -> tuple[Array, Array, Array]:
-    batch = (int(shape[0]),) if shape.size > 1 else ()
-    rows = indices[:, 0] if batch else _row_of_each(values)
-    return _count_sparsely(rows, values, weights, batch, (minlength, maxlength), binary_output)
-
-
-@op("RaggedCountSparseOutput", outputs=_COUNT_OUTPUTS, ignore=["output_type"])
-def _ragged_count(
-    splits: Array,
-    values: Array,
-    weights: Array,
-    *,
-    binary_output: bool,
-    minlength: int = -1,
-    maxlength: int = -1,
-) -> tuple[Array, Array, Array]:
-    rows, _ = rows_and_columns(lengths_of(splits, values.size))
-    batch, limits = (len(splits) - 1,), (minlength, maxlength)
-    return _count_sparsely(rows, values, weights, batch, limits, binary_output)
-
-
-@op("HistogramFixedWidth")
-def _histogram(values: Array, limits: Array, count: Array, *, dtype: DType = INT32) -> Array:
-    """Values outside the limits fall into the first or the last bin."""
-    (low, high), size = limits.tolist(), count.item()
-    require(low < high and size > 0, "a histogram needs a range and at least one bin")
-    require(not np.isnan(values).any(), "a histogram's values must not be NaN")
-    reserve([size], INT64)
-    bins = (values.ravel().clip(low, high) - limits[0]).astype(np.float64) / ((high - low) / size)
-    return np.bincount(bins.astype(np.int64).clip(max=size - 1), minlength=size).astype(dtype)
+for _name, _combine, _power in [
+    ("SparseSegmentSum", _segment_sum, 0.0),
+    ("SparseSegmentMean", _segment_mean, 1.0),
+    ("SparseSegmentSqrtN", _segment_sqrt_n, 0.5),
+]:
+    _unused = ["Tnumsegments", "Tsegmentids", "sparse_gradient"]
+    op(_name, f"{_name}WithNumSegments", ignore=_unused)(_of_gathered_rows(_combine))
+    _register_gradients(_name, _power)

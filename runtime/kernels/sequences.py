@@ -1,4 +1,4 @@
-"""Decoding the output of a CTC model, and the edit distance between label sequences."""
+"""Decoding and scoring the output of a CTC model, and the edit distance between label sequences."""
 
 import heapq
 import math
@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import chain, count, groupby
+from typing import Literal
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from fsio.runtime.kernels.common import (
     check_indices,
     integers,
     require,
+    reserve,
     reserve_objects,
     sparse_rows,
     zeros,
@@ -167,6 +169,60 @@ def _beam_search(
     ]
     chances = np.array([[prefix.total for prefix in row] for row in found], logits.dtype)
     return [*chain.from_iterable(zip(*ranks, strict=True)), chances.reshape(-1, top_paths)]
+
+
+def _arrivals(chances: Array, may_skip: Array) -> Array:
+    """Returns the log chance of reaching each state at each step, before that step's own chance."""
+    reached = np.full((len(chances), len(may_skip)), _NEVER)
+    reached[:1, :2] = 0
+    for step in range(1, len(chances)):
+        context.check_time()
+        before = np.concatenate([[_NEVER, _NEVER], reached[step - 1] + chances[step - 1]])
+        skips = np.where(may_skip, before[:-2], _NEVER)
+        reached[step] = np.logaddexp(np.logaddexp(before[2:], before[1:-1]), skips)
+    return reached
+
+
+def _alignment_loss(logits: Array, labels: list[int]) -> tuple[float, Array]:
+    """Returns one sequence's loss and gradient, by the forward-backward algorithm."""
+    logs = logits - np.logaddexp.reduce(logits, 1, keepdims=True)
+    states = np.full(2 * len(labels) + 1, logits.shape[1] - 1)
+    states[1::2] = labels
+    reserve((len(logs), len(states), 4), logs.dtype)
+    chances = logs[:, states]
+    ahead = _arrivals(chances, states != np.roll(states, 2))
+    behind = _arrivals(chances[::-1, ::-1], states[::-1] != np.roll(states[::-1], 2))[::-1, ::-1]
+    through = ahead + chances + behind
+    total, gradient = np.logaddexp.reduce(through[0]), np.exp(logs)
+    if total > _NEVER:
+        np.subtract.at(gradient.T, states, np.exp(through - total).T)
+    return -total, gradient
+
+
+@op("CTCLoss", outputs=["loss", "gradient"])
+def _loss(
+    logits: Array,
+    indices: Array,
+    labels: Array,
+    lengths: Array,
+    *,
+    preprocess_collapse_repeated: bool = False,
+    ctc_merge_repeated: Literal[True] = True,
+    ignore_longer_outputs_than_inputs: bool = False,
+) -> list[Array]:
+    """The last class is the blank."""
+    sequences = _sequences(logits, lengths)
+    check_indices(labels, logits.shape[2] - 1, "label")
+    losses, gradients = np.zeros(len(sequences), logits.dtype), np.zeros_like(logits)
+    for row, scores in enumerate(sequences):
+        wanted = _merged(labels[indices[:, 0] == row].tolist(), preprocess_collapse_repeated)
+        if len(scores) < len(wanted):
+            require(ignore_longer_outputs_than_inputs, "too few steps for labels")
+        elif len(scores):
+            losses[row], gradients[: len(scores), row] = _alignment_loss(
+                scores.astype(np.float64), wanted
+            )
+    return [losses, gradients]
 
 
 def _levenshtein(a: Array, b: Array) -> int:

@@ -20,6 +20,7 @@ from fsio.runtime.kernels.common import (
     widened,
     zeros,
 )
+from fsio.runtime.kernels.lists import TensorList
 from fsio.runtime.registry import op
 
 
@@ -115,8 +116,8 @@ def _empty(shape: Array, *, dtype: DType) -> Array:
 
 
 @op("ZerosLike")
-def _zeros_like(x: Array) -> Array:
-    return zeros(x.shape, x.dtype)
+def _zeros_like(x: Array | TensorList) -> Array | TensorList:
+    return x.zeroed() if isinstance(x, TensorList) else zeros(x.shape, x.dtype)
 
 
 @op("OnesLike")

@@ -91,6 +91,11 @@ def _slice(x: Array, begin: Array, size: Array) -> Array:
     return x[tuple(subscript)]
 
 
+@op("ParallelConcat", ignore=["shape"])
+def _concatenate_rows(*parts: Array) -> Array:
+    return _concatenate(*parts, np.array(0))
+
+
 @op("ConcatV2")
 def _concatenate(*inputs: Array) -> Array:
     *parts, axis = inputs

@@ -7,7 +7,7 @@ import numpy as np
 
 from fsio.checkpoint.dtypes import Array
 from fsio.runtime import calls
-from fsio.runtime.kernels.common import map_elements, widened
+from fsio.runtime.kernels.common import CACHED_ELEMENTS, map_elements, widened
 from fsio.runtime.registry import op
 
 # erf(x) = tanh(g / 2) and erfc(x) = 2 / (1 + exp(g)), where g = x * P(x * x) and P is this minimax
@@ -23,7 +23,6 @@ _LOG_ODDS = (
 )
 HALF_LOG_ODDS = tuple(coefficient / 2 for coefficient in _LOG_ODDS)
 _TAIL = 2.5
-_CACHED_ELEMENTS = 1 << 15
 
 
 @op("Sigmoid")
@@ -40,8 +39,8 @@ def odd_polynomial(x: Array, coefficients: tuple[float, ...]) -> Array:
     """Returns x * P(x * x), worked out a piece at a time so that the many passes stay in cache."""
     flat, result = calls.contiguous(x).ravel(), calls.empty(x.shape, x.dtype)
     *higher, constant = (np.array(coefficient, x.dtype) for coefficient in coefficients)
-    for start in range(0, x.size, _CACHED_ELEMENTS):
-        piece = slice(start, start + _CACHED_ELEMENTS)
+    for start in range(0, x.size, CACHED_ELEMENTS):
+        piece = slice(start, start + CACHED_ELEMENTS)
         y, total = result.ravel()[piece], constant
         if higher:
             square = calls.run(np.square, flat[piece])

@@ -16,6 +16,7 @@ from fsio.runtime.kernels.lists import joined, merged_shape, pieces, reserve_vie
 from fsio.runtime.registry import op
 from fsio.runtime.values import Resource
 
+_HINTS = ("clear_after_read", "identical_element_shapes", "tensor_array_name")
 _FLOW = np.zeros((), np.float32)
 """The value that ops on a TensorArray hand each other, only to fix their order."""
 
@@ -67,17 +68,24 @@ class TensorArray(Resource):
             raise InvalidArgumentError(f"an array of {self.size} has no element {index}")
 
 
-@op(
-    "TensorArrayV3",
-    outputs=["handle", "flow"],
-    stateful=True,
-    ignore=["clear_after_read", "identical_element_shapes", "tensor_array_name"],
-)
+def _generations(name: str) -> list[str]:
+    """Returns the three names that an op on TensorArrays has had."""
+    return [f"TensorArray{name}{version}" for version in ("", "V2", "V3")]
+
+
+@op("TensorArrayV3", outputs=["handle", "flow"], stateful=True, ignore=_HINTS)
 def _create(
     size: Array, *, dtype: DType, element_shape: Shape | None = None, dynamic_size: bool = False
 ) -> tuple[TensorArray, Array]:
     require(size.item() >= 0, "an array's size must not be negative")
     return TensorArray(dtype, size.item(), element_shape, dynamic_size), _FLOW
+
+
+@op("TensorArray", "TensorArrayV2", stateful=True, ignore=_HINTS)
+def _create_without_flow(
+    size: Array, *, dtype: DType, element_shape: Shape | None = None, dynamic_size: bool = False
+) -> TensorArray:
+    return _create(size, dtype=dtype, element_shape=element_shape, dynamic_size=dynamic_size)[0]
 
 
 @op("TensorArrayGradV3", outputs=["grad_handle", "flow_out"], stateful=True)
@@ -88,32 +96,42 @@ def _gradient(array: TensorArray, flow: Array, *, source: str) -> tuple[TensorAr
     return array.gradients[source], _FLOW
 
 
-@op("TensorArraySizeV3", stateful=True)
+@op("TensorArrayGrad", "TensorArrayGradV2", stateful=True)
+def _gradient_without_flow(array: TensorArray, flow: Array, *, source: str) -> TensorArray:
+    return _gradient(array, flow, source=source)[0]
+
+
+@op(*_generations("Size"), stateful=True)
 def _size(array: TensorArray, flow: Array) -> Array:
     return np.array(array.size, np.int32)
 
 
-@op("TensorArrayWriteV3", stateful=True)
+@op(*_generations("Write"), stateful=True)
 def _write(array: TensorArray, index: Array, item: Array, flow: Array) -> Array:
     return array.write([(index.item(), item)])
 
 
-@op("TensorArrayScatterV3", stateful=True)
+@op(*_generations("Scatter"), stateful=True)
 def _scatter(array: TensorArray, indices: Array, x: Array, flow: Array) -> Array:
     return array.write(zip(integers(indices), unstacked(x), strict=True))
 
 
-@op("TensorArraySplitV3", stateful=True)
+@op("TensorArrayUnpack", stateful=True)
+def _unpack(array: TensorArray, x: Array, flow: Array) -> Array:
+    return array.write(enumerate(unstacked(x)))
+
+
+@op(*_generations("Split"), stateful=True)
 def _split(array: TensorArray, x: Array, lengths: Array, flow: Array) -> Array:
     return array.write(enumerate(pieces(x, lengths)))
 
 
-@op("TensorArrayReadV3", stateful=True, ignore=["dtype"])
+@op(*_generations("Read"), stateful=True, ignore=["dtype"])
 def _read(array: TensorArray, index: Array, flow: Array) -> Array:
     return array.read(index.item())
 
 
-@op("TensorArrayGatherV3", stateful=True, ignore=["dtype"])
+@op(*_generations("Gather"), stateful=True, ignore=["dtype"])
 def _gather(
     array: TensorArray, indices: Array, flow: Array, *, element_shape: Shape | None = None
 ) -> Array:
@@ -123,7 +141,13 @@ def _gather(
     return joined([array.read(index)[None] for index in integers(indices)])
 
 
-@op("TensorArrayConcatV3", outputs=["value", "lengths"], stateful=True, ignore=["dtype"])
+@op("TensorArrayPack", stateful=True, ignore=["dtype"])
+def _pack(array: TensorArray, flow: Array, *, element_shape: Shape | None = None) -> Array:
+    reserve_views(array.size)
+    return _gather(array, np.arange(array.size), flow, element_shape=element_shape)
+
+
+@op(*_generations("Concat"), outputs=["value", "lengths"], stateful=True, ignore=["dtype"])
 def _concatenate(
     array: TensorArray, flow: Array, *, element_shape_except0: Shape | None = None
 ) -> tuple[Array, Array]:
@@ -133,7 +157,7 @@ def _concatenate(
     return whole, np.array([len(part) for part in parts], np.int64)
 
 
-@op("TensorArrayCloseV3", "StackCloseV2", outputs=[])
+@op(*_generations("Close"), "StackClose", "StackCloseV2", outputs=[])
 def _close(handle: Resource) -> None:
     """The memory is freed when the last step that could use it is over."""
 
@@ -144,12 +168,12 @@ class _Stack(Resource):
     items: list[Array] = field(default_factory=list)
 
 
-@op("StackV2", stateful=True, ignore=["elem_type", "stack_name"])
-def _stack(max_size: Array) -> _Stack:
-    return _Stack(max_size.item())
+@op("Stack", "StackV2", stateful=True, ignore=["elem_type", "stack_name"])
+def _stack(max_size: Array | None = None) -> _Stack:
+    return _Stack(-1 if max_size is None else max_size.item())
 
 
-@op("StackPushV2", stateful=True, ignore=["swap_memory"])
+@op("StackPush", "StackPushV2", stateful=True, ignore=["swap_memory"])
 def _push(stack: _Stack, item: Array) -> Array:
     require(len(stack.items) != stack.max_size, "the stack is full")
     stack.items.append(item)
@@ -157,7 +181,7 @@ def _push(stack: _Stack, item: Array) -> Array:
     return item
 
 
-@op("StackPopV2", stateful=True, ignore=["elem_type"])
+@op("StackPop", "StackPopV2", stateful=True, ignore=["elem_type"])
 def _pop(stack: _Stack) -> Array:
     require(stack.items, "the stack is empty")
     stack.nbytes -= stack.items[-1].nbytes

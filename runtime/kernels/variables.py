@@ -31,6 +31,13 @@ def _first_generation_variable(*, dtype: DType, shape: Shape | None) -> Variable
     return VariableCell(dtype=dtype, shape=shape or None)
 
 
+@op("TemporaryVariable", stateful=True, ignore=["var_name"])
+def _temporary(*, dtype: DType, shape: Shape | None) -> VariableCell:
+    """Unlike other variables, it is made anew in each run."""
+    return VariableCell(dtype=dtype, shape=shape)
+
+
+@op("DestroyTemporaryVariable", stateful=True, ignore=["var_name"])
 @op("ReadVariableOp", stateful=True, ignore=["dtype"])
 def _read(variable: VariableCell) -> Array:
     return variable.read()

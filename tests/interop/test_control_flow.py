@@ -122,6 +122,18 @@ def functions_with_several_outputs(x, n):
     return difference(x), best(x)
 
 
+def gated_gradient_of_a_first_state(x, n):
+    def body(i, y):
+        return i + 1, tf.scan(lambda state, row: tf.tanh(state + row), y, x[0])
+
+    y = tf.while_loop(lambda i, _: i < n, body, (0, x))[1]
+    return tf.gradients(y * y, x, gate_gradients=True)
+
+
+def batched_function(x, n):
+    return tf.nondifferentiable_batch_function(1, 2, 1)(lambda rows: tf.tanh(rows) * 2)(x)
+
+
 GRAPHS = [
     nested_conditionals,
     constant_conditional,
@@ -135,7 +147,9 @@ GRAPHS = [
     dynamic_rnn,
     gradient_through_loops,
     gradient_through_a_conditional,
+    gated_gradient_of_a_first_state,
     functions_with_several_outputs,
+    batched_function,
 ]
 
 

@@ -111,6 +111,26 @@ def test_reads_inside_and_granted_reads_work(reader):
         model.run("y", {"path": "link"})
 
 
+def test_a_hub_cache_opens_just_the_blobs_that_the_model_links_to(reader, tmp_path):
+    cache = tmp_path / "models--someone--reader"
+    folder = cache / "snapshots" / "f00d" / "export"
+    (folder / "assets").mkdir(parents=True)
+    (cache / "blobs").mkdir()
+    (reader / "saved_model.pb").rename(cache / "blobs" / "aa")
+    for name in ("blobs/bb", "blobs/cc", "token"):
+        (cache / name).write_text(name)
+    (cache / "blobs" / "dd").symlink_to(tmp_path / "secret")
+    links = {"saved_model.pb": "blobs/aa", "out": "blobs/dd", "token": "token", "all": "blobs"}
+    for name, target in links.items():
+        (folder / name).symlink_to(f"../../../{target}")
+    (folder / "assets" / "words").symlink_to("../../../../blobs/bb")
+    model = runtime.load(folder)
+    assert model.run("y", {"path": f"{folder}/assets/words"}) == b"blobs/bb"
+    for path in ("out", "token", "all/cc", "../../../blobs/cc", f"{cache}/blobs/cc"):
+        with pytest.raises(fsio.PermissionDeniedError):
+            model.run("y", {"path": path})
+
+
 def test_a_pipe_in_the_folder_does_not_hang(reader):
     os.mkfifo(reader / "pipe")
     with pytest.raises(fsio.Error):

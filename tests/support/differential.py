@@ -146,7 +146,9 @@ def build_node(case):
         for name in (argument.type_attr, argument.number_attr, argument.type_list_attr)
     }
     unset = dict.fromkeys({attribute.name for attribute in definition.attr} - inferred)
-    _, _, node, _ = op_def_library._apply_op_helper(case.name, **inputs, **unset | case.attributes)
+    _, _, node, _ = op_def_library._apply_op_helper(
+        case.name, "node", **inputs, **unset | case.attributes
+    )
     return node, values
 
 

@@ -55,6 +55,24 @@ conv = partial(case, "Conv2D", strides=ONES, padding="SAME")
 
 CASES = [
     *(
+        case("_FusedMatMul", floats(2, 3), floats(3, 4), [floats(4)], fused_ops=["BiasAdd", name])
+        for name in ["Relu6", "LeakyRelu"]
+    ),
+    *(
+        case(
+            "_FusedConv2D",
+            floats(2, 5, 5, 3),
+            floats(3, 3, 3, 4),
+            [floats(4, low=0.5, seed=seed) for seed in range(count)],
+            [],
+            num_args=count,
+            strides=[1, 2, 2, 1],
+            padding="SAME",
+            fused_ops=stages,
+        )
+        for count, stages in [(1, ["BiasAdd"]), (4, ["FusedBatchNorm", "Relu"])]
+    ),
+    *(
         call
         for window, taps in product([*WINDOWS, EXPLICIT], [(3, 3), (1, 1), (2, 5)])
         for name, filters in [("Conv2D", (4, 3)), ("DepthwiseConv2dNative", (4, 1 + taps[0] % 2))]

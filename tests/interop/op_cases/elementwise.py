@@ -49,6 +49,7 @@ RAMP = np.linspace(-9, 9, 40001, dtype=np.float32)
 CAST_TYPES = (np.float32, np.float64, *HALVES, np.int32, np.int64, np.uint8, bool, np.complex64)
 
 CASES = [
+    case("AccumulateNV2", [floats(3), floats(3, seed=1)], shape=[3]),
     *unary("Abs", FLOATS + SIGNED),
     *unary("Neg Sign Square", FLOATS + INDICES + COMPLEX),
     *unary("Round", FLOATS + INDICES),

@@ -122,6 +122,22 @@ CASES = [
         )
         for record in RECORDS
     ),
+    case(
+        "ParseSequenceExample",
+        SEQUENCES,
+        NO_KEYS,
+        [np.int64([])],
+        feature_list_dense_missing_assumed_empty=["xy"],
+        context_sparse_keys=["tags"],
+        context_dense_keys=["label"],
+        feature_list_sparse_keys=["ids"],
+        feature_list_dense_keys=["xy"],
+        Ncontext_sparse=1,
+        Ncontext_dense=1,
+        Nfeature_list_sparse=1,
+        Nfeature_list_dense=1,
+        **SEQUENCE_TYPES,
+    ),
     parse_sequences(case, SEQUENCES, optional=True),
     parse_sequences(case, SEQUENCES[:1], optional=False),
     parse_sequences(refused, SEQUENCES, optional=False),

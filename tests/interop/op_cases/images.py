@@ -29,6 +29,15 @@ GREYS = np.float32([[[0, 0, 0], [0.5, 0.5, 0.5], [1, 1, 0], [0, 1, 1]]])
 
 CASES = [
     *(
+        case("NonMaxSuppressionV3", floats(900, 4), floats(900).round(1), limit, overlap, -2.0)
+        for limit, overlap in [(150, 0.5), (900, 0.1)]
+    ),
+    *(
+        case("ResizeBilinear", floats(3, 70, 60, 9), size)
+        for size in ([90, 75], [65, 99], [30, 40])
+    ),
+    case("CropAndResize", floats(2, 9, 9, 64), floats(20, 4) / 4 + 0.5, [0, 1] * 10, [14, 14]),
+    *(
         case(name, IMAGES, size, **corners)
         for name in RESIZES
         for size in SIZES

@@ -81,20 +81,65 @@ def tensor_arrays():
     ]
 
 
+def old_array_fetches(version):
+    def run(name, **arguments):
+        return getattr(raw, f"TensorArray{name}{version}")(**arguments)
+
+    x, float32 = tf.constant(floats(3, 2)), {"dtype": tf.float32}
+    rows, pieces = run("", size=4, clear_after_read=False, **float32), run("", size=2, **float32)
+    flow = run("Scatter", handle=rows, indices=[2, 0, 3], value=x, flow_in=0.0)
+    filled = {"handle": rows}
+    filled["flow_in"] = run("Write", handle=rows, index=1, value=x[0] * 2, flow_in=flow)
+    gradient = run("Grad", source="g", **filled)
+    flow = run("Split", handle=pieces, value=x, lengths=np.int64([1, 2]), flow_in=0.0)
+    return [
+        [run("Size", **filled), run("Size", handle=gradient, flow_in=0.0)],
+        [run("Read", index=1, **filled, **float32)],
+        [run("Gather", indices=[3, 1], **filled, **float32)],
+        list(run("Concat", handle=pieces, flow_in=flow, **float32)),
+        [run("Close", handle=pieces)],
+    ]
+
+
 @program
-def stacks():
-    stack = raw.StackV2(max_size=-1, elem_type=tf.float32)
-    steps = [raw.StackPushV2(handle=stack, elem=floats(2))]
+def tensor_arrays_of_2016():
+    tf.import_graph_def(tf.compat.v1.GraphDef(versions={"producer": 15}))
+    array = raw.TensorArray(size=3, dtype=tf.float32)
+    flow = raw.TensorArrayUnpack(handle=array, value=floats(3, 2), flow_in=0.0)
+    packed = raw.TensorArrayPack(handle=array, flow_in=flow, dtype=tf.float32)
+    return [packed, *old_array_fetches(""), *old_array_fetches("V2")]
+
+
+def stack_fetches(stack, push, pop, close):
+    steps = [push(handle=stack, elem=floats(2))]
     with tf.control_dependencies(steps):
-        steps.append(raw.StackPushV2(handle=stack, elem=floats(3)))
+        steps.append(push(handle=stack, elem=floats(3)))
     for _ in range(2):
         with tf.control_dependencies(steps):
-            steps.append(raw.StackPopV2(handle=stack, elem_type=tf.float32))
+            steps.append(pop(handle=stack, elem_type=tf.float32))
     with tf.control_dependencies(steps):
-        return [[*steps, raw.StackCloseV2(handle=stack)]]
+        return [*steps, close(handle=stack)]
+
+
+@program
+def stacks():
+    old, new = raw.Stack(elem_type=tf.float32), raw.StackV2(max_size=-1, elem_type=tf.float32)
+    return [
+        stack_fetches(old, raw.StackPush, raw.StackPop, raw.StackClose),
+        stack_fetches(new, raw.StackPushV2, raw.StackPopV2, raw.StackCloseV2),
+    ]
+
+
+@program
+def lists_as_gradients():
+    whole = list_ops.tensor_list_from_tensor(floats(3, 2), [2])
+    part = list_ops.tensor_list_scatter(floats(1, 2), [2], [2])
+    return [[stacked(raw.ZerosLike(x=whole)), stacked(tf.add_n([part, whole, part]))]]
 
 
 CASES = [
+    tensor_arrays_of_2016,
+    lists_as_gradients,
     lists_keep_their_earlier_versions,
     lists_push_pop_and_resize,
     lists_scatter_gather_split_and_join,

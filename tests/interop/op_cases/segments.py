@@ -11,6 +11,11 @@ INDEX = np.int64([[0, 0], [0, 2], [2, 1], [2, 2]])
 
 CASES = [
     *(
+        case(f"UnsortedSegment{kind}", x, ints(5000, low=-1, high=300), 310)
+        for kind in ["Sum", "Max"]
+        for x in [floats(5000, 4, 4), ints(5000, 16, dtype=np.int8)]
+    ),
+    *(
         case(f"Segment{kind}", ints(6, 2, dtype=dtype, low=-3, high=4), SORTED)
         for kind in [*KINDS, "Mean"]
         for dtype in FLOATS + INDICES

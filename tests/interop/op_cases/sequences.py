@@ -8,6 +8,21 @@ GUESS = np.int64([[0, 0], [0, 1], [0, 2], [1, 0], [3, 0], [3, 1]])
 TRUTH = np.int64([[0, 0], [0, 1], [2, 0], [3, 0], [3, 1], [3, 2], [3, 3]])
 
 CASES = [
+    *(
+        case(
+            "CTCLoss",
+            floats(7, 3, 4),
+            np.int64([[0, 0], [0, 1], [0, 2], [1, 0], [1, 1], [2, 0]]),
+            [1, 1, 2, 0, 2, 0],
+            lengths,
+            **{option: True},
+        ).within(1e-4)
+        for option, lengths in [
+            ("ctc_merge_repeated", [7, 2, 4]),
+            ("preprocess_collapse_repeated", [3, 5, 1]),
+            ("ignore_longer_outputs_than_inputs", [7, 1, 0]),
+        ]
+    ),
     *(case("CTCGreedyDecoder", LOGITS, LENGTHS, merge_repeated=merge) for merge in [False, True]),
     case("CTCGreedyDecoder", LOGITS, [0, 3, 12], blank_index=0),
     refused("CTCGreedyDecoder", LOGITS, [13, 1, 1]),

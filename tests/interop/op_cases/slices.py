@@ -1,4 +1,5 @@
 import numpy as np
+import tensorflow as tf
 
 from tests.support.op_cases import FLOATS, bools, case, floats, ints, refused, words
 
@@ -43,6 +44,9 @@ SUBSCRIPTS = [
 ]
 
 CASES = [
+    case("ParallelConcat", [floats(1, 3), floats(1, 3, seed=1)], shape=[2, 3]).same_as(
+        lambda *rows: tf.concat(rows, 0)
+    ),
     *(entry for subscript in SUBSCRIPTS for entry in strided(subscript)),
     case("StridedSlice", words(3), [1], [2], [1], shrink_axis_mask=1),
     case("StridedSlice", X, *np.int64([[2], [0], [1]]), shrink_axis_mask=1, begin_mask=1),

@@ -36,7 +36,22 @@ def map_over_ragged_rows():
     return [tf.map_fn(lambda row: tf.concat([row, row * 2], 0), rows).to_tensor()]
 
 
+@program
+def sparse_tensors_travel_packed():
+    x, spec = (
+        tf.sparse.from_dense(ints(4, 3, 2, low=0, high=2)),
+        tf.SparseTensorSpec([3, 2], "int32"),
+    )
+    packed = tf.io.serialize_many_sparse(x)
+    results = [
+        tf.map_fn(lambda row: row * 3, x, fn_output_signature=spec),
+        tf.io.deserialize_many_sparse(packed[::-1], tf.int32),
+    ]
+    return [packed, *([y.indices, y.values, y.dense_shape] for y in results)]
+
+
 CASES = [
+    sparse_tensors_travel_packed,
     ragged_tensors_travel_as_variants,
     map_over_ragged_rows,
     case("SparseToDense", INDICES, SHAPE, floats(5), -1.0),

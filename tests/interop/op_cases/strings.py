@@ -35,6 +35,10 @@ FORMATS = [
 CSV_DEFAULTS = [np.int32([]), np.float32([1.5]), [b"none"]]
 
 CASES = [
+    *(
+        case("StaticRegexReplace", ["žl-ť, [a]^b\\K!".encode(), b"\xff!"], pattern=p, rewrite="")
+        for p in [r"[!-/\[\]^\\]", "[a-k]+", "[^a]", "[[:alpha:]]", r"[\W]", "[a][b]", "[ť]"]
+    ),
     case("StringJoin", [words(2, 3), b"-", words(2, 3, seed=1)], separator=", "),
     case("StringJoin", [b"a", b"b"]),
     case("StringJoin", [words(0)]),

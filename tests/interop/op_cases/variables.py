@@ -82,7 +82,16 @@ REPEATED = ints(4, 2, low=-900, high=900), [[3, 0], [3, 1]], ints(2, 2, 2, low=1
 POINTS = floats(3, 4), [[2, 1], [0, 3]], floats(2)
 SLICE = floats(4, 3), [3, 0], [0, 0], [-2, 1], floats(2, 3)
 
+
+@program
+def temporary_variable():
+    total = tf.raw_ops.TemporaryVariable(shape=[2], dtype=tf.float32, var_name="total")
+    total = tf.raw_ops.AssignAdd(ref=tf.raw_ops.Assign(ref=total, value=floats(2)), value=[1.0, 2])
+    return [tf.raw_ops.DestroyTemporaryVariable(ref=total, var_name="total")] * 2
+
+
 CASES = [
+    temporary_variable,
     resource_reads,
     reference_variables,
     control_dependencies_order_reads_and_writes,
