@@ -38,13 +38,13 @@ _BYTES_PER_STRING = 256
 def read_table(uri: str, files: FileSet, policy: Policy) -> Table:
     """Reads the metadata of an HDF5 file."""
     content = _Content(uri, files, 0, files.size(uri))
+    survey = functools.partial(_Survey, content, policy)
     table = hdf5_seal.read_table(uri, files, policy)
     if table is None:
-        return _Survey(content, policy).table()
-    table.scaffold = lambda: _Survey(content, policy).scaffold()
-    table.cross_check = lambda: hdf5_seal.check_truth(
-        table, _Survey(content, policy).table(), files
-    )
+        return survey().table()
+    listed = table.tensors
+    table.scaffold = lambda: survey().scaffold()
+    table.cross_check = lambda: hdf5_seal.check_truth(listed, survey().table().tensors, files)
     return table
 
 

@@ -42,11 +42,11 @@ def read_table(uri: str, files: FileSet, policy: Policy) -> Table | None:
     return Table({**tensors}, [uri], Manifest.decode(str(record.get("manifest"))))
 
 
-def check_truth(sealed: Table, surveyed: Table, files: FileSet) -> None:
+def check_truth(sealed: dict[str, Stored], surveyed: dict[str, Stored], files: FileSet) -> None:
     """Raises unless libhdf5 found just the tensors that the seal lists: anyone can forge one."""
-    unlisted = dict(surveyed.tensors)
-    for name, path in dataset_paths(sealed.tensors).items():
-        if path not in unlisted or not _is_same(sealed.tensors[name], unlisted.pop(path), files):
+    unlisted = dict(surveyed)
+    for name, path in dataset_paths(sealed).items():
+        if path not in unlisted or not _is_same(sealed[name], unlisted.pop(path), files):
             raise DataLossError(f"fsio's seal is forged: other programs see another {name!r}")
     if unlisted:
         raise DataLossError(f"fsio's seal is forged: it hides {min(unlisted)!r}")

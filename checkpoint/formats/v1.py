@@ -149,37 +149,44 @@ class _Shard:
 
     def _record(self, key: bytes) -> memoryview:
         number = bisect.bisect_left(self._keys, key)
-        value = self._block(self._handles[number]).get(key) if number < len(self._keys) else None
+        value = self._block(self._handles[number]).take(key) if number < len(self._keys) else None
         if value is None:
             raise DataLossError("a record is missing from the table", self._uri)
         return value
 
-    def _block(self, handle: sstable.Handle) -> dict[bytes, memoryview]:
+    def _block(self, handle: sstable.Handle) -> "_Block":
         """Neighbouring tensors share a block, and are asked for at about the same time."""
         with self._lock:
             block = self._recent.get(handle) or _Block(self._files, self._uri, handle)
             self._recent = dict([*self._recent.items(), (handle, block)][-2:])
-        return block.records()
+        return block
 
 
 class _Block:
-    """Read once, by whichever thread comes first."""
+    """Read by whichever thread comes first. A record is handed out once, so it can be an array."""
 
     def __init__(self, files: FileSet, uri: str, handle: sstable.Handle) -> None:
         self._readinto = functools.partial(files.readinto, uri, handle.offset)
-        self._size = handle.size + sstable.TRAILER_SIZE
-        self._records: dict[bytes, memoryview] | None = None
+        self._size = handle.size
+        self._records: dict[bytes, memoryview] = {}
+        self._keys: set[bytes] | None = None
         self._lock = threading.Lock()
 
-    def records(self) -> dict[bytes, memoryview]:
+    def take(self, key: bytes) -> memoryview | None:
         with self._lock:
-            if self._records is None:
-                self._readinto(stored := np.empty(self._size, np.uint8).data)
-                listed = sstable.view_block(stored)
-                if len({key for key, _ in listed}) < len(listed):
-                    raise DataLossError("the table has two records of one name")
-                self._records = dict(listed)
-            return self._records
+            if self._keys is None or (key in self._keys and key not in self._records):
+                self._records = self._read()
+                self._keys = set(self._records)
+            return self._records.pop(key, None)
+
+    def _read(self) -> dict[bytes, memoryview]:
+        padding = -self._size % 8  # A large tensor ends its block, so this aligns its values.
+        stored = memory.allocate(padding + self._size + sstable.TRAILER_SIZE).data[padding:]
+        self._readinto(stored)
+        listed = sstable.view_block(stored)
+        if len(records := dict(listed)) < len(listed):
+            raise DataLossError("the table has two records of one name")
+        return records
 
 
 def _values(record: memoryview, dtype: DType, shape: Shape) -> Array:
@@ -187,9 +194,9 @@ def _values(record: memoryview, dtype: DType, shape: Shape) -> Array:
     if dtype.name in _FLOAT_FIELDS:
         packed = _nested_field(record, [*_TENSOR_FIELDS, _FLOAT_FIELDS[dtype.name]])
         if packed and len(packed) == math.prod(shape) * dtype.itemsize:
-            content = memory.allocate(len(packed))
-            content[:] = np.frombuffer(packed, np.uint8)
-            return content.view(dtype.numpy).reshape(shape)
+            array = np.ndarray(shape, dtype.numpy, packed)
+            fills_block = 2 * len(packed) > memoryview(packed.obj).nbytes
+            return np.require(array, requirements="AW") if fills_block else array.copy()
     message = SavedTensorSlices.FromString(bytes(record)).data.data
     return tensor_proto.decode_in_full(TensorProto.FromString(message), dtype, shape)
 

@@ -345,3 +345,17 @@ def test_hdf5_chunks_written_out_of_order(tmp_path, chunks):
         dataset[:, 2 * chunks[1] :] = grid[:, 2 * chunks[1] :]
         dataset[...] = grid
     assert_loads(tmp_path / "m.h5", {"w": grid})
+
+
+@pytest.mark.parametrize("name", ["w", "wx", "wxy", "wxyz"])
+def test_v1_arrays_are_aligned_and_the_callers_own(tmp_path, name):
+    values = GRID.reshape(-1)[:100_000]
+    tensors = {"a": ((1,), {None: [5]}), name: (values.shape, {None: values})}
+    (tmp_path / "m.ckpt").write_bytes(v1_file(tensors))
+    with checkpoint.open(tmp_path / "m.ckpt") as reader:
+        for _ in range(2):
+            array = reader.read(name)
+            assert array.flags.aligned
+            assert_same(array, values)
+            array[:] = 0
+        assert reader.read("a") == 5
