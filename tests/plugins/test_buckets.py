@@ -280,6 +280,7 @@ class TestUploads:
     @pytest.mark.parametrize("server_dies", [False, True])
     def test_ctrl_c_aborts_promptly(self, bucket_uri, proxy, monkeypatch, server_dies):
         monkeypatch.setattr("fsio.retry.HURRIED_DEADLINE", 0.3 if server_dies else 10)
+        monkeypatch.setattr("fsio.plugins.connection._LANDING_TIME", 0.3 if server_dies else 10)
         parts = []
 
         def interrupt(request):
