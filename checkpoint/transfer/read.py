@@ -166,9 +166,10 @@ class Transfer:
         file = batch[0].file
         start, stop = batch[0].offset, batch[-1].offset + batch[-1].size
         start -= start % 64  # So that what is aligned in the file is aligned in memory.
-        mapped = self._mapped(file, start, stop - start)
-        # Arrays share the batch's memory, unless that would keep much else alive.
         wanted = sum([stored.size for stored in batch if stored in self._small])
+        # A mapping holds a descriptor, which slices in a thousand shards must not each take.
+        mapped = self._mapped(file, start, stop - start) if wanted else None
+        # Arrays share the batch's memory, unless that would keep much else alive.
         share = mapped is not None or wanted >= 0.9 * (stop - start)
         kept = mapped or (memory.allocate(stop - start, start).data if share else None)
 

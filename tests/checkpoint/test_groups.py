@@ -1,9 +1,11 @@
 import functools
 import itertools
 import os
+import resource
 import tempfile
 
 import numpy as np
+import psutil
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -280,3 +282,15 @@ def test_shards_keep_a_dtype_that_only_the_tree_records(tmp_path, dtype):
     whole = WHOLE.astype(int).astype(dtype)
     assert save_on(2, tmp_path / "a", lambda group: part_of(whole, group)) == [None] * 2
     np.testing.assert_array_equal(checkpoint.load(tmp_path / "a"), whole, strict=True)
+
+
+def test_mmap_loads_more_shards_than_there_are_descriptors(tmp_path):
+    whole = np.arange(100)
+    assert save_on(100, tmp_path / "a", lambda group: part_of(whole, group)) == [None] * 100
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (psutil.Process().num_fds() + 70, limits[1]))
+    try:
+        loaded = checkpoint.load(tmp_path / "a", mmap=True)
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    np.testing.assert_equal(loaded, whole)
