@@ -196,7 +196,7 @@ def _values(record: memoryview, dtype: DType, shape: Shape) -> Array:
         if packed and len(packed) == math.prod(shape) * dtype.itemsize:
             array = np.ndarray(shape, dtype.numpy, packed)
             fills_block = 2 * len(packed) > memoryview(packed.obj).nbytes
-            return np.require(array, requirements="AW") if fills_block else array.copy()
+            return np.require(array, None, ["A", "W"]) if fills_block else array.copy()
     message = SavedTensorSlices.FromString(bytes(record)).data.data
     return tensor_proto.decode_in_full(TensorProto.FromString(message), dtype, shape)
 

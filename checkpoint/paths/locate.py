@@ -1,9 +1,9 @@
 """Finds the checkpoint that a user's path means."""
 
 import contextlib
-import posixpath
 import re
 from collections.abc import Callable, Iterable
+from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from fsio import store, uris
@@ -76,7 +76,7 @@ def is_same_name(a: str, b: str) -> bool:
     """Whether two URIs spell one name, as `model` and `./model` do. Links are not followed."""
     (filesystem, path), (other, other_path) = resolve(a), resolve(b)
     if store.capabilities(a).directories:
-        path, other_path = posixpath.normpath(path), posixpath.normpath(other_path)
+        return filesystem is other and PurePosixPath(path) == PurePosixPath(other_path)
     return filesystem is other and path == other_path
 
 

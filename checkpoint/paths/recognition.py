@@ -50,7 +50,7 @@ def recognise(uri: str, files: FileSet) -> Format:
     if head.startswith((zips.LOCAL_HEADER, zips.END)):
         return _recognise_zip(uri, head, files)
     refuse_stand_in(uri, files)
-    if size > sstable.FOOTER_SIZE and files.read(uri, size - 8, 8) == sstable.MAGIC:
+    if is_table(uri, files):
         return formats.V1
     if _has_user_block(uri, files):
         return formats.HDF5
@@ -62,6 +62,12 @@ def recognise(uri: str, files: FileSet) -> Format:
     if re.match(_TEXT_START + rb"\{", head) and (b'"weight_map"' in head or _is_index(uri)):
         return formats.SAFETENSORS_SET
     raise _not_a_checkpoint(uri, head)
+
+
+def is_table(uri: str, files: FileSet) -> bool:
+    """Whether a file ends as a V1 checkpoint and a bundle's index do."""
+    size = files.size(uri)
+    return size > sstable.FOOTER_SIZE and files.read(uri, size - 8, 8) == sstable.MAGIC
 
 
 def _is_index(uri: str) -> bool:

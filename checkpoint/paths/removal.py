@@ -5,9 +5,9 @@ import contextlib
 from fsio import directories, store, uris
 from fsio.checkpoint import formats
 from fsio.checkpoint.formats import Format, bundle_files, publishing
-from fsio.checkpoint.formats.bundle_names import MEMBER_SUFFIX
+from fsio.checkpoint.formats.bundle_names import DATA, INDEX, MEMBER_SUFFIX
 from fsio.checkpoint.paths.locate import locate
-from fsio.checkpoint.paths.recognition import recognise
+from fsio.checkpoint.paths.recognition import is_table, recognise
 from fsio.checkpoint.transfer.files import FileSet
 from fsio.errors import DataLossError, NotFoundError
 from fsio.uris import UriLike
@@ -34,7 +34,7 @@ def files_of(uri: UriLike) -> list[str]:
     if format is None:
         raise NotFoundError("this model has no variables", uri)
     if format is formats.BUNDLE:
-        return bundle_files.members(found)
+        return _bundle_members(found)
     if format is formats.V1:
         return _v1_files(found)
     return publishing.members(found)
@@ -64,6 +64,16 @@ def _remains(uri: str) -> list[str]:
     if bundle and bundle != [prefix + ".meta"]:  # Alone, that is a graph.
         return bundle
     return [file for file in publishing.members(uri) if file != uri]
+
+
+def _bundle_members(prefix: str) -> list[str]:
+    """Other programs have `.index` files too, so one with no shards must look like a bundle's."""
+    members = bundle_files.members(prefix)
+    if not any(map(DATA.search, members)):
+        with contextlib.closing(FileSet()) as files:
+            if not is_table(prefix + INDEX, files):
+                raise NotFoundError("there is no checkpoint here, only some other .index", prefix)
+    return members
 
 
 def _v1_files(uri: str) -> list[str]:

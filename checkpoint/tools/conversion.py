@@ -10,6 +10,7 @@ from fsio.checkpoint import formats
 from fsio.checkpoint.checks.enforcement import Audit
 from fsio.checkpoint.checks.policy import Policy
 from fsio.checkpoint.dtypes import Array, DType
+from fsio.checkpoint.formats import publishing
 from fsio.checkpoint.formats.bundle_names import INDEX
 from fsio.checkpoint.manifest import Manifest, Structure
 from fsio.checkpoint.names import Select, Selection, terms_of
@@ -99,6 +100,8 @@ def convert(
                 scaffold = None if renames else reader.table.scaffold  # It lists the old names.
                 contents = formats.Contents(tensors, manifest, max_shard_size, scaffold)
                 writer.write(target, contents, overwrite, progress)
+                if overwrite and writer in (formats.BUNDLE, formats.OBJECTS):
+                    _discard_if_replaced(reader, target)
             elif not overwrite and _is_taken(target):
                 raise formats.already_exists(target)
         except Error as error:
@@ -117,6 +120,12 @@ def _refuse_own_shard(reader: Reader, target: str) -> None:
         shards = (file for file in files if not file.endswith(formats.SET_INDEX))
         if any(is_same_name(shard, target) for shard in shards):
             raise InvalidArgumentError("this is one of the source's own shards", target)
+
+
+def _discard_if_replaced(reader: Reader, prefix: str) -> None:
+    """A bundle's files have names of their own, so a source called `prefix` is still there."""
+    if reader.table.files == [reader.uri] and is_same_name(reader.uri, prefix):
+        publishing.discard([reader.uri])
 
 
 def _new_names(old_names: Iterable[str], renames: list[tuple[str, str]]) -> dict[str, str]:

@@ -66,7 +66,7 @@ def is_prefix(uri: str) -> bool:
     found = store.find(uri)
     if uri.endswith("/") or (found and found.is_dir):
         return False
-    if found and not any(store.find(uri + end) for end in (INDEX, _META)):
+    if found and not any(_has_companion(uri, end) for end in (INDEX, _META)):
         return False
     if found is None and MEMBER_SUFFIX.search(uri):
         return False
@@ -78,9 +78,15 @@ def is_prefix(uri: str) -> bool:
 
 def is_indexed(uri: str) -> bool:
     """Whether `uri` names a bundle or a sharded set, which a file of that name would clash with."""
-    if store.find(uri + INDEX):
+    if _has_companion(uri, INDEX):
         return any(map(DATA.search, bundle_files.members(uri)))
-    return store.find(uri + formats.SET_INDEX) is not None
+    return _has_companion(uri, formats.SET_INDEX)
+
+
+def _has_companion(uri: str, end: str) -> bool:
+    with contextlib.suppress(InvalidArgumentError):  # The longer name may be too long to exist.
+        return store.find(uri + end) is not None
+    return False
 
 
 class _Copier:

@@ -109,3 +109,23 @@ def test_convert_does_not_replace_one_file_of_a_checkpoint(fsio_, model, target)
     flags = ["--select", "b", "--format", "safetensors", "--overwrite"]
     fsio_("convert", "m.safetensors", target, *flags, status=2)
     fsio_("verify", "m.safetensors", model)
+
+
+def test_another_programs_index_is_not_a_checkpoint_to_remove(fsio_):
+    Path("vectors.index").write_bytes(b"IxF2" * 100)
+    fsio_("rm", "vectors", status=2)
+    assert fsio.listdir(".") == ["vectors.index"]
+
+
+def test_a_file_converted_to_a_bundle_in_place_is_gone(fsio_):
+    checkpoint.save("model", {"a": 1, "secret": 2}, format="npz")
+    fsio_("convert", "model", "model", "--select", "a", "--overwrite")
+    assert (sorted(fsio.listdir(".")), checkpoint.load("model")) == (FILES, {"a": 1})
+
+
+def test_a_name_too_long_to_be_a_prefix(fsio_):
+    first, second = "a" * 255, "b" * 255
+    Path(first).write_text("text")
+    fsio_("cp", first, second)
+    fsio_("rm", first)
+    assert fsio.listdir(".") == [second]
