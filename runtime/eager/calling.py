@@ -16,6 +16,7 @@ from fsio.runtime.eager.op_defs import Argument
 from fsio.runtime.eager.operators import Operand
 from fsio.runtime.eager.tensor import Tensor, wrap
 from fsio.runtime.kernels.common import INT32, DType
+from fsio.runtime.lowering import supported_ops
 from fsio.runtime.steps import Slot, Step
 from fsio.runtime.values import VariableCell
 
@@ -43,6 +44,8 @@ class Ops:
     def __getattr__(self, name: str) -> Callable[..., Tensor]:
         known = registry.ops()
         if _ALIASES.get(name, name) not in known:
+            if name in supported_ops():
+                raise NoSuchOpError(f"{name} only structures a graph; use plain Python instead")
             raise NoSuchOpError(f"there is no op {name!r}{suggestion(name, list(known))}")
         function = self.__dict__[name] = _OpFunction(_ALIASES.get(name, name))
         return function
@@ -63,7 +66,12 @@ def as_tensor(value: Any, dtype: DType | None = None) -> Tensor:
     if isinstance(value, Operand):
         return value.read_value()
     if isinstance(value, (list, tuple)):
-        example = next((leaf for leaf in leaves(value) if isinstance(leaf, Operand)), None)
+        items = leaves(value)
+        if any(item is None for item in items):
+            raise InvalidArgumentError(
+                "None is not a number; for a size that varies, use ops.Shape"
+            )
+        example = next((item for item in items if isinstance(item, Operand)), None)
         if example is not None:
             return ops.Pack([as_tensor(item, example.dtype) for item in value])
     return wrap(as_array(value, dtype))

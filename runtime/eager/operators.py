@@ -30,6 +30,10 @@ def _reflected(op: str) -> _Binary:
     return lambda y, x: y.ops[op](x, y)
 
 
+def _logical(on_bools: str, on_integers: str) -> _Binary:
+    return lambda x, y: x.ops[on_bools if x.dtype == bool else on_integers](x, y)
+
+
 class Operand(interception.Operand):
     """Subclasses supply `read_value`, `dtype` and `shape`."""
 
@@ -59,11 +63,7 @@ class Operand(interception.Operand):
         return len(self.shape)
 
     def fed_to(self, port: Port, name: str) -> Tensor:
-        tensor = self.read_value()
-        if port.dtype is not None and tensor.dtype != port.dtype:
-            if tensor.dtype.kind != "f" or port.dtype.kind != "f":
-                return tensor.__fsio_like__(port.accept(name, tensor.value))
-            tensor = self.ops.Cast(tensor, DstT=port.dtype)
+        tensor = self.read_value().converted(name, port.dtype)
         declared = port.shape if port.shape and len(port.shape) == tensor.ndim else repeat(-1)
         sizes = zip(tensor.shape, declared, strict=False)
         port.check_shape(name, tuple(wanted if size is None else size for size, wanted in sizes))
@@ -96,6 +96,9 @@ class Operand(interception.Operand):
     def __int__(self) -> int:
         return int(np.asarray(self).item())
 
+    def __index__(self) -> int:
+        return np.asarray(self).__index__()
+
     def __float__(self) -> float:
         return float(np.asarray(self).item())
 
@@ -108,8 +111,9 @@ class Operand(interception.Operand):
     __floordiv__, __rfloordiv__ = _binary("FloorDiv"), _reflected("FloorDiv")
     __mod__, __rmod__ = _binary("FloorMod"), _reflected("FloorMod")
     __pow__, __rpow__ = _binary("Pow"), _reflected("Pow")
-    __and__, __rand__ = _binary("LogicalAnd"), _reflected("LogicalAnd")
-    __or__, __ror__ = _binary("LogicalOr"), _reflected("LogicalOr")
+    __and__ = __rand__ = _logical("LogicalAnd", "BitwiseAnd")
+    __or__ = __ror__ = _logical("LogicalOr", "BitwiseOr")
+    __xor__ = __rxor__ = _logical("NotEqual", "BitwiseXor")
     __lt__, __le__ = _binary("Less"), _binary("LessEqual")
     __gt__, __ge__ = _binary("Greater"), _binary("GreaterEqual")
     __hash__ = object.__hash__
@@ -119,6 +123,9 @@ class Operand(interception.Operand):
 
     def __ne__(self, other: object) -> Any:
         return True if other is None else self.ops.NotEqual(self, other)
+
+    def __pos__(self) -> Tensor:
+        return self.read_value()
 
     def __neg__(self) -> Tensor:
         return self.ops.Neg(self)

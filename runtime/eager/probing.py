@@ -2,20 +2,21 @@
 
 Kernels have no shape functions, so two probes run beside the trace, one with small unknown sizes
 and one with large ones. A size on which they agree is known. A probe that an op refuses, such as an
-image smaller than a filter, starts again with other inputs.
+image smaller than a filter, starts again with other inputs. Where the probes might agree by chance,
+every size is unknown from there on: None is always true, but a wrong size would enter the graph.
 """
 
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn, Self
 
 import numpy as np
 
 from fsio.checkpoint.dtypes import Array
 from fsio.errors import Error, FailedPreconditionError, InvalidArgumentError
 from fsio.runtime import registry
-from fsio.runtime.eager import dispatch
+from fsio.runtime.eager import dispatch, op_defs
 from fsio.runtime.eager.conversion import as_dtype, is_float
 from fsio.runtime.eager.dispatch import Input
 from fsio.runtime.eager.tensor import Tensor
@@ -34,6 +35,13 @@ _SHAPED_BY_VALUES = (
     *("Where", "Unique", "ListDiff", "DynamicPartition", "DynamicStitch", "NonMax", "Bincount"),
     *("Segment", "SparseSegment", "SparseFill", "Ragged", "Decode", "Parse", "StringSplit", "CTC"),
 )
+_SIZE_ARGUMENTS = {
+    *("shape", "dims", "size", "sizes", "size_splits", "multiples", "paddings", "crops", "k"),
+    *("begin", "end", "strides", "start", "limit", "delta", "num", "depth", "num_segments"),
+    *("output_shape", "input_sizes", "fft_length", "num_samples", "num_elements", "crop_size"),
+    *("axis", "dim", "dimension", "split_dim", "concat_dim", "reduction_indices", "perm"),
+}
+_MEASURES = ("Shape", "ShapeN", "Size", "Rank", "TensorListLength")
 
 
 @dataclass(init=False)
@@ -56,13 +64,19 @@ class TensorSpec:
 class Symbol(Tensor):
     """Stands for a tensor while a function is traced."""
 
-    __slots__ = ("is_erratic", "spec")
+    __slots__ = ("is_data", "is_erratic", "spec")
 
-    def __init__(self, spec: TensorSpec | None, is_erratic: bool = False) -> None:
-        self.spec = spec
-        """None for a handle or a variant."""
-        self.is_erratic = is_erratic
-        """Whether its shape depends on the values of the inputs."""
+    spec: TensorSpec | None
+    """None for a handle or a variant."""
+    is_data: bool
+    """Whether its elements depend on more than the shapes of the inputs."""
+    is_erratic: bool
+    """Whether its shape may vary in ways that the probes do not show."""
+
+    def __new__(cls, spec: TensorSpec | None, is_data: bool, is_erratic: bool) -> Self:
+        symbol = object.__new__(cls)
+        symbol.spec, symbol.is_data, symbol.is_erratic = spec, is_data, is_erratic
+        return symbol
 
     @property
     def dtype(self) -> DType:
@@ -170,7 +184,9 @@ class Trace:
     """The ops that a function has called on its parameters, or on state, in order."""
 
     def __init__(self, specs: dict[str, TensorSpec]) -> None:
-        self.parameters = {name: Symbol(spec) for name, spec in specs.items()}
+        self.parameters = {
+            name: Symbol(spec, is_data=True, is_erratic=False) for name, spec in specs.items()
+        }
         self.nodes: list[Node] = []
         self._is_static = all(None not in spec.shape for spec in specs.values())
         small, large = ([0], [0]) if self._is_static else _sizes(list(specs.values()))
@@ -186,12 +202,13 @@ class Trace:
         if not symbols and not step.stateful and not step.op.startswith(("TensorList", "Empty")):
             return None
         samples = self._samples(step, inputs)
-        is_erratic = step.op.startswith(_SHAPED_BY_VALUES) or any(x.is_erratic for x in symbols)
+        is_data = step.op not in _MEASURES and (step.stateful or any(x.is_data for x in symbols))
+        is_tainted = _is_shaped_by_values(step, inputs) or any(x.is_erratic for x in symbols)
         is_alone = len(samples) == 1 and not self._is_static and step.op != "ReadVariableOp"
-        outputs = [
-            Symbol(_spec(values, is_erratic or is_alone), is_erratic)
-            for values in zip(*samples.values(), strict=True)
-        ]
+        outputs = []
+        for seen in zip(*samples.values(), strict=True):
+            is_erratic = is_tainted or _is_too_small(step, inputs, _spec(seen, is_alone))
+            outputs.append(Symbol(_spec(seen, is_erratic or is_alone), is_data, is_erratic))
         for probe, values in samples.items():
             probe.keep(outputs, values)
         self.nodes.append(Node(step, inputs, outputs))
@@ -217,6 +234,29 @@ class Trace:
     def close(self) -> None:
         """Frees the probes' values."""
         del self._small, self._large
+
+
+def _is_shaped_by_values(step: Step, inputs: Sequence[Input]) -> bool:
+    """Returns whether an op counts elements, or takes a size or an axis that comes from data."""
+    arguments = definition.inputs if (definition := op_defs.find(step.op)) else ()
+    groups = zip(arguments, op_defs.regroup(arguments, inputs, step.attributes), strict=True)
+    sizes = (x for argument, group in groups if argument.name in _SIZE_ARGUMENTS for x in group)
+    counts = step.op.startswith(_SHAPED_BY_VALUES)
+    return counts or any(isinstance(x, Symbol) and x.is_data for x in sizes)
+
+
+def _is_too_small(step: Step, inputs: Sequence[Input], result: TensorSpec | None) -> bool:
+    """Returns whether the probes may agree only because a stride or an offset exceeds them both."""
+    source = inputs[0] if inputs else None
+    if not result or not isinstance(source, Symbol):
+        return False
+    if source.shape.count(None) <= result.shape.count(None):
+        return False
+    if step.op == "StridedSlice":
+        skips = isinstance(inputs[3], Symbol) or bool(np.any(abs(np.asarray(inputs[3])) > 1))
+    else:
+        skips = "strides" in step.attributes and not step.op.endswith(("Filter", "FilterV2"))
+    return skips or 0 in result.shape
 
 
 def _ranks(values: Sequence[Any]) -> list[int]:

@@ -34,11 +34,11 @@ class GradientTape:
     def __init__(self, persistent: bool = False, watch_accessed_variables: bool = True) -> None:
         self._persistent = persistent
         self._watches_variables = watch_accessed_variables
-        self._is_spent = False
         self.reset()
 
     def reset(self) -> None:
         """Forgets all that has been watched and recorded."""
+        self._is_spent = False
         self._operations: list[Operation] = []
         self._followed: dict[int, Input] = {}
         self._cells: dict[VariableCell, None] = {}
@@ -145,24 +145,25 @@ def _can_carry(output: Input) -> bool:
     return output.dtype.kind in "fcV" or output.is_opaque
 
 
-def _seeds(target: Any, weights: Any) -> Iterator[tuple[Sequence[Input], Tensor]]:
+def _seeds(target: Any, weights: Any) -> Iterator[tuple[Input, Tensor]]:
     """Yields each target with the gradient to start from."""
     if isinstance(target, Mapping) and isinstance(weights, Mapping):
         for key, item in target.items():
             yield from _seeds(item, weights.get(key))
-    elif not isinstance(target, Operand) and isinstance(target, Mapping | list | tuple):
+    elif isinstance(target, Mapping | list | tuple):
         items = list(target.values() if isinstance(target, Mapping) else target)
         weights = [None] * len(items) if weights is None else weights
         if len(weights) != len(items):
             raise InvalidArgumentError("output_gradients must have the structure of the target")
         for item, weight in zip(items, weights, strict=True):
             yield from _seeds(item, weight)
-    else:
-        inputs = _inputs_of(target)
-        if target.dtype.kind == "c":
-            raise InvalidArgumentError("the target of a gradient must be real")
-        if is_float(target.dtype):
-            yield inputs, _seed(target, weights)
+    elif not isinstance(target, Tensor | Variable) or target.dtype.kind == "c":
+        raise InvalidArgumentError(
+            "the target of a gradient must be a real Tensor; a tape does not follow numpy"
+        )
+    elif is_float(target.dtype):
+        seed = _seed(target, weights)
+        yield from target.split(seed) if isinstance(target, Variable) else [(target, seed)]
 
 
 def _seed(target: Operand, weights: Any) -> Tensor:
@@ -176,7 +177,7 @@ def _seed(target: Operand, weights: Any) -> Tensor:
 
 
 def _unwind(
-    operations: list[Operation], seeds: list[tuple[Sequence[Input], Tensor]], sources: set[int]
+    operations: list[Operation], seeds: list[tuple[Input, Tensor]], sources: set[int]
 ) -> Gradients:
     """Empties `operations`, so that each value is freed once its last gradient is known."""
     affected = set(sources)
@@ -185,7 +186,7 @@ def _unwind(
         if any(operation.needs):
             affected.update(operation.carriers)
     gradients: Gradients = {}
-    for (target, *_), seed in seeds:
+    for target, seed in seeds:
         if id(target) in affected:
             _accumulate(gradients, target, seed)
     while operations:

@@ -9,6 +9,7 @@ from fsio.checkpoint.dtypes import Array
 from fsio.errors import InvalidArgumentError
 from fsio.runtime.eager import conversion
 from fsio.runtime.eager.operators import Operand
+from fsio.runtime.feeds import convert
 from fsio.runtime.kernels.common import STRING, DType
 from fsio.runtime.values import Value
 
@@ -18,6 +19,7 @@ class Tensor(Operand):
 
     Args:
         value: An array of any library, or Python's numbers, strings and lists. It is copied.
+            A tape follows a tensor or a variable through this.
         dtype: The type to convert to. Rounding a float is the only loss allowed.
         shape: The shape to arrange it in. With this, `value` may also be raw bytes.
     """
@@ -27,12 +29,25 @@ class Tensor(Operand):
     value: Value
     """What kernels get: an array, or something opaque such as a list. Do not change it."""
 
-    def __init__(self, value: Any, dtype: Any = None, shape: Sequence[int] | None = None) -> None:
+    def __new__(cls, value: Any, dtype: Any = None, shape: Sequence[int] | None = None) -> "Tensor":
         dtype = None if dtype is None else conversion.as_dtype(dtype)
+        if any(isinstance(leaf, Operand) for leaf in conversion.leaves(value)):
+            tensor = cls.ops.Identity(value).converted("value", dtype)
+            return tensor if shape is None else cls.ops.Reshape(tensor, list(shape))
         if shape is None:
-            self.value = conversion.as_array(value, dtype)
-        else:
-            self.value = conversion.with_shape(value, dtype, tuple(shape))
+            return wrap(conversion.as_array(value, dtype))
+        return wrap(conversion.with_shape(value, dtype, tuple(shape)))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Tensor, (self.array,)
+
+    def converted(self, name: str, dtype: DType | None) -> "Tensor":
+        """Returns it as `dtype`, if that loses no more than rounding. `name` is for the error."""
+        if dtype is None or dtype == self.dtype:
+            return self
+        if conversion.is_float(self.dtype) and conversion.is_float(dtype):
+            return self.ops.Cast(self, DstT=dtype)
+        return wrap(convert(name, self.array, dtype))
 
     @staticmethod
     def from_dlpack(producer: object) -> "Tensor":
@@ -67,9 +82,6 @@ class Tensor(Operand):
         """Whether it is a handle or a variant, such as a list."""
         return not isinstance(self.value, np.ndarray)
 
-    def __index__(self) -> int:
-        return self.array.__index__()
-
     def __dlpack__(self, **options: Any) -> Any:
         return np.require(self.array, requirements=["C", "W"]).__dlpack__(**options)
 
@@ -82,6 +94,6 @@ class Tensor(Operand):
 
 def wrap(value: Value) -> Tensor:
     """Returns a tensor on a value that nobody will change, without copying it."""
-    tensor = Tensor.__new__(Tensor)
+    tensor = object.__new__(Tensor)
     tensor.value = value
     return tensor

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -28,9 +28,14 @@ class Variable(Operand):
     """Where its value is kept: in several places, if a restored model has partitioned it."""
 
     def __init__(
-        self, value: Any, trainable: bool = True, *, name: str = "Variable", dtype: Any = None
+        self,
+        initial_value: Any,
+        trainable: bool = True,
+        *,
+        name: str = "Variable",
+        dtype: Any = None,
     ) -> None:
-        array = Tensor(value, dtype).array
+        array = Tensor(initial_value, dtype).array
         cell = VariableCell(name, None, array.dtype, array.shape)
         cell.assign(array)
         cell.trainable = trainable
@@ -100,6 +105,12 @@ class Variable(Operand):
             whole = ops.TensorStridedSliceUpdate(whole, *_bounds(self._stored.parts[cell]), piece)
         return whole
 
+    def split(self, whole: Tensor) -> list[tuple[VariableCell, Tensor]]:
+        """Returns each cell with its piece of a tensor of the variable's shape."""
+        if len(self.cells) == 1:
+            return [(self.cells[0], whole)]
+        return [(cell, whole[subscript]) for cell, subscript in self._stored.parts.items()]
+
     def assign(self, value: Any) -> Self:
         """Takes a new value of the same shape and type."""
         return self._update("AssignVariableOp", value)
@@ -113,16 +124,25 @@ class Variable(Operand):
         return self._update("AssignSubVariableOp", delta)
 
     def _update(self, op: str, value: Any) -> Self:
-        dtype, shape, parts = self.dtype, self.shape, self._stored.parts
+        dtype, shape = self.dtype, self.shape
         tensor = as_tensor(value, dtype)
         if tensor.dtype != dtype or not tensor_fits(tensor, shape):
             raise InvalidArgumentError(
                 f"variable {self.name!r} is {dtype}{list(shape)}, "
                 f"and cannot take {tensor.dtype}{list(tensor.shape)}"
             )
-        for cell, subscript in parts.items():
-            on_cell(op, cell, tensor if len(parts) == 1 else tensor[subscript])
+        for cell, piece in self.split(tensor):
+            on_cell(op, cell, piece)
         return self
+
+    def _refuse_in_place(self, _: object) -> NoReturn:
+        """Python would bind the name to a tensor, and leave the variable as it was."""
+        raise InvalidArgumentError(
+            f"`+=` and the like do not change variable {self.name!r}; "
+            "use assign, assign_add or assign_sub"
+        )
+
+    __iadd__ = __isub__ = __imul__ = __itruediv__ = __ipow__ = _refuse_in_place
 
     def __dlpack__(self, **options: Any) -> Any:
         return np.array(self).__dlpack__(**options)

@@ -8,6 +8,8 @@ import fsio
 from fsio import runtime
 from fsio.runtime import GradientTape, Tensor, Variable, ops, registry
 from fsio.runtime.eager.rules import rules
+from fsio.runtime.restoring import Stored
+from fsio.runtime.values import VariableCell
 from tests.support import corpus
 
 
@@ -58,6 +60,22 @@ def test_output_gradients_weigh_the_targets():
         tape.gradient(targets["a"], x, [1, 2, 3])
 
 
+def test_a_partitioned_variable_can_be_a_target():
+    parts = {VariableCell("", np.ones(2, np.float32)): (slice(i, i + 2),) for i in (0, 2)}
+    w = Variable.restored("w", Stored((4,), parts))
+    with GradientTape() as tape:
+        y = 2 * w
+    np.testing.assert_array_equal(tape.gradient([y, w], w, [None, [1, 2, 3, 4]]), [3, 4, 5, 6])
+
+
+def test_a_target_that_numpy_computed_is_refused():
+    x = Variable([1.0, 2.0])
+    with GradientTape() as tape:
+        y = np.sum(x * x)
+    with pytest.raises(fsio.InvalidArgumentError, match="numpy"):
+        tape.gradient(y, x)
+
+
 def test_a_tape_serves_once_unless_it_is_persistent():
     x = Variable(1.0)
     with GradientTape() as tape:
@@ -65,6 +83,50 @@ def test_a_tape_serves_once_unless_it_is_persistent():
     tape.gradient(y, x)
     with pytest.raises(fsio.FailedPreconditionError, match="persistent"):
         tape.gradient(y, x)
+    tape.reset()
+    with tape:
+        y = 3 * x
+    assert tape.gradient(y, x) == 3
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [Tensor, lambda x: Tensor([x]), lambda x: Tensor(Tensor(x, "float64", [1, 1]), "float32")],
+)
+def test_making_a_tensor_of_a_tensor_keeps_the_gradient(convert):
+    x = Variable(3.0)
+    with GradientTape() as tape:
+        y = convert(x * 2) * x
+    assert tape.gradient(y, x) == 12
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16", "float64"])
+def test_an_input_that_a_signature_converts_keeps_its_gradient(dtype):
+    square, x = (
+        runtime.function(lambda x: x * x, x=runtime.TensorSpec([])),
+        Variable(3, dtype=dtype),
+    )
+    with GradientTape() as tape:
+        y = square(x)
+    assert float(tape.gradient(y, x)) == 6
+
+
+def test_a_model_that_has_served_gives_the_gradient_for_the_values_that_it_read(tmp_path):
+    saved = Variable([1.0, 2.0], name="w")
+
+    def f(x):
+        return {"y": ops.StopGradient(x * saved) * x + x * saved}
+
+    runtime.export(tmp_path, runtime.function(f, x=runtime.TensorSpec([2])))
+    model, x = runtime.load(tmp_path), Tensor([1.0, 2.0])
+    serve, w = model.signatures["serving_default"], model.variables["w"]
+    serve(x=np.ones(2))
+    w.assign([3, 4])
+    with GradientTape() as tape:
+        tape.watch(x)
+        y = serve(x=x)["y"]
+    w.assign([0, 0])
+    np.testing.assert_array_equal(tape.gradient(y, [x, w]), [[6, 12], [1, 2]])
 
 
 def test_nested_tapes_give_higher_orders():

@@ -52,6 +52,14 @@ def test_other_operators():
     np.testing.assert_array_equal(abs(-Tensor(X)), X)
     np.testing.assert_array_equal(~(Tensor(X) > 3) | (Tensor(X) > 9), (X <= 3) | (X > 9))
     np.testing.assert_array_equal(Tensor([1, 3]) / 2, [0.5, 1.5], strict=True)
+    assert [int(y) for y in (+Tensor(6), Tensor(6) & 3, 3 | Tensor(6), Tensor(6) ^ 3)] == [
+        6,
+        2,
+        7,
+        5,
+    ]
+    assert (Tensor([True, False]) ^ True).numpy().tolist() == [False, True]
+    assert "ab"[Variable(1)] == "b"
     assert [float(x) for x in Tensor([1.0, 2.0])] == [1, 2]
     assert f"{Tensor(0.25):.1e}" == "2.5e-01"
 
@@ -83,9 +91,12 @@ def test_indexing_by_tensors_masks_and_lists():
         (lambda: Tensor(X)[5], "out of bounds"),
         (lambda: Tensor(X)[:, [0, 1]], "GatherV2"),
         (lambda: Variable(X).assign(X[0]), r"cannot take float32\[3, 4\]"),
+        (lambda: operator.isub(Variable(X), 1), "assign_sub"),
+        (lambda: Tensor(Tensor(1.5), "int32"), "cannot hold"),
         (lambda: ops.MatMul(X[0]), r"MatMul.*\(a, b\)"),
         (lambda: ops.Relu(X, slope=2), "slope"),
         (lambda: ops.Matmul, "MatMul"),
+        (lambda: ops.While, "plain Python"),
         (lambda: ops.AssignVariableOp(Tensor(X), X), "needs a Variable"),
     ],
 )
@@ -108,7 +119,8 @@ def test_nothing_outside_can_change_one(kind):
 
 def test_dlpack_shares_memory_both_ways():
     source = X.copy()
-    assert np.shares_memory(np.from_dlpack(runtime.from_dlpack(source)), source)
+    assert np.shares_memory(runtime.from_dlpack(source), source)
+    assert np.shares_memory(np.from_dlpack(own := Tensor(X)), own)
     np.testing.assert_array_equal(np.from_dlpack(Tensor(X)[::-1]), X[::-1])
     np.testing.assert_array_equal(np.from_dlpack(Variable(X)), X)
 
@@ -130,10 +142,11 @@ def test_ops_take_lists_names_and_python_values():
 
 
 def test_a_value_once_read_outlives_an_assignment():
-    variable = Variable([1.0, 2.0])
+    variable = Variable(initial_value=[1.0, 2.0])
     before, twin = variable.read_value(), copy.deepcopy(variable)
     variable.assign([5, 6]).assign_add([1, 1]).assign_sub(Tensor([2.0, 2.0]))
     assert [x.numpy().tolist() for x in (variable, before, twin)] == [[4, 5], [1, 2], [1, 2]]
+    assert copy.deepcopy(before).numpy().tolist() == [1, 2]
 
 
 def test_both_are_checkpoint_leaves(tmp_path):

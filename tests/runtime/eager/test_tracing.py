@@ -49,6 +49,17 @@ def test_a_function_is_traced_once_and_shares_its_variables():
         ((None, 3), lambda x: x[20], (3,)),
         ((None, 1, 3), lambda x: ops.Squeeze(x), (None, 3)),
         ((4,), lambda x: x[x > 0], (None,)),
+        ((4,), lambda x: x[: ops.Sum(ops.Cast(x > 0, DstT="int32"), 0)], (None,)),
+        ((), lambda x: ops.Range(0, ops.Cast(x, DstT="int32"), 1), (None,)),
+        ((None, 3), lambda x: ops.Fill(ops.Shape(x), 1.0), (None, 3)),
+        ((None, 3), lambda x: x[-1], (3,)),
+        ((None,), lambda x: x[100:], (None,)),
+        ((None,), lambda x: x[::100] + 1, (None,)),
+        (
+            (None, None, None, 3),
+            lambda x: ops.MaxPool(x, ksize=[1, 2, 2, 1], strides=[1, 64, 64, 1], padding="SAME"),
+            (None, None, None, None),
+        ),
         (
             (None, None, None, 2),
             lambda x: ops.MaxPool(x, ksize=[1, 9, 9, 1], strides=[1, 4, 4, 1], padding="VALID"),
@@ -127,6 +138,7 @@ def test_a_new_head_on_a_restored_model(tmp_path):
         (lambda x: x @ floats(4, 2), {"x": ROWS}, "MatMul"),
         (lambda x, y: x, {"x": ROWS}, "'y'"),
         (lambda x: x, {"x": (None, 3)}, "TensorSpec"),
+        (lambda x: ops.Reshape(x, [x.shape[0], -1]), {"x": ROWS}, "ops.Shape"),
         (lambda x: None, {"x": ROWS}, "must return"),
     ],
 )
@@ -160,6 +172,18 @@ def test_a_models_variables_are_live_and_can_be_restored_into(tmp_path):
     checkpoint.load(tmp_path / "before", into=model.variables)
     y = model.signatures["serving_default"](x=Tensor(x))["y"]
     np.testing.assert_allclose(y.numpy(), x @ floats(3, 2), rtol=1e-5)
+
+
+def test_a_model_is_exported_tuned_and_saved_again_in_any_store(any_uri):
+    first, second, x = f"{any_uri}/first", f"{any_uri}/second", floats(4, 3)
+    runtime.export(first, {"serving_default": linear(Variable(floats(3, 2), name="w"))})
+    model = runtime.load(first)
+    model.variables["w"].assign(np.ones((3, 2)))
+    model.save(second)
+    np.testing.assert_allclose(run(first, x), x @ floats(3, 2), rtol=1e-5)
+    model.save(first, overwrite=True)
+    for uri in first, second:
+        np.testing.assert_allclose(run(uri, x), x @ np.ones((3, 2)), rtol=1e-5)
 
 
 def test_a_model_is_replaced_only_on_request_and_only_where_that_is_safe(tmp_path):
