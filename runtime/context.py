@@ -16,7 +16,8 @@ from fsio.runtime.sandbox import Sandbox
 from fsio.runtime.values import Opaque, owner
 
 _SMALL = 1 << 16
-_BYTES_PER_ALLOWANCE = 4 << 20
+_MODEL_BYTES_PER_ALLOWANCE = 4 << 20
+_INPUT_BYTES_PER_ALLOWANCE = 256 << 10
 _SECONDS_BETWEEN_AUDITS = 0.1
 # More than a core can do in a second, so that an op is refused in advance only if it is hopeless.
 _MULTIPLY_ADDS_PER_SECOND = 2e11
@@ -26,19 +27,24 @@ class Run:
     """One use of a graph, as a context manager.
 
     Honest work grows with the model and its inputs, while a hostile graph is small. The time
-    allowed therefore grows with `given_bytes`, the size of both.
+    allowed therefore grows with both, and faster with the inputs: the caller chose those, and a
+    small recurrent model takes a whole turn of its loop for a few bytes of them.
     """
 
     def __init__(
         self,
         policy: Policy,
         sandbox: Sandbox,
-        given_bytes: int = 0,
+        model_bytes: int = 0,
+        input_bytes: int = 0,
         resources: Mapping[Any, Opaque] | None = None,
     ) -> None:
         self.policy = policy
         self.sandbox = sandbox
-        self.given_bytes = given_bytes
+        self.given_bytes = model_bytes + input_bytes
+        extra = model_bytes / _MODEL_BYTES_PER_ALLOWANCE + input_bytes / _INPUT_BYTES_PER_ALLOWANCE
+        self.seconds = policy.max_run_seconds * (1 + extra)
+        """The CPU time that the run may take."""
         self.max_tensor_bytes = policy.max_tensor_bytes
         self.iterations = 0
         self.headroom = policy.max_run_bytes
@@ -47,11 +53,6 @@ class Run:
         self._cpu_start: float | None = None
         self._resources = {} if resources is None else resources
         self._kept = 0
-
-    @property
-    def seconds(self) -> float:
-        """The CPU time that the run may take."""
-        return self.policy.max_run_seconds * (1 + self.given_bytes / _BYTES_PER_ALLOWANCE)
 
     def audit(self, values: Iterable[Any] | None = None) -> None:
         """Ends the run if it has taken too long, or if `values`, its live ones, are too large."""

@@ -96,15 +96,12 @@ def restore(session: Session, saver: SaverDef, checkpoint: str) -> dict[str, Sto
     """Assigns the variables from a checkpoint, and returns them by their keys in it."""
 
     def from_reader(reader: Reader) -> dict[str, Stored]:
-        size = sum(reader.files.values())
+        session.size += sum(reader.files.values())
         sandbox = Sandbox(session.sandbox.folder, session.policy.readable, reader)
-        with session.running(size, sandbox):
+        with session.running(sandbox=sandbox):
             if saver.restore_op_name:
-                stored = _run_saver(session, saver, reader)
-            else:
-                stored = _match_names(session, reader)
-        session.size += size
-        return stored
+                return _run_saver(session, saver, reader)
+            return _match_names(session, reader)
 
     return with_reader(checkpoint, session.policy, from_reader)
 

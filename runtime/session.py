@@ -46,9 +46,9 @@ class Session:
     @contextmanager
     def running(self, input_bytes: int = 0, sandbox: Sandbox | None = None) -> Iterator[None]:
         """Starts a run's budgets, and makes its errors name the model."""
-        size, resources = self.size + input_bytes, self.state.resources
+        sandbox = sandbox or self.sandbox
         try:
-            with context.Run(self.policy, sandbox or self.sandbox, size, resources):
+            with context.Run(self.policy, sandbox, self.size, input_bytes, self.state.resources):
                 yield
         except Error as error:
             error.uri = error.uri or self.uri

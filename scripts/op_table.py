@@ -31,13 +31,14 @@ The runtime runs these {count} TensorFlow ops. Each kernel is tested against Ten
   own. Gamma, Poisson and binomial samples follow the same distributions with other values, and so
   do categorical samples when TensorFlow splits a large batch among threads.
 - A singular vector or an eigenvector may have the opposite sign.
+- `EncodePng` gives a file with the same pixels, in other bytes.
 - `ApproxTopK` is exact, and `TopKV2` sorts even when it need not.
 - A regular expression's rewrite that names a missing group is an error. TensorFlow leaves the text
   as it is.
 
 ## What is refused
 
-- The `Decode` ops for images need the `images` extra. They refuse CMYK JPEG files, 16-bit PNG files
+- The ops on image files need the `images` extra. They refuse CMYK JPEG files, 16-bit PNG files
   and WebP.
 - Text encodings other than UTF-8, UTF-16 and UTF-32 with a stated byte order, ASCII and Latin-1.
 - Random algorithms other than Philox.

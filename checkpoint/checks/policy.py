@@ -42,7 +42,7 @@ class Policy:
     max_loop_iterations: int = 1_000_000
     """All the loops of one call together."""
     max_run_seconds: float = 10.0
-    """CPU time for one call, allowed again for each 4 MiB of model and inputs."""
+    """CPU time for one call, allowed again for each 4 MiB of model and 256 KiB of inputs."""
     max_call_depth: int = 64
     """Nesting of functions, branches and loops."""
     readable: tuple[UriLike, ...] = ()

@@ -1,10 +1,11 @@
-"""Decoding JPEG, PNG, GIF and BMP files, as models that take encoded images do first.
+"""JPEG, PNG, GIF and BMP files, which serving models take and give in place of pixels.
 
-Like TensorFlow, every op goes by a file's contents and not by the format in its own name.
+Like TensorFlow, every decoder goes by a file's contents and not by the format in its own name.
 """
 
 import importlib
 import io
+import math
 from types import ModuleType
 from typing import Literal
 
@@ -12,7 +13,15 @@ import numpy as np
 
 from fsio.checkpoint.dtypes import Array
 from fsio.errors import Error, FailedPreconditionError, InvalidArgumentError, UnimplementedError
-from fsio.runtime.kernels.common import INT32, DType, integers, require, reserve
+from fsio.runtime.kernels.common import (
+    INT32,
+    DType,
+    integers,
+    require,
+    reserve,
+    reserve_objects,
+    strings,
+)
 from fsio.runtime.registry import op
 
 Channels = Literal[0, 1, 3, 4]
@@ -30,7 +39,7 @@ def _library(name: str) -> ModuleType:
         return importlib.import_module(name)
     except ImportError as error:
         raise FailedPreconditionError(
-            "the model decodes images: install fsio-checkpoint[images]"
+            "the model uses image files: install fsio-checkpoint[images]"
         ) from error
 
 
@@ -157,3 +166,51 @@ def _decode_jpeg(
 @op("ExtractJpegShape")
 def _jpeg_shape(contents: Array, *, output_type: DType = INT32) -> Array:
     return np.array(_jpeg_header(contents.item()), output_type)
+
+
+def _encoded(pixels: Array, kind: str, **options: object) -> bytes:
+    require(pixels.ndim == 3 and pixels.size, "an image needs a height, a width and channels")
+    require(pixels.shape[2] <= 4, "an image has at most four channels")
+    if pixels.dtype != _UINT8:
+        raise UnimplementedError("only images with 8 bits per channel can be encoded")
+    image = _library("PIL.Image").fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+    try:
+        image.save(buffer := io.BytesIO(), kind, **options)
+    except OSError as error:
+        raise InvalidArgumentError(f"the image cannot be a {kind} file: {error}") from error
+    return buffer.getvalue()
+
+
+@op("EncodePng")
+def _encode_png(images: Array, *, compression: int = -1) -> Array:
+    batch = images.shape[:-3]
+    reserve_objects(math.prod(batch), images.nbytes)
+    files = (_encoded(images[at], "PNG", compress_level=compression) for at in np.ndindex(batch))
+    return strings(files, batch)
+
+
+@op("EncodeJpeg")
+def _encode_jpeg(
+    image: Array,
+    *,
+    format: Literal["", "grayscale", "rgb"] = "",
+    quality: int = 95,
+    progressive: bool = False,
+    optimize_size: bool = False,
+    chroma_downsampling: bool = True,
+    density_unit: Literal["in"] = "in",
+    x_density: int = 300,
+    y_density: int = 300,
+    xmp_metadata: Literal[""] = "",
+) -> bytes:
+    channels = {"": (1, 3), "grayscale": (1,), "rgb": (3,)}[format]
+    require(image.shape[-1] in channels, "the image's channels do not suit the format")
+    return _encoded(
+        image,
+        "JPEG",
+        quality=quality,
+        progressive=progressive,
+        optimize=optimize_size,
+        subsampling="4:2:0" if chroma_downsampling and image.shape[-1] == 3 else "4:4:4",
+        dpi=(x_density, y_density),
+    )

@@ -13,6 +13,8 @@ from fsio.runtime import calls, context
 from fsio.runtime.kernels.common import DType, is_half, require, reserve, widen, widened
 from fsio.runtime.registry import op
 
+_FEW_ROWS = 4
+_LARGE_MATRIX = 1 << 17
 _TERM = r"[a-zA-Z]*(?:\.\.\.[a-zA-Z]*)?"
 
 
@@ -27,7 +29,10 @@ def _product(x: Array, y: Array) -> Array:
     context.reserve_work(math.prod(shape) * x.shape[-1])
     if batch and y.ndim == 2:  # One tall product is faster than a loop of short ones.
         rows = calls.reshape(x, (math.prod(x.shape[:-1]), x.shape[-1]))
-        return calls.run(np.matmul, rows, y).reshape(shape)
+        return _product(rows, y).reshape(shape)
+    if not batch and 1 < len(x) <= _FEW_ROWS and y.size >= _LARGE_MATRIX:
+        # BLAS repacks all of `y` for a matrix product, and only reads it for a vector's.
+        return calls.run(np.matmul, x[:, None], y).reshape(shape)
     return calls.run(np.matmul, x, y)
 
 

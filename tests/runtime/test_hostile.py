@@ -221,6 +221,13 @@ def test_endless_loops_end():
     refused(endless(heavy, *ones("x", 300, 300)), "max_run_seconds")
 
 
+def test_a_longer_input_is_allowed_more_time():
+    negate = function("negate", ["x"], ["y"], node("y", "Neg", "x"))
+    model = endless(negate, placeholder("x"), policy=Policy(max_run_seconds=0.05))
+    with pytest.raises(fsio.ResourceExhaustedError, match=r"more than 0\.25 s"):
+        model.run("y:0", {"x:0": np.zeros(MIB // 4, np.float32)})
+
+
 @pytest.mark.parametrize("start", [const("x", [1.0]), const("x", "a")], ids=["floats", "text"])
 def test_loops_that_double_a_value_end(start):
     is_text = start.attr["value"].tensor.string_val

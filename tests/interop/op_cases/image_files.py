@@ -1,6 +1,7 @@
 import io
 
 import numpy as np
+import tensorflow as tf
 from PIL import Image
 
 from tests.support.op_cases import case, ints, refused
@@ -20,7 +21,22 @@ GIF = encoded("RGB", "GIF", save_all=True, append_images=[PICTURES[1].convert("R
 JPEGS = [JPEG, encoded("L", "JPEG"), encoded("RGB", "JPEG", progressive=True, subsampling=0)]
 PNGS = [encoded(mode, "PNG") for mode in ["L", "LA", "P", "RGB", "RGBA"]]
 
+
+def pixels_of(files):
+    return [tf.io.decode_png(file).numpy() for file in files.flat]
+
+
 CASES = [
+    *(
+        case("EncodePng", ints(*shape, dtype=np.uint8, low=0, high=256)).seen_as(pixels_of)
+        for shape in [(5, 4, 1), (5, 4, 2), (2, 5, 4, 3), (5, 4, 4)]
+    ),
+    *(
+        case("EncodeJpeg", ints(19, 21, channels, dtype=np.uint8, low=0, high=256), **options)
+        for channels in [1, 3]
+        for options in [{}, {"quality": 60, "chroma_downsampling": False, "optimize_size": True}]
+    ),
+    refused("EncodeJpeg", np.zeros((2, 2, 4), np.uint8)),
     *(case("DecodeJpeg", data, channels=channels) for data in JPEGS for channels in [0, 1, 3]),
     case("DecodeJpeg", JPEG, dct_method="INTEGER_ACCURATE"),
     case("DecodeJpeg", JPEG, fancy_upscaling=False),

@@ -30,6 +30,8 @@ def magnitudes(*factors):
 
 
 CASES = [
+    case("MatMul", floats(3, 300), floats(500, 300), transpose_b=True).within(1e-3),
+    case("BatchMatMulV2", floats(2, 1, 300), floats(300, 500)).within(1e-3),
     *(case("MatMul", floats(3, 4, dtype=t), floats(4, 2, dtype=t)) for t in FLOATS + COMPLEX),
     *(case("MatMul", ints(3, 4, dtype=t), ints(4, 2, dtype=t)) for t in INDICES),
     *(
