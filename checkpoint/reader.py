@@ -67,7 +67,7 @@ class Reader:
         self.format = self.table.format or (format.name if format else "tf-bundle")
         self.files = self._files.sizes(self.table.files)
         self.problems = validate(self.table, self.files, self.policy)
-        for file in {error.uri for error in self.problems.values()} & self.files.keys():
+        for file in {error.uri or "" for error in self.problems.values()} & self.files.keys():
             refuse_stand_in(file, self._files)
         if self.problems and (not lenient or self._files.replaced()):
             name, error = next(iter(self.problems.items()))

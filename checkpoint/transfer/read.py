@@ -33,7 +33,7 @@ class Transfer:
         self._scratch = memory.Scratch()
         self._arrays: dict[Stored, Array] = {}
         self._small: dict[Range, None] = {}
-        self._copies: dict[Range, list[tuple[Box, Array]]] = {}
+        self._copies: dict[Range, list[tuple[Box | None, Array]]] = {}
         self._tallies: list[tuple[Range, Tally, bool]] = []
 
     def load(self, tensors: list[Stored]) -> None:
@@ -61,6 +61,10 @@ class Transfer:
 
     def fill(self, stored: Stored, out: Array, box: Box | None = None) -> None:
         """Asks for the elements in `box`, by default all, to be put in `out`."""
+        if type(stored) is Range and (stored.size <= CHUNK_SIZE or stored.decode):
+            if out.size:
+                self._copies.setdefault(stored, []).append((box, out))
+            return
         box = boxes.whole(stored.shape) if box is None else box
         if isinstance(stored, Sliced):
             for extent, piece in stored.pieces:
@@ -70,8 +74,6 @@ class Transfer:
             return
         elif isinstance(stored, Encoded):
             self._add(partial(self._decode, stored, box, out), out.nbytes)
-        elif stored.size <= CHUNK_SIZE or stored.decode:
-            self._copies.setdefault(stored, []).append((box, out))
         else:
             self._fill_large(stored, box, out)
 
@@ -200,7 +202,7 @@ class Transfer:
                     array = array.copy()
             if copies:
                 for box, out in copies.get(stored, ()):
-                    out[...] = boxes.view(array, box)
+                    out[...] = array if box is None else boxes.view(array, box)
                 if stored not in loading:
                     continue
             arrays[stored] = array

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fsio.checkpoint import dtypes, frameworks
+from fsio.checkpoint import collector, dtypes, frameworks
 from fsio.checkpoint.boxes import Box
 from fsio.checkpoint.checks.policy import DEFAULT, Policy
 from fsio.checkpoint.checks.validation import tiles
@@ -39,6 +39,7 @@ def child_names(name: str | None, keys: Iterable[object]) -> list[str]:
     return list(map(str, keys)) if name is None else [f"{name}/{key}" for key in keys]
 
 
+@collector.paused()
 def flatten(tree: object, partial: bool = False) -> tuple[Structure, dict[str, Source]]:
     """Returns a tree's structure and tensors. Refuses, by path, whatever would not come back.
 
