@@ -123,7 +123,7 @@ def compare(tf, job, function, arrays):
         for ours, theirs in zip(*(r.run(fetches, feeds) for r in (model, session)), strict=True):
             check = np.array_equal if ours.dtype.hasobject else partial(np.allclose, atol=1e-4)
             assert check(ours, theirs), job
-        seconds = race({"fsio": repeated(model), "TensorFlow": repeated(session)}, rounds=3)
+        seconds = race({"fsio": repeated(model), "TensorFlow": repeated(session)}, rounds=9)
     report(job, {name: total / CALLS for name, total in seconds.items()})
 
 

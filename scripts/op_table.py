@@ -32,6 +32,8 @@ The runtime runs these {count} TensorFlow ops. Each kernel is tested against Ten
   do categorical samples when TensorFlow splits a large batch among threads.
 - A singular vector or an eigenvector may have the opposite sign.
 - `EncodePng` gives a file with the same pixels, in other bytes.
+- `FusedPadConv2D` equals the ops that it replaced on every image of a batch. TensorFlow's does so
+  only on the first.
 - `ApproxTopK` is exact, and `TopKV2` sorts even when it need not.
 - A regular expression's rewrite that names a missing group is an error. TensorFlow leaves the text
   as it is.
