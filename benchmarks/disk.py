@@ -1,7 +1,7 @@
 """Saves and loads on the local disk, against every peer and the machine's raw limit.
 
 A save counts until its files are synced, and a load until every array is in memory.
-Usage: python -m benchmarks.disk [WORKLOAD...] [--only CONTENDER,...]
+Usage: python -m benchmarks.disk [WORKLOAD...] [--only CONTENDER,...] [--chart FILE.svg]
 """
 
 import argparse
@@ -13,7 +13,8 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.disk_peers import CONTENDERS
+from benchmarks import chart
+from benchmarks.disk_peers import CONTENDERS, Contender, Tensors
 from benchmarks.harness import race, report
 from fsio import checkpoint
 
@@ -64,9 +65,7 @@ def warm(folder: Path) -> None:
                 pass
 
 
-def compare(job: str, tensors: dict[str, np.ndarray], root: Path, names: list[str]) -> None:
-    contenders = {name: CONTENDERS[name](tensors, root / name) for name in names}
-
+def time_saves(contenders: dict[str, Contender], root: Path, rounds: int = 5) -> dict[str, float]:
     def clear(name: str) -> None:
         shutil.rmtree(root / name, ignore_errors=True)
         (root / name).mkdir()
@@ -76,29 +75,37 @@ def compare(job: str, tensors: dict[str, np.ndarray], root: Path, names: list[st
         contenders[name].save()
         each_file(root / name, os.fsync)
 
-    report(f"{job}, save", race({n: functools.partial(save, n) for n in names}, before=clear))
+    return race({name: functools.partial(save, name) for name in contenders}, rounds, clear)
+
+
+def compare(tensors: Tensors, root: Path, names: list[str]) -> dict[str, dict[str, float]]:
+    contenders = {name: CONTENDERS[name](tensors, root / name) for name in names}
+    saves = time_saves(contenders, root)
     loads = {name: contender.load for name, contender in contenders.items()}
-    report(f"{job}, cold load", race(loads, before=lambda name: each_file(root / name, evict)))
-    for name in names:
-        each_file(root / name, evict)
-        warm(root / name)
+    cold = race(loads, before=lambda name: each_file(root / name, evict))
     loads["fsio mmap"] = lambda: checkpoint.load(root / "fsio", mmap=True)
-    report(f"{job}, cached load", race(loads))
+    cached = race(loads, before=lambda name: warm(root / name.removesuffix(" mmap")))
+    return {"save": saves, "cold load": cold, "cached load": cached}
 
 
-def main(arguments: list[str] | None = None) -> None:
+def main() -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("workloads", nargs="*", default=list(WORKLOADS))
     parser.add_argument("--only", default=",".join(CONTENDERS))
-    options = parser.parse_args(arguments or [])
+    parser.add_argument("--chart")
+    options = parser.parse_args()
     for job in options.workloads:
         # Orbax writes files for each tensor, and would take minutes over 20,000.
         names = [name for name in options.only.split(",") if (job, name) != ("small", "orbax")]
         with tempfile.TemporaryDirectory() as root:
-            compare(job, WORKLOADS[job](), Path(root), names)
+            results = compare(WORKLOADS[job](), Path(root), names)
+        for action, seconds in results.items():
+            report(f"{job}, {action}", seconds)
+        if options.chart and job == "mixed":
+            chart.draw(
+                options.chart, "Seconds for 964 MiB in 129 tensors, on a local disk", results
+            )
 
 
 if __name__ == "__main__":
-    import sys
-
-    main(sys.argv[1:])
+    main()

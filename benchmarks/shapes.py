@@ -4,8 +4,6 @@ Usage: python -m benchmarks.shapes [JOB...]
 """
 
 import functools
-import os
-import shutil
 import sys
 import tempfile
 from pathlib import Path
@@ -16,7 +14,7 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from benchmarks.disk import each_file, noise
+from benchmarks.disk import noise, time_saves
 from benchmarks.disk_peers import CONTENDERS, Contender
 from benchmarks.harness import race, report
 from fsio import checkpoint
@@ -25,17 +23,7 @@ from fsio import checkpoint
 def save_and_load(job: str, tensors: dict, peers: dict, root: Path, rounds: int = 5) -> None:
     makers = {"fsio": CONTENDERS["fsio"], **peers}
     contenders = {name: make(tensors, root / name) for name, make in makers.items()}
-
-    def clear(name: str) -> None:
-        shutil.rmtree(root / name, ignore_errors=True)
-        (root / name).mkdir()
-        os.sync()
-
-    def save(name: str) -> None:
-        contenders[name].save()
-        each_file(root / name, os.fsync)
-
-    report(f"{job}, save", race({n: functools.partial(save, n) for n in makers}, rounds, clear))
+    report(f"{job}, save", time_saves(contenders, root, rounds))
     report(f"{job}, load", race({n: c.load for n, c in contenders.items()}, rounds))
 
 
