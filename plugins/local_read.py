@@ -4,15 +4,11 @@ import contextlib
 import io
 import mmap
 import os
-import sys
 import threading
 
 from fsio.errors import UnimplementedError
-from fsio.plugin import MIB, Reader
+from fsio.plugin import Reader
 from fsio.plugins import syscalls
-
-_BLOCK = 4096
-_LEAST_DIRECT_READ = MIB
 
 
 class FileReader(Reader):
@@ -20,44 +16,32 @@ class FileReader(Reader):
 
     def __init__(self, path: str) -> None:
         self._file = io.FileIO(path)
-        self._direct: io.FileIO | None = None
-        self._may_go_direct = syscalls.LINUX
-        self._lock = threading.Lock()
         self.stat = syscalls.describe(os.fstat(self._file.fileno()))
 
     def readinto(self, offset: int, buffer: memoryview) -> int:
-        if len(buffer) >= _LEAST_DIRECT_READ and self._may_go_direct:
-            try:
-                if self._read_uncached(offset, buffer):
-                    return len(buffer)
-            except OSError:  # Not every filesystem can. A real fault will recur below.
-                self._may_go_direct = False
+        if syscalls.lines_up(buffer, offset) and offset + len(buffer) <= self.stat.size:
+            with contextlib.suppress(OSError):  # A real fault will recur below.
+                if not self._is_cached(offset + len(buffer) // 2):
+                    return self._read_direct(offset, buffer)
         return syscalls.read_at(self._file, offset, buffer)
 
-    def _read_uncached(self, offset: int, buffer: memoryview) -> bool:
-        """Fills `buffer` with O_DIRECT, if the range is cold and lines up with it in memory."""
-        import ctypes
+    def _is_cached(self, offset: int) -> bool:
+        """The probe caches its page, so a file that is read again and again ends up cached."""
+        try:
+            os.preadv(self._file.fileno(), [bytearray(1)], offset, getattr(os, "RWF_NOWAIT", 0))
+        except BlockingIOError:
+            return False
+        return True
 
-        if sys.platform != "linux":
-            return False
-        address = ctypes.addressof(ctypes.c_char.from_buffer(buffer))
-        if (address - offset) % _BLOCK or offset + len(buffer) > self.stat.size:
-            return False
-        # The probe caches its page, so a file that is read again and again ends up cached.
-        with contextlib.suppress(BlockingIOError):
-            os.preadv(self._file.fileno(), [buffer[:1]], offset + len(buffer) // 2, os.RWF_NOWAIT)
-            return False
-        with self._lock:
-            if self._direct is None:
-                path = syscalls.descriptor_path(self._file)
-                self._direct = io.FileIO(os.open(path, os.O_RDONLY | os.O_DIRECT))
-        start = -offset % _BLOCK
-        stop = len(buffer) - (offset + len(buffer)) % _BLOCK
-        return len(buffer) == (
-            syscalls.read_at(self._direct, offset + start, buffer[start:stop])
-            + syscalls.read_at(self._file, offset, buffer[:start])
-            + syscalls.read_at(self._file, offset + stop, buffer[stop:])
-        )
+    def _read_direct(self, offset: int, buffer: memoryview) -> int:
+        start = -offset % syscalls.BLOCK
+        stop = len(buffer) - (offset + len(buffer)) % syscalls.BLOCK
+        with syscalls.reopen_direct(self._file) as direct:
+            return (
+                syscalls.read_at(direct, offset + start, buffer[start:stop])
+                + syscalls.read_at(self._file, offset, buffer[:start])
+                + syscalls.read_at(self._file, offset + stop, buffer[stop:])
+            )
 
     def map(self) -> mmap.mmap | None:
         if not self.stat.size:
@@ -66,8 +50,6 @@ class FileReader(Reader):
 
     def close(self) -> None:
         self._file.close()
-        if self._direct is not None:
-            self._direct.close()
 
 
 class StreamReader(Reader):

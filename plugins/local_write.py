@@ -53,8 +53,15 @@ class StagedUpload(Upload):
                 os.fchmod(self._file.fileno(), stat.S_IMODE(old.st_mode))
 
     def write(self, index: int, offset: int, data: Sequence[Bytes]) -> None:
+        size = sum(map(len, data))
+        whole_blocks = len(data) == 1 and not (offset | size) % syscalls.BLOCK
+        if self._options.durable and whole_blocks and syscalls.lines_up(data[0], offset):
+            # Not every filesystem can. A real fault will recur below.
+            with contextlib.suppress(OSError), syscalls.reopen_direct(self._file) as direct:
+                syscalls.write_at(direct, offset, data)
+                return
         syscalls.write_at(self._file, offset, data)
-        if self._options.durable and (size := sum(map(len, data))) >= MIB:
+        if self._options.durable and size >= MIB:
             syscalls.start_writeback(self._file, offset, size)
 
     def commit(self) -> None:

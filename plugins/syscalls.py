@@ -10,7 +10,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 
-from fsio.plugin import Bytes, Stat
+from fsio.plugin import MIB, Bytes, Stat
 
 if sys.platform != "win32":
     import fcntl
@@ -19,6 +19,9 @@ LINUX = sys.platform == "linux" and os.path.isdir("/proc/self/fd")
 HAS_FLOCK = sys.platform != "win32"
 HAS_VECTORED_IO = hasattr(os, "preadv")
 
+BLOCK = 4096
+
+_LEAST_DIRECT = MIB
 _MAX_VECTORS = 1024
 _UNSUPPORTED = {errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP}
 _NO_LINK = _UNSUPPORTED | {errno.EPERM, errno.EACCES, errno.EMLINK, errno.EXDEV}
@@ -126,10 +129,26 @@ def open_nameless(directory: str, mode: int) -> io.FileIO | None:
 def link_nameless(file: io.FileIO, target: str) -> None:
     """Gives a file from `open_nameless` a name that must be free."""
     # Any src_dir_fd selects linkat, the only form that follows the /proc link.
-    os.link(descriptor_path(file), target, src_dir_fd=file.fileno(), follow_symlinks=True)
+    os.link(_descriptor_path(file), target, src_dir_fd=file.fileno(), follow_symlinks=True)
 
 
-def descriptor_path(file: io.FileIO) -> str:
+def lines_up(buffer: Bytes, offset: int) -> bool:
+    """Whether the disk could move `buffer` to or from `offset` itself, with no page cache."""
+    if not LINUX or len(buffer) < _LEAST_DIRECT or memoryview(buffer).readonly:
+        return False
+    import ctypes
+
+    return (ctypes.addressof(ctypes.c_char.from_buffer(buffer)) - offset) % BLOCK == 0
+
+
+def reopen_direct(file: io.FileIO) -> io.FileIO:
+    """Opens the same file for whole blocks that line up. Not every filesystem can."""
+    direct = getattr(os, "O_DIRECT", 0)
+    flags = direct | (os.O_WRONLY if file.writable() else os.O_RDONLY)
+    return io.FileIO(os.open(_descriptor_path(file), flags), file.mode)
+
+
+def _descriptor_path(file: io.FileIO) -> str:
     """A path to the very file that is open, whatever has become of its name. Linux only."""
     return f"/proc/self/fd/{file.fileno()}"
 

@@ -46,6 +46,12 @@ class Scratch(threading.local):
             self._block = allocate(size).data
         return self._block[:size]
 
+    def holding(self, data: bytes) -> memoryview:
+        """Returns a copy on a page boundary, which a disk can take with no copy of its own."""
+        block = self.take(len(data))
+        block[:] = data
+        return block
+
 
 def flat_bytes(array: Array) -> memoryview:
     """Returns the memory of a C-contiguous array, whatever its dtype."""

@@ -67,6 +67,7 @@ def write_file(
 
     with store.uploading(uri, options) as upload:
         held: dict[int, list[Bytes]] = {}
+        scratch = memory.Scratch()
 
         def send(start: int) -> None:
             stop = min(start + part_size, layout.size)
@@ -75,6 +76,8 @@ def write_file(
             if start < layout.head_size or stop > end:
                 held[start] = body
             else:
+                if len(body) == 1 and isinstance(body[0], bytes):  # Nothing but small tensors.
+                    body = [scratch.holding(body[0])]
                 upload.write(start // part_size, start, body)
             meter.advance(stop - start)
 
@@ -101,7 +104,7 @@ class _Parts:
         sources, offsets = self._layout.sources, self._layout.offsets
         update, crcs = self._checksum.update, self._crcs
         pieces: list[Bytes] = []
-        small: list[Array | bytes] = []
+        small: list[Array | Bytes] = []
         position = start
         first = max(bisect.bisect_left(offsets, start) - 1, 0)
         for i in range(first, bisect.bisect_left(offsets, stop)):
@@ -117,8 +120,12 @@ class _Parts:
                 small.append(array)
             else:
                 end = min(end, stop)
-                pieces += [_join(small), self._stretch(i, max(start - offset, 0), end - offset)]
-                small = []
+                stretch = self._stretch(i, max(start - offset, 0), end - offset)
+                if len(stretch) < _LEAST_SENT_ALONE:
+                    small.append(stretch)
+                else:
+                    pieces += [_join(small), stretch]
+                    small = []
             position = end
         pieces.append(_join([*small, bytes(stop - position)]))
         return [piece for piece in pieces if len(piece)]
@@ -137,5 +144,5 @@ class _Parts:
         return found
 
 
-def _join(pieces: list[Array | bytes]) -> bytes:
+def _join(pieces: list[Array | Bytes]) -> bytes:
     return b"".join(pieces)  # type: ignore[arg-type]  # Arrays are buffers; the stubs say so from 3.12.

@@ -35,6 +35,7 @@ def system(request, monkeypatch):
 
 def test_checkpoints_work_on_every_system_cold_and_cached(tmp_path, system):
     tree = {"odd": np.arange(3, dtype=np.int8), "large": np.arange(1_500_001.0)}
+    tree["small"] = list(np.arange(1_500_000.0).reshape(500, -1))
     for _ in range(2):
         checkpoint.save(tmp_path / "model", tree, overwrite=True)
     assert_same(checkpoint.load(tmp_path / "model"), tree)
