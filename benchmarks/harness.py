@@ -1,6 +1,7 @@
 """Times contenders in turn, round after round, so that the machine's noise falls on all alike."""
 
 import gc
+import random
 import statistics
 import time
 from collections.abc import Callable, Mapping
@@ -11,15 +12,14 @@ def race(
     rounds: int = 5,
     before: Callable[[str], object] = lambda name: None,
 ) -> dict[str, float]:
-    """Returns median seconds by name, after one warm-up round.
+    """Returns median seconds by name, after one warm-up round. Each round has its own order.
 
     `before(name)` runs untimed ahead of each call, and each result is freed untimed.
     """
     names = list(contenders)
     seconds: dict[str, list[float]] = {name: [] for name in names}
     for turn in range(rounds + 1):
-        first = turn % len(names)
-        for name in names[first:] + names[:first]:
+        for name in random.Random(turn).sample(names, len(names)):
             before(name)
             gc.collect()
             start = time.perf_counter()
