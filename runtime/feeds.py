@@ -7,8 +7,8 @@ import numpy as np
 
 from fsio.checkpoint.dtypes import Array, Shape
 from fsio.errors import InvalidArgumentError
+from fsio.runtime import interception
 from fsio.runtime.graph import Endpoint, Graph
-from fsio.runtime.interception import Operand
 from fsio.runtime.kernels.shapes import fits
 
 _LAST_PRODUCER_WITHOUT_SCALAR_PLACEHOLDERS = 21
@@ -41,7 +41,9 @@ class Port(NamedTuple):
         """Returns `value` as this tensor, or says why the input `name` cannot be that."""
         array = value
         if type(array) is not np.ndarray or array.dtype != self.dtype or array.dtype.hasobject:
-            if isinstance(value, Operand):
+            if interception.stacker and isinstance(value, list | tuple):
+                value = interception.stacker(value)
+            if isinstance(value, interception.Operand):
                 return cast(Array, value.fed_to(self, name))
             array = convert(name, value, self.dtype)
         self.check_shape(name, array.shape)

@@ -1,4 +1,4 @@
-"""The two points at which `fsio.runtime.eager`, once imported, takes part in a model's calls."""
+"""The points at which `fsio.runtime.eager`, once imported, takes part in a model's calls."""
 
 from collections.abc import Callable
 from typing import Any
@@ -13,6 +13,9 @@ class Operand:
         """Does `Port.accept`."""
         raise NotImplementedError
 
+
+stacker: Callable[[object], object] | None = None
+"""Gets an input that is a list, and makes it one `Operand` if it holds any."""
 
 interceptor: Callable[..., list[Any] | None] | None = None
 """Gets the arguments of `Session.call`, and returns its results, or None to leave it be."""

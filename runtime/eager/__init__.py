@@ -13,6 +13,7 @@ from fsio.runtime.eager.variable import Variable
 
 from_dlpack = Tensor.from_dlpack
 interception.interceptor = models.intercept
+interception.stacker = models.stack
 
 __all__ = [
     "Function",

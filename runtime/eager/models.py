@@ -11,11 +11,12 @@ from fsio.checkpoint.formats.bundle_names import VARIABLE
 from fsio.checkpoint.protos.saved_model_pb2 import MetaGraphDef
 from fsio.checkpoint.protos.variables_pb2 import SavedObjectGraph, VariableDef
 from fsio.errors import DataLossError
-from fsio.runtime.eager import dispatch
+from fsio.runtime.eager import conversion, dispatch
 from fsio.runtime.eager.tensor import Tensor, wrap
 from fsio.runtime.eager.variable import Variable
 from fsio.runtime.executor import Executor
 from fsio.runtime.graph import Endpoint, endpoint
+from fsio.runtime.interception import Operand
 from fsio.runtime.planner import Request
 from fsio.runtime.restoring import Stored
 from fsio.runtime.session import Session, handed_out
@@ -29,6 +30,12 @@ class _EagerExecutor(Executor):
 
     def apply(self, step: Step, inputs: list[Any]) -> Sequence[Any]:
         return dispatch.apply(step, [dispatch.as_input(value) for value in inputs])
+
+
+def stack(value: object) -> object:
+    """Keeps a tape's hold on the tensors in a list, which numpy would read as plain numbers."""
+    holds_tensors = any(isinstance(leaf, Operand) for leaf in conversion.leaves(value))
+    return Tensor(value) if holds_tensors else value
 
 
 def intercept(

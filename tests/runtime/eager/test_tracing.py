@@ -86,6 +86,14 @@ def test_effects_happen_in_order_on_each_call_and_not_while_tracing():
     assert first[2] != second[2]
 
 
+def test_a_tape_follows_tensors_that_are_fed_in_a_list():
+    square = runtime.function(lambda x: x * x, x=TensorSpec((2,), "float32"))
+    a = Variable(3.0)
+    with GradientTape() as tape:
+        y = square(x=[a, a * 2])
+    assert float(tape.gradient(y, a)) == 2 * 3 + 8 * 3
+
+
 def test_a_tape_sees_through_a_traced_function():
     w, x = Variable(floats(3, 2)), floats(4, 3)
     traced = linear(w)
