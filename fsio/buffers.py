@@ -1,6 +1,6 @@
 """Memory for reads and writes, with as few copies as can be."""
 
-import contextlib
+import functools
 import io
 import mmap
 from collections.abc import Callable
@@ -32,16 +32,29 @@ def copy_from(data: memoryview, start: int, view: memoryview) -> int:
 
 def allocate(size: int) -> memoryview:
     """Large buffers ask for huge pages: faulting small ones in costs as much as a fast network."""
-    return memoryview(bytearray(size) if size < 2 * MIB else fresh_pages(size))
+    if size < 2 * MIB:
+        return memoryview(bytearray(size))
+    import ctypes
 
-
-def fresh_pages(size: int) -> mmap.mmap:
-    """Returns zeros on huge pages, where there are any, that go back to the system when dropped."""
     pages = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
+    prefer_huge_pages(ctypes.addressof(ctypes.c_char.from_buffer(pages)), size)
+    return memoryview(pages)
+
+
+def prefer_huge_pages(address: int, size: int) -> None:
+    """Asks that every page of this memory be huge, where the system has such. Only a hint."""
     if hasattr(mmap, "MADV_HUGEPAGE"):
-        with contextlib.suppress(OSError):
-            pages.madvise(mmap.MADV_HUGEPAGE)
-    return pages
+        before = address % mmap.PAGESIZE
+        _madvise()(address - before, size + before, mmap.MADV_HUGEPAGE)
+
+
+@functools.cache
+def _madvise() -> Callable[[int, int, int], object]:
+    import ctypes
+
+    function = ctypes.CDLL(None).madvise
+    function.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
+    return function
 
 
 def filled_bytes(size: int, fill: Callable[[memoryview], int]) -> bytes:

@@ -7,32 +7,34 @@ from typing import TypeVar
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from fsio.buffers import fresh_pages
+from fsio.buffers import prefer_huge_pages
 from fsio.checkpoint.dtypes import Array
 from fsio.errors import ResourceExhaustedError
 
 K = TypeVar("K")
 
 PAGE = 4096
-_LEAST_MAPPED = 256 * 1024
+_LEAST_ALIGNED = 256 * 1024
 
 
 def allocate(size: int, phase: int = 0) -> Array:
-    """Returns uninitialised bytes that go back to the system when they are dropped.
+    """Returns uninitialised bytes from numpy, which reuses what the process has freed.
 
     Large blocks ask for huge pages, and start `phase` bytes into a page: memory that lines up with
     a file offset can be filled by the disk directly.
     """
     try:
-        if size < _LEAST_MAPPED:
-            return np.empty(size, np.uint8)
-        phase %= PAGE
-        block = fresh_pages(phase + size)
-    except (OSError, MemoryError, OverflowError):
+        block = np.empty(size if size < _LEAST_ALIGNED else size + PAGE, np.uint8)
+    except (MemoryError, ValueError):
         raise ResourceExhaustedError(
             f"out of memory for {size:,} more bytes; load fewer tensors with select=, or use mmap="
         ) from None
-    return np.frombuffer(block, np.uint8, size, phase)
+    if size < _LEAST_ALIGNED:
+        return block
+    address = block.__array_interface__["data"][0]
+    # numpy's own advice skips a block's first page, so no huge page could span two neighbours.
+    prefer_huge_pages(address, block.size)
+    return block[(phase - address) % PAGE :][:size]
 
 
 class Scratch(threading.local):
