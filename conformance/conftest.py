@@ -53,11 +53,14 @@ def _declares(uri: str, capability: str) -> bool:
         return True  # The case will run, and fail with this error.
 
 
-def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
-    matrix = terminalreporter.config.pluginmanager.get_plugin("fsio-matrix")
-    assert isinstance(matrix, Matrix)
-    terminalreporter.section("fsio conformance")
-    terminalreporter.write_line(matrix.failures() + matrix.table())
+def pytest_sessionfinish(session: pytest.Session) -> None:
+    """Not the summary hook, which `--no-summary` turns off in some releases of pytest."""
+    matrix = session.config.pluginmanager.get_plugin("fsio-matrix")
+    terminal = session.config.pluginmanager.get_plugin("terminalreporter")
+    if isinstance(matrix, Matrix) and isinstance(terminal, pytest.TerminalReporter):
+        terminal.write_line("")
+        terminal.section("fsio conformance")
+        terminal.write_line(matrix.failures() + matrix.table())
 
 
 @pytest.fixture(scope="session")
