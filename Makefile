@@ -31,7 +31,7 @@ protos:
 	$(PYTHON) -m venv build/protoc
 	build/protoc/bin/pip install -q grpcio-tools==1.49.1 "setuptools<80"
 	build/protoc/bin/python -m grpc_tools.protoc -I. --python_out=. --pyi_out=. \
-		fsio/checkpoint/protos/*.proto
+		fsio/checkpoint/schema/protos/*.proto
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -19,7 +19,7 @@ import safetensors.numpy
 from benchmarks.disk import noise
 from benchmarks.harness import race, report
 from fsio import checkpoint
-from fsio.checkpoint.checks.validation import validate
+from fsio.checkpoint.schema.validation import validate
 from tests.support import services
 
 

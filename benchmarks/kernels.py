@@ -9,7 +9,7 @@ import numpy as np
 import tests.support.environment  # noqa: F401
 from benchmarks.harness import race, report
 from fsio import runtime
-from fsio.checkpoint.protos.saved_model_pb2 import MetaGraphDef
+from fsio.checkpoint.schema.protos.saved_model_pb2 import MetaGraphDef
 
 PUNCTUATION = r'[!"#$%&()\*\+,-\./:;<=>?@\[\\\]^_`{|}~\']'
 CALLS = 3

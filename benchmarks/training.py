@@ -20,14 +20,14 @@ import numpy as np
 import fsio
 from benchmarks.harness import race, report
 from fsio import checkpoint
-from fsio.checkpoint import saving
-from fsio.checkpoint.checks.validation import validate
-from fsio.checkpoint.formats.bundle_read import parse_index
-from fsio.checkpoint.formats.bundle_write import encode_shape
-from fsio.checkpoint.paths.state_file import write_state
-from fsio.checkpoint.protos.bundle_pb2 import BundleEntryProto
-from fsio.checkpoint.training import planning, teamwork
-from fsio.checkpoint.training.groups import Team
+from fsio.checkpoint.access import saving
+from fsio.checkpoint.formats.bundle import assignment, group_write
+from fsio.checkpoint.formats.bundle.read import parse_index
+from fsio.checkpoint.formats.bundle.write import encode_shape
+from fsio.checkpoint.formats.common.team import Team
+from fsio.checkpoint.formats.state_file import write_state
+from fsio.checkpoint.schema.protos.bundle_pb2 import BundleEntryProto
+from fsio.checkpoint.schema.validation import validate
 from fsio.plugin import MIB
 from tests.support import services, torchrun
 from tests.support.runs import ThreadGroup
@@ -201,15 +201,15 @@ def simulate(size, tensors=256, rows=256):
         tree = {f"model/layers/{i}/weight": part for i in range(tensors)}
         return saving.prepare("a", tree, None, None, team).contents
 
-    offers = [planning.Offer(contents(rank)) for rank in range(size)]
+    offers = [assignment.Offer(contents(rank)) for rank in range(size)]
     encoded = [offer.encode() for offer in offers]
-    plan, planning_time = timed(lambda: planning.Plan(encoded))
+    plan, planning_time = timed(lambda: assignment.Assignment(encoded))
     reports = [
-        teamwork.pack_records(invented_records(offer.to_write(duties), rank))
+        group_write.pack_records(invented_records(offer.to_write(duties), rank))
         for rank, (offer, duties) in enumerate(zip(offers, plan.duties, strict=True))
     ]
     manifest = contents(0).manifest
-    index, merging_time = timed(lambda: teamwork.merge(reports, size, manifest, plan))
+    index, merging_time = timed(lambda: group_write.merge(reports, size, manifest, plan))
     table, parsing_time = timed(lambda: parse_index("a", index, checkpoint.Policy()))
     sizes = dict.fromkeys(table.files, tensors * block.nbytes)
     _, validating_time = timed(lambda: validate(table, sizes, checkpoint.Policy()))

@@ -72,8 +72,7 @@ def _stat(uri: str) -> Stat:
 
 
 def _members(prefix: str) -> list[str]:
-    from fsio.checkpoint.paths import removal
-    from fsio.checkpoint.tools import copying
+    from fsio.checkpoint.tools import copying, removal
 
     if not copying.is_prefix(prefix):
         raise NotFoundError("there is no such file, folder or checkpoint", prefix)

@@ -1,7 +1,7 @@
 """A folder's checkpoints as text or JSON."""
 
 from fsio import uris
-from fsio.checkpoint.paths.listing import Described
+from fsio.checkpoint.manager.listing import Described
 from fsio.cli import figures, layout
 from fsio.cli.layout import Column
 from fsio.cli.terminal import Style

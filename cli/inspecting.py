@@ -8,9 +8,10 @@ import typer
 
 import fsio
 from fsio import checkpoint, uris
-from fsio.checkpoint import Policy, Reader, collector
-from fsio.checkpoint.names import Selection
-from fsio.checkpoint.paths.locate import SAVED_MODEL_FILES
+from fsio.checkpoint import Policy, Reader
+from fsio.checkpoint.formats.locate import SAVED_MODEL_FILES
+from fsio.checkpoint.schema import gc_pause
+from fsio.checkpoint.schema.names import Selection
 from fsio.checkpoint.tools import statistics
 from fsio.cli import failures, options, tensor_tree, tensor_view, terminal
 from fsio.errors import DataLossError, InvalidArgumentError, NotFoundError, redacted
@@ -113,7 +114,7 @@ def _has_variables(graph: str, policy: Policy | None) -> bool:
 def _add_folder(
     page: _Page, uri: str, view: _View, tags: str | None, policy: Policy | None
 ) -> None:
-    from fsio.checkpoint.paths import listing
+    from fsio.checkpoint.manager import listing
     from fsio.cli import folder_view
 
     found = listing.describe_folder(uri)
@@ -134,7 +135,7 @@ def _add_folder(
 
 
 def _add_checkpoint(page: _Page, uri: str, view: _View, policy: Policy | None) -> None:
-    with collector.paused():
+    with gc_pause.paused():
         reader = checkpoint.open(uri, policy)
     page.has_tensors = True
     with reader:
@@ -144,7 +145,7 @@ def _add_checkpoint(page: _Page, uri: str, view: _View, policy: Policy | None) -
             chosen = Selection(view.select, {*shown, *shown.values()}, reader.uri)
             tensors = {n: t for n, t in tensors.items() if n in chosen or shown[n] in chosen}
         found = _statistics(reader, list(tensors)) if view.stats else None
-    with collector.paused():
+    with gc_pause.paused():
         if page.is_json:
             rows = tensor_tree.flat_rows(tensors, view.order.value)
             in_order = {row.label: tensors[row.label] for row in rows}

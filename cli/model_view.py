@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from fsio.checkpoint import dtypes
+from fsio.checkpoint.schema import dtypes
 from fsio.cli import figures, layout, terminal
 from fsio.cli.layout import Column
 from fsio.errors import redacted

@@ -7,8 +7,7 @@ import typer
 
 import fsio
 from fsio import store, uris
-from fsio.checkpoint.paths import removal
-from fsio.checkpoint.tools import copying, folder_copy
+from fsio.checkpoint.tools import copying, folder_copy, removal
 from fsio.cli import failures, options, terminal
 from fsio.errors import Error, InvalidArgumentError, IsDirectoryError
 

@@ -7,9 +7,10 @@ import typer
 
 import fsio
 from fsio import checkpoint, runtime
-from fsio.checkpoint import Policy, dtypes, formats
-from fsio.checkpoint.dtypes import Array
-from fsio.checkpoint.names import listed
+from fsio.checkpoint import Policy, formats
+from fsio.checkpoint.schema import dtypes
+from fsio.checkpoint.schema.dtypes import Array
+from fsio.checkpoint.schema.names import listed
 from fsio.cli import figures, inputs, layout, options, terminal, values
 from fsio.cli.layout import Column
 from fsio.errors import InvalidArgumentError, redacted

@@ -10,11 +10,12 @@ import typer
 
 import fsio
 from fsio import checkpoint, store
-from fsio.checkpoint import Reader, boxes
-from fsio.checkpoint.dtypes import Array
+from fsio.checkpoint import Reader
 from fsio.checkpoint.formats import already_exists
-from fsio.checkpoint.names import no_such_tensor
-from fsio.checkpoint.tools import numeric, statistics
+from fsio.checkpoint.schema import boxes, numeric
+from fsio.checkpoint.schema.dtypes import Array
+from fsio.checkpoint.schema.names import no_such_tensor
+from fsio.checkpoint.tools import statistics
 from fsio.checkpoint.tools.statistics import Statistics
 from fsio.cli import failures, figures, layout, options, tensor_view, terminal, values
 from fsio.cli.layout import Column

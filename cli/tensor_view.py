@@ -8,7 +8,7 @@ from collections.abc import Mapping
 
 from fsio import uris
 from fsio.checkpoint import Reader, RuleError, TensorInfo, read_graph
-from fsio.checkpoint.formats.bundle_names import OBJECT_GRAPH
+from fsio.checkpoint.formats.bundle.names import OBJECT_GRAPH
 from fsio.checkpoint.tools.statistics import Statistics
 from fsio.cli import figures, layout, terminal
 from fsio.cli.layout import Column

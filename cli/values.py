@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from fsio.checkpoint import dtypes
-from fsio.checkpoint.dtypes import Array
-from fsio.checkpoint.tools import numeric
+from fsio.checkpoint.schema import dtypes, numeric
+from fsio.checkpoint.schema.dtypes import Array
 from fsio.cli import terminal
 from fsio.errors import printable
 

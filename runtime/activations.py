@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fsio.checkpoint.dtypes import Array
+from fsio.checkpoint.schema.dtypes import Array
 from fsio.runtime import calls
 from fsio.runtime.kernels.common import widened
 from fsio.runtime.kernels.special import HALF_LOG_ODDS, odd_polynomial

@@ -11,7 +11,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from fsio.checkpoint.dtypes import Array, Shape
+from fsio.checkpoint.schema.dtypes import Array, Shape
 
 
 class Listener(Protocol):

@@ -9,8 +9,8 @@ from typing import Any, Self
 import numpy as np
 import numpy.typing as npt
 
-from fsio.checkpoint.checks.policy import DEFAULT, Policy
-from fsio.checkpoint.dtypes import Array
+from fsio.checkpoint.schema.dtypes import Array
+from fsio.checkpoint.schema.policy import DEFAULT, Policy
 from fsio.errors import InvalidArgumentError
 from fsio.runtime.sandbox import Sandbox
 from fsio.runtime.values import Opaque, owner

@@ -10,7 +10,7 @@ from functools import partial
 
 import numpy as np
 
-from fsio.checkpoint.dtypes import Array
+from fsio.checkpoint.schema.dtypes import Array
 from fsio.errors import DataLossError, InvalidArgumentError
 from fsio.runtime.graph import Endpoint, Node
 from fsio.runtime.kernels.control import is_true

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fsio.checkpoint.dtypes import Array
+from fsio.checkpoint.schema.dtypes import Array
 from fsio.runtime import activations
 from fsio.runtime.kernels.nn import normalization_terms, per_channel, rectify
 from fsio.runtime.simplify import count_reads, prune

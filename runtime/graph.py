@@ -4,12 +4,12 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from fsio.checkpoint import dtypes, tensor_proto
-from fsio.checkpoint.checks.policy import Policy
-from fsio.checkpoint.dtypes import Array
-from fsio.checkpoint.names import suggestion
-from fsio.checkpoint.protos.graph_pb2 import AttrValue, FunctionDef, GraphDef, NodeDef
-from fsio.checkpoint.protos.tensor_pb2 import TensorProto
+from fsio.checkpoint.schema import dtypes, tensor_proto
+from fsio.checkpoint.schema.dtypes import Array
+from fsio.checkpoint.schema.names import suggestion
+from fsio.checkpoint.schema.policy import Policy
+from fsio.checkpoint.schema.protos.graph_pb2 import AttrValue, FunctionDef, GraphDef, NodeDef
+from fsio.checkpoint.schema.protos.tensor_pb2 import TensorProto
 from fsio.errors import DataLossError, InvalidArgumentError, UnimplementedError
 from fsio.runtime import context, registry
 from fsio.runtime.kernels.common import reserve

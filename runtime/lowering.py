@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fsio.checkpoint.dtypes import Array
+from fsio.checkpoint.schema.dtypes import Array
 from fsio.errors import InvalidArgumentError, PermissionDeniedError, UnimplementedError
 from fsio.runtime import control_flow, registry
 from fsio.runtime.graph import Endpoint, Graph, Node

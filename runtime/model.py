@@ -6,9 +6,9 @@ from functools import cache, partial
 from typing import TYPE_CHECKING, Any, overload
 
 from fsio import store, uris
-from fsio.checkpoint.checks.policy import DEFAULT, Policy
-from fsio.checkpoint.dtypes import Array
-from fsio.checkpoint.protos.saved_model_pb2 import MetaGraphDef
+from fsio.checkpoint.schema.dtypes import Array
+from fsio.checkpoint.schema.policy import DEFAULT, Policy
+from fsio.checkpoint.schema.protos.saved_model_pb2 import MetaGraphDef
 from fsio.errors import Error, InvalidArgumentError, NotFoundError
 from fsio.runtime import model_file, registry, restoring
 from fsio.runtime.executor import Executor, OpTime, Profiler

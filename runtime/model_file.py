@@ -9,13 +9,13 @@ from google.protobuf.message import DecodeError
 
 import fsio
 from fsio import store, uris
-from fsio.checkpoint.checks.policy import Policy
-from fsio.checkpoint.formats.bundle_names import MEMBER_SUFFIX
-from fsio.checkpoint.names import listed
-from fsio.checkpoint.paths import state_file
-from fsio.checkpoint.paths.locate import SAVED_MODEL_FILES
-from fsio.checkpoint.protos.graph_pb2 import GraphDef
-from fsio.checkpoint.protos.saved_model_pb2 import AssetFileDef, MetaGraphDef, SavedModel
+from fsio.checkpoint.formats import state_file
+from fsio.checkpoint.formats.bundle.names import MEMBER_SUFFIX
+from fsio.checkpoint.formats.locate import SAVED_MODEL_FILES
+from fsio.checkpoint.schema.names import listed
+from fsio.checkpoint.schema.policy import Policy
+from fsio.checkpoint.schema.protos.graph_pb2 import GraphDef
+from fsio.checkpoint.schema.protos.saved_model_pb2 import AssetFileDef, MetaGraphDef, SavedModel
 from fsio.errors import DataLossError, InvalidArgumentError, NotFoundError, UnimplementedError
 
 Kind = Literal["saved-model", "meta-graph", "graph-def"]

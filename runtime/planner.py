@@ -7,7 +7,7 @@ from enum import IntEnum
 from operator import attrgetter, is_
 from typing import NamedTuple
 
-from fsio.checkpoint.dtypes import Array
+from fsio.checkpoint.schema.dtypes import Array
 from fsio.errors import InvalidArgumentError, PermissionDeniedError, UnimplementedError
 from fsio.runtime import batching, fusion, replay, simplify
 from fsio.runtime.graph import Endpoint, Graph

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from fsio.checkpoint.dtypes import Array
+from fsio.checkpoint.schema.dtypes import Array
 from fsio.runtime import calls
 from fsio.runtime.executor import Executor
 from fsio.runtime.kernels.elementwise import BINARY, UNARY

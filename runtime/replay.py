@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from fsio.checkpoint.dtypes import Array
+from fsio.checkpoint.schema.dtypes import Array
 from fsio.runtime.executor import KERNEL_ERRORS, Executor
 from fsio.runtime.program import CACHE_LINE, Program
 from fsio.runtime.recording import CONTAINER_OPS, MAX_CALLS, DivergedError, Recorder

@@ -8,9 +8,9 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from fsio import uris
-from fsio.checkpoint.dtypes import Array, Shape
-from fsio.checkpoint.protos.saved_model_pb2 import AssetFileDef, MetaGraphDef, SaverDef
-from fsio.checkpoint.reader import Reader, with_reader
+from fsio.checkpoint.access.reader import Reader, with_reader
+from fsio.checkpoint.schema.dtypes import Array, Shape
+from fsio.checkpoint.schema.protos.saved_model_pb2 import AssetFileDef, MetaGraphDef, SaverDef
 from fsio.errors import DataLossError, InvalidArgumentError, NotFoundError, PermissionDeniedError
 from fsio.runtime import planner
 from fsio.runtime.executor import Executor

@@ -8,8 +8,8 @@ from itertools import product
 
 import fsio
 from fsio import store, uris
-from fsio.checkpoint.checks.policy import Policy
-from fsio.checkpoint.reader import Reader
+from fsio.checkpoint.access.reader import Reader
+from fsio.checkpoint.schema.policy import Policy
 from fsio.errors import PermissionDeniedError
 
 _SNAPSHOT = re.compile(r"(.*)/snapshots/[^/]+(?:/.*)?", re.DOTALL)

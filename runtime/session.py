@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from fsio.checkpoint.checks.policy import Policy
-from fsio.checkpoint.dtypes import Array
+from fsio.checkpoint.schema.dtypes import Array
+from fsio.checkpoint.schema.policy import Policy
 from fsio.errors import Error, InvalidArgumentError
 from fsio.runtime import context, interception, planner
 from fsio.runtime.executor import Executor

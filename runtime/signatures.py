@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from fsio.checkpoint import dtypes, tensor_proto
-from fsio.checkpoint.dtypes import Array
-from fsio.checkpoint.names import listed
-from fsio.checkpoint.protos.saved_model_pb2 import MetaGraphDef, SignatureDef, TensorInfo
+from fsio.checkpoint.schema import dtypes, tensor_proto
+from fsio.checkpoint.schema.dtypes import Array
+from fsio.checkpoint.schema.names import listed
+from fsio.checkpoint.schema.protos.saved_model_pb2 import MetaGraphDef, SignatureDef, TensorInfo
 from fsio.errors import InvalidArgumentError
 from fsio.runtime.executor import Executor, OpTime, Profiler
 from fsio.runtime.feeds import Port

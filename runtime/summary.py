@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from fsio import uris
-from fsio.checkpoint.checks.policy import DEFAULT, Policy
+from fsio.checkpoint.schema.policy import DEFAULT, Policy
 from fsio.errors import Error, InvalidArgumentError, NotFoundError, UnimplementedError
 from fsio.runtime import context, model_file, registry, restoring
 from fsio.runtime.feeds import Port, port_of

@@ -9,7 +9,7 @@ import ml_dtypes
 import numpy as np
 
 from fsio import checkpoint
-from fsio.checkpoint.manifest import FORMAT_VERSION
+from fsio.checkpoint.schema.manifest import FORMAT_VERSION
 
 ROOT = Path(__file__).parents[1] / "tests" / "fixtures"
 METADATA = {"format": "np", "history": [1, 2.5, None]}

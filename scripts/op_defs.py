@@ -9,7 +9,7 @@ import tensorflow as tf
 from tensorflow.python.framework import op_def_registry
 from tensorflow.python.util import tf_inspect
 
-from fsio.checkpoint import dtypes
+from fsio.checkpoint.schema import dtypes
 from fsio.runtime import registry
 
 PATH = Path(__file__).parents[1] / "runtime" / "eager" / "op_defs.txt"

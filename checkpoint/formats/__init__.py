@@ -7,10 +7,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from fsio import uris
-from fsio.checkpoint.checks.policy import Policy
-from fsio.checkpoint.formats.bundle_names import MEMBER_SUFFIX
-from fsio.checkpoint.manifest import Manifest
-from fsio.checkpoint.table import Scaffold, Table
+from fsio.checkpoint.formats.bundle.names import MEMBER_SUFFIX
+from fsio.checkpoint.schema.manifest import Manifest
+from fsio.checkpoint.schema.policy import Policy
+from fsio.checkpoint.schema.table import Scaffold, Table
 from fsio.checkpoint.transfer import Progress
 from fsio.checkpoint.transfer.files import FileSet
 from fsio.checkpoint.transfer.sources import Source
@@ -63,17 +63,17 @@ V1_SHARD = re.compile(r"-(?:[0-9]{5}|\?{5})-of-(?!0{5})(?P<count>[0-9]{5})\Z")
 V1_FILE = re.compile(r"\.ckpt(-[0-9]+)?\Z")
 """The usual end of a V1 file's name, though any name will do."""
 
-BUNDLE = Format("tf-bundle", "bundle_read:read_table", "bundle_write:write")
-OBJECTS = Format("tf-object", "bundle_read:read_table", "object_write:write")
+BUNDLE = Format("tf-bundle", "bundle.read:read_table", "bundle.write:write")
+OBJECTS = Format("tf-object", "bundle.read:read_table", "bundle.object_write:write")
 V1 = Format("tf-v1", "v1:read_table")
 SAFETENSORS = Format(
-    "safetensors", "safetensors_read:read_table", "safetensors_sets:write", (".safetensors",)
+    "safetensors", "safetensors.read:read_table", "safetensors.sets:write", (".safetensors",)
 )
-SAFETENSORS_SET = Format("safetensors", "safetensors_sets:read_table")
-HDF5 = Format("hdf5", "hdf5_read:read_table", "hdf5_write:write", (".h5", ".hdf5"))
-KERAS = Format("keras", "hdf5_read:read_keras_table", suffixes=(".keras",))
-NPZ = Format("npz", "npz_read:read_table", "npz_write:write", (".npz",))
-NPY = Format("npy", "npy:read_table", suffixes=(".npy",))
+SAFETENSORS_SET = Format("safetensors", "safetensors.sets:read_table")
+HDF5 = Format("hdf5", "hdf5.read:read_table", "hdf5.write:write", (".h5", ".hdf5"))
+KERAS = Format("keras", "hdf5.read:read_keras_table", suffixes=(".keras",))
+NPZ = Format("npz", "npz.read:read_table", "npz.write:write", (".npz",))
+NPY = Format("npy", "common.npy:read_table", suffixes=(".npy",))
 FORMATS = (BUNDLE, OBJECTS, V1, SAFETENSORS, HDF5, KERAS, NPZ, NPY)
 
 FILE_SUFFIXES = frozenset(suffix for format in FORMATS for suffix in format.suffixes)

@@ -14,14 +14,14 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from fsio import parallel, store
-from fsio.checkpoint import boxes, dtypes, tensor_proto
-from fsio.checkpoint.boxes import Box
-from fsio.checkpoint.checks.policy import Policy
-from fsio.checkpoint.dtypes import Array, DType, Shape
-from fsio.checkpoint.formats import slice_keys, sstable, varints
-from fsio.checkpoint.protos.tensor_pb2 import TensorProto
-from fsio.checkpoint.protos.v1_pb2 import SavedSliceMeta, SavedTensorSlices
-from fsio.checkpoint.table import Encoded, Sliced, Stored, Table
+from fsio.checkpoint.formats.common import slice_keys, sstable, varints
+from fsio.checkpoint.schema import boxes, dtypes, tensor_proto
+from fsio.checkpoint.schema.boxes import Box
+from fsio.checkpoint.schema.dtypes import Array, DType, Shape
+from fsio.checkpoint.schema.policy import Policy
+from fsio.checkpoint.schema.protos.tensor_pb2 import TensorProto
+from fsio.checkpoint.schema.protos.v1_pb2 import SavedSliceMeta, SavedTensorSlices
+from fsio.checkpoint.schema.table import Encoded, Sliced, Stored, Table
 from fsio.checkpoint.transfer import memory
 from fsio.checkpoint.transfer.files import FileSet, missing_shard
 from fsio.errors import DataLossError, UnimplementedError

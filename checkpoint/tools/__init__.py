@@ -1,1 +1,1 @@
-"""Whole-checkpoint jobs that stream in bounded memory: convert, diff, statistics and copy."""
+"""Jobs on whole checkpoints, in bounded memory: verify, diff, convert, copy and remove."""

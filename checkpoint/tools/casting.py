@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from fsio.checkpoint import dtypes
-from fsio.checkpoint.dtypes import Array, DType
-from fsio.checkpoint.manifest import Structure
-from fsio.checkpoint.names import Selection, suggestion
-from fsio.checkpoint.reader import Reader
-from fsio.checkpoint.tools import numeric
+from fsio.checkpoint.access.reader import Reader
+from fsio.checkpoint.schema import dtypes, numeric
+from fsio.checkpoint.schema.dtypes import Array, DType
+from fsio.checkpoint.schema.manifest import Structure
+from fsio.checkpoint.schema.names import Selection, suggestion
 from fsio.checkpoint.transfer.sources import Source
 from fsio.checkpoint.trees import leaves
 from fsio.errors import InvalidArgumentError

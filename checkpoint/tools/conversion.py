@@ -7,22 +7,22 @@ from typing import NamedTuple
 
 from fsio import store, uris
 from fsio.checkpoint import formats
-from fsio.checkpoint.checks.enforcement import Audit
-from fsio.checkpoint.checks.policy import Policy
-from fsio.checkpoint.dtypes import Array, DType
-from fsio.checkpoint.formats import publishing
-from fsio.checkpoint.formats.bundle_names import INDEX
-from fsio.checkpoint.manifest import Manifest, Structure
-from fsio.checkpoint.names import Select, Selection, terms_of
-from fsio.checkpoint.paths.locate import is_same_name
-from fsio.checkpoint.reader import Reader, with_reader
-from fsio.checkpoint.table import TensorInfo
+from fsio.checkpoint.access.reader import Reader, with_reader
+from fsio.checkpoint.formats.bundle.names import INDEX
+from fsio.checkpoint.formats.common import publishing
+from fsio.checkpoint.formats.locate import is_same_name
+from fsio.checkpoint.schema.audit import Audit
+from fsio.checkpoint.schema.dtypes import Array, DType
+from fsio.checkpoint.schema.manifest import Manifest, Structure
+from fsio.checkpoint.schema.names import Select, Selection, terms_of
+from fsio.checkpoint.schema.policy import Policy
+from fsio.checkpoint.schema.table import TensorInfo
 from fsio.checkpoint.tools import casting
 from fsio.checkpoint.tools.casting import Cast, CastSource
-from fsio.checkpoint.tools.scanning import tied_groups
 from fsio.checkpoint.transfer import Progress
+from fsio.checkpoint.transfer.scanning import tied_groups
 from fsio.checkpoint.transfer.sources import Source
-from fsio.checkpoint.trees import retreeing
+from fsio.checkpoint.trees import editing
 from fsio.errors import Error, InvalidArgumentError
 from fsio.uris import UriLike
 
@@ -189,7 +189,7 @@ def _manifest(reader: Reader, names: dict[str, str], kinds: dict[str, Structure]
     manifest = reader.table.manifest
     if manifest.structure is None:
         return manifest
-    structure = retreeing.edited(manifest.structure, names, kinds, reader.policy)
+    structure = editing.edited(manifest.structure, names, kinds, reader.policy)
     return dataclasses.replace(manifest, structure=structure)
 
 

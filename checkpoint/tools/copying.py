@@ -5,20 +5,16 @@ from collections.abc import Callable
 
 from fsio import directories, reading, store, uris
 from fsio.checkpoint import formats
-from fsio.checkpoint.checks.policy import DEFAULT
-from fsio.checkpoint.formats import (
-    bundle_commit,
-    bundle_files,
-    bundle_read,
-    publishing,
-    safetensors_sets,
-    set_index,
-    sstable,
-)
-from fsio.checkpoint.formats.bundle_names import DATA, INDEX, MEMBER_SUFFIX, data_file
-from fsio.checkpoint.paths.locate import is_same_name
-from fsio.checkpoint.paths.removal import files_of
-from fsio.checkpoint.reader import Reader, with_reader
+from fsio.checkpoint.access.reader import Reader, with_reader
+from fsio.checkpoint.formats.bundle import commit
+from fsio.checkpoint.formats.bundle import files as bundle_files
+from fsio.checkpoint.formats.bundle import read as bundle_read
+from fsio.checkpoint.formats.bundle.names import DATA, INDEX, MEMBER_SUFFIX, data_file
+from fsio.checkpoint.formats.common import publishing, sstable
+from fsio.checkpoint.formats.locate import is_same_name
+from fsio.checkpoint.formats.safetensors import set_index, sets
+from fsio.checkpoint.schema.policy import DEFAULT
+from fsio.checkpoint.tools.removal import files_of
 from fsio.checkpoint.transfer import Meter, Progress
 from fsio.errors import (
     AbortedError,
@@ -150,11 +146,11 @@ class _Copier:
                     self._create(present.get(shard), data_file(self._target, shard, count))
                     written.append(data_file(self._target, shard, count))
             except BaseException:
-                bundle_commit.empty_files(written)
+                commit.empty_files(written)
                 raise
             return index if count == old_count else _recounted(index, count)
 
-        bundle_commit.commit(self._target, write_data, self._overwrite, max(old_count, 1))
+        commit.commit(self._target, write_data, self._overwrite, max(old_count, 1))
 
     def _v1(self) -> None:
         shards = self._reader.table.files
@@ -181,7 +177,7 @@ class _Copier:
         }:
             raise InvalidArgumentError("the source's own shards are named after this", target)
         numbers = {name: i for i, name in enumerate(dict.fromkeys(places.values()))}
-        safetensors_sets.commit(
+        sets.commit(
             target,
             {tensor: numbers[name] for tensor, name in places.items()},
             metadata,

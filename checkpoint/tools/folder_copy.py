@@ -2,11 +2,11 @@
 
 from fsio import directories, moving, parallel, store, uris
 from fsio.checkpoint.formats import SET_INDEX, already_exists
-from fsio.checkpoint.formats.bundle_names import INDEX
-from fsio.checkpoint.paths.locate import SAVED_MODEL_FILES
-from fsio.checkpoint.paths.removal import files_of
-from fsio.checkpoint.paths.state_file import STATE_FILE
+from fsio.checkpoint.formats.bundle.names import INDEX
+from fsio.checkpoint.formats.locate import SAVED_MODEL_FILES
+from fsio.checkpoint.formats.state_file import STATE_FILE
 from fsio.checkpoint.tools import copying
+from fsio.checkpoint.tools.removal import files_of
 from fsio.checkpoint.transfer import Meter, Progress
 from fsio.errors import InvalidArgumentError, UnimplementedError
 from fsio.plugin import MIB

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fsio.checkpoint.dtypes import Array, DType
-from fsio.checkpoint.names import Select, Selection
-from fsio.checkpoint.reader import Reader
-from fsio.checkpoint.tools import numeric
-from fsio.checkpoint.tools.scanning import scan, tied_groups
+from fsio.checkpoint.access.reader import Reader
+from fsio.checkpoint.schema import numeric
+from fsio.checkpoint.schema.dtypes import Array, DType
+from fsio.checkpoint.schema.names import Select, Selection
 from fsio.checkpoint.transfer import Progress
+from fsio.checkpoint.transfer.scanning import scan, tied_groups
 
 _BIN_BITS = 8
 _LEAST_EXPONENT = -1000

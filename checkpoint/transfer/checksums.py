@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from awscrt import checksums as _crt
 
-from fsio.checkpoint.dtypes import Array
+from fsio.checkpoint.schema.dtypes import Array
 from fsio.plugin import MIB, Bytes
 
 CHUNK_SIZE = MIB

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from fsio.buffers import prefer_huge_pages
-from fsio.checkpoint.dtypes import Array
+from fsio.checkpoint.schema.dtypes import Array
 from fsio.errors import ResourceExhaustedError
 
 K = TypeVar("K")

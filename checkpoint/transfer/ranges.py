@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from fsio.checkpoint.dtypes import Array
-from fsio.checkpoint.table import Range
+from fsio.checkpoint.schema.dtypes import Array
+from fsio.checkpoint.schema.table import Range
 from fsio.checkpoint.transfer import memory
 from fsio.checkpoint.transfer.checksums import CHUNK_SIZE, Tally
 from fsio.checkpoint.transfer.files import FileSet

@@ -7,10 +7,10 @@ from functools import partial
 import numpy as np
 
 from fsio import parallel, store
-from fsio.checkpoint import boxes
-from fsio.checkpoint.boxes import Box
-from fsio.checkpoint.dtypes import Array
-from fsio.checkpoint.table import Encoded, Range, Sliced, Stored
+from fsio.checkpoint.schema import boxes
+from fsio.checkpoint.schema.boxes import Box
+from fsio.checkpoint.schema.dtypes import Array
+from fsio.checkpoint.schema.table import Encoded, Range, Sliced, Stored
 from fsio.checkpoint.transfer import Meter, Progress, memory, requests
 from fsio.checkpoint.transfer.checksums import CHUNK_SIZE, Tally
 from fsio.checkpoint.transfer.files import FileSet, cut_short

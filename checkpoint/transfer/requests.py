@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from operator import attrgetter
 
 from fsio import store
-from fsio.checkpoint import boxes
-from fsio.checkpoint.boxes import Box
-from fsio.checkpoint.table import Range
+from fsio.checkpoint.schema import boxes
+from fsio.checkpoint.schema.boxes import Box
+from fsio.checkpoint.schema.table import Range
 from fsio.checkpoint.transfer.checksums import CHUNK_SIZE
 
 

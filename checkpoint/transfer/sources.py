@@ -5,8 +5,8 @@ import math
 
 import numpy as np
 
-from fsio.checkpoint import boxes
-from fsio.checkpoint.dtypes import BY_NAME, Array, DType, Shape
+from fsio.checkpoint.schema import boxes
+from fsio.checkpoint.schema.dtypes import BY_NAME, Array, DType, Shape
 
 
 class Source(abc.ABC):

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from fsio.checkpoint import boxes
-from fsio.checkpoint.dtypes import Array
-from fsio.checkpoint.table import Encoded, Range, Sliced, Stored
+from fsio.checkpoint.schema import boxes
+from fsio.checkpoint.schema.dtypes import Array
+from fsio.checkpoint.schema.table import Encoded, Range, Sliced, Stored
 from fsio.checkpoint.transfer import ranges, read
 from fsio.checkpoint.transfer.checksums import CHUNK_SIZE
 from fsio.checkpoint.transfer.files import FileSet

@@ -5,7 +5,7 @@ import dataclasses
 from collections.abc import Callable
 
 from fsio import parallel, store
-from fsio.checkpoint.dtypes import Array
+from fsio.checkpoint.schema.dtypes import Array
 from fsio.checkpoint.transfer import Meter, Progress, memory
 from fsio.checkpoint.transfer.checksums import CRC32C, Checksum, Sums, Tally
 from fsio.checkpoint.transfer.sources import Source

@@ -11,16 +11,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fsio.checkpoint import collector, dtypes, frameworks
-from fsio.checkpoint.boxes import Box
-from fsio.checkpoint.checks.policy import DEFAULT, Policy
-from fsio.checkpoint.checks.validation import tiles
-from fsio.checkpoint.dtypes import DType
-from fsio.checkpoint.frameworks.foreign import Foreign
-from fsio.checkpoint.manifest import Structure
+from fsio.checkpoint.schema import dtypes, gc_pause
+from fsio.checkpoint.schema.boxes import Box
+from fsio.checkpoint.schema.dtypes import DType
+from fsio.checkpoint.schema.manifest import Structure
+from fsio.checkpoint.schema.policy import DEFAULT, Policy
+from fsio.checkpoint.schema.validation import tiles
 from fsio.checkpoint.transfer import memory
 from fsio.checkpoint.transfer.sources import ArraySource, PiecedSource, Source
-from fsio.checkpoint.trees import containers, leaves
+from fsio.checkpoint.trees import containers, frameworks, leaves
+from fsio.checkpoint.trees.frameworks.foreign import Foreign
 from fsio.checkpoint.trees.leaves import ARRAY
 from fsio.errors import DataLossError, InvalidArgumentError
 
@@ -39,7 +39,7 @@ def child_names(name: str | None, keys: Iterable[object]) -> list[str]:
     return list(map(str, keys)) if name is None else [f"{name}/{key}" for key in keys]
 
 
-@collector.paused()
+@gc_pause.paused()
 def flatten(tree: object, partial: bool = False) -> tuple[Structure, dict[str, Source]]:
     """Returns a tree's structure and tensors. Refuses, by path, whatever would not come back.
 

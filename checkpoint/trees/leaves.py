@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from fsio.checkpoint import dtypes
-from fsio.checkpoint.checks.policy import Policy
-from fsio.checkpoint.dtypes import STRING, Array, DType
-from fsio.checkpoint.manifest import Structure
+from fsio.checkpoint.schema import dtypes
+from fsio.checkpoint.schema.dtypes import STRING, Array, DType
+from fsio.checkpoint.schema.manifest import Structure
+from fsio.checkpoint.schema.policy import Policy
 from fsio.errors import DataLossError, InvalidArgumentError
 
 ARRAY = "array"

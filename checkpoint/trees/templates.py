@@ -1,239 +1,101 @@
-"""`like` and `into`: matching a caller's tree against a checkpoint, and filling it."""
+"""A caller's tree, taken apart once: its leaves by name, and the way back to its own types."""
 
-from functools import cache, partial
-from typing import Any
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fsio.checkpoint import boxes, dtypes, frameworks
-from fsio.checkpoint.boxes import Box
-from fsio.checkpoint.dtypes import Array
-from fsio.checkpoint.formats.bundle_names import OBJECT_GRAPH
-from fsio.checkpoint.frameworks.foreign import Foreign
-from fsio.checkpoint.manifest import Structure
-from fsio.checkpoint.names import Selection, suggestion
-from fsio.checkpoint.reader import Reader
-from fsio.checkpoint.table import Stored
-from fsio.checkpoint.transfer import memory
-from fsio.checkpoint.transfer.read import Transfer, empty
-from fsio.checkpoint.trees import leaves
-from fsio.checkpoint.trees.outlines import Outline
+from fsio.checkpoint.schema.policy import DEFAULT
+from fsio.checkpoint.schema.table import TensorInfo
+from fsio.checkpoint.trees import containers, flattening
+from fsio.checkpoint.trees.containers import Parts
 from fsio.errors import InvalidArgumentError
 
-_MAX_SUGGESTIONS = 10
-_SCALAR_KINDS = {bool: "b", int: "iu", float: "f", complex: "c", str: "O", bytes: "O"}
-_SCALARS_BY_NAME = {kind.__name__: kind() for kind in _SCALAR_KINDS} | {"bigint": 0}
+
+class _Branch(NamedTuple):
+    node: object
+    parts: Parts
+    children: list["_Branch | str | None"]
+    """A leaf is known by its name."""
 
 
-def restore(
-    reader: Reader,
-    transfer: Transfer,
-    template: object,
-    chosen: Selection | None,
-    in_place: bool,
-) -> object:
-    """Returns `template` with the stored values. Leaves that are not `chosen` stay as they are."""
-    outline = Outline(template, cache(partial(_stored_template, reader, chosen)))
-    wanted, descriptions = outline.leaves, reader.descriptions()
-    if chosen is not None:
-        wanted = {name: leaf for name, leaf in wanted.items() if name in chosen}
-        descriptions = {name: kind for name, kind in descriptions.items() if name in chosen}
-    restoration = _Restoration(reader, wanted, descriptions, in_place)
-    restoration.check()
-    restoration.read(transfer)
-    return outline.rebuild(restoration.values(), in_place)
+class Template:
+    """The `leaves` of a template, and `rebuild`."""
+
+    def __init__(self, template: object, stored_tree: Callable[[], object]) -> None:
+        """`stored_tree()` gives the checkpoint as a template, with `TensorInfo`s for arrays."""
+        self.leaves: dict[str, object] = {}
+        self._stored_tree = stored_tree
+        self._root = self._visit(template, None, 0)
+
+    def _visit(self, node: object, name: str | None, depth: int) -> _Branch | str | None:
+        if node is None:
+            return None
+        parts = _parts_of(node)
+        if parts is None:
+            name = flattening.ROOT_NAME if name is None else name
+            if name in self.leaves:
+                raise InvalidArgumentError(f"two leaves are both named {name!r}")
+            self.leaves[name] = node
+            return name
+        if depth >= DEFAULT.max_depth:
+            raise InvalidArgumentError(f"the tree holds itself, or is nested over {depth} deep")
+        names = flattening.child_names(name, parts.keys or range(len(parts.values)))
+        values = parts.values
+        if _is_unused_optimizer(parts):
+            values = [self._optimizer_state(node, names[0]), *values[1:]]
+        children = [self._visit(v, n, depth + 1) for n, v in zip(names, values, strict=True)]
+        return _Branch(node, parts, children)
+
+    def _optimizer_state(self, optimizer: object, name: str) -> object:
+        """A torch optimizer has no state until its first step, so it takes whatever is stored."""
+        from fsio.checkpoint.trees.frameworks import torch_tensors
+
+        stored = _subtree(self._stored_tree(), None, name)
+        if not isinstance(stored, dict):
+            return {}
+        parameters = torch_tensors.parameters_of(optimizer)
+
+        def with_blanks(state: object, parameter: object) -> object:
+            template = Template(state, dict)
+            blanks = {
+                name: torch_tensors.blank(leaf, parameter)
+                for name, leaf in template.leaves.items()
+                if isinstance(leaf, TensorInfo)
+            }
+            return template.rebuild(blanks, in_place=False)
+
+        return {key: with_blanks(state, parameters.get(key)) for key, state in stored.items()}
+
+    def rebuild(self, values: Mapping[str, object], in_place: bool) -> object:
+        """Returns the template with `values` for those leaves. `in_place` changes what it can."""
+        return _build(self._root, {**self.leaves, **values}, in_place)
 
 
-def _stored_template(reader: Reader, chosen: Selection | None) -> object:
-    def as_scalar(name: str, description: Structure, info: object) -> object:
-        return _SCALARS_BY_NAME.get(str(description), info)
-
-    infos = {n: info for n, info in reader.tensors.items() if chosen is None or n in chosen}
-    return reader.build_tree(infos, as_scalar, pruning=chosen is not None)
-
-
-class _Restoration:
-    """Brings stored tensors to the `wanted` leaves: `check`, then `read`, then `values`."""
-
-    def __init__(
-        self,
-        reader: Reader,
-        wanted: dict[str, Any],
-        descriptions: dict[str, Structure],
-        in_place: bool,
-    ) -> None:
-        self._reader = reader
-        self._tensors = reader.table.tensors
-        self._wanted = wanted
-        self._descriptions = descriptions
-        self._in_place = in_place
-        self._foreign: dict[str, Foreign] = {}
-        self._memory: dict[str, Array] = {}
-        """The caller's arrays that can be written to directly."""
-        self._overlapping: list[str] = []
-        """Those that share memory, and so are only right if their stored values agree."""
-        self._arrays: dict[str, list[Array]] = {}
-        """What is read for each leaf: the whole tensor, or an array for each of its boxes."""
-
-    def check(self) -> None:
-        """Raises one error that lists every mismatch."""
-        wanted, descriptions = self._wanted, self._descriptions
-        extra = [n for n in descriptions if n not in wanted and n != OBJECT_GRAPH]
-        missing = [name for name in wanted if name not in descriptions]
-        problems = [
-            f"missing from the checkpoint: {name!r}"
-            + (suggestion(name, extra or descriptions) if i < _MAX_SUGGESTIONS else "")
-            for i, name in enumerate(missing)
-        ]
-        problems += [f"extra in the checkpoint: {name!r}" for name in extra]
-        for name, leaf in wanted.items():
-            if name in descriptions and (problem := self._examine(name, leaf)):
-                problems.append(f"{name!r} {problem}")
-        if problems:
-            argument = "into" if self._in_place else "like"
-            advice = " (select= restores a part)" if missing or extra else ""
-            heading = f"the checkpoint does not match `{argument}`{advice}:"
-            raise InvalidArgumentError("\n  ".join([heading, *problems]), self._reader.uri)
-
-    def _examine(self, name: str, leaf: Any) -> str | None:
-        """Notes how the leaf is to be restored, and returns why it cannot be."""
-        writable, description = None, self._descriptions[name]
-        if isinstance(leaf, np.ndarray):
-            writable = leaf if self._in_place else None
-        elif description in ("int", "float") and _stands_for_python_number(leaf):
-            leaf = self._wanted[name] = np.zeros((), leaf.dtype).item()
-        else:
-            try:
-                if foreign := frameworks.adapt(leaf):
-                    leaf = self._foreign[name] = foreign
-                    writable = foreign.memory() if self._in_place else None
-            except InvalidArgumentError as error:
-                return f"cannot be restored: {error.message}"
-        if writable is not None:
-            if not writable.flags.writeable:
-                return "is read-only, so it cannot be filled"
-            self._memory[name] = writable
-        return _mismatch(leaf, self._tensors[name], description, writable is not None)
-
-    def read(self, transfer: Transfer) -> None:
-        """Reads straight into the caller's memory where it can, and only the boxes it needs."""
-        self._ask_in_place(transfer)
-        for name, foreign in self._foreign.items():
-            if foreign.boxes is not None and name not in self._arrays:
-                self._arrays[name] = [self._ask_for(name, box, transfer) for box in foreign.boxes]
-        whole = [name for name in self._wanted if name not in self._arrays]
-        transfer.load([self._tensors[name] for name in whole])
-        loaded = transfer.run()
-        self._arrays |= {name: [loaded[self._tensors[name]]] for name in whole}
-        if self._reader.policy.rules:
-            in_parts = {name for name, leaf in self._foreign.items() if leaf.boxes is not None}
-            self._reader.enforce({n: a[0] for n, a in self._arrays.items() if n not in in_parts})
-            for name in in_parts:
-                for part in self._arrays[name]:
-                    self._reader.enforce({name: part}, whole=False)
-
-    def _ask_in_place(self, transfer: Transfer) -> None:
-        """Fills the caller's arrays that need no decoding and overlap no other, tied ones once."""
-        jobs = {
-            name: (memory.identity(own), self._tensors[name], self._own_box(name))
-            for name, own in self._memory.items()
-        }
-        overlapping = memory.overlapping({job: self._memory[name] for name, job in jobs.items()})
-        asked = set()
-        for name, job in jobs.items():
-            if job in overlapping:
-                self._overlapping.append(name)
-            elif self._descriptions[name] == leaves.ARRAY:
-                own, (_, stored, box) = self._memory[name], job
-                self._arrays[name] = [own]
-                if job not in asked:
-                    asked.add(job)
-                    transfer.fill(stored, own, box)
-
-    def _own_box(self, name: str) -> Box | None:
-        foreign = self._foreign.get(name)
-        return foreign.boxes[0] if foreign and foreign.boxes else None
-
-    def _ask_for(self, name: str, box: Box, transfer: Transfer) -> Array:
-        part = empty(self._tensors[name], boxes.shape_of(box))
-        transfer.fill(self._tensors[name], part, box)
-        return part
-
-    def values(self) -> dict[str, object]:
-        """Returns each leaf's restored value, which for a leaf that was filled is itself."""
-        for name, own in self._memory.items():
-            if self._arrays[name][0] is not own:
-                own[...] = self._decode(name, self._arrays[name][0])
-        for name in self._overlapping:
-            if not _holds(self._memory[name], self._decode(name, self._arrays[name][0])):
-                message = f"{name!r} is tied to other memory of `into`, but stored values differ"
-                raise InvalidArgumentError(message, self._reader.uri)
-        return {name: self._value(name, leaf) for name, leaf in self._wanted.items()}
-
-    def _value(self, name: str, leaf: object) -> object:
-        arrays, foreign, own = self._arrays[name], self._foreign.get(name), self._memory.get(name)
-        if foreign is None:
-            return leaf if own is not None else _as_type_of(leaf, self._decode(name, arrays[0]))
-        if own is not None:
-            arrays = [own]
-        elif foreign.dtype != self._tensors[name].dtype.numpy:
-            arrays = [np.asarray(self._decode(name, array)) for array in arrays]
-        return foreign.fill(arrays) if self._in_place else foreign.like(arrays)
-
-    def _decode(self, name: str, array: Array) -> object:
-        description = self._descriptions[name]
-        return (
-            array if description == leaves.ARRAY else self._reader.decode(name, description, array)
-        )
+def _build(item: _Branch | str | None, leaves: Mapping[str, object], in_place: bool) -> object:
+    if not isinstance(item, _Branch):
+        return None if item is None else leaves[item]
+    children = [_build(child, leaves, in_place) for child in item.children]
+    return containers.with_values(item.node, item.parts, children, in_place)
 
 
-def _holds(array: Array, value: object) -> bool:
-    """Compares bits, as a NaN is equal to nothing."""
-    expected = np.asarray(value, array.dtype)
-    if array.dtype.kind in "OT":
-        return bool((array == expected).all())
-    return array.tobytes() == expected.tobytes()
+def _parts_of(node: object) -> Parts | None:
+    return None if isinstance(node, (np.ndarray, TensorInfo)) else containers.take_apart(node)
 
 
-def _stands_for_python_number(leaf: Any) -> bool:
-    """JAX turns a Python number into a weakly typed scalar, as in `eval_shape` of a new state."""
-    return bool(getattr(leaf, "weak_type", False)) and leaf.shape == ()
+def _is_unused_optimizer(parts: Parts) -> bool:
+    if parts.keys != ["state", "param_groups"] or "torch" not in sys.modules:
+        return False
+    return isinstance(parts.values[0], dict) and not parts.values[0]
 
 
-def _mismatch(leaf: Any, stored: Stored, description: Structure, fills: bool) -> str | None:
-    has = leaves.numpy_dtype(description, stored.dtype)
-    if type(leaf) in _SCALAR_KINDS:
-        kind = "i" if description == "bigint" else has.kind
-        fits = not stored.shape and kind in _SCALAR_KINDS[type(leaf)]
-        expected = f"a Python {type(leaf).__name__}"
-    elif hasattr(leaf, "shape") and hasattr(leaf, "dtype"):
-        try:
-            dtype, shape = np.dtype(leaf.dtype), tuple(leaf.shape)
-        except TypeError:
-            return f"has the dtype {leaf.dtype!r} and the shape {leaf.shape!r}, unknown to numpy"
-        fits = shape == stored.shape and _same_dtype(dtype, has, fills)
-        expected = "" if fits else f"{dtype} {shape}"  # Printing a dtype is slow.
-    else:
-        return f"is a {type(leaf).__name__}, which no checkpoint can hold"
-    return None if fits else f"is stored as {stored.dtype} {stored.shape}, not {expected}"
-
-
-def _same_dtype(wanted: np.dtype[Any], has: np.dtype[Any], fills: bool) -> bool:
-    if dtypes.from_numpy(has) is dtypes.STRING:  # Filling a narrower array would cut strings.
-        return wanted in (has, object) if fills else dtypes.from_numpy(wanted) is dtypes.STRING
-    return wanted == has or wanted.newbyteorder() == has
-
-
-def _as_type_of(leaf: object, value: Any) -> object:
-    """Gives a value that matched `leaf` the same Python type."""
-    if type(value) is type(leaf):
-        return value
-    if type(leaf) in _SCALAR_KINDS or isinstance(leaf, np.generic):
-        value = value[()] if isinstance(value, np.ndarray) else value
-        if isinstance(leaf, str) and isinstance(value, bytes):
-            value = value.decode(errors="surrogateescape")
-        elif isinstance(leaf, bytes) and isinstance(value, str):
-            value = value.encode(errors="surrogatepass")
-        return value if type(value) is type(leaf) else type(leaf)(value)  # type: ignore[call-arg]
-    array: Array = np.asarray(value, object if isinstance(value, str | bytes) else None)
-    return array
+def _subtree(node: object, name: str | None, wanted: str) -> Any:
+    if name == wanted:
+        return node
+    parts = _parts_of(node) if name is None or wanted.startswith(f"{name}/") else None
+    if parts is None:
+        return None
+    names = flattening.child_names(name, parts.keys or range(len(parts.values)))
+    found = (_subtree(child, n, wanted) for n, child in zip(names, parts.values, strict=True))
+    return next((subtree for subtree in found if subtree is not None), None)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fsio.checkpoint.names import suggestion
+from fsio.checkpoint.schema.names import suggestion
 from fsio.errors import InvalidArgumentError, UnimplementedError
 from fsio.runtime import registry
 from fsio.runtime.eager import dispatch, op_defs

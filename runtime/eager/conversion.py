@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from fsio.checkpoint import dtypes
-from fsio.checkpoint.dtypes import Array
-from fsio.checkpoint.frameworks.protocols import adapt_by_protocol
+from fsio.checkpoint.schema import dtypes
+from fsio.checkpoint.schema.dtypes import Array
+from fsio.checkpoint.trees.frameworks.protocols import adapt_by_protocol
 from fsio.errors import InvalidArgumentError
 from fsio.runtime.feeds import convert
 from fsio.runtime.interception import Operand

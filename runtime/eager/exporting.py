@@ -9,12 +9,13 @@ from collections.abc import Iterator, Mapping
 
 import fsio
 from fsio import store, uris
-from fsio.checkpoint import dtypes, formats
-from fsio.checkpoint.checks.policy import Policy
-from fsio.checkpoint.manifest import Manifest
-from fsio.checkpoint.paths.locate import SAVED_MODEL_FILES
-from fsio.checkpoint.protos.saved_model_pb2 import MetaGraphDef, SavedModel
-from fsio.checkpoint.reader import Reader, with_reader
+from fsio.checkpoint import formats
+from fsio.checkpoint.access.reader import Reader, with_reader
+from fsio.checkpoint.formats.locate import SAVED_MODEL_FILES
+from fsio.checkpoint.schema import dtypes
+from fsio.checkpoint.schema.manifest import Manifest
+from fsio.checkpoint.schema.policy import Policy
+from fsio.checkpoint.schema.protos.saved_model_pb2 import MetaGraphDef, SavedModel
 from fsio.checkpoint.transfer.sources import ArraySource, Source
 from fsio.directories import descendants, remove_files
 from fsio.errors import (

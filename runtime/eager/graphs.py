@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from fsio.checkpoint import dtypes, tensor_proto
-from fsio.checkpoint.dtypes import Array, Shape
-from fsio.checkpoint.protos.graph_pb2 import AttrValue
-from fsio.checkpoint.protos.saved_model_pb2 import MetaGraphDef, SaverDef, TensorInfo
-from fsio.checkpoint.protos.variables_pb2 import VariableDef
+from fsio.checkpoint.schema import dtypes, tensor_proto
+from fsio.checkpoint.schema.dtypes import Array, Shape
+from fsio.checkpoint.schema.protos.graph_pb2 import AttrValue
+from fsio.checkpoint.schema.protos.saved_model_pb2 import MetaGraphDef, SaverDef, TensorInfo
+from fsio.checkpoint.schema.protos.variables_pb2 import VariableDef
 from fsio.errors import UnimplementedError
 from fsio.runtime.eager import op_defs
 from fsio.runtime.eager.conversion import as_dtype

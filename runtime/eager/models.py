@@ -7,9 +7,9 @@ import numpy as np
 from google.protobuf.message import DecodeError
 from google.protobuf.unknown_fields import UnknownFieldSet
 
-from fsio.checkpoint.formats.bundle_names import VARIABLE
-from fsio.checkpoint.protos.saved_model_pb2 import MetaGraphDef
-from fsio.checkpoint.protos.variables_pb2 import SavedObjectGraph, VariableDef
+from fsio.checkpoint.formats.bundle.names import VARIABLE
+from fsio.checkpoint.schema.protos.saved_model_pb2 import MetaGraphDef
+from fsio.checkpoint.schema.protos.variables_pb2 import SavedObjectGraph, VariableDef
 from fsio.errors import DataLossError
 from fsio.runtime.eager import conversion, dispatch
 from fsio.runtime.eager.tensor import Tensor, wrap

@@ -14,7 +14,7 @@ from functools import cache
 from importlib import resources
 from typing import Any, NamedTuple
 
-from fsio.checkpoint import dtypes
+from fsio.checkpoint.schema import dtypes
 
 _ARGUMENT = re.compile(r"(\w+):(=?\w+)\*?(\w*)(&?)")
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, NoReturn, Self
 
 import numpy as np
 
-from fsio.checkpoint.dtypes import Array
+from fsio.checkpoint.schema.dtypes import Array
 from fsio.errors import Error, FailedPreconditionError, InvalidArgumentError
 from fsio.runtime import registry
 from fsio.runtime.eager import dispatch, op_defs

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fsio.checkpoint.dtypes import Array
+from fsio.checkpoint.schema.dtypes import Array
 from fsio.errors import InvalidArgumentError
 from fsio.runtime.eager import conversion
 from fsio.runtime.eager.operators import Operand

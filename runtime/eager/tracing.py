@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from functools import partial, update_wrapper
 from typing import Any, overload
 
-from fsio.checkpoint.checks.policy import DEFAULT
+from fsio.checkpoint.schema.policy import DEFAULT
 from fsio.errors import InvalidArgumentError
 from fsio.runtime.eager import dispatch
 from fsio.runtime.eager.calling import as_tensor

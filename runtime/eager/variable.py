@@ -7,7 +7,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from fsio.checkpoint.dtypes import Array, Shape
+from fsio.checkpoint.schema.dtypes import Array, Shape
 from fsio.errors import InvalidArgumentError
 from fsio.runtime.eager.calling import as_tensor, on_cell, ops
 from fsio.runtime.eager.operators import Operand

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fsio.checkpoint.dtypes import Array
+from fsio.checkpoint.schema.dtypes import Array
 from fsio.runtime import context
 from fsio.runtime.kernels.common import FLOAT32, require, widen, zeros
 from fsio.runtime.registry import op

@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from fsio.checkpoint.dtypes import Array
+from fsio.checkpoint.schema.dtypes import Array
 from fsio.errors import InvalidArgumentError, printable
 from fsio.runtime.kernels.common import DType, require, widen, zeros
 from fsio.runtime.registry import op

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from fsio.checkpoint.dtypes import Array, Shape
+from fsio.checkpoint.schema.dtypes import Array, Shape
 from fsio.runtime import calls, context
 from fsio.runtime.kernels import windows
 from fsio.runtime.kernels.common import integers, is_half, require, reserve, widen, zeros

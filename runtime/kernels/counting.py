@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fsio.checkpoint.dtypes import Array, Shape
+from fsio.checkpoint.schema.dtypes import Array, Shape
 from fsio.runtime.kernels.common import (
     INT32,
     INT64,

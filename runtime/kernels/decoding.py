@@ -6,9 +6,9 @@ import re
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from fsio.checkpoint import tensor_proto
-from fsio.checkpoint.dtypes import Array
-from fsio.checkpoint.protos.tensor_pb2 import TensorProto
+from fsio.checkpoint.schema import tensor_proto
+from fsio.checkpoint.schema.dtypes import Array
+from fsio.checkpoint.schema.protos.tensor_pb2 import TensorProto
 from fsio.errors import InvalidArgumentError
 from fsio.runtime import context
 from fsio.runtime.kernels.common import (

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from fsio.checkpoint.dtypes import Array
+from fsio.checkpoint.schema.dtypes import Array
 from fsio.runtime import calls
 from fsio.runtime.context import reserve_broadcast
 from fsio.runtime.kernels.common import (

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fsio.checkpoint.dtypes import Array, Shape
+from fsio.checkpoint.schema.dtypes import Array, Shape
 from fsio.errors import InvalidArgumentError
 from fsio.runtime import context
 from fsio.runtime.kernels.common import (
@@ -27,7 +27,7 @@ from fsio.runtime.kernels.common import (
 from fsio.runtime.registry import op
 
 if TYPE_CHECKING:
-    from fsio.checkpoint.protos.example_pb2 import Feature, SequenceExample
+    from fsio.checkpoint.schema.protos.example_pb2 import Feature, SequenceExample
 
 Types = tuple[DType, ...]
 Shapes = tuple[Shape, ...]
@@ -39,7 +39,7 @@ def _records(serialized: Array) -> list["SequenceExample"]:
     """An Example is a SequenceExample with a context alone, so one message serves for both."""
     from google.protobuf.message import DecodeError
 
-    from fsio.checkpoint.protos.example_pb2 import SequenceExample
+    from fsio.checkpoint.schema.protos.example_pb2 import SequenceExample
 
     require(serialized.ndim <= 1, "serialized examples must be a scalar or a vector")
     reserve_objects(total_length(serialized) // 8)

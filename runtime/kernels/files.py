@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fsio.checkpoint.dtypes import Array, Shape
-from fsio.checkpoint.names import no_such_tensor
-from fsio.checkpoint.reader import Reader
+from fsio.checkpoint.access.reader import Reader
+from fsio.checkpoint.schema.dtypes import Array, Shape
+from fsio.checkpoint.schema.names import no_such_tensor
 from fsio.errors import InvalidArgumentError
 from fsio.runtime import context
 from fsio.runtime.kernels.common import DType, require, reserve, strings

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from fsio.checkpoint.dtypes import Array
+from fsio.checkpoint.schema.dtypes import Array
 from fsio.errors import UnimplementedError
 from fsio.runtime.kernels.common import require
 from fsio.runtime.registry import op, ops

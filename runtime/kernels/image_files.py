@@ -11,7 +11,7 @@ from typing import Literal
 
 import numpy as np
 
-from fsio.checkpoint.dtypes import Array
+from fsio.checkpoint.schema.dtypes import Array
 from fsio.errors import Error, FailedPreconditionError, InvalidArgumentError, UnimplementedError
 from fsio.runtime.kernels.common import (
     INT32,

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fsio.checkpoint.dtypes import Array
+from fsio.checkpoint.schema.dtypes import Array
 from fsio.runtime import context
 from fsio.runtime.kernels.common import require, reserve, widened
 from fsio.runtime.kernels.matmul import adjoint_of

@@ -9,7 +9,7 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
-from fsio.checkpoint.dtypes import Array, Shape
+from fsio.checkpoint.schema.dtypes import Array, Shape
 from fsio.errors import InvalidArgumentError
 from fsio.runtime import calls, context
 from fsio.runtime.kernels.common import DType, integers, require, reserve, zeros

@@ -8,7 +8,7 @@ from string import ascii_letters
 
 import numpy as np
 
-from fsio.checkpoint.dtypes import Array, Shape
+from fsio.checkpoint.schema.dtypes import Array, Shape
 from fsio.runtime import calls, context
 from fsio.runtime.kernels.common import DType, is_half, require, reserve, widen, widened
 from fsio.runtime.registry import op

@@ -10,7 +10,7 @@ from contextlib import ExitStack
 
 import numpy as np
 
-from fsio.checkpoint.dtypes import Array
+from fsio.checkpoint.schema.dtypes import Array
 from fsio.runtime.kernels.common import check_indices, require, widen
 from fsio.runtime.registry import op
 from fsio.runtime.values import VariableCell

@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from fsio.checkpoint.dtypes import Array
+from fsio.checkpoint.schema.dtypes import Array
 from fsio.runtime import calls
 from fsio.runtime.kernels.common import along, filled, integers, require, reserve, zeros
 from fsio.runtime.registry import op

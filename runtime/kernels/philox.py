@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fsio.checkpoint.dtypes import Array
+from fsio.checkpoint.schema.dtypes import Array
 from fsio.errors import UnimplementedError
 from fsio.runtime.kernels.common import integers, reserve
 from fsio.runtime.registry import op

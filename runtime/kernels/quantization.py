@@ -4,7 +4,7 @@ from typing import Literal
 
 import numpy as np
 
-from fsio.checkpoint.dtypes import Array
+from fsio.checkpoint.schema.dtypes import Array
 from fsio.runtime.kernels.common import FLOAT32, DType, require, round_half_away, widen
 from fsio.runtime.registry import op
 

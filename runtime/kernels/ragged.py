@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from fsio.checkpoint.dtypes import Array
+from fsio.checkpoint.schema.dtypes import Array
 from fsio.errors import InvalidArgumentError, UnimplementedError
 from fsio.runtime.kernels.common import (
     INT64,

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fsio.checkpoint.dtypes import Array
+from fsio.checkpoint.schema.dtypes import Array
 from fsio.runtime import context
 from fsio.runtime.kernels.common import require, zeros
 from fsio.runtime.kernels.special import sigmoid

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from fsio.checkpoint.dtypes import Array
+from fsio.checkpoint.schema.dtypes import Array
 from fsio.runtime import calls
 from fsio.runtime.kernels.common import (
     INT64,

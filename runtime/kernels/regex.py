@@ -7,7 +7,7 @@ from typing import Protocol
 
 import numpy as np
 
-from fsio.checkpoint.dtypes import Array
+from fsio.checkpoint.schema.dtypes import Array
 from fsio.errors import InvalidArgumentError
 from fsio.runtime import context
 from fsio.runtime.kernels.common import map_elements, require, reserve_objects, total_length

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fsio.checkpoint.dtypes import Array
+from fsio.checkpoint.schema.dtypes import Array
 from fsio.runtime.kernels.common import (
     DType,
     check_indices,

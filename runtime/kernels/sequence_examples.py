@@ -5,7 +5,7 @@ from itertools import chain
 
 import numpy as np
 
-from fsio.checkpoint.dtypes import Array, Shape
+from fsio.checkpoint.schema.dtypes import Array, Shape
 from fsio.runtime.kernels.common import (
     DType,
     groups,

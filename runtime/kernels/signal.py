@@ -6,7 +6,7 @@ from functools import lru_cache
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from fsio.checkpoint.dtypes import Array
+from fsio.checkpoint.schema.dtypes import Array
 from fsio.errors import InvalidArgumentError
 from fsio.runtime import context
 from fsio.runtime.kernels.common import (

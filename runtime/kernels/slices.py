@@ -7,7 +7,7 @@ from types import EllipsisType
 
 import numpy as np
 
-from fsio.checkpoint.dtypes import Array
+from fsio.checkpoint.schema.dtypes import Array
 from fsio.runtime import calls
 from fsio.runtime.kernels.common import (
     along,

@@ -5,7 +5,7 @@ A variant holds the same bytes as a string, since nothing but these ops looks in
 
 import numpy as np
 
-from fsio.checkpoint.dtypes import Array
+from fsio.checkpoint.schema.dtypes import Array
 from fsio.runtime import context
 from fsio.runtime.kernels.common import (
     INT64,

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fsio.checkpoint.dtypes import Array
+from fsio.checkpoint.schema.dtypes import Array
 from fsio.runtime import calls
 from fsio.runtime.kernels.common import CACHED_ELEMENTS, map_elements, widened
 from fsio.runtime.registry import op

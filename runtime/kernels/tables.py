@@ -7,7 +7,7 @@ from itertools import repeat
 
 import numpy as np
 
-from fsio.checkpoint.dtypes import Array, Shape
+from fsio.checkpoint.schema.dtypes import Array, Shape
 from fsio.errors import FailedPreconditionError, InvalidArgumentError, UnimplementedError
 from fsio.runtime import context
 from fsio.runtime.kernels.common import DType, require, reserve, reserve_objects, strings

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from fsio.checkpoint.dtypes import Array, Shape
+from fsio.checkpoint.schema.dtypes import Array, Shape
 from fsio.errors import InvalidArgumentError
 from fsio.runtime import calls
 from fsio.runtime.kernels.common import DType, integers, require, zeros

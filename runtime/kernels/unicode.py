@@ -8,7 +8,7 @@ from typing import Literal
 
 import numpy as np
 
-from fsio.checkpoint.dtypes import Array
+from fsio.checkpoint.schema.dtypes import Array
 from fsio.errors import InvalidArgumentError, UnimplementedError
 from fsio.runtime import context
 from fsio.runtime.kernels.common import (

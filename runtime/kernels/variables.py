@@ -6,7 +6,7 @@ from inspect import signature
 
 import numpy as np
 
-from fsio.checkpoint.dtypes import Array, Shape
+from fsio.checkpoint.schema.dtypes import Array, Shape
 from fsio.errors import InvalidArgumentError, OutOfRangeError
 from fsio.runtime.kernels.common import INT32, DType, require
 from fsio.runtime.kernels.gather import BadIndices, gather, gather_nd, scatter_nd

@@ -6,7 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fsio import checkpoint
-from fsio.checkpoint import TensorInfo, dtypes
+from fsio.checkpoint import TensorInfo
+from fsio.checkpoint.schema import dtypes
 from fsio.cli import tensor_tree
 from tests.support.tampering import flip_tensor
 

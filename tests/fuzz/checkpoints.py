@@ -15,7 +15,7 @@ def main():
     target, corpus, *options = sys.argv[1:]
     with atheris.instrument_imports(include=["fsio"], enable_loader_override=False):
         formats = importlib.import_module("fsio.checkpoint.formats")
-        for module in pkgutil.iter_modules(formats.__path__, f"{formats.__name__}."):
+        for module in pkgutil.walk_packages(formats.__path__, f"{formats.__name__}."):
             importlib.import_module(module.name)
         from tests.fuzz import parsers
 

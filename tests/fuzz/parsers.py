@@ -16,11 +16,12 @@ import numpy as np
 
 import fsio
 from fsio import checkpoint
-from fsio.checkpoint import dtypes, objects
-from fsio.checkpoint.formats import seals, sstable, strings
-from fsio.checkpoint.manifest import Manifest
-from fsio.checkpoint.protos.bundle_pb2 import BundleHeaderProto
-from fsio.checkpoint.table import Range
+from fsio.checkpoint.formats.bundle import objects
+from fsio.checkpoint.formats.common import seals, sstable, strings
+from fsio.checkpoint.schema import dtypes
+from fsio.checkpoint.schema.manifest import Manifest
+from fsio.checkpoint.schema.protos.bundle_pb2 import BundleHeaderProto
+from fsio.checkpoint.schema.table import Range
 from fsio.checkpoint.transfer.checksums import crc32c, mask
 from tests.support.formats import small_tree
 from tests.support.v1 import v1_file
@@ -113,7 +114,7 @@ def object_graph(data):
 
 
 def _graph():
-    from fsio.checkpoint.protos.objects_pb2 import TrackableObjectGraph
+    from fsio.checkpoint.schema.protos.objects_pb2 import TrackableObjectGraph
 
     children = [{"node_id": i, "local_name": name} for i, name in enumerate(["up", "a", "b"])]
     slots = [{"original_variable_node_id": 1, "slot_name": "m", "slot_variable_node_id": 2}]

@@ -8,7 +8,7 @@ import pytest
 import tensorflow as tf
 
 from fsio import checkpoint
-from fsio.checkpoint import dtypes
+from fsio.checkpoint.schema import dtypes
 from fsio.checkpoint.transfer.checksums import crc32c, mask
 from tests.support import bundles
 from tests.support.trees import FIXED_WIDTH, assert_same, random_array

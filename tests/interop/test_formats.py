@@ -12,7 +12,8 @@ import tensorflow as tf
 
 import fsio
 from fsio import checkpoint
-from fsio.checkpoint import dtypes, read_graph
+from fsio.checkpoint import read_graph
+from fsio.checkpoint.schema import dtypes
 from tests.support.formats import WRITTEN, read_with_own_library, small_tree
 from tests.support.trees import assert_same, random_array
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from fsio.checkpoint.protos.saved_model_pb2 import MetaGraphDef
+from fsio.checkpoint.schema.protos.saved_model_pb2 import MetaGraphDef
 from fsio.runtime import Model
 from fsio.runtime.recording import CONTAINER_OPS, TRANSPARENT
 from tests.interop import op_cases

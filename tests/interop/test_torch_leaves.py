@@ -6,8 +6,8 @@ from torch import nn
 
 import fsio
 from fsio import checkpoint
-from fsio.checkpoint.frameworks import torch_tensors
 from fsio.checkpoint.trees import flattening
+from fsio.checkpoint.trees.frameworks import torch_tensors
 
 DTYPES = [
     "bool",

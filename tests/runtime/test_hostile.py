@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import fsio
 from fsio import checkpoint, runtime
 from fsio.checkpoint import Policy
-from fsio.checkpoint.protos.graph_pb2 import AttrValue
+from fsio.checkpoint.schema.protos.graph_pb2 import AttrValue
 from tests.support import graphs
 from tests.support.graphs import FLOAT, STRING, const, function, model_of, node, placeholder
 

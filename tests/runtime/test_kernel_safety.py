@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import fsio
-from fsio.checkpoint.checks.policy import Policy
+from fsio.checkpoint.schema.policy import Policy
 from fsio.runtime import context, registry
 from fsio.runtime.sandbox import Sandbox
 

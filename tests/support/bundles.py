@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from fsio.checkpoint.formats import sstable
-from fsio.checkpoint.protos.bundle_pb2 import BundleEntryProto, BundleHeaderProto
+from fsio.checkpoint.formats.common import sstable
+from fsio.checkpoint.schema.protos.bundle_pb2 import BundleEntryProto, BundleHeaderProto
 
 
 def data_file(prefix):

@@ -3,9 +3,9 @@
 import numpy as np
 
 from fsio import runtime
-from fsio.checkpoint import dtypes, tensor_proto
-from fsio.checkpoint.protos.graph_pb2 import AttrValue, FunctionDef, GraphDef, NodeDef
-from fsio.checkpoint.protos.saved_model_pb2 import SavedModel
+from fsio.checkpoint.schema import dtypes, tensor_proto
+from fsio.checkpoint.schema.protos.graph_pb2 import AttrValue, FunctionDef, GraphDef, NodeDef
+from fsio.checkpoint.schema.protos.saved_model_pb2 import SavedModel
 
 FLOAT, INT, STRING = np.dtype("float32"), np.dtype("int32"), np.dtype(object)
 

@@ -10,9 +10,9 @@ import h5py
 import numpy as np
 
 from fsio import checkpoint
-from fsio.checkpoint.formats import sstable
-from fsio.checkpoint.protos.bundle_pb2 import BundleHeaderProto
-from fsio.checkpoint.protos.tensor_pb2 import TensorShapeProto
+from fsio.checkpoint.formats.common import sstable
+from fsio.checkpoint.schema.protos.bundle_pb2 import BundleHeaderProto
+from fsio.checkpoint.schema.protos.tensor_pb2 import TensorShapeProto
 from tests.support.bundles import data_file, edit_index
 from tests.support.formats import npy_file, safetensors_file
 from tests.support.v1 import v1_file

@@ -1,9 +1,9 @@
 """Builds V1 checkpoints by hand."""
 
-from fsio.checkpoint import dtypes, tensor_proto
-from fsio.checkpoint.formats import slice_keys, sstable
-from fsio.checkpoint.protos.tensor_pb2 import TensorProto, TensorSliceProto
-from fsio.checkpoint.protos.v1_pb2 import SavedTensorSlices
+from fsio.checkpoint.formats.common import slice_keys, sstable
+from fsio.checkpoint.schema import dtypes, tensor_proto
+from fsio.checkpoint.schema.protos.tensor_pb2 import TensorProto, TensorSliceProto
+from fsio.checkpoint.schema.protos.v1_pb2 import SavedTensorSlices
 
 
 def v1_file(tensors):

@@ -10,7 +10,7 @@ import pytest
 
 import fsio
 from fsio import checkpoint
-from fsio.checkpoint.paths.locate import checkpoints_in
+from fsio.checkpoint.formats.locate import checkpoints_in
 from tests.support.formats import SINGLE_FILES, WRITTEN, small_tree
 from tests.support.v1 import v1_file
 

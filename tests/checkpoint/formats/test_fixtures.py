@@ -3,7 +3,7 @@
 import pytest
 
 from fsio import checkpoint
-from fsio.checkpoint.manifest import FORMAT_VERSION
+from fsio.checkpoint.schema.manifest import FORMAT_VERSION
 from scripts.make_fixtures import CHECKPOINTS, METADATA, ROOT, tree
 from tests.support.trees import assert_same
 

@@ -6,8 +6,8 @@ import pytest
 
 import fsio
 from fsio import checkpoint
-from fsio.checkpoint import dtypes
-from fsio.checkpoint.formats import hdf5_write
+from fsio.checkpoint.formats.hdf5 import write as hdf5_write
+from fsio.checkpoint.schema import dtypes
 from tests.support.formats import small_tree
 
 

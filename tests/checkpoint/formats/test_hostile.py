@@ -10,8 +10,8 @@ import pytest
 
 import fsio
 from fsio import checkpoint
-from fsio.checkpoint.objects import ObjectGraph
-from fsio.checkpoint.protos.objects_pb2 import TrackableObjectGraph
+from fsio.checkpoint.formats.bundle.objects import ObjectGraph
+from fsio.checkpoint.schema.protos.objects_pb2 import TrackableObjectGraph
 from tests.support.formats import WRITTEN
 from tests.support.hostile import THREATS
 
@@ -20,10 +20,10 @@ _LOADER = """
 import json, os, resource, sys, time
 import fsio
 from fsio import checkpoint
-from fsio.checkpoint.formats import hdf5_process
+from fsio.checkpoint.formats.hdf5 import process
 
 def seconds():
-    hdf5_process._stop_idle()
+    process._stop_idle()
     return sum(os.times()[:4])
 
 def peak():

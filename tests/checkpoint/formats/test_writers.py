@@ -17,7 +17,7 @@ from hypothesis.extra import numpy as hnp
 
 import fsio
 from fsio import checkpoint
-from fsio.checkpoint.formats import npy, zips
+from fsio.checkpoint.formats.common import npy, zips
 from tests.support.bundles import flip
 from tests.support.crashes import interrupted
 from tests.support.formats import SINGLE_FILES, WRITTEN, read_with_own_library, small_tree

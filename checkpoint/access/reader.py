@@ -1,0 +1,227 @@
+"""An open checkpoint: its validated table, and reads from it."""
+
+import contextlib
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cached_property
+from typing import Any, Self, TypeVar
+
+from fsio import uris
+from fsio.checkpoint.formats.locate import locate
+from fsio.checkpoint.formats.recognition import refuse_stand_in
+from fsio.checkpoint.schema import boxes
+from fsio.checkpoint.schema.audit import Audit, RuleBook
+from fsio.checkpoint.schema.dtypes import Array
+from fsio.checkpoint.schema.manifest import Structure
+from fsio.checkpoint.schema.names import no_such_tensor
+from fsio.checkpoint.schema.policy import DEFAULT, Policy
+from fsio.checkpoint.schema.table import Range, Table, TensorInfo, pieces_of
+from fsio.checkpoint.schema.validation import validate
+from fsio.checkpoint.transfer import Progress, stream
+from fsio.checkpoint.transfer.files import FileSet
+from fsio.checkpoint.transfer.ranges import DamagedTensorError
+from fsio.checkpoint.transfer.read import Transfer, empty
+from fsio.checkpoint.transfer.sources import Source
+from fsio.checkpoint.trees import flattening, leaves
+from fsio.errors import AbortedError, DataLossError, Error, NotFoundError
+from fsio.uris import UriLike
+
+T = TypeVar("T")
+
+_MAX_RESTARTS = 50
+
+
+class ReplacedError(AbortedError):
+    """The checkpoint was overwritten or removed after it was opened."""
+
+
+class Reader:
+    """One version of a checkpoint. Safe across threads; use it as a context manager."""
+
+    uri: str
+    """The prefix or file that the caller's path led to."""
+    format: str
+    table: Table
+    files: dict[str, int]
+    """The size of each of its files."""
+    problems: dict[str, Error]
+    """The tensors that failed validation. Empty unless `lenient` was asked for."""
+
+    def __init__(
+        self, uri: str, policy: Policy, *, will_read: bool = False, lenient: bool = False
+    ) -> None:
+        self.uri = uri
+        self.policy = policy
+        self._files = FileSet(will_read)
+        try:
+            with self.explaining():
+                self._open(lenient)
+        except BaseException:
+            self.close()
+            raise
+
+    def _open(self, lenient: bool) -> None:
+        format, self.uri = locate(self.uri, self._files)
+        self.table = (
+            format.read_table(self.uri, self._files, self.policy) if format else Table({}, [])
+        )
+        self.format = self.table.format or (format.name if format else "tf-bundle")
+        self.files = self._files.sizes(self.table.files)
+        self.problems = validate(self.table, self.files, self.policy)
+        for file in {error.uri or "" for error in self.problems.values()} & self.files.keys():
+            refuse_stand_in(file, self._files)
+        if self.problems and (not lenient or self._files.replaced()):
+            name, error = next(iter(self.problems.items()))
+            others = f" (and {len(self.problems) - 1:,} more)" if len(self.problems) > 1 else ""
+            raise type(error)(f"tensor {name!r}{others}: {error.message}", error.uri)
+
+    @cached_property
+    def tensors(self) -> dict[str, TensorInfo]:
+        """The type and size of each tensor, by name."""
+        return {n: TensorInfo(t.dtype, t.shape, t.nbytes) for n, t in self.table.tensors.items()}
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        """What `save` was given, or an empty dict."""
+        return self.table.manifest.metadata
+
+    def read(self, name: str, index: boxes.Index = ...) -> Array:
+        """Returns a tensor, or basic slices of it, fetching only the checksum units they need."""
+        stored = self.table.tensors.get(name)
+        if stored is None:
+            raise no_such_tensor(name, self.table.tensors, self.uri)
+        with self.explaining():
+            transfer = self.transfer()
+            if index is ...:
+                transfer.load([stored])
+                array = transfer.run()[stored]
+                self.enforce({name: array})
+                return array
+            box, rest = boxes.from_index(index, stored.shape)
+            out = empty(stored, boxes.shape_of(box))
+            transfer.fill(stored, out, box)
+            transfer.run()
+            self.enforce({name: out}, whole=False)
+            return out[rest]
+
+    @cached_property
+    def rule_book(self) -> RuleBook:
+        """Which of the policy's rules apply to which tensors."""
+        rules = self.policy.rules
+        return RuleBook(rules, self.table.tensors, self.descriptions() if rules else {})
+
+    def enforce(self, arrays: Mapping[str, Array], whole: bool = True) -> None:
+        """Raises `RuleError` if the tensors that were read, or parts of them, break a rule."""
+        if self.policy.rules:
+            audit = Audit(self.rule_book)
+            for name in arrays.keys() & self.rule_book.conditions.keys():
+                audit.examine(name, arrays[name].reshape(-1))
+            audit.enforce(arrays, self.uri, positions=whole)
+
+    def transfer(self, mmap: bool = False, progress: Progress | None = None) -> Transfer:
+        """Starts a set of reads. Run it inside `explaining`."""
+        self._verify_table()
+        return Transfer(self._files, mmap, progress)
+
+    def sources(self, names: Iterable[str]) -> dict[str, Source]:
+        """Returns tensors for streaming, best read in this order and inside `explaining`."""
+        self._verify_table()
+        chosen = {name: self.table.tensors[name] for name in names}
+        by_stored = stream.sources(self._files, chosen.values())
+        return {name: by_stored[stored] for name, stored in chosen.items()}
+
+    def _verify_table(self) -> None:
+        if verify := self.table.verify:
+            verify()
+            self.table.verify = None
+
+    def descriptions(self) -> dict[str, Structure]:
+        """Returns what kind of leaf each tensor is, having checked the tree against the table."""
+        structure = self.table.manifest.structure
+        if structure is None:
+            return dict.fromkeys(self.table.tensors, leaves.ARRAY)
+        found = flattening.descriptions(structure, self.policy)
+        by_name = dict(found)
+        if len(by_name) < len(found) or by_name.keys() != self.table.tensors.keys():
+            self.build_tree({}, self.decode, pruning=True)  # It says what is wrong.
+        return by_name
+
+    def build_tree(
+        self, values: Mapping[str, object], decode: flattening.Decode, pruning: bool
+    ) -> object:
+        """Returns the stored tree, or a flat dict. When `pruning`, `values` may lack tensors."""
+        structure, tensors = self.table.manifest.structure, self.table.tensors
+        if structure is None:
+            return dict(values)
+        unused = dict.fromkeys(tensors, flattening.LEFT_OUT) if pruning else {}
+        unused.update(values)
+        try:
+            tree = flattening.unflatten(structure, unused.pop, decode, self.policy, pruning)
+        except KeyError as absent:
+            raise DataLossError(f"the stored tree needs {absent}, which is absent") from None
+        if unused:
+            raise DataLossError(f"the tensor {min(unused)!r} has no place in the stored tree")
+        return {} if tree is flattening.LEFT_OUT else tree
+
+    def decode(self, name: str, description: Structure, array: Array) -> object:
+        """Returns the leaf that a tensor stands for."""
+        try:
+            return leaves.decode(description, array, self.policy)
+        except Error as error:
+            raise type(error)(f"leaf {name!r}: {error.message}") from None
+
+    @contextlib.contextmanager
+    def explaining(self) -> Iterator[None]:
+        """Makes errors name the tensor and the file, and tells an overwrite from damage."""
+        try:
+            yield
+        except Error as error:
+            error.uri = error.uri or self.uri
+            if isinstance(error, DataLossError | NotFoundError | AbortedError):
+                self.check_current()
+            if isinstance(error, DataLossError):
+                refuse_stand_in(error.uri, self._files)
+            if isinstance(error, DamagedTensorError) and (name := self._name(error.stored)):
+                message = f"tensor {name!r} is damaged: {error.message}; use another copy"
+                raise DataLossError(message, error.uri) from None
+            raise
+
+    def check_current(self) -> None:
+        """Raises `AbortedError` if the checkpoint is no longer the one that was opened."""
+        if self._files.replaced():
+            message = "this checkpoint was replaced or removed while open; open it again"
+            raise ReplacedError(message, self.uri)
+
+    def _name(self, piece: Range) -> str | None:
+        names = (name for name, stored in self.table.tensors.items() if piece in pieces_of(stored))
+        return next(names, None)
+
+    def close(self) -> None:
+        """Closes the files. Arrays that were read stay valid."""
+        self._files.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def with_reader(
+    uri: UriLike, policy: Policy | None, job: Callable[[Reader], T], lenient: bool = False
+) -> T:
+    """Runs `job` on one version of a checkpoint, starting again if that is overwritten."""
+
+    def attempt() -> T:
+        reader = Reader(uris.text(uri), policy or DEFAULT, will_read=True, lenient=lenient)
+        with reader, reader.explaining():
+            return job(reader)
+
+    return restarting(attempt)
+
+
+def restarting(attempt: Callable[[], T]) -> T:
+    """Calls `attempt` until no writer gets in its way, within reason."""
+    for _ in range(_MAX_RESTARTS):
+        with contextlib.suppress(ReplacedError):
+            return attempt()
+    return attempt()

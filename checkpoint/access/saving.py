@@ -1,0 +1,89 @@
+"""`save`."""
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from fsio import uris
+from fsio.checkpoint import formats
+from fsio.checkpoint.formats import Contents, Format
+from fsio.checkpoint.formats.bundle import group_write
+from fsio.checkpoint.formats.common.team import Group, Team
+from fsio.checkpoint.schema.manifest import Manifest, checked_metadata
+from fsio.checkpoint.transfer import Progress
+from fsio.checkpoint.trees import flattening
+from fsio.errors import Error, InvalidArgumentError
+from fsio.uris import UriLike
+
+
+def save(
+    uri: UriLike,
+    tree: object,
+    format: str | None = None,
+    overwrite: bool = False,
+    metadata: Mapping[str, Any] | None = None,
+    group: Group | None = None,
+    *,
+    max_shard_size: int | None = None,
+    progress: Progress | None = None,
+) -> None:
+    """Stores `tree` durably. Whatever happens, `uri` holds the old checkpoint or the new one.
+
+    Args:
+        uri: The file to write, or the prefix of a bundle. Missing folders are created.
+        tree: Dicts, lists and tuples of arrays, numbers, strings and None.
+        format: The name of a format. By default the suffix of `uri` chooses.
+        overwrite: Whether an existing checkpoint may be replaced.
+        metadata: JSON values to keep with it.
+        group: The processes that each call this with their own part of the tree.
+        max_shard_size: For safetensors, the most bytes of tensors in one file.
+        progress: Called with the bytes written so far and the bytes in all.
+    """
+    uri, team = uris.text(uri), Team(group)
+    prepared = team.each(lambda: prepare(uri, tree, format, metadata, team, max_shard_size))
+    prepared.write(overwrite, progress)
+
+
+class Prepared(NamedTuple):
+    """A save whose tree has been accepted, and that has touched no file yet."""
+
+    uri: str
+    format: Format
+    contents: Contents
+    team: Team
+
+    def write(self, overwrite: bool, progress: Progress | None = None) -> None:
+        with _naming(self.uri):
+            if self.team.size == 1:
+                self.format.write(self.uri, self.contents, overwrite, progress)
+            else:
+                group_write.write(self.uri, self.contents, overwrite, self.team, progress=progress)
+
+
+def prepare(
+    uri: str,
+    tree: object,
+    format: str | None,
+    metadata: Mapping[str, Any] | None,
+    team: Team,
+    max_shard_size: int | None = None,
+) -> Prepared:
+    """Checks the arguments of `save`, and flattens the tree."""
+    with _naming(uri):
+        writer = formats.for_saving(uri, format)
+        if team.size > 1 and (writer is not formats.BUNDLE or max_shard_size is not None):
+            raise InvalidArgumentError(
+                "a group saves a bundle with a shard a rank; convert it later"
+            )
+        structure, tensors = flattening.flatten(tree, partial=team.size > 1)
+        manifest = Manifest(structure, checked_metadata(metadata))
+        return Prepared(uri, writer, Contents(tensors, manifest, max_shard_size), team)
+
+
+@contextlib.contextmanager
+def _naming(uri: str) -> Iterator[None]:
+    try:
+        yield
+    except Error as error:
+        error.uri = error.uri or uri
+        raise

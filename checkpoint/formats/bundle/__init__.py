@@ -1,0 +1,1 @@
+"""TensorFlow's bundle: an index, and data files."""

@@ -1,0 +1,166 @@
+"""Shares the data files of the step before, for the tensors that have not changed since.
+
+Each entry of an incremental step's index carries its tensor's fingerprint. A file is linked, or
+copied inside its bucket, when at least half of it is still wanted and it is known to be sound.
+Other unchanged tensors are written once more, in a file of their own, to be shared from then on.
+"""
+
+import contextlib
+import functools
+import logging
+from collections import defaultdict
+from collections.abc import Mapping
+
+from google.protobuf.message import DecodeError
+
+from fsio import store
+from fsio.checkpoint.formats.bundle.commit import data_options
+from fsio.checkpoint.formats.bundle.fingerprints import fingerprints
+from fsio.checkpoint.formats.bundle.group_write import Arrange, DataFile
+from fsio.checkpoint.formats.bundle.names import INDEX, data_file
+from fsio.checkpoint.formats.bundle.read import parse_header, read_index
+from fsio.checkpoint.formats.bundle.write import Shard
+from fsio.checkpoint.formats.common import sstable
+from fsio.checkpoint.formats.common.sstable import Record
+from fsio.checkpoint.schema import dtypes
+from fsio.checkpoint.schema.policy import DEFAULT
+from fsio.checkpoint.schema.protos.bundle_pb2 import BundleEntryProto
+from fsio.checkpoint.schema.table import Range
+from fsio.checkpoint.transfer import Progress, stream
+from fsio.checkpoint.transfer.checksums import unmask
+from fsio.checkpoint.transfer.files import FileSet
+from fsio.checkpoint.transfer.scanning import scan
+from fsio.checkpoint.transfer.sources import Source
+from fsio.errors import AbortedError, DataLossError, NotFoundError, printable, redacted
+
+_MOST_SHARED_FILES = 256  # A file with a smaller share of the bytes is not worth its requests.
+
+_Tensors = Mapping[bytes, Source]
+_Hashes = Mapping[Source, bytes]
+
+_log = logging.getLogger("fsio")
+
+
+def sharing_with(before: str | None) -> Arrange:
+    """Returns the arrangement of a step that follows the bundle `before`."""
+    return functools.partial(_arrange, before)
+
+
+def _arrange(before: str | None, tensors: _Tensors) -> list[DataFile]:
+    hashes = fingerprints(source for source in tensors.values() if source.size)
+    unchanged = _unchanged(before, tensors, hashes) if before else {}
+    least = sum(source.size for source in hashes) // _MOST_SHARED_FILES
+
+    files: list[DataFile] = []
+    left = dict(tensors)
+    settled: dict[bytes, Source] = {}
+    for file, entries in unchanged.items():
+        members = {key: left.pop(key) for key, source in tensors.items() if source in entries}
+        if _can_share(file, list(entries.values()), least):
+            files.append(_SharedFile(file, members, hashes, entries))
+        else:
+            settled |= members
+    return [_NewFile(members, hashes) for members in (left, settled) if members] + files
+
+
+def _unchanged(
+    before: str, tensors: _Tensors, hashes: _Hashes
+) -> dict[str, dict[Source, BundleEntryProto]]:
+    """Returns, by file, the entries of `before` that hold what these tensors hold now."""
+    found: dict[str, dict[Source, BundleEntryProto]] = defaultdict(dict)
+    unmatched = dict(hashes)
+    try:
+        with contextlib.closing(FileSet()) as files:
+            index = read_index(before + INDEX, files, DEFAULT)
+        count = parse_header(index).num_shards
+        taken = set()  # Tensors that shared bytes would load tied, even if they no longer are.
+        for key, value in (record for block in sstable.parse(index) for record in block):
+            if (source := tensors.get(key)) in unmatched and value not in taken:
+                entry = BundleEntryProto.FromString(value)
+                if entry.fingerprint == unmatched[source] and entry.size == source.size:
+                    found[data_file(before, entry.shard_id, count)][source] = entry
+                    taken.add(value)
+                    del unmatched[source]
+    except (NotFoundError, DataLossError, DecodeError):
+        return {}
+    return found
+
+
+def _can_share(file: str, entries: list[BundleEntryProto], least: int) -> bool:
+    stat = store.find(file)
+    wanted = sum(entry.size for entry in entries)
+    if stat is not None and (wanted < least or 2 * wanted < stat.size):
+        return False
+    if stat is not None and _keeps_objects_intact(file) and stat.version == entries[0].file_version:
+        return True
+    if stat is not None and _checksums_match(file, entries):
+        return True
+    _log.warning("%s is damaged, so the next step does not share it.", printable(redacted(file)))
+    return False
+
+
+def _keeps_objects_intact(uri: str) -> bool:
+    """An object store guards its bytes, and changes the version with them. A disk does neither."""
+    capabilities = store.capabilities(uri)
+    return capabilities.conditional_writes and not capabilities.directories
+
+
+def _checksums_match(file: str, entries: list[BundleEntryProto]) -> bool:
+    byte = dtypes.BY_NAME["uint8"]
+    ranges = [Range(byte, (e.size,), file, e.offset, e.size, unmask(e.crc32c)) for e in entries]
+    with contextlib.closing(FileSet()) as files:
+        found = stream.sources(files, sorted(ranges, key=lambda stored: stored.offset))
+        sources = {str(i): source for i, source in enumerate(found.values())}
+        try:
+            scan([file], sources, lambda name, start, stop: sources[name].read(start, stop))
+        except DataLossError:
+            return False
+    return True
+
+
+def _version(file: str) -> str:
+    return store.stat(file).version if _keeps_objects_intact(file) else ""
+
+
+class _NewFile:
+    def __init__(self, tensors: _Tensors, hashes: _Hashes) -> None:
+        self._tensors = tensors
+        self._hashes = hashes
+
+    def write(self, prefix: str, shard: int, count: int, progress: Progress | None) -> list[Record]:
+        records = Shard(self._tensors).write(prefix, shard, count, progress)
+        version = _version(data_file(prefix, shard, count))
+
+        def labels(key: bytes) -> bytes:
+            fingerprint = self._hashes.get(self._tensors[key], b"")
+            added = BundleEntryProto(fingerprint=fingerprint, file_version=version)
+            return added.SerializeToString()
+
+        return [(key, entry + labels(key)) for key, entry in records]
+
+
+class _SharedFile(_NewFile):
+    """A file of the step before. If that goes away at the last moment, it is written anew."""
+
+    def __init__(
+        self,
+        file: str,
+        tensors: _Tensors,
+        hashes: _Hashes,
+        entries: Mapping[Source, BundleEntryProto],
+    ) -> None:
+        super().__init__(tensors, hashes)
+        self._file = file
+        self._entries = entries
+
+    def write(self, prefix: str, shard: int, count: int, progress: Progress | None) -> list[Record]:
+        file = data_file(prefix, shard, count)
+        try:
+            store.copy(self._file, file, data_options(prefix), share=True)
+        except (NotFoundError, AbortedError):
+            return super().write(prefix, shard, count, progress)
+        version = _version(file)
+        for entry in self._entries.values():
+            entry.shard_id, entry.file_version = shard, version
+        entries = self._entries
+        return [(key, entries[source].SerializeToString()) for key, source in self._tensors.items()]

@@ -1,0 +1,152 @@
+"""numpy's format for one array.
+
+    file = magic, version, size of the header, header, elements
+
+The header is a Python literal that gives the dtype, the shape and the order.
+"""
+
+import functools
+import io
+import math
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fsio.checkpoint.schema import dtypes
+from fsio.checkpoint.schema.dtypes import Array, DType, Shape
+from fsio.checkpoint.schema.policy import Policy
+from fsio.checkpoint.schema.table import Range, Table
+from fsio.checkpoint.transfer.files import FileSet, cut_short
+from fsio.checkpoint.trees import flattening
+from fsio.errors import DataLossError, PermissionDeniedError, UnimplementedError
+from fsio.plugin import Bytes
+
+MAGIC = b"\x93NUMPY"
+ALIGNMENT = 64
+MAX_HEADER_BYTES = 10_000 + 12
+"""numpy's own limit, as parsing a longer literal is not safe."""
+
+_SLASH = re.compile(rb"[/\\]")  # numpy crashes on a time unit such as [s/0], however it is spelled.
+
+
+@dataclass(frozen=True)
+class Header:
+    """What a header says, and its bytes."""
+
+    content: bytes
+    stored_as: np.dtype[Any]
+    shape: Shape
+    is_transposed: bool
+
+    @functools.cached_property
+    def nbytes(self) -> int:
+        """The bytes that follow the header."""
+        return math.prod(self.shape) * self.stored_as.itemsize
+
+    @functools.cached_property
+    def dtype(self) -> DType:
+        """The type that the array loads as."""
+        return dtypes.for_reading(self.stored_as)
+
+    @functools.cached_property
+    def is_plain(self) -> bool:
+        """Whether the stored bytes are those of the loaded array, but for their byte order."""
+        return bool(self.dtype.code and self.dtype.itemsize) and not self.is_transposed
+
+    def range(self, file: str, offset: int) -> Range:
+        """Returns the array whose header is at `offset`."""
+        stored = Range(self.dtype, self.shape, file, offset + len(self.content), self.nbytes)
+        if self.is_plain:
+            stored.big_endian = not self.stored_as.isnative
+        else:
+            stored.decode = lambda _, data: self.decode(data)
+        return stored
+
+    def decode(self, data: Bytes) -> Array:
+        """Returns the array, row-major and in the machine's byte order."""
+        stored = np.ndarray(
+            self.shape, self.stored_as, data, order="F" if self.is_transposed else "C"
+        )
+        if self.dtype is dtypes.STRING:
+            return as_strings(stored)
+        array = stored.astype(self.stored_as.newbyteorder("="), order="C")
+        return array.view(self.dtype.numpy)
+
+
+def as_strings(array: Array) -> Array:
+    """Returns strings of fixed width as an object array of `bytes`, with text in UTF-8."""
+    if array.dtype.kind == "U":
+        points = np.frombuffer(array.tobytes(), array.dtype.str[0] + "u4")
+        if points.max(initial=0) > 0x10FFFF:
+            raise DataLossError("its text is not Unicode")
+    items = array.reshape(-1).tolist()
+    if array.dtype.kind == "U":
+        items = [item.encode(errors="surrogatepass") for item in items]
+    return np.fromiter(items, object, len(items)).reshape(array.shape)
+
+
+def read_table(uri: str, files: FileSet, policy: Policy) -> Table:
+    """Reads the header of a `.npy` file, whose one array is named as a lone leaf is."""
+    size = files.size(uri)
+    header = parse_header(files.read(uri, 0, min(size, MAX_HEADER_BYTES)))
+    if size < len(header.content) + header.nbytes:
+        raise cut_short(uri, size, len(header.content) + header.nbytes)
+    return Table({flattening.ROOT_NAME: header.range(uri, 0)}, [uri])
+
+
+def header_size(start: bytes) -> int:
+    """Returns the size of the header that begins with `start`."""
+    end = 10 if start[6:7] == b"\1" else 12
+    return end + int.from_bytes(start[8:end], "little")
+
+
+def parse_header(start: bytes) -> Header:
+    """Parses the header at the start of an array's bytes."""
+    size = header_size(start)
+    if not start.startswith(MAGIC) or size > min(len(start), MAX_HEADER_BYTES):
+        raise DataLossError("the array's header is cut short, too long or malformed")
+    return _parse(start[:size])
+
+
+@functools.lru_cache(1024)
+def _parse(content: bytes) -> Header:
+    version = content[6]
+    if version not in (1, 2, 3):
+        raise UnimplementedError(f"version {version} of the .npy format is not supported")
+    formats = np.lib.format
+    read = formats.read_array_header_1_0 if version == 1 else formats.read_array_header_2_0
+    try:
+        if _SLASH.search(content, 10 if version == 1 else 12):
+            raise ValueError
+        shape, is_fortran, dtype = read(io.BytesIO(content[8:]))
+    except Exception:  # Python's own parser runs here, and has many ways to fail.
+        raise DataLossError("the array's header is malformed") from None
+    if dtype.hasobject:
+        raise PermissionDeniedError(
+            "an array of objects is a pickle, which can run code when it is loaded, so fsio never "
+            "opens one; save it with a numeric or string dtype"
+        )
+    if dtype.subdtype or not dtype.itemsize or (version == 3 and not content[12:].isascii()):
+        raise UnimplementedError(f"the dtype {dtype} is not supported")
+    if len(shape) > 64 or min(shape, default=0) < 0 or bool in map(type, shape):
+        raise DataLossError(f"no array can have the shape {shape}")
+    if math.prod(filter(None, shape)) * dtype.itemsize >= 2**63:
+        raise DataLossError(f"no array can have the shape {shape}")
+    return Header(content, dtype, shape, is_fortran and len(shape) > 1)
+
+
+def parse_dtype(literal: str) -> np.dtype[Any]:
+    """Returns the dtype that a header would spell as `literal`."""
+    fields = f"{{'descr': {literal}, 'fortran_order': False, 'shape': ()}}".encode(errors="replace")
+    return parse_header(MAGIC + b"\2\0" + len(fields).to_bytes(4, "little") + fields).stored_as
+
+
+@functools.lru_cache(1024)
+def build_header(spelling: str, shape: Shape) -> bytes:
+    """Returns the header of a row-major array whose `dtype.str` is `spelling`."""
+    file = io.BytesIO()
+    fields = {"descr": spelling, "fortran_order": False, "shape": shape}
+    np.lib.format.write_array_header_1_0(file, fields)
+    return file.getvalue()

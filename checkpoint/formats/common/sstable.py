@@ -1,0 +1,175 @@
+"""LevelDB's table file: a bundle's index, and the whole of a V1 checkpoint.
+
+    file    = data blocks, metaindex block, index block, footer
+    block   = records, uint32 restart offsets, uint32 count; then a type byte and a masked CRC32C
+    record  = varint bytes shared with the last key, new key bytes, value bytes; key; value
+    footer  = metaindex handle, index handle, zeros to 40 bytes, magic
+    handle  = varint offset, varint size
+
+The index block has one record for each data block: a key at or above its last, and its handle.
+"""
+
+import bisect
+import functools
+import itertools
+import struct
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, TypeVar
+
+from fsio.checkpoint.formats.common import varints
+from fsio.checkpoint.transfer.checksums import crc32c, mask
+from fsio.errors import DataLossError
+from fsio.plugin import Bytes
+
+MAGIC = bytes.fromhex("57fb808b247547db")
+FOOTER_SIZE = 48
+TRAILER_SIZE = 5
+
+_PLAIN, _SNAPPY = 0, 1
+_BLOCK_SIZE = 256 * 1024
+_RESTART_INTERVAL = 16
+_MAX_EXPANSION = 32  # Snappy cannot reach 22, and TensorFlow's shared prefixes stay under 16.
+
+_Data = TypeVar("_Data", bytes, memoryview)
+
+Record = tuple[bytes, bytes]
+ReadRange = Callable[[int, int], bytes]
+"""Returns the file's bytes for an offset and a size."""
+
+
+class Handle(NamedTuple):
+    """Where a block is. The size leaves out its trailer."""
+
+    offset: int
+    size: int
+
+
+def data_blocks(read: ReadRange, file_size: int) -> list[tuple[bytes, Handle]]:
+    """Returns each data block's handle, after a key that is at or above all of its own."""
+    if file_size < FOOTER_SIZE:
+        raise DataLossError("the file is empty" if not file_size else "the file is cut short")
+    end = file_size - FOOTER_SIZE
+    footer = read(end, FOOTER_SIZE)
+    if not footer.endswith(MAGIC):
+        raise DataLossError("the file is cut short, or is not a TensorFlow checkpoint index")
+    metaindex, position = _handle(footer, 0, end)
+    index, _ = _handle(footer, position, end)
+    read_block(read, metaindex)
+
+    blocks = []
+    free_from = 0
+    for key, value in read_block(read, index):
+        handle, _ = _handle(value, 0, end)
+        if handle.offset < free_from:
+            raise DataLossError("the table's blocks overlap")
+        free_from = handle.offset + handle.size + TRAILER_SIZE
+        blocks.append((key, handle))
+    return blocks
+
+
+def _handle(data: bytes, position: int, end: int) -> tuple[Handle, int]:
+    offset, position = varints.decode(data, position)
+    size, position = varints.decode(data, position)
+    if offset + size + TRAILER_SIZE > end:
+        raise DataLossError("a block of the table lies outside the file")
+    return Handle(offset, size), position
+
+
+def read_block(read: ReadRange, handle: Handle) -> list[Record]:
+    """Returns the records of one block, verified."""
+    return _parse_block(bytes(_unpacked(read(handle.offset, handle.size + TRAILER_SIZE))))
+
+
+def view_block(stored: memoryview) -> list[tuple[bytes, memoryview]]:
+    """Does `read_block` for a block with its trailer in memory, without copying the values."""
+    return _parse_block(memoryview(_unpacked(stored)))
+
+
+def _unpacked(stored: Bytes) -> Bytes:
+    if mask(crc32c(memoryview(stored)[:-4], 0)) != int.from_bytes(stored[-4:], "little"):
+        raise DataLossError("a block's checksum does not match; the file is damaged")
+    block, compression = stored[:-TRAILER_SIZE], stored[-TRAILER_SIZE]
+    if compression not in (_PLAIN, _SNAPPY):
+        raise DataLossError(f"a block has the unknown compression {compression}")
+    return _unsnappy(block) if compression == _SNAPPY else block
+
+
+def _unsnappy(block: Bytes) -> bytes:
+    import cramjam
+
+    if varints.decode(block, 0)[0] > _MAX_EXPANSION * len(block):
+        raise DataLossError("a Snappy block claims an impossible size")
+    try:
+        return bytes(cramjam.snappy.decompress_raw(block))
+    except cramjam.DecompressionError as error:
+        raise DataLossError(f"a Snappy block is malformed: {error}") from None
+
+
+def _parse_block(block: _Data) -> list[tuple[bytes, _Data]]:
+    end = len(block) - 4 * (1 + int.from_bytes(block[-4:], "little"))
+    if end < 0:
+        raise DataLossError("a block of the table is malformed")
+    records = []
+    key = b""
+    position = 0
+    may_share = _MAX_EXPANSION * len(block)
+    while position < end:
+        shared, fresh, size = block[position : position + 3]
+        if shared | fresh | size < 0x80:
+            position += 3
+        else:
+            shared, position = varints.decode(block, position)
+            fresh, position = varints.decode(block, position)
+            size, position = varints.decode(block, position)
+        middle = position + fresh
+        if shared:
+            may_share -= shared
+            if shared > len(key) or may_share < 0:
+                raise DataLossError("a key of the table is malformed")
+            key = key[:shared] + block[position:middle]
+        else:
+            key = b"" + block[position:middle]  # As bytes, even from a view.
+        position = middle + size
+        records.append((key, block[middle:position]))
+    if position != end:
+        raise DataLossError("a record runs past the end of its block")
+    return records
+
+
+def parse(content: bytes) -> Iterator[list[Record]]:
+    """Yields the records of a whole table, a block at a time."""
+
+    def read(offset: int, size: int) -> bytes:
+        return content[offset : offset + size]
+
+    for _, handle in data_blocks(read, len(content)):
+        yield read_block(read, handle)
+
+
+def build(records: list[Record]) -> bytes:
+    """Returns the table of `records`, whose keys are unique and sorted. No prefix is shared."""
+    content = bytearray()
+
+    def add_block(encoded: list[bytes], restart_interval: int) -> bytes:
+        restarts = [0, *itertools.accumulate(map(len, encoded[:-1]))][::restart_interval]
+        tail = struct.pack(f"<{len(restarts) + 1}IB", *restarts, len(restarts), _PLAIN)
+        block = b"".join([*encoded, tail])
+        handle = varints.encode(len(content)) + varints.encode(len(block) - 1)
+        content.extend(block + struct.pack("<I", mask(crc32c(block, 0))))
+        return handle
+
+    encoded = _encode(records)
+    offsets = [0, *itertools.accumulate(map(len, encoded))]
+    index = []
+    first = 0
+    while first < len(records):
+        last = min(bisect.bisect_left(offsets, offsets[first] + _BLOCK_SIZE), len(records))
+        index.append((records[last - 1][0], add_block(encoded[first:last], _RESTART_INTERVAL)))
+        first = last
+    handles = add_block([], 1) + add_block(_encode(index), 1)
+    return bytes(content + handles.ljust(FOOTER_SIZE - len(MAGIC), b"\0") + MAGIC)
+
+
+def _encode(records: list[Record]) -> list[bytes]:
+    length = functools.cache(varints.encode)
+    return [b"".join((b"\0", length(len(k)), length(len(v)), k, v)) for k, v in records]

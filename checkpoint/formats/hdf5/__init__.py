@@ -1,0 +1,1 @@
+"""HDF5, alone or inside a `.keras` archive."""

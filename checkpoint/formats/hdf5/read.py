@@ -1,0 +1,249 @@
+"""Turns an HDF5 file into a table, alone or inside a `.keras` archive.
+
+libhdf5 says where each dataset is, and the engine reads it. libhdf5 itself reads only the values
+that need its conversions or filters. A file that still has fsio's seal loads without it.
+"""
+
+import base64
+import contextlib
+import functools
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from fsio import store
+from fsio.checkpoint.formats import KERAS_WEIGHTS
+from fsio.checkpoint.formats.common import npy, strict_json, zips
+from fsio.checkpoint.formats.hdf5 import seal
+from fsio.checkpoint.formats.hdf5.chunks import DEFLATE, FLETCHER32, Chunks
+from fsio.checkpoint.formats.hdf5.links import Paths
+from fsio.checkpoint.formats.hdf5.process import Hdf5File
+from fsio.checkpoint.schema import boxes, dtypes
+from fsio.checkpoint.schema.boxes import Box
+from fsio.checkpoint.schema.dtypes import Array, DType, Shape
+from fsio.checkpoint.schema.manifest import Manifest, checked_metadata
+from fsio.checkpoint.schema.policy import Policy
+from fsio.checkpoint.schema.table import Encoded, Range, Scaffold, Table
+from fsio.checkpoint.transfer.files import FileSet
+from fsio.checkpoint.transfer.read import Transfer
+from fsio.errors import DataLossError, Error, UnimplementedError
+from fsio.plugin import MIB
+
+_WIDEST_SEEKABLE_BAND = 32 * MIB
+_USUAL_ROUND_TRIPS = 6
+_LARGEST_FETCHED_WHOLE = 256 * MIB
+_BYTES_PER_STRING = 256
+
+
+def read_table(uri: str, files: FileSet, policy: Policy) -> Table:
+    """Reads the metadata of an HDF5 file."""
+    content = _Content(uri, files, 0, files.size(uri))
+    survey = functools.partial(_Survey, content, policy)
+    table = seal.read_table(uri, files, policy)
+    if table is None:
+        return survey().table()
+    listed = table.tensors
+    table.scaffold = lambda: survey().scaffold()
+    table.cross_check = lambda: seal.check_truth(listed, survey().table().tensors, files)
+    return table
+
+
+def read_keras_table(uri: str, files: FileSet, policy: Policy) -> Table:
+    """Reads the metadata of the weights in a `.keras` archive."""
+    members, end = zips.read_directory(uri, files, policy)
+    weights = [m for m in members if m.name.rpartition("/")[2] == KERAS_WEIGHTS]
+    if len(weights) != 1:
+        raise DataLossError(f"this archive has {len(weights)} files called {KERAS_WEIGHTS}")
+    [member] = weights
+    zips.read_starts(uri, files, zips.Directory(weights, end), 0)
+    content = _Content(uri, files, member.offset, member.size)
+    if member.is_deflated:
+        policy.check_expansion(member.size, member.stored_size, KERAS_WEIGHTS)
+        content.unpacked = zips.unpack(member, files.read(uri, member.offset, member.stored_size))
+    table = _Survey(content, policy).table()
+    for stored in table.tensors.values():
+        if isinstance(stored, Range):
+            stored.decoder_verifies = True
+        elif isinstance(stored, Encoded):
+            stored.checksummed = True
+    if not member.is_deflated:  # One checksum covers all the weights.
+        table.verify = functools.partial(zips.verify, uri, files, member)
+    return table
+
+
+class _Content:
+    """The bytes of an HDF5 file: a stretch of a stored file, or else `unpacked` from it."""
+
+    def __init__(self, uri: str, files: FileSet, offset: int, size: int) -> None:
+        self.uri = uri
+        self.files = files
+        self.offset = offset
+        self.size = size
+        self.unpacked: bytes | None = None
+        self._whole: memoryview | None = None
+        self._round_trips = 0
+
+    def read_spans(self, spans: Sequence[tuple[int, int]]) -> list[bytes]:
+        if self._whole is None:
+            self._whole = self._whole_if_cheaper()
+        if self._whole is not None:
+            return [bytes(self._whole[offset : offset + size]) for offset, size in spans]
+        self._round_trips += 1
+        return self.files.read_spans(self.uri, [(self.offset + at, size) for at, size in spans])
+
+    def _whole_if_cheaper(self) -> memoryview | None:
+        """Metadata can be strewn so widely that asking for each scrap costs more than the file."""
+        if self.unpacked is not None:
+            return memoryview(self.unpacked)
+        tuning = store.tuning(self.uri)
+        per_trip = tuning.read_gap * 8 if self.files.will_read else tuning.read_gap // 8
+        wasted = (self._round_trips - _USUAL_ROUND_TRIPS) * per_trip
+        if self.size > min(wasted, _LARGEST_FETCHED_WHOLE):
+            return None
+        whole = Range(dtypes.BY_NAME["uint8"], (self.size,), self.uri, self.offset, self.size)
+        transfer = Transfer(self.files)
+        transfer.load([whole])
+        return transfer.run()[whole].data
+
+    def located(self, offset: int, size: int) -> int:
+        """Returns the offset in the stored file of a span of this one."""
+        if offset + size > self.size:
+            raise DataLossError("its data lies beyond the end of the file")
+        return self.offset + offset
+
+
+class _Survey:
+    """What libhdf5 finds in a file."""
+
+    def __init__(self, content: _Content, policy: Policy) -> None:
+        self._content = content
+        self._policy = policy
+        self._file = Hdf5File(content.uri, content.size, content.read_spans, policy)
+        answer, _ = self._file.ask("survey", policy.max_depth, policy.max_name_length)
+        root, groups, datasets, self._metadata = answer
+        self._paths = Paths(root, dict(groups), policy, content.size)
+        self._datasets: dict[int, dict[str, Any]] = dict(datasets)
+        self._string_bytes: dict[str, int] = {}
+
+    def table(self) -> Table:
+        by_address = {}
+        for address, facts in self._datasets.items():
+            try:
+                by_address[address] = self._stored(facts)
+            except Error as error:
+                raise type(error)(f"tensor {facts['path']!r}: {error.message}") from None
+        places = self._paths.others.items()
+        table = Table({n: by_address[at] for n, at in places if at in by_address}, [self._file.uri])
+        with contextlib.suppress(Error):
+            text = self._metadata.encode(errors="replace")
+            table.manifest = Manifest(None, checked_metadata(strict_json.parse(text, "metadata")))
+        table.scaffold = self.scaffold
+        return table
+
+    def _stored(self, facts: dict[str, Any]) -> Range | Encoded:
+        shape = tuple(facts["shape"])
+        if facts["dtype"] == "unsupported":
+            refuse = functools.partial(_unsupported, facts["path"])
+            return Encoded(dtypes.VARIANT, shape, math.prod(shape), refuse)
+        dtype, stored_as = _types(facts["dtype"])
+        is_direct = self._content.unpacked is None and dtype.code and dtype.itemsize
+        if is_direct and "offset" in facts:
+            offset, size = self._content.located(facts["offset"], facts["size"]), facts["size"]
+            return Range(dtype, shape, self._file.uri, offset, size, None, not stored_as.isnative)
+
+        chunk_shape, filters = tuple(facts.get("chunk_shape", ())), facts.get("filters", [])
+        chunk_size = math.prod(chunk_shape) * stored_as.itemsize
+        self._policy.check_expansion(chunk_size, self._content.size, "a chunk")
+        decode = functools.partial(self._read, facts["path"], dtype, stored_as, chunk_shape)
+        stored = Encoded(dtype, shape, math.prod(shape) * stored_as.itemsize, decode)
+        stored.checksummed = DEFLATE in filters or FLETCHER32 in filters
+        band = math.prod(chunk_shape[:1] + shape[1:]) * stored_as.itemsize
+        stored.seekable = not chunk_shape or band <= _WIDEST_SEEKABLE_BAND
+        if is_direct and facts.get("chunks") and len(chunk_shape) == len(shape) and chunk_size:
+            locate, files = self._content.located, self._content.files
+            places = {tuple(at): (locate(offset, n), n) for at, offset, n in facts["chunks"]}
+            self._policy.check_expansion(len(places) * chunk_size, self._content.size, "its chunks")
+            chunks = Chunks(files, self._file.uri, dtype, stored_as, chunk_shape, filters, places)
+            if chunks.covers(shape):  # Or else libhdf5 knows what fills the gaps.
+                stored.decode = functools.partial(chunks.read, facts["path"])
+        return stored
+
+    def _read(
+        self, path: str, dtype: DType, stored_as: np.dtype[Any], chunk_shape: Shape, box: Box
+    ) -> Array:
+        shape = boxes.shape_of(box)
+        if not math.prod(shape):
+            return np.empty(shape, dtype.numpy)
+        cost = stored_as.itemsize + (0 if dtype.itemsize else _BYTES_PER_STRING)
+        touched = [
+            span.stop - span.start + 2 * n for span, n in zip(box, chunk_shape, strict=False)
+        ]
+        work = math.prod(touched or shape) * cost + (0 if dtype.itemsize else self._content.size)
+        memory = 3 * (math.prod(shape) + math.prod(chunk_shape)) * cost
+        spans = [(span.start, span.stop, span.step) for span in box]
+        limit = self._policy.free_bytes + self._content.size * self._policy.max_expansion
+        texts, data = self._file.ask("values", path, spans, min(work, limit), memory=memory)
+        with _distrusting(self._file.uri):
+            if not dtype.itemsize:
+                return self._strings(path, texts, shape)
+            native = np.frombuffer(data, stored_as).astype(stored_as.newbyteorder("="))
+            return native.view(dtype.numpy).reshape(shape)
+
+    def _strings(self, path: str, texts: list[str], shape: Shape) -> Array:
+        """Many strings can refer to the same stored bytes, so they are budgeted as they come."""
+        self._string_bytes[path] = sum(map(len, texts))
+        total = sum(self._string_bytes.values())
+        self._policy.check_expansion(total, self._content.size, "its text", self._file.uri)
+        items = (text.encode("latin-1") for text in texts)
+        return np.fromiter(items, object, len(texts)).reshape(shape)
+
+    def scaffold(self) -> Scaffold:
+        datasets = [path for path, at in self._paths.others.items() if at in self._datasets]
+        found, _ = self._file.ask("attributes", self._paths.groups + datasets)
+        with _distrusting(self._file.uri):
+            return {path: dict(map(_attribute, items)) for path, items in found.items()}
+
+
+@functools.lru_cache(256)
+def _types(description: str) -> tuple[DType, np.dtype[Any]]:
+    """Returns the type that a dataset loads as, and the one that its elements are stored in."""
+    if description.startswith("strings "):
+        return dtypes.STRING, np.dtype(f"V{min(int(description.split()[1]), 2**31 - 1)}")
+    literal, _, label = (
+        description.partition(" ") if description[0] == "'" else (description, "", "")
+    )
+    stored_as = npy.parse_dtype(literal)
+    named = dtypes.BY_NAME.get(label)
+    if named and named.itemsize == stored_as.itemsize:
+        return named, stored_as
+    return dtypes.for_reading(stored_as), stored_as
+
+
+def _attribute(item: list[Any]) -> tuple[str, Array | np.dtype[Any]]:
+    name, kind, shape, content = item
+    if shape is None:
+        return name, npy.parse_dtype(kind)
+    if isinstance(content, str):
+        return name, np.frombuffer(base64.b64decode(content), npy.parse_dtype(kind)).reshape(shape)
+    texts = np.empty(
+        len(content), np.dtype(object, metadata={"vlen": str if kind == "utf-8" else bytes})
+    )
+    texts[:] = [text.encode("latin-1") for text in content]
+    return name, texts.reshape(shape)
+
+
+def _unsupported(path: str, box: Box) -> Array:
+    raise UnimplementedError(
+        f"{path!r} holds references, sequences or another type that is no tensor's; "
+        "select the other datasets"
+    )
+
+
+@contextlib.contextmanager
+def _distrusting(uri: str) -> Iterator[None]:
+    try:
+        yield
+    except (TypeError, ValueError):
+        raise DataLossError("libhdf5 gave values that do not fit their shape", uri) from None

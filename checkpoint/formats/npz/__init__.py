@@ -1,0 +1,1 @@
+"""numpy's archive of arrays."""

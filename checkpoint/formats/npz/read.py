@@ -1,0 +1,97 @@
+"""Turns an `.npz` archive into a table."""
+
+import dataclasses
+import functools
+
+import numpy as np
+
+from fsio.checkpoint.formats.common import npy, relabeling, seals, zips
+from fsio.checkpoint.formats.common.zips import Member
+from fsio.checkpoint.schema import dtypes
+from fsio.checkpoint.schema.dtypes import Array
+from fsio.checkpoint.schema.manifest import Manifest
+from fsio.checkpoint.schema.policy import Policy
+from fsio.checkpoint.schema.table import Range, Table
+from fsio.checkpoint.transfer import deflate
+from fsio.checkpoint.transfer.checksums import CHUNK_SIZE, CRC32, Checksum
+from fsio.checkpoint.transfer.files import FileSet
+from fsio.errors import DataLossError, Error
+
+SUFFIX = ".npy"
+
+_START_BYTES = 512  # Nearly always enough for an array's header, even deflated.
+
+
+def read_table(uri: str, files: FileSet, policy: Policy) -> Table:
+    """Reads the directory and each array's header."""
+    directory = zips.read_directory(uri, files, policy)
+    starts = zips.read_starts(uri, files, directory, _START_BYTES)
+    tensors: dict[str, Range] = {}
+    headers = []
+    for member, start in zip(directory.members, starts, strict=True):
+        if zips.is_clutter(member):
+            continue
+        name = member.name.removesuffix(SUFFIX)
+        if name in tensors:
+            raise DataLossError(f"the archive has the duplicate name {name!r}")
+        try:
+            header = _read_header(uri, files, member, start)
+            tensors[name] = _range(uri, member, header)
+        except Error as error:
+            raise type(error)(f"tensor {name!r}: {error.message}") from None
+        headers.append(header.content if header else b"")
+
+    seal = seals.read_block(uri, files, directory.offset, policy)
+    if seal is None:
+        return Table({**tensors}, [uri])
+    record, sums = seal
+    if record.get("headers") != headers_crc(list(tensors), headers):
+        raise seals.broken()
+    seals.attach_sums([stored for stored in tensors.values() if stored.size > CHUNK_SIZE], sums)
+    relabeling.relabel_all(tensors, record.get("types"))
+    return Table({**tensors}, [uri], Manifest.decode(str(record.get("manifest"))))
+
+
+def headers_crc(names: list[str], headers: list[bytes]) -> int:
+    """Returns the checksum that lets names, types and shapes be trusted before any data is read."""
+    return CRC32.update(b"".join(headers), CRC32.update("\0".join(names).encode(), 0))
+
+
+def _read_header(uri: str, files: FileSet, member: Member, start: bytes) -> npy.Header | None:
+    """Returns None for a member that is not an array."""
+    if member.is_deflated:
+        start = deflate.inflate_start(start, npy.MAX_HEADER_BYTES)
+    if not member.name.endswith(SUFFIX) and not start.startswith(npy.MAGIC):
+        return None
+    if len(start) < npy.header_size(start):
+        start = files.read(uri, member.offset, min(member.stored_size, 2 * npy.MAX_HEADER_BYTES))
+        if member.is_deflated:
+            start = deflate.inflate_start(start, npy.MAX_HEADER_BYTES)
+    return npy.parse_header(start)
+
+
+def _range(uri: str, member: Member, header: npy.Header | None) -> Range:
+    if header and len(header.content) + header.nbytes != member.size:
+        raise DataLossError(f"{member.size:,} bytes do not match the shape {header.shape}")
+    if header and not member.is_deflated:
+        stored = header.range(uri, member.offset)
+        stored.crc, stored.checksum = member.crc, _checksum_after(header.content)
+        return stored
+    dtype, shape = (header.dtype, header.shape) if header else (dtypes.STRING, ())
+    stored = Range(dtype, shape, uri, member.offset, member.stored_size, decoder_verifies=True)
+    stored.decode = functools.partial(_unpack, member, header)
+    stored.unpacked_size = header.nbytes if header else max(member.size, 1)
+    return stored
+
+
+@functools.lru_cache(1024)
+def _checksum_after(header: bytes) -> Checksum:
+    return dataclasses.replace(CRC32, initial=CRC32.update(header, 0))
+
+
+def _unpack(member: Member, header: npy.Header | None, _: Range, data: memoryview) -> Array:
+    """A member that is not an array loads as its bytes, as it does in numpy."""
+    content = zips.unpack(member, data)
+    if header is None:
+        return np.array(content, object)
+    return header.decode(memoryview(content)[len(header.content) :])

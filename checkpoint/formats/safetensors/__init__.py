@@ -1,0 +1,1 @@
+"""Safetensors: one file, or shards with an index."""

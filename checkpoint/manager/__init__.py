@@ -1,0 +1,1 @@
+"""Checkpointing a training run: numbered steps, retention and background saves."""

@@ -1,0 +1,139 @@
+"""Saves that go on while the caller does."""
+
+import dataclasses
+import logging
+import os
+import threading
+import weakref
+from collections.abc import Callable, Mapping
+from concurrent import futures
+from typing import Any
+
+from fsio import store, uris
+from fsio.checkpoint.access import saving
+from fsio.checkpoint.formats import Contents
+from fsio.checkpoint.formats.common.team import Group, Team
+from fsio.checkpoint.manager.snapshots import Snapshots
+from fsio.checkpoint.transfer import Progress
+from fsio.errors import printable, redacted
+from fsio.uris import UriLike
+
+_log = logging.getLogger("fsio")
+
+
+class Lane:
+    """Runs one save at a time, from one snapshot's worth of memory."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.latest: futures.Future[None] | None = None
+        self._snapshots = Snapshots()
+        _every_lane.add(self)
+
+    def forget_parent(self) -> None:
+        """In a forked child, which has no thread to finish the save in flight."""
+        self.lock, self.latest = threading.Lock(), None
+
+    def drain(self) -> None:
+        """Waits for the save in flight, whose outcome stays in its future."""
+        if self.latest is not None:
+            futures.wait([self.latest])
+
+    def snapshot(self, contents: Contents) -> Contents:
+        """Returns a copy of `contents`. The lane must be drained."""
+        return dataclasses.replace(contents, tensors=self._snapshots.take(contents.tensors))
+
+    def start(self, uri: str, write: Callable[[], None]) -> futures.Future[None]:
+        """Calls `write` on a thread that a normal exit waits for. The lane must be drained."""
+        future: futures.Future[None] = futures.Future()
+        future.set_running_or_notify_cancel()
+
+        claim = threading.Lock()
+
+        def run() -> None:
+            if not claim.acquire(blocking=False):
+                return
+            try:
+                write()
+            except BaseException as failure:
+                # Nobody may ever ask the future, and an exit handler is too late for a killed job.
+                _log.error(
+                    "The background save of %s failed: %s", printable(redacted(uri)), failure
+                )
+                future.set_exception(failure)
+            else:
+                future.set_result(None)
+
+        # Ctrl-C can come while the thread starts. The save must then be on record, or never run.
+        try:
+            self.latest = future
+            if not _start_thread(run):
+                run()
+        except BaseException:
+            if claim.acquire(blocking=False):
+                self.latest = None
+            raise
+        return future
+
+
+_every_lane: weakref.WeakSet[Lane] = weakref.WeakSet()
+_shared_lane = Lane()
+
+
+def _after_fork() -> None:
+    for lane in _every_lane:
+        lane.forget_parent()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
+
+
+def _start_thread(run: Callable[[], None]) -> bool:
+    if not threading.main_thread().is_alive():  # The interpreter is exiting, and may not wait.
+        return False
+    try:
+        threading.Thread(target=run, name="fsio-save", daemon=False).start()
+    except RuntimeError:
+        return False
+    return True
+
+
+def anchored(uri: UriLike) -> str:
+    """Returns a URI that will mean the same later, whatever the working directory is by then."""
+    text = uris.text(uri)
+    store.tuning(text)  # A plugin may not be importable once the interpreter is exiting.
+    return text if uris.has_scheme(text) else os.path.join(os.getcwd(), text)
+
+
+def save_async(
+    uri: UriLike,
+    tree: object,
+    format: str | None = None,
+    overwrite: bool = False,
+    metadata: Mapping[str, Any] | None = None,
+    group: Group | None = None,
+    *,
+    copy: bool = True,
+    max_shard_size: int | None = None,
+    progress: Progress | None = None,
+) -> futures.Future[None]:
+    """Starts `save`, and returns as soon as `tree` may be changed again.
+
+    A tree that cannot be stored is refused at once. Any later failure is logged, and raised by the
+    future's `result`. Saves run in order: this first waits for the one before. A normal exit of the
+    interpreter waits for the last.
+
+    With `copy=False` no snapshot is taken, and the arrays must not change until the future is done.
+    """
+    uri = anchored(uri)
+    team, lane = Team(group), _shared_lane
+
+    def prepare() -> saving.Prepared:
+        ready = saving.prepare(uri, tree, format, metadata, team, max_shard_size)
+        return ready._replace(contents=lane.snapshot(ready.contents)) if copy else ready
+
+    with lane.lock:
+        lane.drain()
+        prepared = team.each(prepare)
+        return lane.start(uri, lambda: prepared.write(overwrite, progress))

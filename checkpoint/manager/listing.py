@@ -1,0 +1,50 @@
+"""The checkpoints in a folder, whether a run's steps or loose files, with sizes and times."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from fsio import parallel, store, uris
+from fsio.checkpoint.access.loading import open
+from fsio.checkpoint.formats.locate import checkpoints_in
+from fsio.checkpoint.manager.steps import list_steps
+from fsio.errors import DataLossError, InvalidArgumentError, NotFoundError, UnimplementedError
+from fsio.uris import UriLike
+
+
+class Described(NamedTuple):
+    """One checkpoint of a folder."""
+
+    uri: str
+    step: int | None = None
+    time: float | None = None
+    """When it was saved, in Unix seconds."""
+    size: int = 0
+    metrics: Mapping[str, float] = {}
+    problem: str | None = None
+    """Why it does not open. Only `verify` looks at the tensors."""
+    latest: bool = False
+    """Whether a run would resume from it."""
+
+
+def describe_folder(directory: UriLike) -> list[Described]:
+    """Returns the checkpoints in the natural order of their names, reading only their metadata."""
+    folder = uris.text(directory)
+    listed, steps = checkpoints_in(folder), list_steps(folder)
+    found = {
+        s.uri: Described(s.uri, s.number, s.time, s.nbytes, s.metrics, s.problem) for s in steps
+    }
+
+    def describe(uri: str) -> None:
+        try:
+            with open(uri) as reader:
+                time = store.stat(reader.table.files[0]).mtime_ns / 1e9
+                found[uri] = Described(uri, None, time or None, sum(reader.files.values()))
+        except (DataLossError, InvalidArgumentError, NotFoundError, UnimplementedError) as error:
+            found[uri] = Described(uri, problem=str(error))
+
+    others = [item.uri for item in listed if item.uri not in found]
+    parallel.for_each(describe, others, store.tuning(folder).concurrency)
+    latest = next((item.uri for item in listed if item.latest), None)
+    if steps and latest is None:
+        latest = steps[-1].uri
+    return [found[item.uri]._replace(latest=item.uri == latest) for item in listed]

@@ -1,1 +1,0 @@
-"""From a user's path to a checkpoint's files."""

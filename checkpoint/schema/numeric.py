@@ -1,0 +1,70 @@
+"""Arithmetic on tensors of any stored type, in blocks that stay in the processor's cache."""
+
+from collections.abc import Iterator
+from functools import cache
+from typing import Literal
+
+import numpy as np
+
+from fsio.checkpoint.schema.dtypes import Array, DType
+
+Family = Literal["bool", "integer", "floating-point", "complex", "string", "opaque"]
+
+_BLOCK = 128 * 1024
+_FOREIGN: dict[str, Family] = {"f": "floating-point", "c": "complex"}
+_INFINITY_BITS = {"float16": 0x7C00, "bfloat16": 0x7F80}
+
+
+@cache
+def family(dtype: DType) -> Family:
+    """Returns the kind of value that a type holds. Variants count as strings; dates are opaque."""
+    if not dtype.code:
+        return _FOREIGN.get(dtype.numpy.kind, "opaque")
+    if not dtype.itemsize:
+        return "string"
+    if "int" in dtype.name:
+        return "integer"
+    if "float" in dtype.name:
+        return "floating-point"
+    return "bool" if dtype.name == "bool" else "complex"
+
+
+def is_number(dtype: DType) -> bool:
+    """Whether arithmetic means anything for this type."""
+    return family(dtype) not in ("string", "opaque")
+
+
+def blocks(flat: Array) -> Iterator[Array]:
+    """Cuts a flat array so that temporaries stay small."""
+    return (flat[start : start + _BLOCK] for start in range(0, flat.size, _BLOCK))
+
+
+def computable(values: Array, dtype: DType) -> Array:
+    """Returns the same values in a type that numpy is quick with: int8 or float32 at least."""
+    kind = family(dtype)
+    if kind == "floating-point" and dtype.itemsize < 4:
+        return values.astype(np.float32)
+    if kind in ("bool", "integer") and values.dtype.kind not in "iu":
+        return values.astype(np.int8)
+    return values
+
+
+def count_non_finite(flat: Array, dtype: DType) -> tuple[int, int]:
+    """Returns how many elements of a flat, contiguous array are NaN, and how many are infinite."""
+    nans = infinities = 0
+    if family(dtype) in ("floating-point", "complex") and not _all_finite(flat, dtype):
+        for block in blocks(flat):
+            values = computable(block, dtype)
+            found = int(np.count_nonzero(np.isnan(values)))
+            nans += found
+            infinities += values.size - int(np.count_nonzero(np.isfinite(values))) - found
+    return nans, infinities
+
+
+def _all_finite(flat: Array, dtype: DType) -> bool:
+    infinity = _INFINITY_BITS.get(dtype.name)
+    if infinity is None or not flat.dtype.isnative:
+        return bool(np.isfinite(flat).all())
+    # numpy is slow with 16-bit floats. Their bits, as integers, rise with their magnitude.
+    positive, negative = flat.view(np.int16).max(initial=0), flat.view(np.uint16).max(initial=0)
+    return bool(positive < infinity and negative < 0x8000 | infinity)

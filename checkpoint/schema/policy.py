@@ -1,0 +1,79 @@
+"""What an untrusted file may ask for."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from fsio.checkpoint.schema.rules import Rule
+from fsio.errors import InvalidArgumentError, ResourceExhaustedError
+from fsio.plugin import MIB
+from fsio.uris import UriLike
+
+GIB = 1024 * MIB
+
+
+@dataclass(frozen=True, kw_only=True)
+class Policy:
+    """Limits that are checked before anything is allocated. The defaults admit any honest file."""
+
+    max_header_bytes: int = GIB
+    """An index, header or other metadata, once decompressed."""
+    max_tensors: int = 10_000_000
+    max_name_length: int = 16_384
+    max_rank: int = 64
+    max_depth: int = 200
+    """Nesting of trees, metadata and groups."""
+    max_expansion: int = 1_100
+    """Decoded bytes for each stored byte. Deflate reaches 1,032 on zeros."""
+    free_bytes: int = 64 * MIB
+    """Decoded bytes that are allowed whatever the stored size."""
+    max_total_bytes: int | None = None
+    """All the tensors of a checkpoint together."""
+    rules: Sequence[Rule] = ()
+    """What the values must be. `load`, `Reader.read` and `convert` refuse; `verify` reports."""
+
+    max_graph_bytes: int = 2 * GIB
+    """A graph's file."""
+    max_graph_nodes: int = 1_000_000
+    """Nodes, once functions are expanded."""
+    max_tensor_bytes: int = 2 * GIB
+    """One tensor that a graph computes."""
+    max_run_bytes: int = 8 * GIB
+    """The tensors that one call holds at once."""
+    max_loop_iterations: int = 1_000_000
+    """All the loops of one call together."""
+    max_run_seconds: float = 10.0
+    """CPU time for one call, allowed again for each 4 MiB of model and 256 KiB of inputs."""
+    max_call_depth: int = 64
+    """Nesting of functions, branches and loops."""
+    readable: tuple[UriLike, ...] = ()
+    """Folders, beside the model's own, whose files a graph may read."""
+
+    def __post_init__(self) -> None:
+        rules = (self.rules,) if isinstance(self.rules, Rule) else tuple(self.rules)
+        if not all(isinstance(rule, Rule) for rule in rules):
+            raise InvalidArgumentError("Policy.rules takes a list of checkpoint.Rule")
+        object.__setattr__(self, "rules", rules)
+
+    @staticmethod
+    def from_toml(uri: UriLike) -> "Policy":
+        """Reads limits and `[[rules]]` from a TOML file. Unknown keys are refused."""
+        from fsio.checkpoint.schema.policy_file import read_policy
+
+        return read_policy(uri)
+
+    def exceeded(self, field: str, what: str, uri: str | None = None) -> ResourceExhaustedError:
+        """Returns the error for `what` being over the limit `field`."""
+        return ResourceExhaustedError(
+            f"{what} is over the limit Policy.{field} = {getattr(self, field):,}; "
+            "raise it if you trust this file",
+            uri,
+        )
+
+    def check_expansion(self, decoded: int, stored: int, what: str, uri: str | None = None) -> None:
+        """Refuses `what` if `stored` bytes would decode to more than they plausibly can."""
+        if decoded > self.free_bytes + stored * self.max_expansion:
+            what = f"{what}, {decoded:,} bytes decoded from {stored:,} stored,"
+            raise self.exceeded("max_expansion", what, uri)
+
+
+DEFAULT = Policy()

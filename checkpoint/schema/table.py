@@ -1,0 +1,129 @@
+"""The table of tensors: what every format's reader produces, and the engine consumes."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from fsio.checkpoint.schema.boxes import Box
+from fsio.checkpoint.schema.dtypes import Array, DType, Shape
+from fsio.checkpoint.schema.manifest import Manifest
+from fsio.checkpoint.transfer.checksums import CRC32C, Checksum
+
+
+@dataclass(slots=True, eq=False)
+class Range:
+    """Bytes in one file: the elements in row-major order, unless there is a `decode`."""
+
+    dtype: DType
+    shape: Shape
+    file: str
+    offset: int
+    size: int
+    crc: int | None = None
+    """The checksum of all the bytes."""
+    big_endian: bool = False
+    chunk_size: int = 0
+    chunk_crcs: Sequence[int] = ()
+    """One checksum for each `chunk_size` bytes, so that a slice can be verified alone."""
+    checksum: Checksum = CRC32C
+    decode: "Callable[[Range, memoryview], Array] | None" = None
+    """Turns the bytes into the array, or raises `DataLossError`."""
+    decoder_verifies: bool = False
+    unpacked_size: int | None = None
+    """The bytes that `decode` expands these to, if they are compressed."""
+
+    @property
+    def nbytes(self) -> int:
+        return self.size if self.unpacked_size is None else self.unpacked_size
+
+    @property
+    def checksummed(self) -> bool:
+        return self.crc is not None or bool(self.chunk_size) or self.decoder_verifies
+
+
+@dataclass(slots=True, eq=False)
+class Encoded:
+    """A tensor that only its format can read, such as a compressed one."""
+
+    dtype: DType
+    shape: Shape
+    nbytes: int
+    """The most that `decode` allocates for the whole tensor."""
+    decode: Callable[[Box], Array]
+    """Returns those elements, verified. It may be called from any thread."""
+    checksummed: bool = False
+    seekable: bool = True
+    """Whether a part costs less to decode than the whole."""
+
+
+@dataclass(slots=True, eq=False)
+class Sliced:
+    """A tensor stored in pieces, each with the box that it fills."""
+
+    dtype: DType
+    shape: Shape
+    pieces: list[tuple[Box, Range | Encoded]]
+
+    @property
+    def nbytes(self) -> int:
+        if self.dtype.itemsize:
+            return math.prod(self.shape) * self.dtype.itemsize
+        return sum(piece.nbytes for _, piece in self.pieces)
+
+    @property
+    def checksummed(self) -> bool:
+        return all(piece.checksummed for _, piece in self.pieces)
+
+
+Stored = Range | Encoded | Sliced
+
+
+def pieces_of(stored: Stored) -> list[Range | Encoded]:
+    """Returns the parts of a sliced tensor, or else the tensor itself."""
+    return [piece for _, piece in stored.pieces] if isinstance(stored, Sliced) else [stored]
+
+
+Scaffold = dict[str, dict[str, Array | np.dtype[Any]]]
+"""The attributes of each HDF5 group and dataset, by path. A group's path ends in a slash.
+
+An attribute with no value is just its dtype.
+"""
+
+
+@dataclass
+class Table:
+    """What a checkpoint claims to hold. Nothing in it is trusted until it has been validated."""
+
+    tensors: dict[str, Stored]
+    """Tied tensors are one object under several names."""
+    files: list[str]
+    """The files that hold the checkpoint, starting with the one that names the others."""
+    manifest: Manifest = field(default_factory=Manifest)
+    verify: Callable[[], object] | None = None
+    """Checks what is too costly to check on opening. It is called before any tensor is read."""
+    cross_check: Callable[[], object] | None = None
+    """Checks that the format's own library would find these tensors. Only `verify` calls it."""
+    scaffold: Callable[[], Scaffold] | None = None
+    """Reads what an HDF5 file holds beside its tensors, for a conversion to keep."""
+    format: str | None = None
+    """The format's name, where only the metadata tells it."""
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class TensorInfo:
+    """A tensor's type and size. `type.name` names the type without importing ml_dtypes."""
+
+    type: DType
+    shape: Shape
+    nbytes: int
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """The dtype of the loaded array: `object` for strings."""
+        return self.type.numpy
+
+    def __repr__(self) -> str:
+        return f"TensorInfo(dtype={self.type.name}, shape={self.shape}, nbytes={self.nbytes})"

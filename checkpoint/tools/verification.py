@@ -1,0 +1,132 @@
+"""`verify`: reads everything, and reports all that is wrong."""
+
+import math
+from dataclasses import dataclass, field
+
+from fsio import uris
+from fsio.checkpoint.access.reader import Reader, with_reader
+from fsio.checkpoint.formats.bundle.names import OBJECT_GRAPH
+from fsio.checkpoint.formats.bundle.objects import ObjectGraph
+from fsio.checkpoint.schema import numeric
+from fsio.checkpoint.schema.audit import Audit, Finding
+from fsio.checkpoint.schema.dtypes import Array
+from fsio.checkpoint.schema.policy import Policy
+from fsio.checkpoint.transfer import Progress
+from fsio.checkpoint.transfer.scanning import scan, tied_groups
+from fsio.checkpoint.trees import leaves
+from fsio.errors import DataLossError, Error
+from fsio.uris import UriLike
+
+
+@dataclass(frozen=True)
+class Report:
+    """What `verify` found. It is true if nothing is wrong."""
+
+    uri: str
+    findings: list[Finding]
+    format: str | None = None
+    """None if the checkpoint is too damaged to open."""
+    tensors: int = 0
+    nbytes: int = 0
+    unchecked: list[str] = field(default_factory=list)
+    """The tensors that have no checksum, so that damage to them cannot be seen."""
+
+    @property
+    def ok(self) -> bool:
+        """Whether there are no findings."""
+        return not self.findings
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+
+def verify(
+    uri: UriLike,
+    policy: Policy | None = None,
+    *,
+    finite: bool = True,
+    progress: Progress | None = None,
+) -> Report:
+    """Checks a checkpoint's structure, every checksum and the policy's rules, in bounded memory.
+
+    With `finite`, NaN and infinity are findings too. Damage and broken rules go in the report.
+    What is absent, out of reach, not a checkpoint or over the policy's limits raises.
+    """
+    try:
+        return with_reader(
+            uri, policy, lambda reader: _Verifier(reader, finite).run(progress), lenient=True
+        )
+    except DataLossError as error:
+        return Report(uris.text(uri), [_damage(None, error, uris.text(uri))])
+
+
+class _Verifier:
+    def __init__(self, reader: Reader, finite: bool) -> None:
+        self._reader = reader
+        self._finite = finite
+        self._kinds = reader.descriptions()
+        self._sound = {n: t for n, t in reader.table.tensors.items() if n not in reader.problems}
+        self._groups = tied_groups(reader, self._sound)
+        self._sources = reader.sources(self._groups)
+        self._audit = Audit(reader.rule_book)
+        self._damage = dict(reader.problems)
+        self._non_finite: dict[str, list[tuple[int, int]]] = {}
+
+    def run(self, progress: Progress | None) -> Report:
+        reader = self._reader
+        scan([reader.uri], self._sources, self._visit, progress)
+        if self._damage:
+            reader.check_current()
+        elif reader.table.cross_check:
+            reader.table.cross_check()
+        # What was read from a damaged tensor is not its values, so nothing is said of them.
+        damaged = [name for name in reader.table.tensors if name in self._damage]
+        whole = [name for name in self._sound if name not in self._damage]
+        findings = [
+            *(_damage(name, self._damage[name], reader.uri) for name in damaged),
+            *self._audit.findings(whole),
+            *(_non_finite(n, self._non_finite[n]) for n in whole if n in self._non_finite),
+        ]
+        return Report(
+            reader.uri,
+            findings,
+            reader.format,
+            len(reader.table.tensors),
+            sum(stored.nbytes for stored in self._sound.values()),
+            [name for name, stored in self._sound.items() if not stored.checksummed],
+        )
+
+    def _visit(self, first: str, start: int, stop: int) -> None:
+        source, names = self._sources[first], self._groups[first]
+        try:
+            flat = source.read(start, stop)
+            for name in names:
+                if flat.size == math.prod(source.shape):
+                    self._check_meaning(name, flat.reshape(source.shape))
+                self._audit.examine(name, flat, start)
+        except DataLossError as error:
+            self._damage.update(dict.fromkeys(names, error.with_traceback(None)))
+            return
+        if self._finite and any(counts := numeric.count_non_finite(flat, source.dtype)):
+            for name in names:
+                self._non_finite.setdefault(name, []).append(counts)
+
+    def _check_meaning(self, name: str, array: Array) -> None:
+        """Decodes a tensor that stands for something else: a Python value, or an object graph."""
+        if self._kinds[name] != leaves.ARRAY:
+            leaves.decode(self._kinds[name], array, self._reader.policy)
+        elif name == OBJECT_GRAPH and array.dtype == object and not array.ndim:
+            ObjectGraph(array.item(), self._sound, self._reader.policy)
+
+
+def _damage(name: str | None, error: Error, uri: str) -> Finding:
+    """Names the file only where it is one of several."""
+    where = f" (in {uris.split(error.uri)[1]})" if error.uri and error.uri != uri else ""
+    return Finding(name, "damage", error.message + where)
+
+
+def _non_finite(name: str, counts: list[tuple[int, int]]) -> Finding:
+    totals = zip(map(sum, zip(*counts, strict=True)), ("NaN", "infinite"), strict=True)
+    found = [(count, what) for count, what in totals if count]
+    listed = " and ".join(f"{count:,} {what}" for count, what in found)
+    return Finding(name, "non-finite", f"holds {listed} value{'s' * (found[-1][0] > 1)}")

@@ -1,1 +1,0 @@
-"""Checkpointing a training run: numbered steps, and background, incremental and group saves."""

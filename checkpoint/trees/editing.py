@@ -1,0 +1,70 @@
+"""Carries a stored tree over to a checkpoint whose tensors were selected, renamed or cast."""
+
+import contextlib
+from collections.abc import Mapping
+
+from fsio.checkpoint.schema.manifest import Structure
+from fsio.checkpoint.schema.policy import Policy
+from fsio.checkpoint.trees import flattening
+from fsio.errors import DataLossError
+
+
+def edited(
+    structure: Structure, names: Mapping[str, str], kinds: Mapping[str, Structure], policy: Policy
+) -> Structure:
+    """Returns the structure with only the leaves in `names`, which maps old names to new.
+
+    `kinds` describes them, by old name. Where the new names do not fit the old nesting, the result
+    is a flat dict, whose leaves still keep their types.
+    """
+    stored = [name for name, _ in flattening.descriptions(structure, policy)]
+    editor = _Editor(names, kinds, pruning=len(names) < len(stored))
+    candidate = editor.visit(structure, None)
+    if candidate is not None:
+        with contextlib.suppress(DataLossError):  # Two keys of one dict became the same.
+            found = [name for name, _ in flattening.descriptions(candidate, policy)]
+            if found == [names[name] for name in stored if name in names]:
+                return candidate
+    return {"kind": "dict", "keys": list(names.values()), "items": [kinds[name] for name in names]}
+
+
+class _Editor:
+    """Prunes as `load(select=...)` does, and renames keys where a name keeps its depth."""
+
+    def __init__(
+        self, names: Mapping[str, str], kinds: Mapping[str, Structure], pruning: bool
+    ) -> None:
+        self._kinds = kinds
+        self._pruning = pruning
+        self._paths: dict[str, list[str]] = {}
+        for old, new in names.items():
+            if old != new and old.count("/") == new.count("/"):
+                before, after = old.split("/"), new.split("/")
+                for depth in range(1, len(before) + 1):
+                    self._paths["/".join(before[:depth])] = after[:depth]
+
+    def visit(self, node: Structure, name: str | None) -> Structure | None:
+        """Returns None for a node that is left out."""
+        if node == flattening.NONE:
+            return None if self._pruning else node
+        if not isinstance(node, dict) or "items" not in node:
+            return self._kinds.get(flattening.ROOT_NAME if name is None else name)
+        keys = node.get("keys", range(len(node["items"])))
+        children = [
+            (self._key(key, child), self.visit(item, child))
+            for key, child, item in zip(
+                keys, flattening.child_names(name, keys), node["items"], strict=True
+            )
+        ]
+        if self._pruning and all(item is None for _, item in children):
+            return None
+        if node["kind"] not in ("list", "tuple"):
+            children = [(key, item) for key, item in children if item is not None]
+        new_keys = {"keys": [key for key, _ in children]} if "keys" in node else {}
+        return node | new_keys | {"items": [item or flattening.NONE for _, item in children]}
+
+    def _key(self, key: object, name: str) -> object:
+        if name not in self._paths:
+            return key
+        new = "/".join(self._paths[name][-1 - str(key).count("/") :])
+        return key if new == str(key) else new

@@ -1,0 +1,38 @@
+"""What fsio needs to know of a tensor that is not numpy's."""
+
+import abc
+from typing import Any
+
+import numpy as np
+
+from fsio.checkpoint.schema.boxes import Box
+from fsio.checkpoint.schema.dtypes import Array, Shape
+
+
+class Foreign(abc.ABC):
+    """Wraps one leaf. Lists of arrays go with `boxes`, or else hold the one whole array."""
+
+    dtype: np.dtype[Any]
+    shape: Shape
+    """That of the whole tensor, whichever processes hold it."""
+    boxes: list[Box] | None = None
+    """The parts that this process holds, or None if it holds the tensor in one piece."""
+
+    @abc.abstractmethod
+    def read(self) -> list[Array]:
+        """Returns the values, without a copy where they are in the host's memory."""
+
+    def memory(self) -> Array | None:
+        """Returns the leaf's only piece as a writable array, if it is in the host's memory.
+
+        Raises `InvalidArgumentError` if the leaf ought to be filled in place and cannot be.
+        """
+        return None
+
+    @abc.abstractmethod
+    def like(self, arrays: list[Array]) -> object:
+        """Returns a new leaf of the same kind and placement. It may keep `arrays`."""
+
+    def fill(self, arrays: list[Array]) -> object:
+        """Puts `arrays` in the leaf and returns it. A leaf that cannot change gives a new one."""
+        return self.like(arrays)

@@ -1,0 +1,87 @@
+"""JAX's arrays and PRNG keys, on any devices, and the `ShapeDtypeStruct`s that stand for them."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from fsio.checkpoint.schema.boxes import Box
+from fsio.checkpoint.schema.dtypes import Array
+from fsio.checkpoint.trees.frameworks.foreign import Foreign
+from fsio.errors import InvalidArgumentError
+
+
+def adapt_jax(leaf: Any) -> Foreign:
+    """Wraps an array, or refuses one that has no value of its own."""
+    if isinstance(leaf, jax.core.Tracer):
+        raise InvalidArgumentError("it is being traced; save and load outside jit")
+    return _Keys(leaf) if jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key) else _Array(leaf)
+
+
+class _Array(Foreign):
+    def __init__(self, leaf: Any) -> None:
+        if jax.dtypes.canonicalize_dtype(leaf.dtype) != leaf.dtype:
+            raise InvalidArgumentError(f"JAX would cut {leaf.dtype} down; turn on jax_enable_x64")
+        self._leaf = leaf
+        self.dtype, self.shape = np.dtype(leaf.dtype), tuple(leaf.shape)
+        sharding = leaf.sharding
+        is_abstract = isinstance(getattr(sharding, "mesh", None), jax.sharding.AbstractMesh)
+        self._sharding = None if is_abstract else sharding
+        if self._sharding is not None and len(sharding.device_set) > 1:
+            indices = sharding.addressable_devices_indices_map(self.shape).values()
+            self.boxes = list(dict.fromkeys(map(self._box, indices)))
+        elif self._sharding is not None and not sharding.is_fully_addressable:
+            self.boxes = []
+
+    def _box(self, index: tuple[slice, ...]) -> Box:
+        return tuple(range(size)[span] for span, size in zip(index, self.shape, strict=True))
+
+    def read(self) -> list[Array]:
+        if not isinstance(self._leaf, jax.Array) or self._leaf.is_deleted():
+            raise InvalidArgumentError("it has no values: it is abstract, or has been donated")
+        if self.boxes is None:
+            return [np.asarray(self._leaf)]
+        held = {self._box(shard.index): shard.data for shard in self._leaf.addressable_shards}
+        for data in held.values():
+            data.copy_to_host_async()
+        return [np.asarray(held[box]) for box in self.boxes]
+
+    def like(self, arrays: list[Array]) -> Any:
+        if self.boxes is not None:
+            parts = dict(zip(self.boxes, arrays, strict=True))
+            array = jax.make_array_from_callback(
+                self.shape, self._sharding, lambda index: parts[self._box(index)], self.dtype
+            )
+        else:  # An array that JAX was free to move must stay so, or it could not join a mesh.
+            is_free = not getattr(self._leaf, "committed", True)
+            array = jax.device_put(arrays[0], None if is_free else self._sharding)
+        return _weakly_typed(array) if self._leaf.weak_type else array
+
+
+def _weakly_typed(array: Any) -> Any:
+    """A weak type decides how an array mixes with others. An update keeps it, and a cast cannot."""
+    zero = np.zeros((), array.dtype).item()
+    sharding = array.sharding if array.committed else None
+    weak = jax.device_put(jax.numpy.full(array.shape, zero), sharding)
+    return weak.at[...].set(array) if weak.dtype == array.dtype else array
+
+
+class _Keys(Foreign):
+    """Typed PRNG keys are stored as their `key_data`."""
+
+    def __init__(self, keys: Any) -> None:
+        self._key_dtype = keys.dtype
+        if isinstance(keys, jax.Array):
+            data = jax.random.key_data(keys)
+        else:
+            bare = jax.eval_shape(jax.random.key_data, keys)
+            data = jax.ShapeDtypeStruct(bare.shape, bare.dtype, sharding=keys.sharding)
+        self._data = _Array(data)
+        self.dtype, self.shape, self.boxes = self._data.dtype, self._data.shape, self._data.boxes
+
+    def read(self) -> list[Array]:
+        return self._data.read()
+
+    def like(self, arrays: list[Array]) -> Any:
+        impl = jax.random.key_impl(jax.numpy.zeros((), self._key_dtype))
+        return jax.random.wrap_key_data(self._data.like(arrays), impl=impl)

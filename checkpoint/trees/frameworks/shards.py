@@ -1,0 +1,82 @@
+"""One process's part of a tensor, for code that does its own sharding."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fsio.checkpoint.schema.dtypes import Array
+from fsio.checkpoint.trees.frameworks.foreign import Foreign
+from fsio.errors import InvalidArgumentError
+
+
+class Shard:
+    """A leaf that says: `array` is the block at `offset` of a tensor whose whole shape is `shape`.
+
+    In `save`, the shards of a group must cover the tensor. In `like` and `into`, a shard asks for
+    just that block, however the tensor was cut when it was saved.
+    """
+
+    __slots__ = ("array", "offset", "shape")
+
+    def __init__(self, array: Any, offset: Sequence[int], shape: Sequence[int]) -> None:
+        self.array = array
+        try:
+            self.offset = tuple(map(operator.index, offset))
+            self.shape = tuple(map(operator.index, shape))
+            spans = list(zip(self.offset, array.shape, self.shape, strict=True))
+        except (TypeError, ValueError, AttributeError):
+            raise InvalidArgumentError(
+                "a Shard takes an array, and an offset and a whole shape with an int for each axis"
+            ) from None
+        if not all(0 <= start <= whole - size for start, size, whole in spans):
+            raise InvalidArgumentError(f"{self} lies outside its tensor")
+
+    def __repr__(self) -> str:
+        return f"Shard({tuple(self.array.shape)} at {self.offset} of {self.shape})"
+
+
+class AdaptedShard(Foreign):
+    """A `Shard`, whose array is `inner`, or else numpy's."""
+
+    def __init__(self, shard: Shard, inner: Foreign | None) -> None:
+        if inner is None and type(shard.array) in (np.ndarray, np.memmap):
+            inner = _Numpy(shard.array)
+        if inner is None or inner.boxes is not None or inner.shape != tuple(shard.array.shape):
+            raise InvalidArgumentError("a Shard must hold a plain array that is not itself sharded")
+        self._shard, self._inner = shard, inner
+        self.dtype, self.shape = inner.dtype, shard.shape
+        spans = zip(shard.offset, inner.shape, strict=True)
+        self.boxes = [tuple(range(start, start + size) for start, size in spans)]
+
+    def read(self) -> list[Array]:
+        return self._inner.read()
+
+    def memory(self) -> Array | None:
+        return self._inner.memory()
+
+    def like(self, arrays: list[Array]) -> Shard:
+        return Shard(self._inner.like(arrays), self._shard.offset, self.shape)
+
+    def fill(self, arrays: list[Array]) -> Shard:
+        self._shard.array = self._inner.fill(arrays)
+        return self._shard
+
+
+class _Numpy(Foreign):
+    def __init__(self, array: Array) -> None:
+        self._array = array
+        self.dtype, self.shape = array.dtype, array.shape
+
+    def read(self) -> list[Array]:
+        return [self._array]
+
+    def memory(self) -> Array:
+        return self._array
+
+    def like(self, arrays: list[Array]) -> Array:
+        return arrays[0]
+
+    def fill(self, arrays: list[Array]) -> Array:
+        return self._array  # It has been filled as `memory`.
