@@ -26,6 +26,11 @@ def text(uri: UriLike) -> str:
     return result
 
 
+def expanded(uri: UriLike) -> str:
+    """Returns a checkpoint's or a model's path as a string, with a leading `~` made the home."""
+    return os.path.expanduser(text(uri))
+
+
 def anchored(uri: str) -> str:
     """Returns a URI that goes on naming the same file if the current directory changes."""
     return uri if has_scheme(uri) or os.path.isabs(uri) else os.path.join(os.getcwd(), uri)

@@ -184,10 +184,10 @@ def load(
 
     `tags` chooses among a SavedModel's graphs. `checkpoint` gives the variables other values.
     """
-    file = model_file.read(uris.text(uri), tags, policy or DEFAULT)
+    file = model_file.read(uris.expanded(uri), tags, policy or DEFAULT)
     try:
         model = Model(file.meta_graph, policy, file)
-        own = _own_checkpoint(file) if checkpoint is None else uris.text(checkpoint)
+        own = _own_checkpoint(file) if checkpoint is None else uris.expanded(checkpoint)
         if own is not None:
             model._restore(own)
         if nodes := restoring.init_ops(file.meta_graph):

@@ -54,7 +54,7 @@ class Summary:
 def is_model(uri: UriLike) -> bool:
     """Returns whether a path leads to a file that is named like a graph. It reads no graph."""
     try:
-        return model_file.find(uris.text(uri)).lower().endswith(model_file.GRAPH_SUFFIXES)
+        return model_file.find(uris.expanded(uri)).lower().endswith(model_file.GRAPH_SUFFIXES)
     except (NotFoundError, InvalidArgumentError):
         return False
 
@@ -62,7 +62,7 @@ def is_model(uri: UriLike) -> bool:
 def summarize(uri: UriLike, *, tags: Tags = None, policy: Policy | None = None) -> Summary:
     """Describes the model that `load` would load."""
     policy = policy or DEFAULT
-    file = model_file.read(uris.text(uri), tags, policy)
+    file = model_file.read(uris.expanded(uri), tags, policy)
     try:
         with context.Run(policy, Sandbox(), file.size):
             return _summary(file, Graph(file.meta_graph.graph_def, policy))

@@ -15,7 +15,7 @@ from fsio.uris import UriLike
 
 def open(uri: UriLike, policy: Policy | None = None) -> Reader:
     """Opens a checkpoint and validates it, reading only its metadata."""
-    return restarting(lambda: Reader(uris.text(uri), policy or DEFAULT))
+    return restarting(lambda: Reader(uris.expanded(uri), policy or DEFAULT))
 
 
 def load(

@@ -212,7 +212,7 @@ def with_reader(
     """Runs `job` on one version of a checkpoint, starting again if that is overwritten."""
 
     def attempt() -> T:
-        reader = Reader(uris.text(uri), policy or DEFAULT, will_read=True, lenient=lenient)
+        reader = Reader(uris.expanded(uri), policy or DEFAULT, will_read=True, lenient=lenient)
         with reader, reader.explaining():
             return job(reader)
 

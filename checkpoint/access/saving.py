@@ -39,7 +39,7 @@ def save(
         max_shard_size: For safetensors, the most bytes of tensors in one file.
         progress: Called with the bytes written so far and the bytes in all.
     """
-    uri, team = uris.text(uri), Team(group)
+    uri, team = uris.expanded(uri), Team(group)
     prepared = team.each(lambda: prepare(uri, tree, format, metadata, team, max_shard_size))
     prepared.write(overwrite, progress)
 

@@ -261,7 +261,7 @@ def _natural_order(name: str) -> list[str]:
 
 def checkpoints_in(folder: UriLike) -> list[Listed]:
     """Returns the checkpoints in a folder, of any format, in the natural order of their names."""
-    folder = uris.text(folder)
+    folder = uris.expanded(folder)
     names = _file_names(folder)
     latest = []
     if STATE_FILE in names:

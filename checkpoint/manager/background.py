@@ -101,7 +101,7 @@ def _start_thread(run: Callable[[], None]) -> bool:
 
 def anchored(uri: UriLike) -> str:
     """Returns a URI that will mean the same later, whatever the working directory is by then."""
-    text = uris.text(uri)
+    text = uris.expanded(uri)
     store.tuning(text)  # A plugin may not be importable once the interpreter is exiting.
     return text if uris.has_scheme(text) else os.path.join(os.getcwd(), text)
 

@@ -28,7 +28,7 @@ class Described(NamedTuple):
 
 def describe_folder(directory: UriLike) -> list[Described]:
     """Returns the checkpoints in the natural order of their names, reading only their metadata."""
-    folder = uris.text(directory)
+    folder = uris.expanded(directory)
     listed, steps = checkpoints_in(folder), list_steps(folder)
     found = {
         s.uri: Described(s.uri, s.number, s.time, s.nbytes, s.metrics, s.problem) for s in steps

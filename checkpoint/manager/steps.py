@@ -73,7 +73,7 @@ class Listing(NamedTuple):
 
 def list_steps(directory: UriLike, name: str | None = None) -> list[Step]:
     """Describes the steps of a run, oldest first, or none if it is no run. Changes nothing."""
-    folder = uris.text(directory)
+    folder = uris.expanded(directory)
     listing = list_folder(folder, name)
     return describe(listing, listing.numbers, read_times(listing)) if listing.numbers else []
 

@@ -17,7 +17,7 @@ _MAX_BYTES = 16 << 20
 
 def read_policy(uri: UriLike) -> Policy:
     """Parses the file at `uri`. A key that fsio does not know is an error, never ignored."""
-    uri = uris.text(uri)
+    uri = uris.expanded(uri)
     if store.stat(uri).size > _MAX_BYTES:
         raise InvalidArgumentError(f"a policy file cannot be over {_MAX_BYTES:,} bytes", uri)
     try:

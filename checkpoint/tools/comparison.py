@@ -81,8 +81,8 @@ def diff(
 
     def attempt() -> Diff:
         with (
-            Reader(uris.text(a), policy or DEFAULT, will_read=True) as old,
-            Reader(uris.text(b), policy or DEFAULT, will_read=True) as new,
+            Reader(uris.expanded(a), policy or DEFAULT, will_read=True) as old,
+            Reader(uris.expanded(b), policy or DEFAULT, will_read=True) as new,
             old.explaining(),
             new.explaining(),
         ):

@@ -78,7 +78,7 @@ def convert(
         policy: The limits and rules that `src` must keep to.
         progress: Called with the bytes written so far and the bytes in all.
     """
-    target = uris.text(dst)
+    target = uris.expanded(dst)
     writer = formats.for_saving(target, format)
     terms = None if select is None else terms_of(select)
     renames = list(rename.items() if isinstance(rename, Mapping) else rename)

@@ -36,7 +36,7 @@ def copy(
 
     The structure is validated, but the bytes may never leave their store: `verify` checks those.
     """
-    target = uris.text(dst)
+    target = uris.expanded(dst)
     with_reader(src, None, lambda reader: _Copier(reader, target, overwrite, progress).run())
 
 
@@ -44,9 +44,9 @@ def move(
     src: UriLike, dst: UriLike, overwrite: bool = False, *, progress: Progress | None = None
 ) -> None:
     """Copies a checkpoint, and deletes the original once the copy is durable."""
-    with Reader(uris.text(src), DEFAULT) as reader:
+    with Reader(uris.expanded(src), DEFAULT) as reader:
         files = files_of(reader.uri)
-        _Copier(reader, uris.text(dst), overwrite, progress, share=True).run()
+        _Copier(reader, uris.expanded(dst), overwrite, progress, share=True).run()
         try:
             reader.check_current()
         except AbortedError:  # Another writer, or the target is the source by another name.

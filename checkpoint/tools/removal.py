@@ -25,7 +25,7 @@ def remove(uri: UriLike) -> None:
 
 def files_of(uri: UriLike) -> list[str]:
     """Returns a checkpoint's files and what dead writers left of it, the naming one first."""
-    uri = uris.text(uri)
+    uri = uris.expanded(uri)
     with contextlib.closing(FileSet()) as files:
         try:
             format, found = locate(uri, files, _recognise_damaged)

@@ -57,7 +57,7 @@ def verify(
             uri, policy, lambda reader: _Verifier(reader, finite).run(progress), lenient=True
         )
     except DataLossError as error:
-        return Report(uris.text(uri), [_damage(None, error, uris.text(uri))])
+        return Report(uris.expanded(uri), [_damage(None, error, uris.expanded(uri))])
 
 
 class _Verifier:

@@ -54,7 +54,9 @@ def export(
         return
     named = signatures if isinstance(signatures, Mapping) else {"serving_default": signatures}
     if not named or not all(isinstance(f, Function) for f in named.values()):
-        raise InvalidArgumentError("export takes functions from runtime.function", uris.text(uri))
+        raise InvalidArgumentError(
+            "export takes functions from runtime.function", uris.expanded(uri)
+        )
     folder = _Folder(uri, overwrite)
     graph, tensors = _written(named, "")
     if folder.has_other(graph):
@@ -67,7 +69,7 @@ class _Folder:
     """Where a model is being written."""
 
     def __init__(self, uri: UriLike, overwrite: bool) -> None:
-        self.uri = uris.text(uri)
+        self.uri = uris.expanded(uri)
         self.prefix = uris.join(self.uri, _VARIABLES)
         self._overwrite = overwrite
         paths = (uris.join(self.uri, name) for name in SAVED_MODEL_FILES)
