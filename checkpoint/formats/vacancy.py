@@ -1,0 +1,138 @@
+"""Tells a folder that holds nothing from one that holds something else.
+
+Programs start from scratch on `NotFoundError`, so it is raised only after these checks.
+"""
+
+import os
+import re
+from collections import deque
+from collections.abc import Callable, Iterator
+
+from fsio import store, uris
+from fsio.checkpoint.formats.bundle.names import DATA, INDEX
+from fsio.errors import (
+    DataLossError,
+    FailedPreconditionError,
+    NotDirectoryError,
+    NotFoundError,
+    PermissionDeniedError,
+    UnimplementedError,
+)
+from fsio.plugin import TEMPORARY, Entry
+
+_DEEPEST = 3  # Lightning's is `lightning_logs/version_0/checkpoints`.
+_MOST_LISTINGS = 48
+
+_WORD = "model|weight|param|ckpt|checkpoint|snapshot|state|step|epoch|iter|last|latest|best"
+_CHECKPOINT_FILE = re.compile(
+    rf"""
+      .*\.(ckpt|safetensors|distcp|keras|gguf|nemo|pdparams|pth|pth\.tar)
+    | (?!.*(data|vocab|token|cache|sample)).*\.(pt|h5|hdf5|msgpack)
+    | (.*({_WORD}).*|[0-9]+)\.(pt|h5|hdf5|msgpack|bin|pkl|pickle|npz|tar|zip|eqx|index)
+    | .*\.(safetensors|bin)\.index\.json | .*\.data-[0-9]+-of-[0-9]+ | saved_model\.pb(txt)?
+    | .*\.ckpt-[0-9]+(-[0-9]+-of-[0-9]+)? | (checkpoint|ckpt)[-_][0-9]+  # TensorFlow 1, Flax.
+    | \.metadata | trainer_state\.json | latest_checkpointed_iteration\.txt
+    | (?-i:_CHECKPOINT_METADATA|_METADATA) | manifest\.ocdbt | \.zarray  # Orbax.
+    """,
+    re.IGNORECASE | re.VERBOSE | re.DOTALL,
+)
+_STEP_FOLDER = re.compile(r"(checkpoint|ckpt|global_step|step|epoch|iter)[-_=]?[0-9]+/")
+_LIKELY_FOLDER = re.compile(f"{_WORD}|[0-9]", re.IGNORECASE)
+_NEVER_SEARCHED = re.compile(r"\..*|__pycache__|venv|site-packages|wandb|data(sets?)?")
+
+
+def require_store(uri: str) -> None:
+    """Raises `FailedPreconditionError` if `uri` is in a bucket that does not exist."""
+    scheme, path = uris.parse(uri)
+    capabilities = store.capabilities(uri)
+    if capabilities.directories or not capabilities.conditional_writes:
+        return
+    bucket = f"{scheme}://{path.partition('/')[0]}"
+    try:
+        store.stat(bucket)
+    except NotFoundError:
+        message = f"the bucket {bucket} does not exist; check its name and the endpoint"
+        raise FailedPreconditionError(message, uri) from None
+    except PermissionDeniedError:  # It exists, and the caller's rights start further down.
+        pass
+
+
+def require_vacant(folder: str, known: Callable[[str], object] = lambda name: False) -> None:
+    """Raises unless a run could start from scratch in `folder`, which need not exist.
+
+    Logs and configs leave a folder vacant, and so do the names in it that are `known`.
+
+    Raises:
+        FailedPreconditionError: It is a file, its bucket or its link's target is missing, or it
+            holds checkpoints.
+        DataLossError: It holds the data of a bundle whose index is lost.
+    """
+    found = store.find(folder)
+    if found is None:
+        require_store(folder)
+        _require_no_obstacle(folder)
+    elif not found.is_dir:
+        raise FailedPreconditionError("this is a file; name a folder", folder)
+    elif path := next(_checkpoints_under(folder, known), None):
+        if "/" not in path and DATA.search(path):
+            if store.find(uris.join(folder, DATA.sub(INDEX, path))) is None:
+                message = f"this folder has {path!r}, but its {INDEX} file is missing"
+                raise DataLossError(f"{message}; bring that back, or remove the data", folder)
+            path = DATA.sub("", path)
+        raise FailedPreconditionError(
+            f"there is nothing to resume here, but {path!r} looks like part of a checkpoint; load "
+            "that by its own path, or use another folder to start afresh",
+            folder,
+        )
+
+
+def _require_no_obstacle(missing: str) -> None:
+    """A link to a disk that is not mounted hides a run, and nothing can be put inside a file."""
+    scheme, path = uris.parse(missing)
+    if scheme != "file":
+        return
+    path = os.path.abspath(path)
+    while not os.path.lexists(path) and path != os.path.dirname(path):
+        path = os.path.dirname(path)
+    if not os.path.exists(path):
+        message = f"{path} is a link to {os.readlink(path)}, which is missing; mend or remove it"
+        raise FailedPreconditionError(message, missing)
+    if not os.path.isdir(path):
+        raise FailedPreconditionError(f"{path} is a file; name a folder", missing)
+
+
+def _checkpoints_under(folder: str, known: Callable[[str], object]) -> Iterator[str]:
+    """Yields paths that give a checkpoint away by their names, from the likeliest folders."""
+    waiting = deque([""])
+    for _ in range(_MOST_LISTINGS):
+        if not waiting:
+            return
+        parent = waiting.popleft()
+        entries = [e for e in _entries(folder, parent) if parent or not known(e.name)]
+        if entries and _STEP_FOLDER.fullmatch(parent):
+            yield parent
+        unfinished = {e.name.partition(INDEX + TEMPORARY)[0] for e in entries if _is_staged(e)}
+        for entry in entries:
+            name = entry.name
+            if not entry.is_dir:
+                is_leftover = _is_staged(entry) or DATA.sub("", name) in unfinished
+                if _CHECKPOINT_FILE.fullmatch(name) and not (is_leftover or name[:2] == "._"):
+                    yield parent + name
+            elif parent.count("/") < _DEEPEST and not _NEVER_SEARCHED.fullmatch(name):
+                add = waiting.appendleft if _LIKELY_FOLDER.search(name) else waiting.append
+                add(f"{parent}{name}/")
+
+
+def _is_staged(entry: Entry) -> bool:
+    return TEMPORARY in entry.name
+
+
+def _entries(folder: str, inside: str) -> list[Entry]:
+    try:
+        return sorted(store.entries(uris.join(folder, inside)), key=lambda entry: entry.name)
+    except (NotFoundError, NotDirectoryError, UnimplementedError):
+        return []
+    except PermissionDeniedError:
+        if inside:  # Such as `lost+found`.
+            return []
+        raise
