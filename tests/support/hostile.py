@@ -311,7 +311,7 @@ def chunk_that_inflates_inside_libhdf5(file, secret):
     dataset.id.write_direct_chunk((0,), _zeros_after(b"", 15))
 
 
-@threat("free_bytes|damaged")
+@threat("free_bytes|max_expansion")
 def strings_that_share_their_bytes(folder):
     with h5py.File(folder / "m.h5", "w") as file:
         file["s"] = np.array([b"x" * 500_000] + [b""] * 9_999, object)
@@ -321,7 +321,7 @@ def strings_that_share_their_bytes(folder):
     return _written(folder / "m.h5", content)
 
 
-@threat("crash or loop")
+@threat("no progress")
 def heap_that_makes_libhdf5_loop(folder):
     with h5py.File(folder / "m.h5", "w") as file:
         file["s"] = "text"

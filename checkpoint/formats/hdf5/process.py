@@ -4,6 +4,7 @@ import atexit
 import contextlib
 import json
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -16,6 +17,8 @@ from fsio.errors import (
     Error,
     FailedPreconditionError,
     PermissionDeniedError,
+    ResourceExhaustedError,
+    UnavailableError,
     UnimplementedError,
 )
 from fsio.plugin import MIB
@@ -24,7 +27,10 @@ ReadSpans = Callable[[Sequence[tuple[int, int]]], list[bytes]]
 
 _SCRIPT = os.path.join(os.path.dirname(__file__), "worker.py")
 _SETTINGS = {"HDF5_PLUGIN_PRELOAD": "::", "OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
-_BASE_MEMORY = 128 * MIB
+_BASE_MEMORY = 64 * MIB
+_MEMORY_PER_STORED_BYTE = 64  # An index of tiny chunks takes this much once it is parsed.
+_CRASHES = {"SIGSEGV", "SIGBUS", "SIGABRT", "SIGFPE", "SIGILL"}
+_WINDOWS_CRASHES = 0xC0000000
 _MOST_IDLE = 2
 
 
@@ -59,6 +65,20 @@ class _Worker:
     def stop(self) -> None:
         with contextlib.suppress(OSError), self._process:  # This closes the pipes, and waits.
             self._process.kill()
+
+    def cause_of_death(self, uri: str) -> Error:
+        """Of all the ways to stop answering, only a crash says anything of the file."""
+        self._process.communicate()  # With its input closed, even a live one ends.
+        status = self._process.returncode
+        cause = {-number: number.name for number in signal.Signals}.get(status, f"status {status}")
+        if cause in _CRASHES or status >= _WINDOWS_CRASHES:
+            message = "the file is damaged: it made libhdf5 crash, in a process of its own"
+            return DataLossError(message, uri)
+        if cause == "SIGPROF":
+            message = "libhdf5 was stopped for making no progress, as when damage makes it loop"
+            return ResourceExhaustedError(f"{message}; try another copy", uri)
+        message = f"the process that reads HDF5 files was ended from outside ({cause})"
+        return UnavailableError(f"{message}; check that memory is free, and try again", uri)
 
 
 def _cannot_start(cause: str) -> Error:
@@ -97,43 +117,51 @@ class Hdf5File:
         self._token = os.urandom(16).hex()
         self._lock = threading.Lock()
 
-    def ask(self, name: str, *arguments: object, memory: int = 0) -> tuple[Any, bytes]:
-        """Calls a method of the worker's `Session`, allowing it that much more `memory`."""
-        memory += _BASE_MEMORY + self._policy.free_bytes + 16 * self.size
-        request = {"token": self._token, "size": self.size, "memory": memory}
+    def ask(self, name: str, *arguments: object, work: int = 0) -> tuple[Any, bytes]:
+        """Calls a method of the worker's `Session`, which decodes about `work` bytes."""
+        memory = _BASE_MEMORY + self._policy.free_bytes + _MEMORY_PER_STORED_BYTE * self.size
+        request = {"token": self._token, "size": self.size, "memory": memory + 6 * work}
+        request |= {"work": work, "ask": name, "arguments": arguments}
         with self._lock:
-            worker = _borrow()
+            outcome = self._attempt(_borrow(), request)
+            if isinstance(outcome, Error):  # Only what a fresh process repeats is the file's doing.
+                outcome = self._attempt(_Worker(), request)
+        if isinstance(outcome, Error):
+            raise outcome
+        return outcome
+
+    def _attempt(self, worker: _Worker, request: dict[str, object]) -> tuple[Any, bytes] | Error:
+        """Raises a refusal, but returns an error that the state of the worker may have caused."""
+        try:
+            reply, data = self._converse(worker, request)
+        except BaseException as error:
             try:
-                reply, data = self._converse(
-                    worker, request | {"ask": name, "arguments": arguments}
-                )
-            except BaseException:
-                worker.stop()
+                if isinstance(error, EOFError | OSError) and not isinstance(error, Error):
+                    return worker.cause_of_death(self.uri)
                 raise
-            if len(_idle) < _MOST_IDLE:
-                _idle.append(worker)
-            else:
+            finally:
                 worker.stop()
+        if data is None and reply[0] == "free_bytes":
+            worker.stop()
+            return self._refusal(*reply)
+        if len(_idle) < _MOST_IDLE:
+            _idle.append(worker)
+        else:
+            worker.stop()
         if data is None:
             raise self._refusal(*reply)
         return reply, data
 
     def _converse(self, worker: _Worker, request: dict[str, object]) -> tuple[Any, bytes | None]:
         channel = worker.channel
-        try:
-            channel.send(json.dumps(request).encode())
-            while (frame := channel.receive()).startswith(b"R"):
-                spans = [(offset, size) for offset, size in json.loads(frame[1:])]
-                if not all(0 <= offset <= offset + size <= self.size for offset, size in spans):
-                    raise ValueError
-                for content in self._read_spans(spans):
-                    channel.send(content)
-            return json.loads(frame[1:]), channel.receive() if frame[:1] == b"A" else None
-        except Error:
-            raise
-        except (EOFError, OSError, ValueError):
-            message = "the file is damaged: it made libhdf5 crash or loop, in a process of its own"
-            raise DataLossError(message, self.uri) from None
+        channel.send(json.dumps(request).encode())
+        while (frame := channel.receive()).startswith(b"R"):
+            spans = [(offset, size) for offset, size in json.loads(frame[1:])]
+            if not all(0 <= offset <= offset + size <= self.size for offset, size in spans):
+                raise self._refusal("damaged", "it points outside itself")
+            for content in self._read_spans(spans):
+                channel.send(content)
+        return json.loads(frame[1:]), channel.receive() if frame[:1] == b"A" else None
 
     def _refusal(self, kind: str, message: str) -> Error:
         if kind in ("max_depth", "max_name_length", "free_bytes"):

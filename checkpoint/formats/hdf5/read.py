@@ -20,6 +20,7 @@ from fsio.checkpoint.formats.hdf5 import seal
 from fsio.checkpoint.formats.hdf5.chunks import DEFLATE, FLETCHER32, Chunks
 from fsio.checkpoint.formats.hdf5.links import Paths
 from fsio.checkpoint.formats.hdf5.process import Hdf5File
+from fsio.checkpoint.formats.hdf5.tiles import Tiling
 from fsio.checkpoint.schema import boxes, dtypes
 from fsio.checkpoint.schema.boxes import Box
 from fsio.checkpoint.schema.dtypes import Array, DType, Shape
@@ -156,12 +157,16 @@ class _Survey:
         chunk_shape, filters = tuple(facts.get("chunk_shape", ())), facts.get("filters", [])
         chunk_size = math.prod(chunk_shape) * stored_as.itemsize
         self._policy.check_expansion(chunk_size, self._content.size, "a chunk")
-        decode = functools.partial(self._read, facts["path"], dtype, stored_as, chunk_shape)
+        if chunk_shape and (len(chunk_shape) != len(shape) or not all(chunk_shape)):
+            raise DataLossError(f"chunks of the shape {chunk_shape} cannot make up {shape}")
+        cost = max(stored_as.itemsize, 1) + (0 if dtype.itemsize else _BYTES_PER_STRING)
+        tiling = Tiling(shape, chunk_shape, cost)
+        decode = functools.partial(self._read, facts["path"], dtype, stored_as, tiling)
         stored = Encoded(dtype, shape, math.prod(shape) * stored_as.itemsize, decode)
         stored.checksummed = DEFLATE in filters or FLETCHER32 in filters
         band = math.prod(chunk_shape[:1] + shape[1:]) * stored_as.itemsize
         stored.seekable = not chunk_shape or band <= _WIDEST_SEEKABLE_BAND
-        if is_direct and facts.get("chunks") and len(chunk_shape) == len(shape) and chunk_size:
+        if is_direct and facts.get("chunks") and chunk_size:
             locate, files = self._content.located, self._content.files
             places = {tuple(at): (locate(offset, n), n) for at, offset, n in facts["chunks"]}
             self._policy.check_expansion(len(places) * chunk_size, self._content.size, "its chunks")
@@ -171,20 +176,23 @@ class _Survey:
         return stored
 
     def _read(
-        self, path: str, dtype: DType, stored_as: np.dtype[Any], chunk_shape: Shape, box: Box
+        self, path: str, dtype: DType, stored_as: np.dtype[Any], tiling: Tiling, box: Box
     ) -> Array:
-        shape = boxes.shape_of(box)
-        if not math.prod(shape):
-            return np.empty(shape, dtype.numpy)
-        cost = stored_as.itemsize + (0 if dtype.itemsize else _BYTES_PER_STRING)
-        touched = [
-            span.stop - span.start + 2 * n for span, n in zip(box, chunk_shape, strict=False)
-        ]
-        work = math.prod(touched or shape) * cost + (0 if dtype.itemsize else self._content.size)
-        memory = 3 * (math.prod(shape) + math.prod(chunk_shape)) * cost
-        spans = [(span.start, span.stop, span.step) for span in box]
-        limit = self._policy.free_bytes + self._content.size * self._policy.max_expansion
-        texts, data = self._file.ask("values", path, spans, min(work, limit), memory=memory)
+        out = np.empty(boxes.shape_of(box), dtype.numpy)
+        if out.size:
+            what = f"the work of reading {path!r}"
+            self._policy.check_expansion(tiling.work(box) // 4, self._content.size, what)
+            self._string_bytes[path] = 0
+            for tile, in_box, in_tile in tiling.tiles(box):
+                values = self._tile(path, dtype, stored_as, tile, tiling.work(tile))
+                boxes.view(out, in_box)[...] = boxes.view(values, in_tile)
+        return out
+
+    def _tile(
+        self, path: str, dtype: DType, stored_as: np.dtype[Any], tile: Box, work: int
+    ) -> Array:
+        shape, spans = boxes.shape_of(tile), [(span.start, span.stop) for span in tile]
+        texts, data = self._file.ask("values", path, spans, work=work)
         with _distrusting(self._file.uri):
             if not dtype.itemsize:
                 return self._strings(path, texts, shape)
@@ -193,7 +201,7 @@ class _Survey:
 
     def _strings(self, path: str, texts: list[str], shape: Shape) -> Array:
         """Many strings can refer to the same stored bytes, so they are budgeted as they come."""
-        self._string_bytes[path] = sum(map(len, texts))
+        self._string_bytes[path] += sum(map(len, texts))
         total = sum(self._string_bytes.values())
         self._policy.check_expansion(total, self._content.size, "its text", self._file.uri)
         items = (text.encode("latin-1") for text in texts)

@@ -5,10 +5,11 @@ requests to its standard input. Each frame back starts with one letter:
 
     R  JSON spans of the file; the parent answers with a frame for each
     A  the JSON answer, and then a frame of bytes
-    E  JSON [kind, message], where the kind is "damaged", "forbidden" or a field of `Policy`
+    E  JSON [kind, message], of the kind "damaged", "forbidden", "unsupported" or a limit
 
-Except on Windows, its memory is limited, and the system kills it if it computes for long without
-progress.
+Except on Windows, its memory is limited, and the system kills it if one step computes for far too
+long. Time is counted in starts, the CPU time that this process took to start, so it stretches with
+whatever slows the process down.
 """
 
 import base64
@@ -17,9 +18,12 @@ import functools
 import gc
 import io
 import json
+import math
+import mmap
 import os
 import signal
 import sys
+import time
 from collections.abc import Iterable, Iterator
 from typing import IO, Any
 
@@ -30,9 +34,11 @@ from h5py import h5, h5d, h5g, h5l, h5o, h5t, h5z
 Json = Any
 Answer = tuple[Json, bytes]
 
-_STEP_SECONDS = 0.4  # Of CPU. An honest step takes microseconds.
-_SLOWEST_BYTES_PER_SECOND = 5e6
+_START_SECONDS = max(time.process_time(), 0.1)
+_STARTS_PER_STEP = 2  # An honest step takes a thousandth of that.
+_BYTES_PER_START = 256 * 1024  # The slowest filters and conversions are ten times as fast.
 _ITEM_BYTES = 256  # What one link or chunk counts as, in a step that handles them all.
+_SPARE_MEMORY = 16 << 20
 _BLOCK = 32 * 1024
 _CACHED_BLOCKS = 1024
 _LOOKAHEAD = 256
@@ -41,6 +47,8 @@ _BUILT_IN_FILTERS = {
     *(h5z.FILTER_NBIT, h5z.FILTER_SCALEOFFSET, h5z.FILTER_LZF),
 }
 _SIMPLE_PIPELINES = {(), (h5z.FILTER_DEFLATE,), (h5z.FILTER_SHUFFLE, h5z.FILTER_DEFLATE)}
+
+_reached: set[int] = set()
 
 
 class RefusedError(Exception):
@@ -74,18 +82,38 @@ def set_clock(seconds: float) -> float:
 
 
 def allow(size: int = 0) -> None:
-    """Restarts the clock, with time for one step that handles `size` bytes."""
-    set_clock(_STEP_SECONDS + size / _SLOWEST_BYTES_PER_SECOND)
+    """Makes sure of the memory and the time for one step that handles `size` bytes."""
+    try:  # If libhdf5 itself ran out, it might crash or report damage.
+        mmap.mmap(-1, _SPARE_MEMORY + 4 * size, access=mmap.ACCESS_COPY).close()
+    except OSError:
+        raise MemoryError from None
+    _reached.clear()
+    set_clock(_START_SECONDS * (_STARTS_PER_STEP + size / _BYTES_PER_START))
 
 
-def limit_memory(size: int) -> None:
-    """Also forbids a core dump."""
+def note_progress(blocks: range) -> None:
+    """A step earns time to parse each block of the file that it reaches for the first time."""
+    if fresh := len(set(blocks) - _reached):
+        _reached.update(blocks)
+        set_clock(set_clock(0) + _START_SECONDS * fresh * _BLOCK / _BYTES_PER_START)
+
+
+def limit_memory(extra: int) -> None:
+    """Allows that much more than the process had at its start. Also forbids a core dump."""
     if sys.platform != "win32":
         import resource
 
-        for kind, value in [(resource.RLIMIT_CORE, 0), (resource.RLIMIT_DATA, size)]:
+        limits = {resource.RLIMIT_CORE: 0, resource.RLIMIT_DATA: _first_data_size() + extra}
+        for kind, value in limits.items():
             with contextlib.suppress(ValueError, OSError, OverflowError):
                 resource.setrlimit(kind, (value, resource.getrlimit(kind)[1]))
+
+
+@functools.cache
+def _first_data_size() -> int:
+    with contextlib.suppress(OSError), open("/proc/self/statm") as pages:
+        return int(pages.read().split()[5]) * os.sysconf("SC_PAGE_SIZE")
+    return 1 << 30
 
 
 class ParentFile(io.RawIOBase):
@@ -96,7 +124,6 @@ class ParentFile(io.RawIOBase):
         self._parent = parent
         self._position = 0
         self._blocks: dict[int, memoryview] = {}
-        self._seen: set[int] = set()
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
         self._position = offset + (0, self._position, self.size)[whence]
@@ -107,11 +134,11 @@ class ParentFile(io.RawIOBase):
         if stop > self.size:
             raise RefusedError("damaged", "it is cut short, or points beyond its end")
         numbers = range(start // _BLOCK, -(-stop // _BLOCK))
+        note_progress(numbers)
         if len(numbers) == 1 and numbers[0] in self._blocks:
             memoryview(buffer)[:] = self._blocks[numbers[0]][start % _BLOCK :][: stop - start]
         elif len(numbers) > _LOOKAHEAD:
             memoryview(buffer)[:] = self._ask([(start, stop - start)])[0]
-            self._note_progress(set(numbers))
         else:
             self.fetch(numbers)
             content = b"".join([self._blocks[number] for number in numbers])
@@ -129,13 +156,6 @@ class ParentFile(io.RawIOBase):
         missing = sorted(wanted - self._blocks.keys())
         spans = [(n * _BLOCK, min(_BLOCK, self.size - n * _BLOCK)) for n in missing]
         self._blocks.update(zip(missing, self._ask(spans), strict=True))
-        self._note_progress(wanted)
-
-    def _note_progress(self, numbers: set[int]) -> None:
-        """Reaching blocks for the first time is progress, and earns time to parse them."""
-        if fresh := len(numbers - self._seen):
-            self._seen |= numbers
-            set_clock(max(set_clock(0), _STEP_SECONDS) + fresh * _BLOCK / _SLOWEST_BYTES_PER_SECOND)
 
     def _ask(self, spans: list[tuple[int, int]]) -> list[memoryview]:
         self._parent.send(b"R" + json.dumps(spans).encode())
@@ -187,6 +207,7 @@ class Session:
         base = self.file.userblock_size
         for first in range(0, len(found), _LOOKAHEAD):
             batch = found[first : first + _LOOKAHEAD]
+            allow(_ITEM_BYTES * len(batch))
             self._source.fetch(
                 (base + item[0] + far) // _BLOCK for item in batch for far in (0, 2048)
             )
@@ -219,6 +240,9 @@ class Session:
         facts = {"chunk_shape": properties.get_chunk(), "filters": filters}
         if not is_plain or tuple(filters) not in _SIMPLE_PIPELINES or self.file.userblock_size:
             return facts
+        count = math.prod(-(-n // k) for n, k in zip(dataset.shape, properties.get_chunk()))  # noqa: B905
+        if 4 * count > self._source.size:  # Most are missing, and each would be searched for.
+            return facts
         chunks: dict[tuple[int, ...], Any] = {}
 
         def add(chunk: Any) -> None:
@@ -226,17 +250,17 @@ class Session:
                 raise RefusedError("damaged", f"a chunk of {path!r} is listed twice")
             chunks[chunk.chunk_offset] = chunk
             if not len(chunks) % _LOOKAHEAD:
-                allow()
+                allow(count)
 
+        allow(count)
         dataset.chunk_iter(add)
         allow(_ITEM_BYTES * len(chunks))
         if any(chunk.filter_mask for chunk in chunks.values()):
             return facts
         return facts | {"chunks": [(at, c.byte_offset, c.size) for at, c in chunks.items()]}
 
-    def values(self, path: str, box: list[list[int]], size: int) -> Answer:
-        """Reads part of a dataset, which takes about `size` bytes of work."""
-        allow(size)
+    def values(self, path: str, box: list[list[int]]) -> Answer:
+        """Reads part of a dataset."""
         dataset = h5py.Dataset(h5o.open(self.file.id, _raw(path)))
         array = dataset[(*(slice(*span) for span in box), ...)]
         if array.dtype.kind in "OS":
@@ -247,7 +271,7 @@ class Session:
         """Reads the attributes of those groups and datasets."""
         found = {}
         for path in paths:
-            allow(self._source.size)
+            allow()
             holder = self.file[_raw(path or "/")]
             found[path] = [_attribute(holder.attrs, name, path) for name in holder.attrs]
         return found, b""
@@ -322,6 +346,7 @@ def _texts(array: Any) -> list[str]:
 
 
 def _attribute(attributes: Any, name: str, path: str) -> Json:
+    allow()
     stored = attributes.get_id(name)
     text = h5py.check_string_dtype(stored.dtype)
     if stored.dtype.hasobject and not text:
@@ -349,21 +374,23 @@ class Server:
 
     def _reply(self, request: Json) -> None:
         limit_memory(request["memory"])
-        allow()
         try:
             answer, data = getattr(self._session(request), request["ask"])(*request["arguments"])
             set_clock(0)
             frames = [b"A" + json.dumps(answer).encode(), data]
         except Exception as error:  # h5py reports damage as nearly every built-in exception.
+            set_clock(0)
             self._sessions.clear()
             frames = [b"E" + json.dumps(_failure(error)).encode()]
-        set_clock(0)
         for frame in frames:
             self._parent.send(frame)
 
     def _session(self, request: Json) -> Session:
         if request["token"] not in self._sessions:
-            self._sessions = {request["token"]: Session(ParentFile(self._parent, request["size"]))}
+            self._sessions.clear()
+            allow()
+            self._sessions[request["token"]] = Session(ParentFile(self._parent, request["size"]))
+        allow(request["work"])
         return self._sessions[request["token"]]
 
 

@@ -1,4 +1,4 @@
-"""Each hostile file is refused for the right reason, in little time and memory."""
+"""Each hostile file is refused for the right reason, with little work and memory."""
 
 import json
 import re
@@ -15,29 +15,34 @@ from fsio.checkpoint.schema.protos.objects_pb2 import TrackableObjectGraph
 from tests.support.formats import WRITTEN
 from tests.support.hostile import THREATS
 
-# Time is CPU time, with that of the HDF5 process, so that a busy machine cannot fail the test.
+# Work is counted in calls, of Python and of C, which no machine's speed or load can change.
 _LOADER = """
-import json, os, resource, sys, time
+import itertools, json, resource, sys, threading
 import fsio
 from fsio import checkpoint
 from fsio.checkpoint.formats.hdf5 import process
 
-def seconds():
-    process._stop_idle()
-    return sum(os.times()[:4])
+counter = itertools.count()
+
+def count(frame, event, argument):
+    if event.endswith("call"):
+        next(counter)
 
 def peak():
+    process._stop_idle()
     with open("/proc/self/status") as status:
         own = next(int(line.split()[1]) for line in status if line.startswith("VmHWM"))
     return max(own, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss) << 10
 
+threading.setprofile(count)
+sys.setprofile(count)
 for path in sys.argv[1:]:
-    start, said = seconds(), "loaded"
+    start, said = next(counter), "loaded"
     try:
         checkpoint.load(path)
     except fsio.Error as error:
         said = error.message
-    print(json.dumps([said, seconds() - start, peak()]), flush=True)
+    print(json.dumps([said, next(counter) - start, peak()]), flush=True)
 """
 
 
@@ -50,10 +55,10 @@ def outcomes(tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", THREATS)
-def test_refused_within_a_second_and_256_mib(outcomes, name):
-    path, said, seconds, peak = outcomes[name]
+def test_refused_within_a_million_calls_and_256_mib(outcomes, name):
+    path, said, calls, peak = outcomes[name]
     assert re.search(THREATS[name][1], said), said
-    assert seconds < 1
+    assert 100 < calls < 1_000_000
     assert peak < 256 << 20
     assert not (path.parent / "executed").exists()
 
