@@ -57,9 +57,9 @@ def test_a_file_or_a_dangling_link_is_in_the_way(tmp_path, path):
 
 
 @pytest.mark.parametrize("check", [require_store, require_vacant])
-@pytest.mark.parametrize("service", ["s3_uri", "gcs_uri"])
-def test_a_missing_bucket_is_not_an_empty_one(request, service, check):
-    scheme = request.getfixturevalue(service).partition(":")[0]
+@pytest.mark.parametrize("fixture", ["s3_uri", "gcs_uri"])
+def test_a_missing_bucket_is_not_an_empty_one(request, fixture, check):
+    scheme = request.getfixturevalue(fixture).partition(":")[0]
     with pytest.raises(fsio.FailedPreconditionError, match="does not exist"):
         check(f"{scheme}://never-made/run")
 
