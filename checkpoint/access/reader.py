@@ -113,8 +113,11 @@ class Reader:
         """Raises `RuleError` if the tensors that were read, or parts of them, break a rule."""
         if self.policy.rules:
             audit = Audit(self.rule_book)
+            tied: dict[int, list[str]] = {}
             for name in arrays.keys() & self.rule_book.conditions.keys():
-                audit.examine(name, arrays[name].reshape(-1))
+                tied.setdefault(id(arrays[name]), []).append(name)
+            for names in tied.values():
+                audit.examine(names, arrays[names[0]].reshape(-1))
             audit.enforce(arrays, self.uri, positions=whole)
 
     def transfer(self, mmap: bool = False, progress: Progress | None = None) -> Transfer:

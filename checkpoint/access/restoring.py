@@ -11,7 +11,7 @@ from fsio.checkpoint.schema import boxes, dtypes
 from fsio.checkpoint.schema.boxes import Box
 from fsio.checkpoint.schema.dtypes import Array
 from fsio.checkpoint.schema.manifest import Structure
-from fsio.checkpoint.schema.names import Selection, suggestion
+from fsio.checkpoint.schema.names import MAX_SUGGESTIONS, Selection, suggestion
 from fsio.checkpoint.schema.table import Stored
 from fsio.checkpoint.transfer import memory
 from fsio.checkpoint.transfer.read import Transfer, empty
@@ -20,7 +20,6 @@ from fsio.checkpoint.trees.frameworks.foreign import Foreign
 from fsio.checkpoint.trees.templates import Template
 from fsio.errors import InvalidArgumentError
 
-_MAX_SUGGESTIONS = 10
 _SCALAR_KINDS = {bool: "b", int: "iu", float: "f", complex: "c", str: "O", bytes: "O"}
 _SCALARS_BY_NAME = {kind.__name__: kind() for kind in _SCALAR_KINDS} | {"bigint": 0}
 
@@ -82,7 +81,7 @@ class _Restoration:
         missing = [name for name in wanted if name not in descriptions]
         problems = [
             f"missing from the checkpoint: {name!r}"
-            + (suggestion(name, extra or descriptions) if i < _MAX_SUGGESTIONS else "")
+            + (suggestion(name, extra or descriptions) if i < MAX_SUGGESTIONS else "")
             for i, name in enumerate(missing)
         ]
         problems += [f"extra in the checkpoint: {name!r}" for name in extra]

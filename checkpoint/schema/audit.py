@@ -4,7 +4,7 @@ import math
 import operator
 import re
 import threading
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
@@ -12,12 +12,12 @@ import numpy as np
 
 from fsio import uris
 from fsio.checkpoint.schema import numeric
-from fsio.checkpoint.schema.dtypes import Array
+from fsio.checkpoint.schema.dtypes import Array, DType
 from fsio.checkpoint.schema.manifest import Structure
-from fsio.checkpoint.schema.names import Selection, suggestion
+from fsio.checkpoint.schema.names import MAX_SUGGESTIONS, Patterns, suggestion
 from fsio.checkpoint.schema.rules import Rule
 from fsio.checkpoint.schema.table import Stored
-from fsio.errors import DataLossError, InvalidArgumentError, NotFoundError, printable
+from fsio.errors import DataLossError, InvalidArgumentError, printable
 
 _MAX_LISTED = 20
 _MAX_QUOTED = 80
@@ -70,19 +70,22 @@ class RuleBook:
         self.unmatched: list[str] = []
         self.conditions: dict[str, list[_Condition]] = {}
         self.mistyped: dict[str, list[str]] = {}
+        # Unlike in a selection, a tensor that is named as a glob is does not hide the others.
+        matches = Patterns(rule.pattern for rule in rules).matches(tensors)
         for rule in rules:
             conditions = list(_conditions(rule))
-            names = _matches(rule.pattern, tensors)
+            names = matches[rule.pattern]
             for name in names:
                 self._apply(rule, conditions, name)
             if not (names or rule.optional):
-                advice = suggestion(rule.pattern, tensors) or "; make it optional if that is fine"
+                near = len(self.unmatched) < MAX_SUGGESTIONS and suggestion(rule.pattern, tensors)
+                advice = near or "; make it optional if that is fine"
                 self.unmatched.append(f"no tensor matches the rule {rule.pattern!r}{advice}")
 
     def _apply(self, rule: Rule, conditions: list[_Condition], name: str) -> None:
         dtype = self.tensors[name].dtype
         is_string = not dtype.itemsize and name not in self.big_integers
-        is_number = numeric.is_number(dtype) or name in self.big_integers
+        is_number = numeric.holds_numbers(dtype) or name in self.big_integers
         fitting = [c for c in conditions if (is_string if c.on_strings else is_number)]
         if fitting:
             self.conditions.setdefault(name, []).extend(fitting)
@@ -104,22 +107,24 @@ class Audit:
         self._breaches: dict[str, dict[_Condition, _Breach]] = {}
         self._lock = threading.Lock()
 
-    def examine(self, name: str, flat: Array, start: int = 0) -> bool:
-        """Judges a tensor's row-major elements from `start`, and returns whether all passed."""
-        conditions = self._book.conditions.get(name, ())
-        if conditions and name in self._book.big_integers:
-            flat = _integers(flat)
-        for block in numeric.blocks(flat) if conditions else ():
-            values = numeric.computable(block, self._book.tensors[name].dtype)
-            for condition in conditions:
-                with np.errstate(all="ignore"):
-                    holds = condition.holds(values)
-                if not holds.all():
-                    first = int(holds.argmin())
-                    count = holds.size - int(np.count_nonzero(holds))
-                    self._note(name, condition, _Breach(start + first, values[first], count))
-            start += block.size
-        return name not in self._breaches
+    def examine(self, names: Sequence[str], flat: Array, start: int = 0) -> bool:
+        """Judges row-major elements from `start` of the one tensor that has all these names.
+
+        Returns whether they passed.
+        """
+        book = self._book
+        asking: dict[bool, dict[_Condition, list[str]]] = {}
+        for name in names:
+            for condition in book.conditions.get(name, ()):
+                conditions = asking.setdefault(name in book.big_integers, {})
+                conditions.setdefault(condition, []).append(name)
+        for is_big_integer, conditions in asking.items():
+            elements = _integers(flat) if is_big_integer else flat
+            dtype = book.tensors[names[0]].dtype
+            for condition, breach in _breaches(conditions, elements, dtype, start):
+                for name in conditions[condition]:
+                    self._note(name, condition, breach)
+        return self._breaches.keys().isdisjoint(names)
 
     def _note(self, name: str, condition: _Condition, breach: _Breach) -> None:
         with self._lock:
@@ -153,14 +158,23 @@ class Audit:
             raise error
 
 
-def _matches(pattern: str, names: Collection[str]) -> list[str]:
-    # A file must not slip out of a glob by holding a tensor whose name is the glob's own text.
-    others = [name for name in names if name != pattern]
-    try:
-        chosen: Collection[str] | Selection = Selection(pattern, others, "")
-    except NotFoundError:
-        chosen = ()
-    return [name for name in names if name == pattern or name in chosen]
+def _breaches(
+    conditions: Iterable[_Condition], flat: Array, dtype: DType, start: int
+) -> Iterator[tuple[_Condition, _Breach]]:
+    for block in numeric.blocks(flat):
+        for column, inner in numeric.columns(block, dtype):
+            if inner is not dtype and not numeric.is_number(inner):
+                continue
+            values = numeric.computable(column, inner)
+            for condition in conditions:
+                with np.errstate(all="ignore"):
+                    holds = condition.holds(values)
+                if not holds.all():
+                    first = int(holds.argmin())
+                    position = start + first * block.size // column.size
+                    count = holds.size - int(np.count_nonzero(holds))
+                    yield condition, _Breach(position, values[first], count)
+        start += block.size
 
 
 def _conditions(rule: Rule) -> Iterator[_Condition]:

@@ -1,18 +1,22 @@
 """Choosing tensors by name, and helping with names that are nearly right."""
 
-import bisect
 import fnmatch
 import itertools
 import re
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from fsio.errors import InvalidArgumentError, NotFoundError
 
 Select = str | Iterable[str]
 
+MAX_SUGGESTIONS = 10
+"""For one call, as each goes through every name."""
+
 _MAX_LISTED = 20
 _MAX_COMPARED = 300
-_WILDCARD = re.compile(r"[*?[]")
+_MAX_SEARCHED_SINGLY = 64
+_WILDCARDS = re.compile(r"\[.*\]|[*?[]", re.DOTALL)
 
 
 class NoSuchTensorError(NotFoundError):
@@ -27,40 +31,77 @@ def terms_of(select: Select) -> list[str]:
     return terms
 
 
-class Selection:
-    """Names or glob patterns. An exact name wins, and a path stands for all that is under it.
+class LiteralIndex:
+    """Tells which of thousands of patterns may match a name, at a cost that the name alone sets."""
 
-    A name is tried only on the patterns that start as it does, so thousands of them cost little.
-    """
+    def __init__(self, literals: Sequence[Sequence[str]]) -> None:
+        """Each pattern comes as texts that all its matches hold, and is filed under the rarest."""
+        uses = Counter(itertools.chain.from_iterable(literals))
+        self._filed: dict[str, list[int]] = {}
+        for number, texts in enumerate(literals):
+            rarest = min(filter(None, texts), key=lambda text: (uses[text], -len(text)), default="")
+            self._filed.setdefault(rarest, []).append(number)
+        self._lengths = set(map(len, self._filed))
+
+    def candidates(self, name: str) -> list[int]:
+        """Returns the numbers of the patterns that are worth trying, in any order."""
+        filed = self._filed
+        if len(filed) <= _MAX_SEARCHED_SINGLY:
+            return [number for text in filed if text in name for number in filed[text]]
+        parts = {name[i : i + n] for n in self._lengths for i in range(len(name) - n + 1)}
+        return [number for text in filed.keys() & parts for number in filed[text]]
+
+
+class Patterns:
+    """Terms that each match as a name, as a path above names, and as a glob."""
+
+    def __init__(self, terms: Iterable[str]) -> None:
+        self._terms = list(dict.fromkeys(terms))
+        paths = [term.rstrip("/") for term in self._terms]
+        self._folders = [f"{path}/" for path in paths]
+        self._globs = {
+            term: re.compile(fnmatch.translate(term))
+            for term in filter(_WILDCARDS.search, self._terms)
+        }
+        self._index = LiteralIndex(list(map(_WILDCARDS.split, paths)))
+
+    def matching(self, name: str) -> Iterator[str]:
+        """Yields the terms that match `name`."""
+        for number in self._index.candidates(name):
+            term = self._terms[number]
+            glob = self._globs.get(term)
+            if (
+                (glob and glob.match(name))
+                or name == term
+                or name.startswith(self._folders[number])
+            ):
+                yield term
+
+    def matches(self, names: Iterable[str]) -> dict[str, list[str]]:
+        """Returns the names that each term matches, in their order."""
+        found: dict[str, list[str]] = {term: [] for term in self._terms}
+        for name in names if found else ():
+            for term in self.matching(name):
+                found[term].append(name)
+        return found
+
+
+class Selection:
+    """Names or glob patterns. An exact name wins, and a path stands for all that is under it."""
 
     def __init__(self, select: Select, available: Collection[str], uri: str) -> None:
         terms = terms_of(select)
         self._exact = {term for term in terms if term in available}
-        self._patterns: dict[str, list[re.Pattern[str]]] = {}
-        inexact = [term for term in terms if term not in self._exact]
-        names = sorted(available) if inexact else []
-        for term in inexact:
-            path = term.rstrip("/")
-            lead = _WILDCARD.split(path)[0]
-            pattern = re.compile(f"{fnmatch.translate(term)}|{re.escape(path)}/")
-            if not any(map(pattern.match, _starting_with(lead, names))):
-                raise no_such_tensor(term, available, uri)
-            self._patterns.setdefault(lead, []).append(pattern)
-        self._lead_lengths = set(map(len, self._patterns))
+        unmatched = dict.fromkeys(term for term in terms if term not in self._exact)
+        self._patterns = Patterns(unmatched)
+        for name in itertools.takewhile(lambda _: unmatched, available):
+            for term in self._patterns.matching(name):
+                unmatched.pop(term, None)
+        if unmatched:
+            raise no_such_tensor(next(iter(unmatched)), available, uri)
 
     def __contains__(self, name: str) -> bool:
-        return name in self._exact or any(
-            pattern.match(name)
-            for length in self._lead_lengths
-            for pattern in self._patterns.get(name[:length], ())
-        )
-
-
-def _starting_with(lead: str, names: list[str]) -> Iterator[str]:
-    position = bisect.bisect_left(names, lead)
-    while position < len(names) and names[position].startswith(lead):
-        yield names[position]
-        position += 1
+        return name in self._exact or next(self._patterns.matching(name), None) is not None
 
 
 def no_such_tensor(name: str, available: Collection[str], uri: str) -> NoSuchTensorError:

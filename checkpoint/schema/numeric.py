@@ -6,32 +6,49 @@ from typing import Literal
 
 import numpy as np
 
-from fsio.checkpoint.schema.dtypes import Array, DType
+from fsio.checkpoint.schema.dtypes import Array, DType, for_reading
 
 Family = Literal["bool", "integer", "floating-point", "complex", "string", "opaque"]
 
 _BLOCK = 128 * 1024
-_FOREIGN: dict[str, Family] = {"f": "floating-point", "c": "complex"}
 _INFINITY_BITS = {"float16": 0x7C00, "bfloat16": 0x7F80}
 
 
 @cache
 def family(dtype: DType) -> Family:
     """Returns the kind of value that a type holds. Variants count as strings; dates are opaque."""
+    if dtype.name.startswith(("float", "bfloat")):
+        return "floating-point"
     if not dtype.code:
-        return _FOREIGN.get(dtype.numpy.kind, "opaque")
+        return "complex" if dtype.numpy.kind == "c" else "opaque"
     if not dtype.itemsize:
         return "string"
     if "int" in dtype.name:
         return "integer"
-    if "float" in dtype.name:
-        return "floating-point"
     return "bool" if dtype.name == "bool" else "complex"
 
 
 def is_number(dtype: DType) -> bool:
     """Whether arithmetic means anything for this type."""
     return family(dtype) not in ("string", "opaque")
+
+
+def columns(flat: Array, dtype: DType) -> Iterator[tuple[Array, DType]]:
+    """Yields a flat array with its type, or for records the values of each innermost field."""
+    if dtype.code or flat.dtype.names is None:
+        yield flat, dtype
+        return
+    for name in flat.dtype.names:
+        field = np.ascontiguousarray(flat[name]).reshape(-1)
+        yield from columns(field, for_reading(field.dtype))
+
+
+@cache
+def holds_numbers(dtype: DType) -> bool:
+    """Whether this is a type of number, or a record with one among its fields."""
+    if family(dtype) != "opaque":
+        return is_number(dtype)
+    return any(is_number(inner) for _, inner in columns(np.empty(0, dtype.numpy), dtype))
 
 
 def blocks(flat: Array) -> Iterator[Array]:
@@ -50,14 +67,15 @@ def computable(values: Array, dtype: DType) -> Array:
 
 
 def count_non_finite(flat: Array, dtype: DType) -> tuple[int, int]:
-    """Returns how many elements of a flat, contiguous array are NaN, and how many are infinite."""
+    """Returns how many numbers in a flat, contiguous array are NaN, and how many are infinite."""
     nans = infinities = 0
-    if family(dtype) in ("floating-point", "complex") and not _all_finite(flat, dtype):
-        for block in blocks(flat):
-            values = computable(block, dtype)
-            found = int(np.count_nonzero(np.isnan(values)))
-            nans += found
-            infinities += values.size - int(np.count_nonzero(np.isfinite(values))) - found
+    for column, inner in columns(flat, dtype):
+        if family(inner) in ("floating-point", "complex") and not _all_finite(column, inner):
+            for block in blocks(column):
+                values = computable(block, inner)
+                found = int(np.count_nonzero(np.isnan(values)))
+                nans += found
+                infinities += values.size - int(np.count_nonzero(np.isfinite(values))) - found
     return nans, infinities
 
 

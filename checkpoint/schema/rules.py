@@ -9,6 +9,8 @@ from fsio.checkpoint.schema.dtypes import BY_NAME
 from fsio.checkpoint.schema.names import suggestion
 from fsio.errors import InvalidArgumentError
 
+_ONLY_READ = ("float8_e8m0fnu", "float128", "complex256")
+
 
 @dataclass(frozen=True)
 class Rule:
@@ -58,7 +60,7 @@ class Rule:
         if length is not None and (type(length) is not int or length < 0):
             return f"max_length must be a whole number, not {length!r}"
         for name in self.dtypes or ():
-            if not isinstance(name, str) or name not in BY_NAME:
+            if not isinstance(name, str) or not (name in BY_NAME or name in _ONLY_READ):
                 return f"{name!r} is not the name of a dtype{suggestion(str(name), BY_NAME)}"
         try:
             re.compile("" if self.regex is None else self.regex).match("")

@@ -10,7 +10,7 @@ from fsio.checkpoint.access.reader import Reader
 from fsio.checkpoint.schema import dtypes, numeric
 from fsio.checkpoint.schema.dtypes import Array, DType
 from fsio.checkpoint.schema.manifest import Structure
-from fsio.checkpoint.schema.names import Selection, suggestion
+from fsio.checkpoint.schema.names import Patterns, no_such_tensor, suggestion, terms_of
 from fsio.checkpoint.transfer.sources import Source
 from fsio.checkpoint.trees import leaves
 from fsio.errors import InvalidArgumentError
@@ -31,6 +31,7 @@ def targets(cast: Cast, reader: Reader, descriptions: Mapping[str, Structure]) -
     tensors = reader.table.tensors
     found: dict[str, DType] = {}
     by_term = cast if isinstance(cast, Mapping) else {"*": cast}
+    matches = Patterns(t for t in terms_of(by_term) if t not in descriptions).matches(descriptions)
     for term, wanted in by_term.items():
         target = _dtype(wanted)
         kind = numeric.family(target)
@@ -38,13 +39,12 @@ def targets(cast: Cast, reader: Reader, descriptions: Mapping[str, Structure]) -
             _check_possible(term, tensors[term].dtype, target)
             found[term] = target
             continue
-        chosen = Selection(term, descriptions, reader.uri)
+        if not matches[term]:
+            raise no_such_tensor(term, descriptions, reader.uri)
         names = [
             name
-            for name, description in descriptions.items()
-            if name in chosen
-            and numeric.family(tensors[name].dtype) == kind
-            and _is_plain(description)
+            for name in matches[term]
+            if numeric.family(tensors[name].dtype) == kind and _is_plain(descriptions[name])
         ]
         if not names:
             message = f"no {kind} array matches {term!r}; give a tensor's exact name to cast it"
@@ -118,8 +118,15 @@ class CastSource(Source):
             lost = ~(np.abs(values) < 7)
         elif any(numeric.count_non_finite(out, self.dtype)):
             new = numeric.computable(out, self.dtype)
-            lost = (np.isfinite(values) != np.isfinite(new)) | (np.isnan(values) != np.isnan(new))
+            lost = _finiteness_differs(values.real, new.real)
+            if new.dtype.kind == "c":
+                lost |= _finiteness_differs(values.imag, new.imag)
         else:
             return values[:0]
         found: Array = values[lost]
         return found
+
+
+def _finiteness_differs(old: Array, new: Array) -> Array:
+    differs: Array = (np.isfinite(old) != np.isfinite(new)) | (np.isnan(old) != np.isnan(new))
+    return differs

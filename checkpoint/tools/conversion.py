@@ -1,7 +1,6 @@
 """`convert`: from any format and scheme to any other, a stretch at a time."""
 
 import dataclasses
-import re
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
@@ -17,7 +16,7 @@ from fsio.checkpoint.schema.manifest import Manifest, Structure
 from fsio.checkpoint.schema.names import Select, Selection, terms_of
 from fsio.checkpoint.schema.policy import Policy
 from fsio.checkpoint.schema.table import TensorInfo
-from fsio.checkpoint.tools import casting
+from fsio.checkpoint.tools import casting, renaming
 from fsio.checkpoint.tools.casting import Cast, CastSource
 from fsio.checkpoint.transfer import Progress
 from fsio.checkpoint.transfer.scanning import tied_groups
@@ -89,7 +88,7 @@ def convert(
         if terms is not None:
             chosen = Selection(terms, kinds, reader.uri)
             kinds = {name: kind for name, kind in kinds.items() if name in chosen}
-        names = _new_names(kinds, renames)
+        names = renaming.new_names(kinds, renames)
         casts = {} if cast is None else casting.targets(cast, reader, kinds)
         kinds |= {name: casting.described(kinds[name]) for name in casts}
         sources = _sources(reader, list(names), casts)
@@ -128,26 +127,6 @@ def _discard_if_replaced(reader: Reader, prefix: str) -> None:
         publishing.discard([reader.uri])
 
 
-def _new_names(old_names: Iterable[str], renames: list[tuple[str, str]]) -> dict[str, str]:
-    names = {name: name for name in old_names}
-    for pattern, replacement in renames:
-        try:
-            regex = re.compile(pattern)
-            if not any(map(regex.search, names.values())):
-                raise InvalidArgumentError(f"the rename {pattern!r} matches no tensor's name")
-            names = {old: regex.sub(replacement, new) for old, new in names.items()}
-        except (re.error, IndexError) as error:
-            message = f"cannot rename {pattern!r} to {replacement!r}: {error}"
-            raise InvalidArgumentError(message) from None
-    taken: dict[str, str] = {}
-    for old, new in names.items():
-        if old and not new:
-            raise InvalidArgumentError(f"renaming leaves {old!r} with no name")
-        if taken.setdefault(new, old) != old:
-            raise InvalidArgumentError(f"{taken[new]!r} and {old!r} would both be named {new!r}")
-    return names
-
-
 def _sources(reader: Reader, names: list[str], casts: Mapping[str, DType]) -> dict[str, Source]:
     """Tied tensors stay tied where they are cast alike, and are read separately where not."""
     found = _audited(reader, [name for name in names if name not in casts])
@@ -180,7 +159,7 @@ class _AuditedSource(Source):
 
     def read(self, start: int, stop: int) -> Array:
         flat = self._source.read(start, stop)
-        if not all(self._audit.examine(name, flat, start) for name in self._names):
+        if not self._audit.examine(self._names, flat, start):
             self._audit.enforce(self._names, self._uri)
         return flat
 

@@ -39,7 +39,8 @@ class Histogram(NamedTuple):
 class Statistics(NamedTuple):
     """Facts about numbers. From `min` on they are of the finite ones, and None if there are none.
 
-    A complex number counts as its magnitude.
+    A complex number counts as its magnitude, and a record as all the numbers in it. A magnitude
+    beyond the range of float64 counts as the end of that range.
     """
 
     size: int = 0
@@ -64,7 +65,9 @@ def of_tensors(
     """Returns the statistics of each selected tensor that holds numbers. Damage raises."""
     tensors = reader.table.tensors
     chosen = Selection(select, tensors, reader.uri) if tensors else ()
-    names = [name for name in tensors if name in chosen and numeric.is_number(tensors[name].dtype)]
+    names = [
+        name for name in tensors if name in chosen and numeric.holds_numbers(tensors[name].dtype)
+    ]
     groups = tied_groups(reader, names)
     sources = reader.sources(groups)
     found = dict.fromkeys(groups, Statistics())
@@ -82,17 +85,20 @@ def of_tensors(
 
 def of_array(array: Array, dtype: DType) -> Statistics:
     """Returns the statistics of numbers in memory."""
-    parts = (_of_block(block, dtype) for block in numeric.blocks(array.reshape(-1)))
+    parts = (
+        _of_block(block, inner)
+        for column, inner in numeric.columns(array.reshape(-1), dtype)
+        if numeric.is_number(inner)
+        for block in numeric.blocks(column)
+    )
     with np.errstate(all="ignore"):
         return functools.reduce(_joined, parts, Statistics())
 
 
 def _of_block(block: Array, dtype: DType) -> Statistics:
     values = numeric.computable(block, dtype)
-    if values.dtype.kind == "c":
-        values = np.abs(values.astype(np.complex128))
-    elif values.itemsize > 8:
-        values = values.astype(np.float64)
+    if values.dtype.kind == "c" or values.itemsize > 8:
+        values = _as_float64(values)
     low, high = values.min().item(), values.max().item()
     nans = infinities = 0
     if not (math.isfinite(low) and math.isfinite(high)):
@@ -117,6 +123,14 @@ def _of_block(block: Array, dtype: DType) -> Statistics:
     return Statistics(
         block.size, zeros, nans, infinities, low, high, mean * width, std * width, histogram
     )
+
+
+def _as_float64(values: Array) -> Array:
+    """Returns long doubles, or the magnitudes of complex numbers, with the same ones finite."""
+    wide = values.astype(np.result_type(values, np.float64), copy=False)
+    real = np.abs(wide) if wide.dtype.kind == "c" else wide
+    largest = np.finfo(np.float64).max
+    return np.where(np.isfinite(values), real.clip(-largest, largest), real).astype(np.float64)
 
 
 def _exponent(low: float, high: float) -> int:

@@ -103,7 +103,7 @@ class _Verifier:
             for name in names:
                 if flat.size == math.prod(source.shape):
                     self._check_meaning(name, flat.reshape(source.shape))
-                self._audit.examine(name, flat, start)
+            self._audit.examine(names, flat, start)
         except DataLossError as error:
             self._damage.update(dict.fromkeys(names, error.with_traceback(None)))
             return

@@ -172,7 +172,8 @@ class Transfer:
         # A mapping holds a descriptor, which slices in a thousand shards must not each take.
         mapped = self._mapped(file, start, stop - start) if wanted else None
         # Arrays share the batch's memory, unless that would keep much else alive.
-        share = mapped is not None or wanted >= 0.9 * (stop - start)
+        is_small = len(batch) == 1 or wanted <= requests.MAX_SHARED
+        share = mapped is not None or (is_small and wanted >= 0.9 * (stop - start))
         kept = mapped or (memory.allocate(stop - start, start).data if share else None)
 
         def read() -> None:

@@ -9,6 +9,9 @@ from fsio.checkpoint.schema.boxes import Box
 from fsio.checkpoint.schema.table import Range
 from fsio.checkpoint.transfer.checksums import CHUNK_SIZE
 
+MAX_SHARED = 512 * 1024
+"""The largest block that several arrays may share, and so the most that a small one keeps alive."""
+
 
 def covering_spans(
     stored: Range, box: Box, first: int, last: int, dense: bool
@@ -38,7 +41,9 @@ def batches(tensors: list[Range]) -> Iterator[list[Range]]:
         by_file[stored.file].append(stored)
     for file, neighbours in by_file.items():
         tuning = store.tuning(file)
-        gap, read_size = tuning.read_gap, tuning.read_size
+        # Where requests are cheap, each is small enough for its arrays to stay where they land.
+        gap = tuning.read_gap
+        read_size = min(tuning.read_size, MAX_SHARED) if gap < MAX_SHARED else tuning.read_size
         neighbours.sort(key=attrgetter("offset"))
         first, end, limit = 0, neighbours[0].offset, neighbours[0].offset + read_size
         for i, stored in enumerate(neighbours):

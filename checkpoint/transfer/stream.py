@@ -41,7 +41,15 @@ def _streams(stored: Stored) -> bool:
         return False
     if isinstance(stored, Range):
         return stored.decode is None
-    return isinstance(stored, Sliced) or stored.seekable
+    return not _is_in_thin_columns(stored) if isinstance(stored, Sliced) else stored.seekable
+
+
+def _is_in_thin_columns(stored: Sliced) -> bool:
+    """Every stretch would visit all such pieces, and they would all be held until the last."""
+    return all(
+        piece.nbytes <= CHUNK_SIZE and len(extent[0]) == stored.shape[0] > 1
+        for extent, piece in stored.pieces
+    )
 
 
 def _streaming_source(files: FileSet, stored: Stored) -> Source:
