@@ -5,6 +5,7 @@ It differs where TensorFlow loses data or hides a failure; docs/filesystems.md l
 
 import contextlib
 import io
+import logging
 import os
 import posixpath
 import re
@@ -14,6 +15,8 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple, Self
 
 from fsio import directories, moving, patterns, registry, store, streams, uris
+from fsio.authors import Authors, is_success, watch_exits
+from fsio.characters import CharacterReader
 from fsio.errors import (
     AlreadyExistsError,
     Error,
@@ -23,6 +26,7 @@ from fsio.errors import (
     OutOfRangeError,
     PermissionDeniedError,
     UnimplementedError,
+    redacted,
 )
 
 __all__ = [
@@ -45,6 +49,8 @@ __all__ = [
 ]
 
 Path = str | bytes | os.PathLike[str]
+
+_log = logging.getLogger("fsio")
 
 
 class FileStatistics(NamedTuple):
@@ -74,19 +80,27 @@ class GFile:
         self._reader: io.BufferedReader | None = None
         self._writer: streams.FileWriter | None = None
         self._appends = "a" in mode
+        self._characters: CharacterReader | None = None
+        self._is_managed = False
+        self._cancel_drop: Callable[[], object] = lambda: None
+        self._authors = Authors()
+        if self._access != "r":
+            self._authors.note(sys._getframe(1))
 
     def read(self, n: int = -1) -> str | bytes:
-        """Returns up to `n` bytes, or all that remain, decoded unless the mode has `b`."""
+        """Returns `n` bytes, or all that remain. Text runs on to the end of its last character."""
         reader = self._reader or self._open_reader()
         if n < -1:
             raise InvalidArgumentError(f"cannot read {n} bytes", self._uri)
-        data = reader.read(n)
-        return data if self._is_binary else data.decode(self._encoding)
+        return reader.read(n) if self._is_binary else self._text(reader).read(n)
 
     def readline(self) -> str | bytes:
         """Returns the next line with its newline and, as in TensorFlow, no carriage returns."""
-        line = (self._reader or self._open_reader()).readline().replace(b"\r", b"")
-        return line if self._is_binary else line.decode(self._encoding)
+        reader = self._reader or self._open_reader()
+        if self._is_binary or self._encoding == "utf-8":
+            line = reader.readline().replace(b"\r", b"")
+            return line if self._is_binary else line.decode()
+        return self._text(reader).readline().replace("\r", "")
 
     def readlines(self) -> list[str | bytes]:
         """Returns the remaining lines."""
@@ -113,6 +127,8 @@ class GFile:
         target = given[0] + (self.size() if whence == 2 else reader.tell() if whence else 0)
         if target < 0:
             raise InvalidArgumentError(f"cannot seek to {target}", self._uri)
+        if self._characters is not None and target != reader.tell():
+            self._characters = None
         if target > self._size_at_open and target > (size := self.size()):
             reader.seek(size)
             raise OutOfRangeError(f"cannot seek to {target}: the file ends at {size}", self._uri)
@@ -140,7 +156,9 @@ class GFile:
         """Writes text or bytes, whatever the mode."""
         writer = self._writer or self._open_writer()
         if isinstance(file_content, str):
-            file_content = file_content.encode(self._encoding)
+            file_content = self._encode(file_content, writer)
+        if not self._is_managed:
+            self._authors.note(sys._getframe(1))
         writer.write(file_content)
 
     def flush(self) -> None:
@@ -156,19 +174,36 @@ class GFile:
         if self._writer is None and not self.closed and "r" not in self._access:
             self._open_writer()
         self.closed = True
+        self._stop_watching()
         if self._writer is not None:
             self._close_writer(self._writer)
 
     def __enter__(self) -> Self:
+        self._is_managed = True  # From here on, only the end of the block publishes.
+        self._stop_watching()
         return self
 
-    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
-        if failure is not None:
+    def __exit__(self, _: object, failure: BaseException | None, __: object) -> None:
+        if not is_success(failure):
             self.closed = True
             if self._writer is not None:
                 self._writer.discard()
                 self._writer = None
         self.close()
+        self._is_managed = False
+
+    def _stop_watching(self) -> None:
+        self._cancel_drop()
+        self._authors.forget()
+
+    def _text(self, reader: io.BufferedReader) -> CharacterReader:
+        self._characters = self._characters or CharacterReader(reader, self._encoding)
+        return self._characters
+
+    def _encode(self, text: str, writer: streams.FileWriter) -> bytes:
+        """A byte order mark is due only at the start of the file."""
+        data = text.encode(self._encoding)
+        return data.removeprefix("".encode(self._encoding)) if writer.tell() else data
 
     def _open_reader(self) -> io.BufferedReader:
         if self._access in ("w", "a"):
@@ -181,7 +216,7 @@ class GFile:
     def _close_reader(self) -> None:
         if self._reader is not None:
             self._reader.close()
-            self._reader = None
+            self._reader = self._characters = None
 
     def _open_writer(self) -> streams.FileWriter:
         if self._access == "r":
@@ -192,27 +227,32 @@ class GFile:
             raise UnimplementedError(message, self._uri)
         self._uri = uris.anchored(self._uri)  # Each flush opens it anew.
         self._writer = streams.open(self._uri, "ab" if self._appends else "wb")
-        self._on_drop = weakref.finalize(self, _close_dropped, self._writer, os.getpid(), _crash())
+        if not self._is_managed:
+            watch_exits()
+            facts = weakref.ref(self), self._writer, self._authors, os.getpid()
+            self._cancel_drop = weakref.finalize(self, _close_dropped, *facts).detach
         return self._writer
 
     def _close_writer(self, writer: streams.FileWriter) -> None:
-        self._on_drop.detach()
+        self._cancel_drop()
         writer.close()  # If this fails the writer stays, and refuses whatever would follow the gap.
         self._writer = None
         self._appends = True
 
 
-def _crash() -> int:
-    """Tells one uncaught exception from another."""
-    return id(getattr(sys, "last_value", None))
-
-
-def _close_dropped(writer: streams.FileWriter, owner: int, crash_at_open: int) -> None:
-    """`GFile(path, "w").write(text)` is idiomatic, so a dropped file closes, but not in a crash."""
-    if os.getpid() == owner and _crash() == crash_at_open:
+def _close_dropped(
+    file: "weakref.ref[GFile]", writer: streams.FileWriter, authors: Authors, owner: int
+) -> None:
+    """`GFile(path, "w").write(text)` is idiomatic, so a dropped file closes, if it is whole."""
+    is_finished = authors.finished(at_exit=file() is not None)
+    authors.forget()
+    if os.getpid() != owner:
+        writer.discard()
+    elif is_finished:
         writer.close()
     else:
         writer.discard()
+        _log.warning("%s is left as it was: its writer did not finish", redacted(writer.name))
 
 
 def _uri(path: Path) -> str:
@@ -268,14 +308,15 @@ def walk(
 
 
 def glob(pattern: Path | Iterable[Path]) -> list[str]:
-    """Returns the paths that match a pattern, or each of several."""
+    """Returns the paths that match a pattern, or each of several, past unreadable folders."""
     if not isinstance(pattern, str | bytes | os.PathLike):
         return [path for single in pattern for path in glob(single)]
     text = _uri(pattern)
     fixed, *wild = re.split(r"[*?[\\]", text, maxsplit=1)
     if wild:  # TensorFlow ignores a trailing slash, and spells the current directory out.
         text = text.rstrip("/") if "/" in fixed else f"./{text.rstrip('/')}"
-    return patterns.glob(text)
+    is_local = uris.parse(text)[0] == "file"  # Elsewhere a denial may be a lapsed login.
+    return patterns.matches(text, (PermissionDeniedError,) if is_local else ())
 
 
 def join(path: Path, *paths: Path) -> str:

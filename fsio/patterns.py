@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from fsio import parallel, store, uris
-from fsio.errors import NotDirectoryError, NotFoundError
+from fsio.errors import Error, NotDirectoryError, NotFoundError
 from fsio.uris import UriLike
 
 _TOKEN = re.compile(r"\\(?P<escaped>.)|\[(?P<set>[!^]?+(?:\\.|.)(?:\\.|[^]\\])*+)]|.", re.DOTALL)
@@ -13,6 +13,8 @@ _SET_MEMBER = re.compile(r"\\?(.)(?:-\\?(.))?", re.DOTALL)
 # About as many listed names as take the time of one more request.
 _NAMES_PER_REQUEST = 50
 _FEW_FOLDERS = 4
+
+Passed = tuple[type[Error], ...]
 
 
 class _Step(NamedTuple):
@@ -30,7 +32,11 @@ def glob(pattern: UriLike) -> list[str]:
     `*` is any run of characters within one name, `?` is one character, `[a-c]` one of a set and
     `[^a-c]` or `[!a-c]` one outside it. A backslash makes the next character literal.
     """
-    text = uris.text(pattern)
+    return matches(uris.text(pattern))
+
+
+def matches(text: str, passed: Passed = ()) -> list[str]:
+    """As `glob`, taking a path that raises one of `passed` for one that is not there."""
     scheme, separator, path = text.partition("://") if uris.has_scheme(text) else ("", "", text)
     directories_only = path.endswith("/") and bool(path.strip("/"))
     steps = [_compile(name) for name in (path.rstrip("/") if directories_only else path).split("/")]
@@ -38,27 +44,31 @@ def glob(pattern: UriLike) -> list[str]:
     base = scheme + separator + "".join(f"{step.prefix}/" for step in steps[:fixed])
     if fixed == len(steps):
         literal = base if directories_only else base[:-1]
-        return [literal] if store.find(literal) else []
-    found = _search(base, [step for step in steps[fixed:] if step.prefix or not step.is_literal])
+        try:
+            return [literal] if store.find(literal) else []
+        except passed:
+            return []
+    wild = [step for step in steps[fixed:] if step.prefix or not step.is_literal]
+    found = _search(base, wild, passed)
     if directories_only:
         return sorted({f"{uri}/" for uri, is_dir in found if is_dir})
     return sorted({uri for uri, _ in found})
 
 
-def _search(base: str, steps: list[_Step]) -> list[tuple[str, bool]]:
+def _search(base: str, steps: list[_Step], passed: Passed) -> list[tuple[str, bool]]:
     """Returns each match under `base`, and whether it is a directory.
 
     Where many folders match, one flat listing is tried, until it costs more than theirs would.
     """
     workers = 1 if store.capabilities(base).directories else store.tuning(base).concurrency
-    found = _advance([base], steps[0], workers)
+    found = _advance([base], steps[0], workers, passed)
     for step in steps[1:]:
         folders = [f"{uri}/" for uri, is_dir in found if is_dir]
         if len(folders) > _FEW_FOLDERS:
             tree = store.flat_entries(base, steps[0].prefix, len(folders) * _NAMES_PER_REQUEST)
             if tree is not None:
                 return [m for e in tree if (m := _match_path(base, steps, e.name, e.is_dir))]
-        found = _advance(folders, step, workers)
+        found = _advance(folders, step, workers, passed)
     return found
 
 
@@ -69,8 +79,11 @@ def _match_path(base: str, steps: list[_Step], path: str, is_dir: bool) -> tuple
     return base + "/".join(names[: len(steps)]), is_dir or len(names) > len(steps)
 
 
-def _advance(folders: list[str], step: _Step, workers: int) -> list[tuple[str, bool]]:
+def _advance(
+    folders: list[str], step: _Step, workers: int, passed: Passed
+) -> list[tuple[str, bool]]:
     found: list[tuple[str, bool]] = []
+    absent: Passed = (NotFoundError, NotDirectoryError, *passed)
 
     def search(folder: str) -> None:
         try:
@@ -79,7 +92,7 @@ def _advance(folders: list[str], step: _Step, workers: int) -> list[tuple[str, b
             else:
                 entries = store.entries(folder or ".", step.prefix)
                 found.extend([(folder + e.name, e.is_dir) for e in entries if step.matches(e.name)])
-        except (NotFoundError, NotDirectoryError):
+        except absent:
             pass
 
     parallel.for_each(search, folders, workers)

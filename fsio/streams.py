@@ -6,6 +6,7 @@ import warnings
 from typing import TYPE_CHECKING, BinaryIO, Literal, NoReturn, cast, overload
 
 from fsio import store, uris
+from fsio.authors import is_success
 from fsio.buffers import flat_view
 from fsio.errors import (
     AbortedError,
@@ -145,8 +146,8 @@ class FileWriter(io.BufferedIOBase):
             raise InvalidArgumentError("I/O operation on closed file", self.name)
         raise AbortedError("an earlier write failed, so the file was left as it was", self.name)
 
-    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
-        if failure is None:
+    def __exit__(self, _: object, failure: BaseException | None, __: object) -> None:
+        if is_success(failure):
             self.close()
         else:
             self.discard()
@@ -178,8 +179,8 @@ class TextFileWriter(io.TextIOWrapper):
         """Closes the file without publishing it."""
         self._file.discard()
 
-    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
-        if failure is not None:
+    def __exit__(self, _: object, failure: BaseException | None, __: object) -> None:
+        if not is_success(failure):
             self.discard()
         self.close()
 
@@ -213,7 +214,8 @@ def open(
     """Opens a file as built-in `open` does, in mode `r`, `w`, `a` or `x`, with `b` for bytes.
 
     Text is UTF-8 unless `encoding` says otherwise. A written file appears whole on a clean close;
-    after an exception inside `with`, or if it is never closed, the old content stays.
+    after an exception inside `with`, or if it is never closed, the old content stays. An exit with
+    the status 0 is no exception.
     """
     name = uris.text(uri)
     action = mode.replace("b" if "b" in mode else "t", "", 1)

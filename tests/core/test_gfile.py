@@ -1,5 +1,6 @@
 """Where gfile keeps data that TensorFlow loses, and how it behaves away from the local disk."""
 
+import io
 import subprocess
 import sys
 
@@ -64,3 +65,186 @@ def test_a_file_open_at_exit_is_published_unless_the_program_crashed(tmp_path, e
     program = f"from fsio import gfile; f = gfile.GFile('f', 'w'); f.write('new'); {ending}"
     subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True)
     assert (tmp_path / "f").read_text() == content
+
+
+PRELUDE = """
+import asyncio, concurrent.futures, gc, json, os, signal, sys, threading, time
+from fsio import gfile
+
+def begin():
+    file = gfile.GFile("f", "w")
+    file.write("new")
+    return file
+
+def work(ending=lambda: None):
+    file = begin()
+    ending()
+
+def crash():
+    raise RuntimeError
+
+def caught(function, *arguments):
+    try:
+        function(*arguments)
+    except BaseException:
+        pass
+
+def in_thread(function, *arguments):
+    thread = threading.Thread(target=function, args=arguments)
+    thread.start()
+    thread.join()
+
+async def task(ending=lambda: None):
+    file = begin()
+    await asyncio.sleep(0)
+    ending()
+
+def generator(ending=lambda: None):
+    file = begin()
+    yield
+    ending()
+
+def spoil(file):
+    file.write("half")
+    crash()
+
+def retry():
+    file = begin()
+    try:
+        crash()
+    except RuntimeError as error:
+        kept = error
+
+started = threading.Event()
+
+def linger():
+    file = begin()
+    started.set()
+    time.sleep(60)
+
+def suspended():
+    with gfile.GFile("f", "w") as file:
+        file.write("new")
+        yield
+
+def now():
+    os._exit(0)
+"""
+FINISHED = [
+    "work(); now()",
+    "in_thread(work); now()",
+    "asyncio.run(task()); now()",
+    "list(generator()); now()",
+    "concurrent.futures.ThreadPoolExecutor().submit(work).result(); now()",
+    "files = [begin()]; caught(crash); files.clear(); now()",
+    "work(lambda: in_thread(crash)); now()",
+    "work(lambda: caught(sys.exit, 1)); now()",
+    "retry(); gc.collect(); now()",
+    "gc.disable(); retry()",
+    "try: crash()\nexcept RuntimeError: work(); now()",
+    "file = begin(); in_thread(crash)",
+    "file = begin(); sys.exit(0)",
+    "file = begin(); exit()",
+    "work(lambda: sys.exit())",
+    "files = []; sys.exit(files.append(begin()))",
+]
+UNFINISHED = [
+    "work(crash)",
+    "caught(work, crash)",
+    "in_thread(work, crash)",
+    "concurrent.futures.ThreadPoolExecutor().submit(work, crash).exception()",
+    "kept = concurrent.futures.ThreadPoolExecutor().submit(work, crash)",
+    "caught(asyncio.run, task(crash)); gc.collect()",
+    "caught(list, generator(crash))",
+    "next(generator())",
+    "kept = suspended(); next(kept)",
+    "caught(lambda: json.dump([1, crash], gfile.GFile('f', 'w')))",
+    "file = begin(); in_thread(spoil, file)",
+    "file = begin(); caught(spoil, file); del file",
+    "signal.signal(2, signal.default_int_handler); work(lambda: signal.raise_signal(2))",
+    "threading.Thread(target=linger, daemon=True).start(); started.wait()",
+    "file = begin(); sys.exit(1)",
+    "file = begin(); sys.exit('failed')",
+    "file = gfile.GFile('f', 'w'); file.write('new'); raise SystemExit(1)",
+    "work(lambda: sys.exit(1))",
+]
+
+
+@pytest.mark.parametrize("program", FINISHED + UNFINISHED)
+def test_an_unclosed_file_is_published_if_its_writer_finished(tmp_path, program):
+    (tmp_path / "f").write_text("old")
+    command = [sys.executable, "-c", PRELUDE + program]
+    errors = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stderr
+    assert (tmp_path / "f").read_text() == ("new" if program in FINISHED else "old"), errors
+    assert program in FINISHED or "did not finish" in errors or "suspended" in program
+    assert "Exception ignored" not in errors
+
+
+def test_a_debugger_still_follows_the_writer(old):
+    lines = []
+
+    def trace(frame, event, _):
+        if frame.f_code is write.__code__:
+            lines.append(event)
+        return trace
+
+    def write():
+        file = gfile.GFile(old, "w")
+        file.write("new")
+        file.write("er")
+
+    previous = sys.gettrace()
+    sys.settrace(trace)
+    write()
+    sys.settrace(previous)
+    assert (lines, fsio.read_bytes(old)) == (["call", "line", "line", "line", "return"], b"newer")
+
+
+@pytest.mark.parametrize("opener", [fsio.open, gfile.GFile])
+@pytest.mark.parametrize("mode", ["w", "wb", "a", "ab"])
+@pytest.mark.parametrize("status", [None, 0, False, 1, "failed", "", 0.0])
+def test_only_a_successful_exit_inside_with_publishes(old, opener, mode, status):
+    with pytest.raises(SystemExit), opener(old, mode) as file:
+        file.write(b"new" if "b" in mode else "new")
+        sys.exit(status)
+    published = b"oldnew" if "a" in mode else b"new"
+    assert fsio.read_bytes(old) == (published if repr(status) in "None 0 False" else b"old")
+
+
+TEXT = "añ\u0a0a€\n\U0001f600\u010a\u0d0a\n\nend"
+ENCODED = [
+    *((name, TEXT) for name in ("utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32", "gb18030")),
+    *((name, "日本\na語\n") for name in ("shift_jis", "iso2022_jp")),
+    ("cp500", "añ\nb\x8e\n"),
+]
+
+
+@pytest.mark.parametrize(("encoding", "text"), ENCODED)
+def test_text_is_read_by_whole_characters(old, encoding, text):
+    fsio.write_bytes(old, text.encode(encoding))
+    for size in range(1, 6):
+        file = gfile.GFile(old, encoding=encoding)
+        assert file.read(0) == ""
+        assert "".join(iter(lambda: file.read(size), "")) == text  # noqa: B023
+    assert gfile.GFile(old, encoding=encoding).readlines() == io.StringIO(text).readlines()
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32-be"])
+def test_text_resumes_at_a_told_position(old, encoding):
+    with gfile.GFile(old, "w", encoding) as file:
+        file.write(TEXT[:3])
+        file.flush()
+        file.write(TEXT[3:])
+    assert fsio.read_bytes(old) == TEXT.encode(encoding)
+    first, second = gfile.GFile(old, "r", encoding), gfile.GFile(old, "r", encoding)
+    start = first.read(5)
+    second.seek(first.tell())
+    assert start + second.read() == TEXT
+    second.seek(0)
+    assert second.read() == TEXT
+
+
+def test_a_file_that_ends_inside_a_character_raises(old):
+    fsio.write_bytes(old, "a€".encode()[:-1])
+    with pytest.raises(UnicodeDecodeError):
+        gfile.GFile(old).read(2)
