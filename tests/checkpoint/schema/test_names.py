@@ -81,4 +81,4 @@ def test_work_grows_as_the_tensors_and_patterns_do(memory_uri, form):
 
         return calls_made(job)
 
-    assert work(800) < 12 * work(80)
+    assert work(1800) < 3.3 * work(600)  # Both are beyond what `re` caches.
