@@ -104,8 +104,6 @@ class Table:
     manifest: Manifest = field(default_factory=Manifest)
     verify: Callable[[], object] | None = None
     """Checks what is too costly to check on opening. It is called before any tensor is read."""
-    cross_check: Callable[[], object] | None = None
-    """Checks that the format's own library would find these tensors. Only `verify` calls it."""
     scaffold: Callable[[], Scaffold] | None = None
     """Reads what an HDF5 file holds beside its tensors, for a conversion to keep."""
     format: str | None = None

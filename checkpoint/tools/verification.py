@@ -77,8 +77,6 @@ class _Verifier:
         scan([reader.uri], self._sources, self._visit, progress)
         if self._damage:
             reader.check_current()
-        elif reader.table.cross_check:
-            reader.table.cross_check()
         # What was read from a damaged tensor is not its values, so nothing is said of them.
         damaged = [name for name in reader.table.tensors if name in self._damage]
         whole = [name for name in self._sound if name not in self._damage]

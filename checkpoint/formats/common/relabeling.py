@@ -7,16 +7,20 @@ bundle. The seal records each true type and shape.
 import functools
 import math
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 from fsio import parallel
-from fsio.checkpoint.formats.common import strings
+from fsio.checkpoint.formats.common import seals, strings
 from fsio.checkpoint.schema import dtypes
-from fsio.checkpoint.schema.dtypes import Array, Shape
+from fsio.checkpoint.schema.dtypes import Array, DType, Shape
 from fsio.checkpoint.schema.table import Range
 from fsio.checkpoint.transfer.sources import ArraySource, Source, bytes_source
 from fsio.errors import DataLossError, InvalidArgumentError
 
+Carrier = Callable[[DType, Shape], tuple[DType, Shape]]
+"""Gives the type and shape under which a format stores a tensor of a fixed-size type."""
+
+_BYTE = dtypes.BY_NAME["uint8"]
 _decode_strings = functools.partial(strings.decode_strings, None)
 
 
@@ -83,9 +87,14 @@ def relabel(stored: Range, label: object) -> None:
             raise DataLossError("fsio's record of a tensor's type is malformed")
 
 
-def relabel_all(tensors: Mapping[str, Range], labels: object) -> None:
-    """Applies `relabel` by name."""
+def relabel_all(tensors: Mapping[str, Range], labels: object, carrier: Carrier) -> None:
+    """Applies `relabel` by name, to tensors that are stored as fsio would carry their label."""
     if not isinstance(labels, dict) or labels.keys() - tensors.keys():
         raise DataLossError("fsio's record of types does not match the file's tensors")
     for name, label in labels.items():
-        relabel(tensors[name], label)
+        stored = tensors[name]
+        shown = stored.dtype, stored.shape
+        relabel(stored, label)
+        claimed = stored.dtype, stored.shape
+        if shown != (carrier(*claimed) if stored.dtype.itemsize else (_BYTE, (stored.size,))):
+            raise seals.forged(f"other programs see {name!r} as {shown[0]} of shape {shown[1]}")

@@ -34,6 +34,11 @@ def broken() -> DataLossError:
     return DataLossError("the file's metadata is damaged: its checksum does not match")
 
 
+def forged(evidence: str) -> DataLossError:
+    """Returns the error for a seal that disagrees with what the format's own library reads."""
+    return DataLossError(f"fsio's seal is forged: {evidence}; get the file from a trusted source")
+
+
 def _resembles(found: bytes, mark: bytes) -> bool:
     return sum(map(operator.eq, found, mark)) >= len(mark) - len(mark) // 4
 

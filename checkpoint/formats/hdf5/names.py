@@ -1,5 +1,6 @@
 """Where each tensor goes in an HDF5 file, whose paths cannot spell every name."""
 
+import functools
 from collections.abc import Collection, Iterator
 from urllib.parse import quote
 
@@ -8,18 +9,20 @@ from fsio.checkpoint.schema.policy import DEFAULT
 
 def dataset_paths(names: Collection[str]) -> dict[str, str]:
     """Returns each dataset's path. A name that cannot be one is percent-encoded, in the root."""
-    groups = {parent for name in names for parent in parents(name)}
-    taken = groups | set(names)
-    clashes = groups.intersection(names)  # Such as "w" beside "w/Adam", in older checkpoints.
+    known = set(names)
+    taken = {name.partition("/")[0] for name in names}
+
+    @functools.cache
+    def is_group(path: str) -> bool:
+        """One cannot share a tensor's name, as for "w/Adam" beside "w" in older checkpoints."""
+        parts = path.split("/")
+        is_valid = len(parts) < DEFAULT.max_depth and "" not in parts and "." not in parts
+        return is_valid and known.isdisjoint([path, *parents(path)])
+
     paths = {}
     for name in names:
-        parts = name.split("/")
-        is_valid = "" not in parts and "." not in parts and "\0" not in name
-        if (
-            is_valid
-            and len(parts) <= DEFAULT.max_depth
-            and not (clashes and clashes & {*parents(name)})
-        ):
+        parent, slash, last = name.rpartition("/")
+        if last not in ("", ".") and "\0" not in name and (not slash or is_group(parent)):
             paths[name] = name
             continue
         path = quote(name, safe="")

@@ -1,7 +1,7 @@
 """Turns an HDF5 file into a table, alone or inside a `.keras` archive.
 
 libhdf5 says where each dataset is, and the engine reads it. libhdf5 itself reads only the values
-that need its conversions or filters. A file that still has fsio's seal loads without it.
+that need its conversions or filters. A file just as fsio built it loads without it.
 """
 
 import base64
@@ -42,12 +42,10 @@ def read_table(uri: str, files: FileSet, policy: Policy) -> Table:
     """Reads the metadata of an HDF5 file."""
     content = _Content(uri, files, 0, files.size(uri))
     survey = functools.partial(_Survey, content, policy)
-    table = seal.read_table(uri, files, policy)
+    table = seal.read_table(uri, files, policy, lambda: survey().table())
     if table is None:
         return survey().table()
-    listed = table.tensors
     table.scaffold = lambda: survey().scaffold()
-    table.cross_check = lambda: seal.check_truth(listed, survey().table().tensors, files)
     return table
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from fsio.checkpoint.formats.common import npy, relabeling, seals, zips
 from fsio.checkpoint.formats.common.zips import Member
 from fsio.checkpoint.schema import dtypes
-from fsio.checkpoint.schema.dtypes import Array
+from fsio.checkpoint.schema.dtypes import Array, DType, Shape
 from fsio.checkpoint.schema.manifest import Manifest
 from fsio.checkpoint.schema.policy import Policy
 from fsio.checkpoint.schema.table import Range, Table
@@ -27,6 +27,7 @@ def read_table(uri: str, files: FileSet, policy: Policy) -> Table:
     directory = zips.read_directory(uri, files, policy)
     starts = zips.read_starts(uri, files, directory, _START_BYTES)
     tensors: dict[str, Range] = {}
+    carriers = {}  # Those whose bytes are in the order that a label supposes.
     headers = []
     for member, start in zip(directory.members, starts, strict=True):
         if zips.is_clutter(member):
@@ -39,6 +40,8 @@ def read_table(uri: str, files: FileSet, policy: Policy) -> Table:
             tensors[name] = _range(uri, member, header)
         except Error as error:
             raise type(error)(f"tensor {name!r}: {error.message}") from None
+        if header and not header.is_transposed and not member.is_deflated:
+            carriers[name] = tensors[name]
         headers.append(header.content if header else b"")
 
     seal = seals.read_block(uri, files, directory.offset, policy)
@@ -48,8 +51,14 @@ def read_table(uri: str, files: FileSet, policy: Policy) -> Table:
     if record.get("headers") != headers_crc(list(tensors), headers):
         raise seals.broken()
     seals.attach_sums([stored for stored in tensors.values() if stored.size > CHUNK_SIZE], sums)
-    relabeling.relabel_all(tensors, record.get("types"))
+    relabeling.relabel_all(carriers, record.get("types"), carrier)
     return Table({**tensors}, [uri], Manifest.decode(str(record.get("manifest"))))
+
+
+def carrier(dtype: DType, shape: Shape) -> tuple[DType, Shape]:
+    """Returns the type and shape under which fsio stores such numbers."""
+    is_known = hasattr(np, dtype.held_as or dtype.name)
+    return dtypes.for_reading(dtype.numpy if is_known else np.dtype(f"V{dtype.itemsize}")), shape
 
 
 def headers_crc(names: list[str], headers: list[bytes]) -> int:

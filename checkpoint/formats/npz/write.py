@@ -9,7 +9,7 @@ import numpy as np
 
 from fsio.checkpoint.formats import Contents
 from fsio.checkpoint.formats.common import npy, publishing, relabeling, seals, zips
-from fsio.checkpoint.formats.npz.read import SUFFIX, headers_crc
+from fsio.checkpoint.formats.npz.read import SUFFIX, carrier, headers_crc
 from fsio.checkpoint.schema import dtypes
 from fsio.checkpoint.schema.dtypes import Array, Shape
 from fsio.checkpoint.transfer import Progress, memory
@@ -64,12 +64,9 @@ def _check_names(names: list[str]) -> None:
 def _array(source: Source) -> _Array:
     if not source.dtype.itemsize:
         return _strings(source)
-    dtype = source.dtype
-    if dtype.held_as or hasattr(np, dtype.name):
-        header = npy.build_header(dtype.numpy.str, source.shape)
-        return _Array(header, source, relabeling.label(source) if dtype.held_as else None)
-    header = npy.build_header(f"|V{dtype.itemsize}", source.shape)
-    return _Array(header, source, relabeling.label(source))
+    dtype, shape = carrier(source.dtype, source.shape)
+    label = None if dtype is source.dtype else relabeling.label(source)
+    return _Array(npy.build_header(dtype.numpy.str, shape), source, label)
 
 
 def _strings(source: Source) -> _Array:

@@ -12,7 +12,7 @@ import numpy as np
 
 from fsio.checkpoint.formats.common import relabeling, seals, strict_json
 from fsio.checkpoint.schema import dtypes, gc_pause
-from fsio.checkpoint.schema.dtypes import Array, DType
+from fsio.checkpoint.schema.dtypes import Array, DType, Shape
 from fsio.checkpoint.schema.manifest import Manifest
 from fsio.checkpoint.schema.policy import Policy
 from fsio.checkpoint.schema.table import Range, Table
@@ -87,8 +87,18 @@ def _parse(uri: str, text: bytes, file_size: int) -> Header:
     except (KeyError, ValueError):
         raise DataLossError("fsio's metadata is malformed") from None
     seals.attach_sums(list(tensors.values()), sums)
-    relabeling.relabel_all(tensors, strict_json.parse(labels.encode(errors="replace"), LABELS))
+    types = strict_json.parse(labels.encode(errors="replace"), LABELS)
+    relabeling.relabel_all(tensors, types, carrier)
     return Header(Table({**tensors}, [uri], Manifest.decode(manifest)), notes)
+
+
+def carrier(dtype: DType, shape: Shape) -> tuple[DType, Shape]:
+    """Returns the type and shape under which fsio stores such numbers."""
+    if dtype.name in TYPE_NAMES:
+        return dtype, shape
+    if dtype is dtypes.BY_NAME["complex128"]:
+        return dtypes.BY_NAME["float64"], (*shape, 2)
+    return dtypes.BY_NAME[dtype.held_as or "uint8"], shape
 
 
 def _ranges(uri: str, entries: dict[str, Any], base: int) -> dict[str, Range]:

@@ -14,8 +14,8 @@ from fsio.checkpoint.formats.safetensors.read import (
     OWN_PREFIX,
     SUMS,
     TYPE_NAMES,
+    carrier,
 )
-from fsio.checkpoint.schema import dtypes
 from fsio.checkpoint.schema.dtypes import Shape
 from fsio.checkpoint.schema.manifest import Manifest
 from fsio.checkpoint.transfer import Progress
@@ -57,9 +57,8 @@ def _carried(source: Source) -> Declaration:
     if not source.dtype.itemsize:
         encoded = relabeling.string_bytes(source.read_all())
         return Declaration(encoded, "U8", encoded.shape, label)
-    if source.dtype is dtypes.BY_NAME["complex128"]:
-        return Declaration(source, "F64", (*source.shape, 2), label)
-    return Declaration(source, TYPE_NAMES.get(source.dtype.held_as, "U8"), source.shape, label)
+    dtype, shape = carrier(source.dtype, source.shape)
+    return Declaration(source, TYPE_NAMES[dtype.name], shape, label)
 
 
 def write(
