@@ -252,7 +252,7 @@ def _close_dropped(
         writer.close()
     else:
         writer.discard()
-        _log.warning("%s is left as it was: its writer did not finish", redacted(writer.name))
+        _log.warning("Dropped the writes to %s: its writer did not finish", redacted(writer.name))
 
 
 def _uri(path: Path) -> str:

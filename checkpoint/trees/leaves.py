@@ -111,7 +111,7 @@ def decode(description: Structure, array: Array, policy: Policy) -> object:
 def _decode_scalar(kind: object, array: Array) -> object:
     if array.ndim:
         raise ValueError
-    value = array[()]
+    value: Any = array[()]
     match kind, value:
         case ("scalar", np.generic()) | ("bytes", bytes()):
             return value
@@ -120,7 +120,7 @@ def _decode_scalar(kind: object, array: Array) -> object:
         case "str" | "str_", bytes():
             text = value.decode(errors="surrogatepass")
             return text if kind == "str" else np.str_(text)
-        case "bigint", bytes():
+        case "bigint", bytes() if f"{int(value, 16):#x}".encode() == value:
             return int(value, 16)
         case str(), _ if array.dtype == _NUMBER_KINDS[kind].numpy:
             return value.item()
@@ -162,4 +162,6 @@ def _with_dtype(array: Array, spelling: str, policy: Policy) -> Array:
         items = [item.decode(errors="surrogatepass") for item in items]
     if own.kind in "SU" and max(map(len, items), default=0) > own.itemsize // own.alignment:
         raise ValueError  # numpy would cut it, into a string that no rule has seen.
+    if own.kind in "SU" and any(item.endswith(b"\0") for item in array.flat):
+        raise ValueError  # And it would drop these.
     return np.array(items, own).reshape(array.shape)

@@ -18,6 +18,7 @@ from fsio.checkpoint.formats.npz import write as npz_write
 from fsio.checkpoint.formats.safetensors import write as safetensors_write
 from fsio.checkpoint.schema import dtypes
 from fsio.checkpoint.schema.table import Range
+from fsio.checkpoint.trees import leaves
 from tests.support.formats import small_tree
 
 
@@ -128,6 +129,22 @@ def test_a_label_must_be_one_that_fsio_would_write(tmp_path, monkeypatch, name, 
     monkeypatch.setattr(safetensors_write, "_notes", lambda *given: entries(*given) | labels)
     checkpoint.save(tmp_path / name, {"a": array})
     assert_refused(tmp_path / name)
+
+
+@pytest.mark.parametrize(
+    ("content", "description"),
+    [
+        (b"10", "bigint"),
+        (b"a\0", {"kind": "array", "dtype": "|S2"}),
+        (b"a\0", {"kind": "array", "dtype": "<U2"}),
+    ],
+)
+def test_a_leafs_description_cannot_change_its_value(tmp_path, monkeypatch, content, description):
+    forged = description, dtypes.STRING, np.array(content, object)
+    monkeypatch.setattr(leaves, "encode", lambda _: forged)
+    checkpoint.save(tmp_path / "m.npz", {"a": content})
+    with pytest.raises(fsio.DataLossError, match="stored tree"):
+        checkpoint.load(tmp_path / "m.npz")
 
 
 def test_a_label_cannot_undo_column_major_order(tmp_path, monkeypatch):
