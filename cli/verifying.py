@@ -53,13 +53,13 @@ def _lines(report: Report) -> list[str]:
     facts = ["ok" if report.ok else figures.counted(len(report.findings), "finding")]
     if report.format is not None:
         facts += figures.counted(report.tensors, "tensor"), figures.size(report.nbytes)
+    if report.unreadable:
+        facts.append(f"{len(report.unreadable):,} not read")
     lines = [f"{verdict} {layout.heading(redacted(report.uri), *facts)}"]
     for finding in report.findings:
         lines += _finding(finding)
-    if report.unchecked:
-        lines += [
-            "  " + terminal.paint(line, "dim") for line in layout.wrapped(_unchecked(report), 2)
-        ]
+    for note in _omissions(report):
+        lines += ["  " + terminal.paint(line, "dim") for line in layout.wrapped(note, 2)]
     return lines
 
 
@@ -72,7 +72,13 @@ def _finding(finding: Finding) -> list[str]:
     return [f"  {kind}{first}", *(" " * 14 + line for line in rest)]
 
 
-def _unchecked(report: Report) -> str:
-    if len(report.unchecked) == report.tensors:
-        return "No tensor has a checksum, so changed values would not show."
-    return "No checksum: " + ", ".join(figures.first(report.unchecked, _MAX_UNCHECKED))
+def _omissions(report: Report) -> list[str]:
+    """Says what the verdict does not cover."""
+    unread = [printable(f"Not read: {name}: {why}") for name, why in report.unreadable.items()]
+    notes = figures.first(unread, _MAX_UNCHECKED)
+    unchecked = [name for name in report.unchecked if name not in report.unreadable]
+    if unchecked and len(report.unchecked) == report.tensors:
+        return [*notes, "No tensor has a checksum, so changed values would not show."]
+    if unchecked:
+        return [*notes, "No checksum: " + ", ".join(figures.first(unchecked, _MAX_UNCHECKED))]
+    return notes

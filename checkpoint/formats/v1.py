@@ -21,7 +21,7 @@ from fsio.checkpoint.schema.dtypes import Array, DType, Shape
 from fsio.checkpoint.schema.policy import Policy
 from fsio.checkpoint.schema.protos.tensor_pb2 import TensorProto
 from fsio.checkpoint.schema.protos.v1_pb2 import SavedSliceMeta, SavedTensorSlices
-from fsio.checkpoint.schema.table import Encoded, Sliced, Stored, Table
+from fsio.checkpoint.schema.table import Encoded, Sliced, Stored, Table, Unreadable
 from fsio.checkpoint.transfer import memory
 from fsio.checkpoint.transfer.files import FileSet, missing_shard
 from fsio.errors import DataLossError, UnimplementedError
@@ -55,11 +55,14 @@ def read_table(uri: str, files: FileSet, policy: Policy) -> Table:
         for shard in shards:
             shard.verify_list()
 
-    simplified = {name: _simplified(sliced) for name, sliced in sorted(tensors.items())}
+    simplified = {name: _simplified(name, sliced) for name, sliced in sorted(tensors.items())}
     return Table(simplified, names, verify=verify_lists)
 
 
-def _simplified(sliced: Sliced) -> Stored:
+def _simplified(name: str, sliced: Sliced) -> Stored:
+    if not sliced.dtype.itemsize and sliced.dtype is not dtypes.STRING:
+        reason = f"fsio has no array for TensorFlow's {sliced.dtype}"
+        return Unreadable(name, reason, sliced.dtype, sliced.shape)
     is_whole = [box for box, _ in sliced.pieces] == [boxes.whole(sliced.shape)]
     return sliced.pieces[0][1] if is_whole else sliced
 
@@ -122,7 +125,7 @@ class _Shard:
             yield listed.name.decode(errors="surrogateescape"), self._tensor(listed)
 
     def _tensor(self, listed: SavedSliceMeta) -> Sliced:
-        dtype, shape = dtypes.from_code(listed.type), tensor_proto.decode_shape(listed.shape)
+        dtype, shape = dtypes.listed(listed.type), tensor_proto.decode_shape(listed.shape)
         if shape is None or min(shape, default=0) < 0:
             raise DataLossError(f"the shape of {listed.name!r} is unknown", self._uri)
         if len(shape) > self._policy.max_rank:

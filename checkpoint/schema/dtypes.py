@@ -2,7 +2,7 @@
 
 import importlib
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -91,17 +91,32 @@ def for_reading(dtype: np.dtype[Any]) -> DType:
     if known is None and dtype != native:
         return for_reading(native)
     if known is None:
-        known = DType(str(native), 0, native.itemsize)
+        known = DType(str(native), 0, 0 if native.hasobject else native.itemsize)
         known.__dict__["numpy"] = native
     return known
 
 
+@lru_cache(1024)
+def placeholder(name: str) -> DType:
+    """Returns what is listed for a type that no array can hold."""
+    return DType(name, 0, 0, "object_")
+
+
 def from_code(code: int) -> DType:
     """Returns the type with TensorFlow's number `code`. A reference type gives its base type."""
-    dtype = BY_CODE.get(code) or BY_CODE.get(code - _REFERENCE_OFFSET)
+    dtype = _base_type(code)
     if dtype is None:
         raise UnimplementedError(f"TensorFlow's dtype number {code} is not supported")
     return dtype
+
+
+def listed(code: int) -> DType:
+    """Returns the type that a checkpoint lists as `code`, or a placeholder."""
+    return _base_type(code) or placeholder(f"dtype {code}")
+
+
+def _base_type(code: int) -> DType | None:
+    return BY_CODE.get(code) or BY_CODE.get(code - _REFERENCE_OFFSET)
 
 
 @cache

@@ -17,7 +17,7 @@ _INFINITY_BITS = {"float16": 0x7C00, "bfloat16": 0x7F80}
 @cache
 def family(dtype: DType) -> Family:
     """Returns the kind of value that a type holds. Variants count as strings; dates are opaque."""
-    if dtype.name.startswith(("float", "bfloat")):
+    if dtype.itemsize and dtype.name.startswith(("float", "bfloat")):
         return "floating-point"
     if not dtype.code:
         return "complex" if dtype.numpy.kind == "c" else "opaque"

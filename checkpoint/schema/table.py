@@ -3,14 +3,17 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from fsio.checkpoint.schema.boxes import Box
-from fsio.checkpoint.schema.dtypes import Array, DType, Shape
+from fsio.checkpoint.schema.dtypes import Array, DType, Shape, placeholder
 from fsio.checkpoint.schema.manifest import Manifest
 from fsio.checkpoint.transfer.checksums import CRC32C, Checksum
+from fsio.errors import UnimplementedError, printable
+
+_UNKNOWN = placeholder("unknown")
 
 
 @dataclass(slots=True, eq=False)
@@ -57,6 +60,29 @@ class Encoded:
     checksummed: bool = False
     seekable: bool = True
     """Whether a part costs less to decode than the whole."""
+
+
+class Unreadable(Encoded):
+    """A tensor that may well be sound, but that fsio cannot read. It keeps no other from loading.
+
+    It is listed with what is known of it: its `nbytes` are those that the file has for it.
+    """
+
+    __slots__ = ("name", "reason", "verify")
+
+    def __init__(
+        self, name: str, reason: str, dtype: DType = _UNKNOWN, shape: Shape = (), nbytes: int = 0
+    ) -> None:
+        super().__init__(dtype, shape, nbytes, lambda _: self.refuse())
+        self.name = name
+        self.reason = printable(reason)
+        self.verify: Callable[[], None] = lambda: None
+        """Raises `DataLossError` if a checksum shows that its bytes are wrong after all."""
+
+    def refuse(self) -> NoReturn:
+        """Raises the error for an attempt to read it."""
+        message = f"tensor {self.name!r} cannot be read: {self.reason}; select the other tensors"
+        raise UnimplementedError(message)
 
 
 @dataclass(slots=True, eq=False)

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from fsio.checkpoint.schema import boxes
 from fsio.checkpoint.schema.dtypes import Shape
 from fsio.checkpoint.schema.policy import Policy
-from fsio.checkpoint.schema.table import Range, Sliced, Stored, Table, pieces_of
+from fsio.checkpoint.schema.table import Range, Sliced, Stored, Table, Unreadable, pieces_of
 from fsio.checkpoint.transfer.files import cut_short, missing_shard
 from fsio.checkpoint.transfer.memory import PAGE
 from fsio.errors import DataLossError, Error
@@ -71,6 +71,8 @@ class _Judge:
         if type(stored) is not Range:
             if isinstance(stored, Sliced):
                 self._check_slices(stored)
+            elif isinstance(stored, Unreadable):
+                return
             elif stored.nbytes < count * (stored.dtype.itemsize or 1):
                 raise DataLossError(f"{stored.nbytes:,} bytes cannot hold the shape {stored.shape}")
             return

@@ -11,6 +11,7 @@ from fsio.checkpoint.schema import numeric
 from fsio.checkpoint.schema.audit import Audit, Finding
 from fsio.checkpoint.schema.dtypes import Array
 from fsio.checkpoint.schema.policy import Policy
+from fsio.checkpoint.schema.table import Unreadable
 from fsio.checkpoint.transfer import Progress
 from fsio.checkpoint.transfer.scanning import scan, tied_groups
 from fsio.checkpoint.trees import leaves
@@ -29,7 +30,9 @@ class Report:
     tensors: int = 0
     nbytes: int = 0
     unchecked: list[str] = field(default_factory=list)
-    """The tensors that have no checksum, so that damage to them cannot be seen."""
+    """The tensors that have no checksum or were not read, so that damage to them cannot be seen."""
+    unreadable: dict[str, str] = field(default_factory=dict)
+    """Why fsio cannot read each of these tensors, which may well be sound."""
 
     @property
     def ok(self) -> bool:
@@ -66,7 +69,8 @@ class _Verifier:
         self._finite = finite
         self._kinds = reader.descriptions()
         self._sound = {n: t for n, t in reader.table.tensors.items() if n not in reader.problems}
-        self._groups = tied_groups(reader, self._sound)
+        self._unreadable = {n: t for n, t in self._sound.items() if type(t) is Unreadable}
+        self._groups = tied_groups(reader, (n for n in self._sound if n not in self._unreadable))
         self._sources = reader.sources(self._groups)
         self._audit = Audit(reader.rule_book)
         self._damage = dict(reader.problems)
@@ -75,6 +79,12 @@ class _Verifier:
     def run(self, progress: Progress | None) -> Report:
         reader = self._reader
         scan([reader.uri], self._sources, self._visit, progress)
+        for name, stored in self._unreadable.items():
+            try:
+                stored.verify()
+            except DataLossError as error:
+                self._damage[name] = error
+        unreadable = {n: t.reason for n, t in self._unreadable.items() if n not in self._damage}
         if self._damage:
             reader.check_current()
         # What was read from a damaged tensor is not its values, so nothing is said of them.
@@ -83,6 +93,11 @@ class _Verifier:
         findings = [
             *(_damage(name, self._damage[name], reader.uri) for name in damaged),
             *self._audit.findings(whole),
+            *(
+                Finding(name, "rule", f"cannot be held against the rules: {reason}")
+                for name, reason in unreadable.items()
+                if name in reader.rule_book.conditions
+            ),
             *(_non_finite(n, self._non_finite[n]) for n in whole if n in self._non_finite),
         ]
         return Report(
@@ -92,6 +107,7 @@ class _Verifier:
             len(reader.table.tensors),
             sum(stored.nbytes for stored in self._sound.values()),
             [name for name, stored in self._sound.items() if not stored.checksummed],
+            unreadable,
         )
 
     def _visit(self, first: str, start: int, stop: int) -> None:

@@ -10,7 +10,7 @@ from fsio import parallel, store
 from fsio.checkpoint.schema import boxes
 from fsio.checkpoint.schema.boxes import Box
 from fsio.checkpoint.schema.dtypes import Array
-from fsio.checkpoint.schema.table import Encoded, Range, Sliced, Stored
+from fsio.checkpoint.schema.table import Encoded, Range, Sliced, Stored, Unreadable
 from fsio.checkpoint.transfer import Meter, Progress, memory, requests
 from fsio.checkpoint.transfer.checksums import CHUNK_SIZE, Tally
 from fsio.checkpoint.transfer.files import FileSet, cut_short
@@ -45,6 +45,8 @@ class Transfer:
                 self._load_large(stored)
 
     def _load_large(self, stored: Stored) -> None:
+        if isinstance(stored, Unreadable):
+            stored.refuse()
         if isinstance(stored, Encoded):
             self._arrays[stored] = np.empty(0)
             self._add(partial(self._decode, stored, boxes.whole(stored.shape), None), stored.nbytes)
@@ -70,6 +72,8 @@ class Transfer:
             for extent, piece in stored.pieces:
                 if common := boxes.overlap(box, extent):
                     self.fill(piece, boxes.view(out, common[0]), common[1])
+        elif isinstance(stored, Unreadable):
+            stored.refuse()
         elif not out.size:
             return
         elif isinstance(stored, Encoded):
@@ -211,7 +215,9 @@ class Transfer:
 
 def empty(stored: Stored, shape: tuple[int, ...], phase: int = 0) -> Array:
     """Returns an uninitialised array of `stored`'s type."""
+    if isinstance(stored, Unreadable):
+        stored.refuse()
     if not stored.dtype.itemsize:
-        return np.empty(shape, object)
+        return np.empty(shape, stored.dtype.numpy)
     block = memory.allocate(math.prod(shape) * stored.dtype.itemsize, phase)
     return np.ndarray(shape, stored.dtype.numpy, block)

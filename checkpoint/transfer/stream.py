@@ -8,7 +8,7 @@ import numpy as np
 
 from fsio.checkpoint.schema import boxes
 from fsio.checkpoint.schema.dtypes import Array
-from fsio.checkpoint.schema.table import Encoded, Range, Sliced, Stored
+from fsio.checkpoint.schema.table import Encoded, Range, Sliced, Stored, Unreadable
 from fsio.checkpoint.transfer import ranges, read
 from fsio.checkpoint.transfer.checksums import CHUNK_SIZE
 from fsio.checkpoint.transfer.files import FileSet
@@ -24,6 +24,8 @@ def sources(files: FileSet, tensors: Iterable[Stored]) -> dict[Stored, Source]:
     found: dict[Stored, Source] = {}
     batch = _Batch(files)
     for stored in dict.fromkeys(tensors):
+        if isinstance(stored, Unreadable):
+            stored.refuse()
         if not math.prod(stored.shape):  # Nobody will read it, so a batch would be kept for it.
             found[stored] = ArraySource(stored.dtype, read.empty(stored, stored.shape))
             continue

@@ -16,7 +16,7 @@ from fsio.checkpoint.schema.manifest import Manifest
 from fsio.checkpoint.schema.policy import Policy
 from fsio.checkpoint.schema.protos.bundle_pb2 import BundleEntryProto, BundleHeaderProto
 from fsio.checkpoint.schema.protos.tensor_pb2 import TensorShapeProto
-from fsio.checkpoint.schema.table import Range, Sliced, Stored, Table
+from fsio.checkpoint.schema.table import Range, Sliced, Stored, Table, Unreadable
 from fsio.checkpoint.transfer.checksums import unmask
 from fsio.checkpoint.transfer.files import FileSet
 from fsio.errors import DataLossError, Error, UnimplementedError
@@ -106,7 +106,7 @@ class _EntryParser:
 
     def tensors(self, records: Iterable[Record]) -> dict[str, Stored]:
         tensors: dict[str, Stored] = {}
-        tied: dict[bytes, Range] = {}
+        tied: dict[bytes, Stored] = {}
         for key, value in records:
             if key < _FIRST_NAME:  # Slices come first. Their tensors' entries lead to them.
                 if not key or self._slices.setdefault(key, value) is not value:
@@ -116,11 +116,12 @@ class _EntryParser:
             if name in tensors:
                 raise DataLossError(_REPEATED)
             try:
-                stored = tied.get(value) or self._range(value)
+                stored: Stored | None = tied.get(value) or self._range(value)
                 if stored is None:
-                    tensors[name] = self._sliced(key, value)
+                    stored = self._sliced(key, value)
                 else:
-                    tensors[name] = tied[value] = stored
+                    tied[value] = stored
+                tensors[name] = stored if stored.dtype.itemsize else _if_readable(name, stored)
             except DecodeError:
                 raise DataLossError(f"the entry of {name!r} is malformed") from None
             except Error as error:
@@ -134,13 +135,11 @@ class _EntryParser:
         size = entry.size
         if not size and entry.slices:
             return None
-        dtype = dtypes.BY_CODE.get(entry.dtype) or dtypes.from_code(entry.dtype)
+        dtype = dtypes.BY_CODE.get(entry.dtype) or dtypes.listed(entry.dtype)
         file = self.shards.get(entry.shard_id) or self._shard(entry.shard_id)
         shape, crc = self._shape(entry.shape), unmask(entry.crc32c)
         stored = Range(dtype, shape, file, entry.offset, size, crc, self._big_endian)
         if not dtype.itemsize:
-            if dtype is dtypes.RESOURCE:
-                raise UnimplementedError("a resource handle has no value to read")
             decode = strings.decode_strings if dtype is dtypes.STRING else strings.decode_variants
             stored.decode, stored.crc = partial(decode, crc), None
             stored.decoder_verifies = True
@@ -165,12 +164,19 @@ class _EntryParser:
         return self.shards.setdefault(shard, data_file(self._prefix, shard, self._count))
 
 
+def _if_readable(name: str, stored: Stored) -> Stored:
+    if stored.dtype in (dtypes.STRING, dtypes.VARIANT):
+        return stored
+    reason = f"fsio has no array for TensorFlow's {stored.dtype}"
+    return Unreadable(name, reason, stored.dtype, stored.shape, max(stored.nbytes, 0))
+
+
 def _parse_cuts(value: bytes) -> tuple[DType, Shape, list[tuple[bytes, Box]]]:
     """Returns a sliced tensor's type and shape, and for each slice its key's end and its box."""
     entry = BundleEntryProto.FromString(value)
     shape = _parse_shape(entry.shape)
     cuts = [(slice_keys.key_end(listed), slice_keys.box(listed, shape)) for listed in entry.slices]
-    return dtypes.from_code(entry.dtype), shape, cuts
+    return dtypes.listed(entry.dtype), shape, cuts
 
 
 def _parse_shape(encoded: bytes) -> Shape:

@@ -5,6 +5,7 @@
 The header is a Python literal that gives the dtype, the shape and the order.
 """
 
+import ast
 import functools
 import io
 import math
@@ -17,7 +18,7 @@ import numpy as np
 from fsio.checkpoint.schema import dtypes
 from fsio.checkpoint.schema.dtypes import Array, DType, Shape
 from fsio.checkpoint.schema.policy import Policy
-from fsio.checkpoint.schema.table import Range, Table
+from fsio.checkpoint.schema.table import Range, Table, Unreadable
 from fsio.checkpoint.transfer.files import FileSet, cut_short
 from fsio.checkpoint.trees import flattening
 from fsio.errors import DataLossError, PermissionDeniedError, UnimplementedError
@@ -28,7 +29,10 @@ ALIGNMENT = 64
 MAX_HEADER_BYTES = 10_000 + 12
 """numpy's own limit, as parsing a longer literal is not safe."""
 
-_SLASH = re.compile(rb"[/\\]")  # numpy crashes on a time unit such as [s/0], however it is spelled.
+_VERSIONS = (1, 2, 3)
+_FIELDS = {"descr", "fortran_order", "shape"}
+_PYTHON2_LONG = re.compile(r"(?<=\d)L(?=[,)])")
+_FOREIGN_FLOAT = re.compile(r"[<>|](f1|f12|f16|c24|c32)")  # From ml_dtypes, or another processor.
 
 
 @dataclass(frozen=True)
@@ -90,7 +94,11 @@ def as_strings(array: Array) -> Array:
 def read_table(uri: str, files: FileSet, policy: Policy) -> Table:
     """Reads the header of a `.npy` file, whose one array is named as a lone leaf is."""
     size = files.size(uri)
-    header = parse_header(files.read(uri, 0, min(size, MAX_HEADER_BYTES)))
+    try:
+        header = parse_header(files.read(uri, 0, min(size, MAX_HEADER_BYTES)), size)
+    except UnimplementedError as error:
+        unreadable = Unreadable(flattening.ROOT_NAME, error.message, nbytes=size)
+        return Table({flattening.ROOT_NAME: unreadable}, [uri])
     if size < len(header.content) + header.nbytes:
         raise cut_short(uri, size, len(header.content) + header.nbytes)
     return Table({flattening.ROOT_NAME: header.range(uri, 0)}, [uri])
@@ -102,25 +110,34 @@ def header_size(start: bytes) -> int:
     return end + int.from_bytes(start[8:end], "little")
 
 
-def parse_header(start: bytes) -> Header:
-    """Parses the header at the start of an array's bytes."""
+def parse_header(start: bytes, total: int) -> Header:
+    """Parses the start of an array's `total` bytes. `UnimplementedError` gives a reason."""
     size = header_size(start)
-    if not start.startswith(MAGIC) or size > min(len(start), MAX_HEADER_BYTES):
-        raise DataLossError("the array's header is cut short, too long or malformed")
+    if not start.startswith(MAGIC) or size > total or min(size, MAX_HEADER_BYTES) > len(start):
+        raise DataLossError("the array's header is cut short or malformed")
+    if start[6] not in _VERSIONS:
+        raise UnimplementedError(f"it is in version {start[6]} of the .npy format")
+    if size > MAX_HEADER_BYTES:
+        if (
+            not start[10 if start[6] == 1 else 12 :].startswith(b"{'descr': [")
+            or b"\n" in start[12:]
+        ):
+            raise DataLossError("the array's header is malformed")
+        raise UnimplementedError(f"its header has {size:,} bytes, too many to parse safely")
     return _parse(start[:size])
 
 
 @functools.lru_cache(1024)
 def _parse(content: bytes) -> Header:
-    version = content[6]
-    if version not in (1, 2, 3):
-        raise UnimplementedError(f"version {version} of the .npy format is not supported")
-    formats = np.lib.format
-    read = formats.read_array_header_1_0 if version == 1 else formats.read_array_header_2_0
     try:
-        if _SLASH.search(content, 10 if version == 1 else 12):
+        fields = _literal(content)
+        shape, is_fortran = fields["shape"], fields["fortran_order"]
+        if fields.keys() != _FIELDS or type(is_fortran) is not bool or not _is_shape(shape):
             raise ValueError
-        shape, is_fortran, dtype = read(io.BytesIO(content[8:]))
+        _check_types(fields["descr"])
+        dtype = np.lib.format.descr_to_dtype(fields["descr"])
+    except UnimplementedError:
+        raise
     except Exception:  # Python's own parser runs here, and has many ways to fail.
         raise DataLossError("the array's header is malformed") from None
     if dtype.hasobject:
@@ -128,19 +145,52 @@ def _parse(content: bytes) -> Header:
             "an array of objects is a pickle, which can run code when it is loaded, so fsio never "
             "opens one; save it with a numeric or string dtype"
         )
-    if dtype.subdtype or not dtype.itemsize or (version == 3 and not content[12:].isascii()):
-        raise UnimplementedError(f"the dtype {dtype} is not supported")
-    if len(shape) > 64 or min(shape, default=0) < 0 or bool in map(type, shape):
+    if dtype.subdtype or not dtype.itemsize:
+        raise UnimplementedError(f"its dtype {dtype} is a sub-array, or has no width")
+    if len(shape) > 64 or min(shape, default=0) < 0:
         raise DataLossError(f"no array can have the shape {shape}")
     if math.prod(filter(None, shape)) * dtype.itemsize >= 2**63:
         raise DataLossError(f"no array can have the shape {shape}")
     return Header(content, dtype, shape, is_fortran and len(shape) > 1)
 
 
-def parse_dtype(literal: str) -> np.dtype[Any]:
-    """Returns the dtype that a header would spell as `literal`."""
-    fields = f"{{'descr': {literal}, 'fortran_order': False, 'shape': ()}}".encode(errors="replace")
-    return parse_header(MAGIC + b"\2\0" + len(fields).to_bytes(4, "little") + fields).stored_as
+def _literal(content: bytes) -> Any:
+    version = content[6]
+    text = content[10 if version == 1 else 12 :].decode("utf-8" if version == 3 else "latin-1")
+    try:
+        return ast.literal_eval(text)
+    except SyntaxError:
+        return ast.literal_eval(_PYTHON2_LONG.sub("", text))
+
+
+def _is_shape(value: object) -> bool:
+    return type(value) is tuple and set(map(type, value)) <= {int}
+
+
+def _check_types(descr: object) -> None:
+    """Lets nothing reach numpy as a type but what `simple_type` has passed."""
+    match descr:
+        case str():
+            simple_type(descr)
+        case list():
+            for _, inner, *shape in descr:
+                _check_types((inner, *shape) if shape else inner)
+        case (inner, shape) if type(shape) is int or _is_shape(shape):
+            _check_types(inner)
+        case _:
+            raise ValueError
+
+
+def simple_type(spelling: str) -> np.dtype[Any]:
+    """Returns `np.dtype(spelling)`, for a spelling that is not trusted."""
+    if "/" in spelling:  # numpy crashes on a time unit such as [s/0].
+        raise ValueError
+    try:
+        return np.dtype(spelling)
+    except TypeError:
+        if _FOREIGN_FLOAT.fullmatch(spelling):
+            raise UnimplementedError(f"numpy has no dtype {spelling} here") from None
+        raise
 
 
 @functools.lru_cache(1024)

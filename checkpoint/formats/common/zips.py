@@ -19,7 +19,7 @@ from fsio.checkpoint.schema.policy import DEFAULT, Policy
 from fsio.checkpoint.transfer import deflate
 from fsio.checkpoint.transfer.checksums import CRC32, Tally
 from fsio.checkpoint.transfer.files import FileSet
-from fsio.errors import DataLossError, UnimplementedError
+from fsio.errors import DataLossError
 from fsio.plugin import Bytes
 
 LOCAL_HEADER, END = b"PK\3\4", b"PK\5\6"
@@ -54,6 +54,8 @@ class Member:
     stored_size: int
     crc: int
     is_deflated: bool = False
+    obstacle: str = ""
+    """Why it cannot be unpacked, if it cannot."""
     offset: int = -1
     """Where its data starts, once `read_starts` has found that."""
 
@@ -118,12 +120,18 @@ def _parse_entries(content: bytes, count: int) -> Iterator[Member]:
         if _MAX_LONG in (size, stored, offset):
             fields = content[position : position + extra]
             size, stored, offset = _widened([size, stored, offset], fields)
-        if flags & _ENCRYPTED or method not in (_STORED, _DEFLATED):
-            raise UnimplementedError(f"{name!r} is encrypted, or compressed other than by deflate")
         position += extra + comment
-        yield Member(name, offset, size, stored, crc, method == _DEFLATED)
+        yield Member(name, offset, size, stored, crc, method == _DEFLATED, _obstacle(flags, method))
     if position != len(content):
         raise struct.error
+
+
+def _obstacle(flags: int, method: int) -> str:
+    if flags & _ENCRYPTED:
+        return "it is encrypted, so unpack the archive first"
+    if method not in (_STORED, _DEFLATED):
+        return f"its compression (method {method}) is not deflate, so unpack the archive first"
+    return ""
 
 
 def _decode_name(name: bytes, flags: int) -> str:
@@ -164,12 +172,13 @@ def read_starts(uri: str, files: FileSet, directory: Directory, wanted: int) -> 
 def _check_header(member: Member, content: bytes) -> int:
     """Returns the header's size. No checksum covers a name, but each is stored twice."""
     try:
-        signature, _, flags, *_, named, extra = _LOCAL_FIELDS.unpack_from(content)
+        signature, _, flags, method, *_, named, extra = _LOCAL_FIELDS.unpack_from(content)
         name = _decode_name(content[_LOCAL_FIELDS.size : _LOCAL_FIELDS.size + named], flags)
     except (struct.error, UnicodeDecodeError):
-        signature = name = None
-    sizes_agree = member.is_deflated or member.size == member.stored_size
-    if signature != LOCAL_HEADER or name != member.name or not sizes_agree:
+        signature, name, flags, method = None, None, 0, 0
+    agrees = name == member.name and _obstacle(flags, method) == member.obstacle
+    sizes_agree = member.is_deflated or member.obstacle or member.size == member.stored_size
+    if signature != LOCAL_HEADER or not (agrees and sizes_agree):
         raise DataLossError(f"the header of {member.name!r} does not match the archive's directory")
     return int(_LOCAL_FIELDS.size + named + extra)
 

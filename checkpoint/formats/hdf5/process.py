@@ -11,6 +11,7 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from fsio.checkpoint.formats.hdf5.worker.channel import Channel
 from fsio.checkpoint.schema.policy import Policy
 from fsio.errors import (
     DataLossError,
@@ -25,7 +26,6 @@ from fsio.plugin import MIB
 
 ReadSpans = Callable[[Sequence[tuple[int, int]]], list[bytes]]
 
-_SCRIPT = os.path.join(os.path.dirname(__file__), "worker.py")
 _SETTINGS = {"HDF5_PLUGIN_PRELOAD": "::", "OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
 _BASE_MEMORY = 64 * MIB
 _MEMORY_PER_STORED_BYTE = 64  # An index of tiny chunks takes this much once it is parsed.
@@ -36,10 +36,10 @@ _MOST_IDLE = 2
 
 class _Worker:
     def __init__(self) -> None:
-        import_path = os.pathsep.join(entry for entry in sys.path if os.path.isabs(entry))
+        import_path = os.pathsep.join([os.path.dirname(__file__), *filter(os.path.isabs, sys.path)])
         try:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", _SCRIPT],
+                [sys.executable, "-P", "-m", "worker.server"],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,
@@ -48,8 +48,6 @@ class _Worker:
         except OSError as error:
             raise _cannot_start(str(error)) from None
         try:
-            from fsio.checkpoint.formats.hdf5.worker import Channel  # Slow, so while it starts.
-
             assert self._process.stdout and self._process.stdin
             self.channel = Channel(self._process.stdout, self._process.stdin)
             self.channel.receive()

@@ -4,29 +4,29 @@ libhdf5 says where each dataset is, and the engine reads it. libhdf5 itself read
 that need its conversions or filters. A file just as fsio built it loads without it.
 """
 
-import base64
 import contextlib
 import functools
 import math
-from collections.abc import Iterator, Sequence
+import threading
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from fsio import store
 from fsio.checkpoint.formats import KERAS_WEIGHTS
-from fsio.checkpoint.formats.common import npy, strict_json, zips
-from fsio.checkpoint.formats.hdf5 import seal
+from fsio.checkpoint.formats.common import strict_json, zips
+from fsio.checkpoint.formats.hdf5 import elements, seal
 from fsio.checkpoint.formats.hdf5.chunks import DEFLATE, FLETCHER32, Chunks
 from fsio.checkpoint.formats.hdf5.links import Paths
 from fsio.checkpoint.formats.hdf5.process import Hdf5File
 from fsio.checkpoint.formats.hdf5.tiles import Tiling
 from fsio.checkpoint.schema import boxes, dtypes
 from fsio.checkpoint.schema.boxes import Box
-from fsio.checkpoint.schema.dtypes import Array, DType, Shape
+from fsio.checkpoint.schema.dtypes import Array, DType
 from fsio.checkpoint.schema.manifest import Manifest, checked_metadata
 from fsio.checkpoint.schema.policy import Policy
-from fsio.checkpoint.schema.table import Encoded, Range, Scaffold, Table
+from fsio.checkpoint.schema.table import Encoded, Range, Scaffold, Table, Unreadable
 from fsio.checkpoint.transfer.files import FileSet
 from fsio.checkpoint.transfer.read import Transfer
 from fsio.errors import DataLossError, Error, UnimplementedError
@@ -54,9 +54,11 @@ def read_keras_table(uri: str, files: FileSet, policy: Policy) -> Table:
     members, end = zips.read_directory(uri, files, policy)
     weights = [m for m in members if m.name.rpartition("/")[2] == KERAS_WEIGHTS]
     if len(weights) != 1:
-        raise DataLossError(f"this archive has {len(weights)} files called {KERAS_WEIGHTS}")
+        raise UnimplementedError(f"this archive has {len(weights)} files called {KERAS_WEIGHTS}")
     [member] = weights
     zips.read_starts(uri, files, zips.Directory(weights, end), 0)
+    if member.obstacle:
+        raise UnimplementedError(f"{KERAS_WEIGHTS} cannot be read: {member.obstacle}")
     content = _Content(uri, files, member.offset, member.size)
     if member.is_deflated:
         policy.check_expansion(member.size, member.stored_size, KERAS_WEIGHTS)
@@ -125,6 +127,8 @@ class _Survey:
         self._paths = Paths(root, dict(groups), policy, content.size)
         self._datasets: dict[int, dict[str, Any]] = dict(datasets)
         self._string_bytes: dict[str, int] = {}
+        self._total_text = 0
+        self._lock = threading.Lock()
 
     def table(self) -> Table:
         by_address = {}
@@ -135,6 +139,8 @@ class _Survey:
                 raise type(error)(f"tensor {facts['path']!r}: {error.message}") from None
         places = self._paths.others.items()
         table = Table({n: by_address[at] for n, at in places if at in by_address}, [self._file.uri])
+        for path in self._paths.cycles:
+            table.tensors[path] = Unreadable(path, "it is a link that makes a cycle")
         with contextlib.suppress(Error):
             text = self._metadata.encode(errors="replace")
             table.manifest = Manifest(None, checked_metadata(strict_json.parse(text, "metadata")))
@@ -142,114 +148,76 @@ class _Survey:
         return table
 
     def _stored(self, facts: dict[str, Any]) -> Range | Encoded:
-        shape = tuple(facts["shape"])
-        if facts["dtype"] == "unsupported":
-            refuse = functools.partial(_unsupported, facts["path"])
-            return Encoded(dtypes.VARIANT, shape, math.prod(shape), refuse)
-        dtype, stored_as = _types(facts["dtype"])
+        path, shape = facts["path"], tuple(facts["shape"])
+        if not facts.get("dtype"):
+            dtype = dtypes.placeholder(facts.get("label", "unknown"))
+            return Unreadable(path, facts["unreadable"], dtype, shape, facts.get("size", 0))
+        try:
+            element = elements.stored_type(facts["dtype"])
+        except (TypeError, ValueError):
+            return Unreadable(path, "numpy has no such type", shape=shape)
+        stored_as, inner = element.base, element.shape  # A sub-array's axes become the last ones.
+        dtype, shape = elements.loaded_type(stored_as, facts.get("label")), shape + inner
+        if "unreadable" in facts:
+            return Unreadable(path, facts["unreadable"], dtype, shape, facts["size"])
+        if not stored_as.itemsize:
+            return Unreadable(path, "its elements have no width", shape=shape)
         is_direct = self._content.unpacked is None and dtype.code and dtype.itemsize
         if is_direct and "offset" in facts:
             offset, size = self._content.located(facts["offset"], facts["size"]), facts["size"]
             return Range(dtype, shape, self._file.uri, offset, size, None, not stored_as.isnative)
 
         chunk_shape, filters = tuple(facts.get("chunk_shape", ())), facts.get("filters", [])
+        chunk_shape += inner if chunk_shape else ()
         chunk_size = math.prod(chunk_shape) * stored_as.itemsize
         self._policy.check_expansion(chunk_size, self._content.size, "a chunk")
         if chunk_shape and (len(chunk_shape) != len(shape) or not all(chunk_shape)):
             raise DataLossError(f"chunks of the shape {chunk_shape} cannot make up {shape}")
-        cost = max(stored_as.itemsize, 1) + (0 if dtype.itemsize else _BYTES_PER_STRING)
-        tiling = Tiling(shape, chunk_shape, cost)
-        decode = functools.partial(self._read, facts["path"], dtype, stored_as, tiling)
+        cost = stored_as.itemsize + (0 if dtype.itemsize else _BYTES_PER_STRING)
+        tiling = Tiling(shape, chunk_shape, len(inner), cost)
+        decode = functools.partial(self._read, path, dtype, stored_as, tiling)
         stored = Encoded(dtype, shape, math.prod(shape) * stored_as.itemsize, decode)
         stored.checksummed = DEFLATE in filters or FLETCHER32 in filters
         band = math.prod(chunk_shape[:1] + shape[1:]) * stored_as.itemsize
         stored.seekable = not chunk_shape or band <= _WIDEST_SEEKABLE_BAND
-        if is_direct and facts.get("chunks") and chunk_size:
+        if is_direct and facts.get("chunks") and not inner:
             locate, files = self._content.located, self._content.files
             places = {tuple(at): (locate(offset, n), n) for at, offset, n in facts["chunks"]}
             self._policy.check_expansion(len(places) * chunk_size, self._content.size, "its chunks")
             chunks = Chunks(files, self._file.uri, dtype, stored_as, chunk_shape, filters, places)
             if chunks.covers(shape):  # Or else libhdf5 knows what fills the gaps.
-                stored.decode = functools.partial(chunks.read, facts["path"])
+                stored.decode = functools.partial(chunks.read, path)
         return stored
 
     def _read(
         self, path: str, dtype: DType, stored_as: np.dtype[Any], tiling: Tiling, box: Box
     ) -> Array:
-        out = np.empty(boxes.shape_of(box), dtype.numpy)
+        out = np.zeros(boxes.shape_of(box), dtype.numpy)
         if out.size:
             what = f"the work of reading {path!r}"
             self._policy.check_expansion(tiling.work(box) // 4, self._content.size, what)
-            self._string_bytes[path] = 0
+            text_bytes = 0
             for tile, in_box, in_tile in tiling.tiles(box):
-                values = self._tile(path, dtype, stored_as, tile, tiling.work(tile))
+                shape = boxes.shape_of(tile)
+                place = [span.start for span in tile[: tiling.rank]], shape[: tiling.rank]
+                texts, data = self._file.ask("values", path, *place, work=tiling.work(tile))
+                with elements.distrusting(self._file.uri):
+                    text_bytes += sum(sum(map(len, field)) for field in texts)
+                    self._count_text(path, text_bytes)
+                    values = elements.decode(texts, data, stored_as, dtype, shape)
                 boxes.view(out, in_box)[...] = boxes.view(values, in_tile)
         return out
 
-    def _tile(
-        self, path: str, dtype: DType, stored_as: np.dtype[Any], tile: Box, work: int
-    ) -> Array:
-        shape, spans = boxes.shape_of(tile), [(span.start, span.stop) for span in tile]
-        texts, data = self._file.ask("values", path, spans, work=work)
-        with _distrusting(self._file.uri):
-            if not dtype.itemsize:
-                return self._strings(path, texts, shape)
-            native = np.frombuffer(data, stored_as).astype(stored_as.newbyteorder("="))
-            return native.view(dtype.numpy).reshape(shape)
-
-    def _strings(self, path: str, texts: list[str], shape: Shape) -> Array:
+    def _count_text(self, path: str, size: int) -> None:
         """Many strings can refer to the same stored bytes, so they are budgeted as they come."""
-        self._string_bytes[path] += sum(map(len, texts))
-        total = sum(self._string_bytes.values())
-        self._policy.check_expansion(total, self._content.size, "its text", self._file.uri)
-        items = (text.encode("latin-1") for text in texts)
-        return np.fromiter(items, object, len(texts)).reshape(shape)
+        with self._lock:
+            self._total_text += size - self._string_bytes.get(path, 0)
+            self._string_bytes[path] = size
+        self._policy.check_expansion(self._total_text, self._content.size, "its text")
 
     def scaffold(self) -> Scaffold:
-        datasets = [path for path, at in self._paths.others.items() if at in self._datasets]
+        opened = {at for at, facts in self._datasets.items() if "dtype" in facts}
+        datasets = [path for path, at in self._paths.others.items() if at in opened]
         found, _ = self._file.ask("attributes", self._paths.groups + datasets)
-        with _distrusting(self._file.uri):
-            return {path: dict(map(_attribute, items)) for path, items in found.items()}
-
-
-@functools.lru_cache(256)
-def _types(description: str) -> tuple[DType, np.dtype[Any]]:
-    """Returns the type that a dataset loads as, and the one that its elements are stored in."""
-    if description.startswith("strings "):
-        return dtypes.STRING, np.dtype(f"V{min(int(description.split()[1]), 2**31 - 1)}")
-    literal, _, label = (
-        description.partition(" ") if description[0] == "'" else (description, "", "")
-    )
-    stored_as = npy.parse_dtype(literal)
-    named = dtypes.BY_NAME.get(label)
-    if named and named.itemsize == stored_as.itemsize:
-        return named, stored_as
-    return dtypes.for_reading(stored_as), stored_as
-
-
-def _attribute(item: list[Any]) -> tuple[str, Array | np.dtype[Any]]:
-    name, kind, shape, content = item
-    if shape is None:
-        return name, npy.parse_dtype(kind)
-    if isinstance(content, str):
-        return name, np.frombuffer(base64.b64decode(content), npy.parse_dtype(kind)).reshape(shape)
-    texts = np.empty(
-        len(content), np.dtype(object, metadata={"vlen": str if kind == "utf-8" else bytes})
-    )
-    texts[:] = [text.encode("latin-1") for text in content]
-    return name, texts.reshape(shape)
-
-
-def _unsupported(path: str, box: Box) -> Array:
-    raise UnimplementedError(
-        f"{path!r} holds references, sequences or another type that is no tensor's; "
-        "select the other datasets"
-    )
-
-
-@contextlib.contextmanager
-def _distrusting(uri: str) -> Iterator[None]:
-    try:
-        yield
-    except (TypeError, ValueError):
-        raise DataLossError("libhdf5 gave values that do not fit their shape", uri) from None
+        with elements.distrusting(self._file.uri):
+            return {path: dict(map(elements.attribute, items)) for path, items in found.items()}

@@ -21,10 +21,13 @@ _CHUNK_OVERHEAD = 1024  # Finding a chunk takes as long as decoding this many by
 class Tiling:
     """The tiles of one dataset. Work is counted in bytes, of which an element takes `cost`."""
 
-    def __init__(self, shape: Shape, chunk_shape: Shape, cost: int) -> None:
-        """A dataset with no `chunk_shape` is taken as chunks that are each one run of the file."""
+    def __init__(self, shape: Shape, chunk_shape: Shape, inner_rank: int, cost: int) -> None:
+        """The last `inner_rank` axes are those of a sub-array, which is never cut."""
+        self.rank = len(shape) - inner_rank
         self._shape = shape
-        self._chunk = chunk_shape or _block_within(shape, _RUN_BYTES // cost)
+        inner = shape[self.rank :]
+        run = _block_within(shape[: self.rank], _RUN_BYTES // (cost * math.prod(inner) or 1))
+        self._chunk = chunk_shape or run + inner  # With no chunks, runs of the file stand in.
         self._chunk_work = math.prod(self._chunk) * cost + _CHUNK_OVERHEAD
 
     def work(self, box: Box) -> int:

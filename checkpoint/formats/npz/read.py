@@ -11,11 +11,11 @@ from fsio.checkpoint.schema import dtypes
 from fsio.checkpoint.schema.dtypes import Array, DType, Shape
 from fsio.checkpoint.schema.manifest import Manifest
 from fsio.checkpoint.schema.policy import Policy
-from fsio.checkpoint.schema.table import Range, Table
+from fsio.checkpoint.schema.table import Range, Stored, Table, Unreadable
 from fsio.checkpoint.transfer import deflate
 from fsio.checkpoint.transfer.checksums import CHUNK_SIZE, CRC32, Checksum
 from fsio.checkpoint.transfer.files import FileSet
-from fsio.errors import DataLossError, Error
+from fsio.errors import DataLossError, Error, UnimplementedError
 
 SUFFIX = ".npy"
 
@@ -26,7 +26,7 @@ def read_table(uri: str, files: FileSet, policy: Policy) -> Table:
     """Reads the directory and each array's header."""
     directory = zips.read_directory(uri, files, policy)
     starts = zips.read_starts(uri, files, directory, _START_BYTES)
-    tensors: dict[str, Range] = {}
+    tensors: dict[str, Stored] = {}
     carriers = {}  # Those whose bytes are in the order that a label supposes.
     headers = []
     for member, start in zip(directory.members, starts, strict=True):
@@ -37,22 +37,38 @@ def read_table(uri: str, files: FileSet, policy: Policy) -> Table:
             raise DataLossError(f"the archive has the duplicate name {name!r}")
         try:
             header = _read_header(uri, files, member, start)
-            tensors[name] = _range(uri, member, header)
+            tensors[name] = stored = _range(uri, member, header)
+        except UnimplementedError as error:
+            size = member.stored_size if member.obstacle else member.size
+            tensors[name] = unreadable = Unreadable(name, error.message, nbytes=size)
+            unreadable.verify = functools.partial(_verify_member, uri, files, member)
+            continue
         except Error as error:
             raise type(error)(f"tensor {name!r}: {error.message}") from None
         if header and not header.is_transposed and not member.is_deflated:
-            carriers[name] = tensors[name]
+            carriers[name] = stored
         headers.append(header.content if header else b"")
 
     seal = seals.read_block(uri, files, directory.offset, policy)
     if seal is None:
-        return Table({**tensors}, [uri])
+        return Table(tensors, [uri])
     record, sums = seal
-    if record.get("headers") != headers_crc(list(tensors), headers):
+    ranges = [stored for stored in tensors.values() if isinstance(stored, Range)]
+    if len(ranges) < len(tensors) or record.get("headers") != headers_crc(list(tensors), headers):
         raise seals.broken()
-    seals.attach_sums([stored for stored in tensors.values() if stored.size > CHUNK_SIZE], sums)
+    seals.attach_sums([stored for stored in ranges if stored.size > CHUNK_SIZE], sums)
     relabeling.relabel_all(carriers, record.get("types"), carrier)
-    return Table({**tensors}, [uri], Manifest.decode(str(record.get("manifest"))))
+    return Table(tensors, [uri], Manifest.decode(str(record.get("manifest"))))
+
+
+def _verify_member(uri: str, files: FileSet, member: Member) -> None:
+    """It may be damage that made a header ask for what fsio lacks."""
+    if member.obstacle:
+        return
+    if member.is_deflated:
+        zips.unpack(member, files.read(uri, member.offset, member.stored_size))
+    else:
+        zips.verify(uri, files, member)
 
 
 def carrier(dtype: DType, shape: Shape) -> tuple[DType, Shape]:
@@ -68,6 +84,8 @@ def headers_crc(names: list[str], headers: list[bytes]) -> int:
 
 def _read_header(uri: str, files: FileSet, member: Member, start: bytes) -> npy.Header | None:
     """Returns None for a member that is not an array."""
+    if member.obstacle:
+        raise UnimplementedError(member.obstacle)
     if member.is_deflated:
         start = deflate.inflate_start(start, npy.MAX_HEADER_BYTES)
     if not member.name.endswith(SUFFIX) and not start.startswith(npy.MAGIC):
@@ -76,7 +94,7 @@ def _read_header(uri: str, files: FileSet, member: Member, start: bytes) -> npy.
         start = files.read(uri, member.offset, min(member.stored_size, 2 * npy.MAX_HEADER_BYTES))
         if member.is_deflated:
             start = deflate.inflate_start(start, npy.MAX_HEADER_BYTES)
-    return npy.parse_header(start)
+    return npy.parse_header(start, member.size)
 
 
 def _range(uri: str, member: Member, header: npy.Header | None) -> Range:

@@ -6,6 +6,7 @@ header = JSON: {name: {"dtype", "shape", "data_offsets"}, "__metadata__": {key: 
 
 import contextlib
 import math
+import re
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,9 +16,9 @@ from fsio.checkpoint.schema import dtypes, gc_pause
 from fsio.checkpoint.schema.dtypes import Array, DType, Shape
 from fsio.checkpoint.schema.manifest import Manifest
 from fsio.checkpoint.schema.policy import Policy
-from fsio.checkpoint.schema.table import Range, Table
+from fsio.checkpoint.schema.table import Range, Stored, Table, Unreadable
 from fsio.checkpoint.transfer.files import FileSet, cut_short
-from fsio.errors import DataLossError, Error, UnimplementedError
+from fsio.errors import DataLossError, Error
 
 METADATA = "__metadata__"
 OWN_PREFIX = "fsio."
@@ -37,6 +38,7 @@ TYPE_NAMES = {
     **{f"int{bits}": f"I{bits}" for bits in (8, 16, 32, 64)},
     **{f"uint{bits}": f"U{bits}" for bits in (8, 16, 32, 64)},
 }
+_TYPE_NAME = re.compile(r"[ -~]{1,64}")
 _PACKED_FLOAT4 = dtypes.BY_NAME["float4_e2m1fn"]
 _TYPES = {
     **{theirs: dtypes.BY_NAME[ours] for ours, theirs in TYPE_NAMES.items()},
@@ -81,7 +83,8 @@ def _parse(uri: str, text: bytes, file_size: int) -> Header:
     tensors = _ranges(uri, entries, 8 + len(text))
     _check_coverage(uri, list(tensors.values()), 8 + len(text), file_size)
     if not is_sealed:
-        return Header(Table({**tensors}, [uri], Manifest(None, _ordinary_metadata(notes))), None)
+        ordinary = Manifest(None, _ordinary_metadata(notes))
+        return Header(Table(_listed(tensors), [uri], ordinary), None)
     try:
         manifest, labels, sums = notes[MANIFEST], notes[LABELS], bytes.fromhex(notes[SUMS])
     except (KeyError, ValueError):
@@ -89,7 +92,7 @@ def _parse(uri: str, text: bytes, file_size: int) -> Header:
     seals.attach_sums(list(tensors.values()), sums)
     types = strict_json.parse(labels.encode(errors="replace"), LABELS)
     relabeling.relabel_all(tensors, types, carrier)
-    return Header(Table({**tensors}, [uri], Manifest.decode(manifest)), notes)
+    return Header(Table(_listed(tensors), [uri], Manifest.decode(manifest)), notes)
 
 
 def carrier(dtype: DType, shape: Shape) -> tuple[DType, Shape]:
@@ -108,14 +111,28 @@ def _ranges(uri: str, entries: dict[str, Any], base: int) -> dict[str, Range]:
             dtype, sizes, (start, stop) = entry["dtype"], entry["shape"], entry["data_offsets"]
             if type(sizes) is not list or {type(start), type(stop), *map(type, sizes)} != {int}:
                 raise TypeError
-            if dtype not in _TYPES:
-                raise UnimplementedError(f"tensor {name!r} has the unknown dtype {dtype!r}")
+            dtype = _TYPES.get(dtype) or _unknown(dtype)
         except (KeyError, TypeError, ValueError):
             raise DataLossError(f"the header's entry for {name!r} is malformed") from None
-        stored = tensors[name] = Range(_TYPES[dtype], tuple(sizes), uri, base + start, stop - start)
+        stored = tensors[name] = Range(dtype, tuple(sizes), uri, base + start, stop - start)
         if stored.dtype is _PACKED_FLOAT4:
             stored.decode, stored.unpacked_size = _unpack_float4, 2 * stored.size
     return tensors
+
+
+def _unknown(name: object) -> DType:
+    if not isinstance(name, str) or not _TYPE_NAME.fullmatch(name):
+        raise ValueError
+    return dtypes.placeholder(name)
+
+
+def _listed(tensors: dict[str, Range]) -> dict[str, Stored]:
+    listed: dict[str, Stored] = {**tensors}
+    for name, stored in tensors.items():
+        if not (stored.dtype.itemsize or stored.decode):
+            reason = f"fsio lacks its dtype {stored.dtype}"
+            listed[name] = Unreadable(name, reason, stored.dtype, stored.shape, stored.size)
+    return listed
 
 
 def _check_coverage(uri: str, ranges: list[Range], position: int, file_size: int) -> None:
