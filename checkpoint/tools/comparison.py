@@ -160,9 +160,7 @@ def _parts(
 ) -> Iterator[Change]:
     """Yields a change for each block of two stretches that is not the same in type and value."""
     if not numeric.is_number(a_type):
-        if a_type.itemsize:  # Dates and records go by their bytes.
-            a, b = a.view(f"V{a_type.itemsize}"), b.view(f"V{a_type.itemsize}")
-        if differing := int(np.count_nonzero(a != b)):
+        if differing := int(np.count_nonzero(_unequal(a, b))):
             yield Change(differing, a.size, None, None)
         return
     for x, y in zip(numeric.blocks(a), numeric.blocks(b), strict=True):
@@ -172,6 +170,18 @@ def _parts(
             part = _measure(numeric.computable(x, a_type), numeric.computable(y, b_type), tolerance)
         if part.max_abs or a_type is not b_type:
             yield part
+
+
+def _unequal(a: Array, b: Array) -> Array:
+    """Dates and a record's fields go by their bytes. The padding between fields means nothing."""
+    unequal = np.zeros(len(a), bool)
+    if a.dtype.names is not None:
+        for name in a.dtype.names:
+            unequal |= _unequal(a[name], b[name])
+    elif a.dtype.itemsize:
+        held_as = object if a.dtype.hasobject else f"V{a.dtype.itemsize}"
+        unequal |= (a.view(held_as) != b.view(held_as)).any(axis=tuple(range(1, a.ndim)))
+    return unequal
 
 
 def _same_bytes(a: Array, b: Array) -> bool:

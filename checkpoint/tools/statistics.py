@@ -11,6 +11,7 @@ from fsio.checkpoint.access.reader import Reader
 from fsio.checkpoint.schema import numeric
 from fsio.checkpoint.schema.dtypes import Array, DType
 from fsio.checkpoint.schema.names import Select, Selection
+from fsio.checkpoint.schema.table import Unreadable
 from fsio.checkpoint.transfer import Progress
 from fsio.checkpoint.transfer.scanning import scan, tied_groups
 
@@ -68,7 +69,7 @@ def of_tensors(
     names = [
         name for name in tensors if name in chosen and numeric.holds_numbers(tensors[name].dtype)
     ]
-    groups = tied_groups(reader, names)
+    groups = tied_groups(reader, (n for n in names if not isinstance(tensors[n], Unreadable)))
     sources = reader.sources(groups)
     found = dict.fromkeys(groups, Statistics())
     lock = threading.Lock()
