@@ -11,7 +11,7 @@ import sys
 from .channel import Channel, Json, RefusedError
 from .limits import allow, limit_memory, set_clock
 from .parent_file import ParentFile
-from .session import Session
+from .session import NEWER_MESSAGE, Session
 
 _BEYOND_LIBHDF5 = re.compile(
     "driver should be used|already open for write|bad superblock version|conversion path"
@@ -58,7 +58,7 @@ def _failure(error: Exception) -> tuple[str, ...]:
         return error.args
     if isinstance(error, MemoryError) or "memory allocation failed" in str(error):
         return "free_bytes", "the memory that libhdf5 asks for"
-    if _BEYOND_LIBHDF5.search(str(error)):
+    if _BEYOND_LIBHDF5.search(str(error)) or NEWER_MESSAGE.search(str(error)):
         return "unsupported", f"libhdf5 cannot read this file: {error}"
     return "damaged", str(error)[:300]
 

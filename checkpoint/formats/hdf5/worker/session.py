@@ -23,7 +23,7 @@ _BUILT_IN_FILTERS = {
     *(h5z.FILTER_NBIT, h5z.FILTER_SCALEOFFSET, h5z.FILTER_LZF),
 }
 _BYTE_SEQUENCES = h5t.vlen_create(h5t.STD_U8LE)
-_NEWER_MESSAGE = re.compile("bad version number for (datatype|layout) message")
+NEWER_MESSAGE = re.compile("bad version number for (datatype|layout) message")
 _SIMPLE_PIPELINES = {(), (h5z.FILTER_DEFLATE,), (h5z.FILTER_SHUFFLE, h5z.FILTER_DEFLATE)}
 
 
@@ -60,7 +60,7 @@ class Session:
                 elif isinstance(item, h5d.DatasetID):
                     datasets[address] = {"path": path} | self._describe(item, path)
                 elif item is None:
-                    reason = "a newer libhdf5 wrote it, and `pip install -U h5py` may help"
+                    reason = "this libhdf5 does not know its version, so try a newer h5py"
                     datasets[address] = {"path": path, "shape": (), "unreadable": reason}
             if not level:
                 allow(_ITEM_BYTES * len(seen))
@@ -166,7 +166,7 @@ def _open(group: Any, name: str) -> Any:
     try:
         return h5o.open(group, raw(name))
     except KeyError as error:
-        if _NEWER_MESSAGE.search(str(error)):
+        if NEWER_MESSAGE.search(str(error)):
             return None
         raise
 
@@ -205,17 +205,24 @@ def _label(dataset: Any) -> str | None:
 
 
 def _text_attribute(holder: Any, name: str) -> str | None:
-    if name not in holder.attrs or holder.attrs.get_id(name).get_type().get_class() != h5t.STRING:
+    try:
+        if name not in holder.attrs:
+            return None
+    except RuntimeError as error:  # The search decodes the other attributes too.
+        if NEWER_MESSAGE.search(str(error)):
+            return None
+        raise
+    if holder.attrs.get_id(name).get_type().get_class() != h5t.STRING:
         return None
     return text if isinstance(text := holder.attrs[name], str) else None
 
 
-def _attribute(attributes: Any, name: str, path: str) -> Json:
+def _attribute(attributes: Any, name: str | bytes, path: str) -> Json:
     allow()
     stored = attributes.get_id(name)
     dtype, is_plain = elements.describe(stored.get_type().encode())
     text = dtype and h5py.check_string_dtype(stored.dtype.base)
-    if not dtype or (stored.dtype.hasobject and not text):
+    if not dtype or isinstance(name, bytes) or (stored.dtype.hasobject and not text):
         raise RefusedError("unsupported", f"the attribute {name!r} of {path!r} cannot be copied")
     if stored.shape is None:
         return name, "|S1" if text else dtype, None, ""
