@@ -23,7 +23,7 @@ from fsio import checkpoint
 from fsio.checkpoint.access import saving
 from fsio.checkpoint.formats.bundle import assignment, group_write
 from fsio.checkpoint.formats.bundle.read import parse_index
-from fsio.checkpoint.formats.bundle.write import encode_shape
+from fsio.checkpoint.formats.bundle.write import build_index, encode_shape
 from fsio.checkpoint.formats.common.team import Team
 from fsio.checkpoint.formats.state_file import write_state
 from fsio.checkpoint.schema.protos.bundle_pb2 import BundleEntryProto
@@ -209,7 +209,9 @@ def simulate(size, tensors=256, rows=256):
         for rank, (offer, duties) in enumerate(zip(offers, plan.duties, strict=True))
     ]
     manifest = contents(0).manifest
-    index, merging_time = timed(lambda: group_write.merge(reports, size, manifest, plan))
+    index, merging_time = timed(
+        lambda: build_index(group_write.unpack_records(reports) + plan.slice_lists, size, manifest)
+    )
     table, parsing_time = timed(lambda: parse_index("a", index, checkpoint.Policy()))
     sizes = dict.fromkeys(table.files, tensors * block.nbytes)
     _, validating_time = timed(lambda: validate(table, sizes, checkpoint.Policy()))

@@ -9,7 +9,7 @@ import typer
 import fsio
 from fsio import checkpoint, uris
 from fsio.checkpoint import Policy, Reader
-from fsio.checkpoint.formats.locate import SAVED_MODEL_FILES
+from fsio.checkpoint.formats.pointers import SAVED_MODEL_FILES
 from fsio.checkpoint.schema import gc_pause
 from fsio.checkpoint.schema.names import Selection
 from fsio.checkpoint.tools import statistics
@@ -71,6 +71,7 @@ def inspect(
     view, page = _View(select or None, flat, depth, sort, stats), _Page(json)
     limits = options.policy(policy)
     page.fields = {"uri": redacted(uri), "format": None, "tensors": []}
+    uri = uris.expanded(uri)
     is_folder = fsio.isdir(uri)
     if _is_graph(uri, is_folder):
         _add_model(page, uri, view, tags, limits)

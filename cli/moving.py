@@ -7,7 +7,7 @@ import typer
 
 import fsio
 from fsio import store, uris
-from fsio.checkpoint.tools import copying, folder_copy, removal
+from fsio.checkpoint.tools import copying, removal
 from fsio.cli import failures, options, terminal
 from fsio.errors import Error, InvalidArgumentError, IsDirectoryError
 
@@ -29,24 +29,24 @@ def cp(
     """Copy files, folders or checkpoints, between any schemes."""
     for source, target in _pairs(sources, dst):
         with terminal.progress("Copying") as progress:
-            if copying.is_prefix(source) or _replaces_checkpoint(source, target):
+            if copying.is_prefix(source):
                 copying.copy(source, target, overwrite, progress=progress)
             elif _is_folder(source, recursive):
-                folder_copy.copy_folder(source, target, overwrite, progress=progress)
+                copying.copy_folder(source, target, overwrite, progress=progress)
             else:
                 _make_way(source, target)
-                fsio.copy(source, target, overwrite, progress=progress)
+                copying.copy_file(source, target, overwrite, progress=progress)
 
 
 def mv(sources: Sources, dst: Target, overwrite: options.Overwrite = False) -> None:
     """Move files, folders or checkpoints. Nothing is deleted until its copy is whole."""
     for source, target in _pairs(sources, dst):
         with terminal.progress("Moving") as progress:
-            if _is_checkpoint(source) or _replaces_checkpoint(source, target):
+            if _is_checkpoint(source):
                 copying.move(source, target, overwrite, progress=progress)
             else:
                 _make_way(source, target)
-                fsio.rename(source, target, overwrite, progress=progress)
+                copying.move_file(source, target, overwrite, progress=progress)
 
 
 def rm(
@@ -57,7 +57,7 @@ def rm(
 ) -> int:
     """Delete files, folders or checkpoints."""
     status = failures.FINE
-    for uri in places:
+    for uri in map(uris.expanded, places):
         try:
             if _is_checkpoint(uri):
                 removal.remove(uri)
@@ -74,6 +74,7 @@ def rm(
 
 def _pairs(sources: list[str], dst: str) -> Iterator[tuple[str, str]]:
     """Gives each source its target. As with the shell's own commands, a folder takes it inside."""
+    sources, dst = list(map(uris.expanded, sources)), uris.expanded(dst)
     if not (dst.endswith("/") or fsio.isdir(dst)):
         if len(sources) > 1:
             raise InvalidArgumentError("several sources need a folder; end its name with /", dst)
@@ -90,11 +91,6 @@ def _make_way(source: str, target: str) -> None:
     """Creates the target's folders, once the source is known to exist."""
     store.stat(source)
     store.make_parents(target)
-
-
-def _replaces_checkpoint(source: str, target: str) -> bool:
-    """A plain copy of a file would leave two checkpoints of one name, one hiding the other."""
-    return copying.is_indexed(target) and not store.stat(source).is_dir
 
 
 def _is_folder(uri: str, recursive: bool) -> bool:

@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
-import fsio
-from fsio import checkpoint, runtime
-from fsio.checkpoint import Policy, formats
+from fsio import checkpoint, runtime, uris
+from fsio.checkpoint import Policy
+from fsio.checkpoint.formats import registry
 from fsio.checkpoint.schema import dtypes
 from fsio.checkpoint.schema.dtypes import Array
 from fsio.checkpoint.schema.names import listed
@@ -57,9 +57,8 @@ def run(
     if fetch and signature:
         raise InvalidArgumentError("give --signature or --fetch, not both")
     if output is not None:
-        formats.for_saving(output, None)
-        if not overwrite and fsio.exists(output):
-            raise formats.already_exists(output)
+        registry.for_saving(output)
+        registry.destination(uris.expanded(output), overwrite).check()
     limits, tag_set = options.policy(policy), options.split_tags(tags)
     model = runtime.load(uri, tags=tag_set, checkpoint=weights, policy=limits)
     if fetch or not (signature or model.signatures):

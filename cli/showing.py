@@ -8,10 +8,10 @@ from typing import Annotated
 import numpy as np
 import typer
 
-import fsio
-from fsio import checkpoint, store
+from fsio import checkpoint, uris
 from fsio.checkpoint import Reader
-from fsio.checkpoint.formats import already_exists
+from fsio.checkpoint.formats import registry
+from fsio.checkpoint.formats.common.destination import Terms
 from fsio.checkpoint.schema import boxes, numeric
 from fsio.checkpoint.schema.dtypes import Array
 from fsio.checkpoint.schema.names import no_such_tensor
@@ -20,6 +20,8 @@ from fsio.checkpoint.tools.statistics import Statistics
 from fsio.cli import failures, figures, layout, options, tensor_view, terminal, values
 from fsio.cli.layout import Column
 from fsio.errors import InvalidArgumentError
+from fsio.streams import FileWriter
+from fsio.writing import Replacement
 
 _LARGEST_READ_WHOLE = 64 << 20
 _CORNER = 6
@@ -42,8 +44,8 @@ def show(
 ) -> None:
     """Print one tensor's values, statistics and histogram."""
     index = ... if part is None else _parse_slice(part)
-    if out is not None and not overwrite and fsio.exists(out):
-        raise already_exists(out)
+    if out is not None:
+        registry.destination(uris.expanded(out), overwrite).check()
     with checkpoint.open(uri, options.policy(policy)) as reader, failures.damage_as_finding():
         name = _full_name(name, reader)
         info = reader.tensors[name]
@@ -60,7 +62,7 @@ def show(
             array = reader.read(name, index)
             stats = statistics.of_array(array, info.type) if is_number else None
     if out is not None:
-        _save(out, array, overwrite)
+        _save(uris.expanded(out), array, overwrite)
 
     if json:
         report = tensor_view.tensor_json(name, info)
@@ -113,9 +115,12 @@ def _savable(array: Array) -> Array:
 
 def _save(uri: str, array: Array, overwrite: bool) -> None:
     savable = _savable(array)
-    store.make_parents(uri)
-    with fsio.open(uri, "wb" if overwrite else "xb") as file:
-        np.lib.format.write_array(file, savable, allow_pickle=False)
+
+    def write(terms: Terms) -> None:
+        with FileWriter(uri, "wb", Replacement(uri, terms.replacing()), 0) as file:
+            np.lib.format.write_array(file, savable, allow_pickle=False)
+
+    registry.destination(uri, overwrite).publish("", write)
 
 
 def _statistics(stats: Statistics, is_whole: bool) -> list[str]:

@@ -2,7 +2,6 @@
 
 import contextlib
 import posixpath
-import threading
 from collections.abc import Callable
 
 from fsio import directories, parallel, store, uris
@@ -16,11 +15,9 @@ from fsio.errors import (
     UnimplementedError,
 )
 from fsio.plugin import MIB, Entry, Stat, WriteOptions
+from fsio.progress import Meter, Progress
 from fsio.registry import resolve
 from fsio.uris import UriLike
-
-Progress = Callable[[int, int], object]
-"""Called with the bytes done and the bytes in all, by one thread at a time."""
 
 _SMALL_FILE = 8 * MIB
 
@@ -34,11 +31,10 @@ def copy(
     if found.is_dir:
         raise IsDirectoryError("this is a directory, and only a file can be copied", source)
     _check_target(target, found, overwrite)
-    meter = _Meter(found.size, progress)
     if resolve(source) == resolve(target):
-        meter.add(found.size)
+        Meter(progress).advance(found.size)
     else:
-        meter.copy(source, target, found.size, WriteOptions(create_only=not overwrite))
+        store.copy(source, target, WriteOptions(create_only=not overwrite), progress=progress)
 
 
 def rename(
@@ -61,8 +57,7 @@ def rename(
     except UnimplementedError:
         pass
     else:
-        size = found.size if found else 0
-        _Meter(size, progress).add(size)
+        Meter(progress).advance(found.size if found else 0)
         return
     _copy_and_delete(source, target, overwrite, progress)
 
@@ -75,7 +70,7 @@ def _copy_and_delete(source: str, target: str, overwrite: bool, progress: Progre
         _move_directory(uris.strip_slashes(source), uris.strip_slashes(target), progress)
         return
     options = WriteOptions(create_only=not overwrite, durable=True)
-    _Meter(found.size, progress).copy(source, target, found.size, options)
+    store.copy(source, target, options, progress=progress)
     if store.stat(source) != found:
         raise _changed(source, target)
     directories.remove_files([source])
@@ -106,24 +101,19 @@ def _same_path(source: str, target: str) -> bool:
 def _move_directory(source: str, target: str, progress: Progress | None) -> None:
     if store.find(target) and store.entries(target):
         raise FailedPreconditionError("the directory is not empty", target)
-    found = directories.descendants(source)
+    tree = TreeCopy(source, target, progress)
     parent, name = uris.split(source)
     itself = store.entries(parent, name) if store.capabilities(source).directories else []
-    for entry in [*found, *(entry for entry in itself if entry.name == name)]:
+    for entry in [*tree.entries, *(entry for entry in itself if entry.name == name)]:
         if entry.is_link:
             raise UnimplementedError(f"the link {entry.name!r} cannot move between stores", source)
-        if store.capabilities(target).directories:
-            uris.safe_join(target, entry.name)  # An object's key may hold `..`.
     with contextlib.suppress(AlreadyExistsError):
         store.mkdir(target)
-    for entry in found:
-        if entry.is_dir:
-            directories.makedirs(f"{target}/{entry.name}")
-    files = _files(source, found)
-    _copy_files(source, target, files, progress)
-    if _files(source, directories.descendants(source)) != files:
+    tree.make_folders()
+    tree.copy_files(list(tree.files), lambda: WriteOptions(create_only=True, durable=True))
+    if _files(source, directories.descendants(source)) != tree.files:
         raise _changed(source, target)
-    directories.remove_listed(source, found)
+    directories.remove_listed(source, tree.entries)
 
 
 def _files(directory: str, found: list[Entry]) -> dict[str, Stat]:
@@ -135,44 +125,40 @@ def _changed(source: str, target: str) -> AbortedError:
     return AbortedError(f"it changed while being copied to {target}, so it was kept", source)
 
 
-def _copy_files(
-    source: str, target: str, files: dict[str, Stat], progress: Progress | None
-) -> None:
-    meter = _Meter(sum(file.size for file in files.values()), progress)
+class TreeCopy:
+    """The copy of one directory: listed and checked at once, then made a part at a time."""
 
-    def copy_one(name: str) -> None:
-        store.make_parents(f"{target}/{name}")
-        options = WriteOptions(create_only=True, durable=True)
-        meter.copy(f"{source}/{name}", f"{target}/{name}", files[name].size, options)
+    def __init__(self, source: str, target: str, progress: Progress | None) -> None:
+        if _is_inside(target, source) or store.is_same_name(source, target):
+            raise InvalidArgumentError(f"cannot be copied into itself, to {target}", source)
+        self._source = source
+        self._target = target
+        self.entries = directories.descendants(source)
+        for entry in self.entries:
+            if entry.is_link and entry.is_dir:
+                raise UnimplementedError(f"{entry.name!r} is a link to a folder; name that", source)
+            if store.capabilities(target).directories:
+                uris.safe_join(target, entry.name)  # An object's key may hold `..`.
+        self.files = _files(source, self.entries)
+        self.meter = Meter(progress, sum(file.size for file in self.files.values()))
 
-    # A large file is copied in parallel by itself, and several at once would multiply the memory.
-    small = [name for name in files if files[name].size <= _SMALL_FILE]
-    parallel.for_each(copy_one, small, store.tuning(target).concurrency)
-    parallel.for_each(copy_one, [name for name in files if files[name].size > _SMALL_FILE], 1)
+    def make_folders(self) -> None:
+        """Creates the target and the folders in it."""
+        folders = {"", *(entry.name for entry in self.entries if entry.is_dir)}
+        if store.capabilities(self._target).directories:
+            folders.update(name.rpartition("/")[0] for name in self.files)
+        for folder in sorted(folders):
+            directories.makedirs(uris.join(self._target, folder))
 
+    def copy_files(self, names: list[str], options: Callable[[], WriteOptions]) -> None:
+        """A large file goes by itself: it is copied in parallel, and several would take memory."""
 
-class _Meter:
-    """Copies files, and adds their bytes up for a progress callback."""
+        def copy_one(name: str) -> None:
+            source, target = f"{self._source}/{name}", f"{self._target}/{name}"
+            store.copy(source, target, options(), progress=self.meter.share(self.files[name].size))
 
-    def __init__(self, total: int, progress: Progress | None) -> None:
-        self._done = 0
-        self._total = total
-        self._progress = progress
-        self._lock = threading.Lock()
-
-    def add(self, count: int) -> None:
-        with self._lock:
-            self._done += count
-            if self._progress is not None:
-                self._progress(self._done, max(self._done, self._total))
-
-    def copy(self, source: str, target: str, size: int, options: WriteOptions) -> None:
-        told: list[int] = []
-
-        def tell(count: int) -> None:
-            told.append(count)
-            self.add(count)
-
-        store.copy(source, target, options, progress=tell)
-        if not told:
-            self.add(size)
+        workers = max(store.tuning(uri).concurrency for uri in (self._source, self._target))
+        parallel.for_each(
+            copy_one, [n for n in names if self.files[n].size <= _SMALL_FILE], workers
+        )
+        parallel.for_each(copy_one, [n for n in names if self.files[n].size > _SMALL_FILE], 1)

@@ -95,6 +95,10 @@ class WriteOptions:
     """The final size, if it is known."""
     mode: int | None = None
     """The permission bits for a new file, so that a copy is as private as its source."""
+    heir_of: str | None = None
+    """A file in the same folder, whose owner and access list the new one takes, with `mode`."""
+    replace_link: bool = False
+    """Take the place of a symbolic link at this name, and leave what it leads to alone."""
     token: str = field(default_factory=lambda: os.urandom(16).hex(), compare=False, repr=False)
     """The same in every attempt at this write, which tells it from others after a lost reply."""
 

@@ -9,6 +9,7 @@ import functools
 import itertools
 import mmap
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import PurePosixPath
 from typing import TypeVar
 
 from fsio import caches, parallel, retry, uris
@@ -36,6 +37,7 @@ from fsio.plugin import (
     Upload,
     WriteOptions,
 )
+from fsio.progress import Meter, Progress
 from fsio.registry import resolve
 
 T = TypeVar("T")
@@ -82,6 +84,14 @@ def capabilities(uri: str) -> Capabilities:
 def tuning(uri: str) -> Tuning:
     """Returns how to cut transfers for the store of `uri`."""
     return resolve(uri)[0].tuning
+
+
+def is_same_name(a: str, b: str) -> bool:
+    """Whether two URIs spell one name, as `model` and `./model` do. Links are not followed."""
+    (filesystem, path), (other, other_path) = resolve(a), resolve(b)
+    if filesystem.capabilities.directories:
+        return filesystem is other and PurePosixPath(path) == PurePosixPath(other_path)
+    return filesystem is other and path == other_path
 
 
 def stat(uri: str) -> Stat:
@@ -231,25 +241,24 @@ def copy(
     target: str,
     options: WriteOptions,
     share: bool = False,
-    progress: Callable[[int], object] = lambda count: None,
+    progress: Progress | None = None,
 ) -> None:
     """Copies one file: inside the store where it can, and else through this process.
 
-    With `share`, neither file will ever change in place, so a hard link will do. `progress` is
-    told of each part that passes through this process, from any thread.
+    With `share`, neither file will ever change in place, so a hard link will do.
     """
     (filesystem, source_path), (other, target_path) = resolve(source), resolve(target)
     if filesystem is other:
         with contextlib.suppress(UnimplementedError), caches.changing():
             _call(filesystem, target, filesystem.copy, source_path, target_path, options, share)
+            if progress:
+                progress(size := stat(target).size, size)
             return
     with open_reader(source) as reader:
-        _relay(reader, source, target, options, progress)
+        _relay(reader, source, target, options, Meter(progress, reader.stat.size))
 
 
-def _relay(
-    reader: Reader, source: str, target: str, options: WriteOptions, tell: Callable[[int], object]
-) -> None:
+def _relay(reader: Reader, source: str, target: str, options: WriteOptions, meter: Meter) -> None:
     size = reader.stat.size
     step = part_size(target, size)
 
@@ -263,12 +272,15 @@ def _relay(
             raise AbortedError("the file shrank while it was being copied", source)
         if part or not offset:
             upload.write(offset // step, offset, [part])
-            tell(len(part))
+            meter.advance(len(part))
         return len(part)
 
-    options = dataclasses.replace(options, size=size or None, mode=reader.stat.mode)
+    modes = [mode for mode in (options.mode, reader.stat.mode) if mode is not None]
+    mode = modes[0] & modes[-1] if modes else None
+    options = dataclasses.replace(options, size=size or None, mode=mode)
     if 0 < size <= step:
         put(target, [read(0)], options)
+        meter.advance(size)
         return
     workers = max(tuning(source).concurrency, tuning(target).concurrency)
     with uploading(target, options) as upload:

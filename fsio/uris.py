@@ -72,6 +72,11 @@ def split(uri: str) -> tuple[str, str]:
     return match[0] + (parent or slash), name
 
 
+def beside(uri: str, name: str) -> str:
+    """Returns `uri` with a trusted `name` in place of its last one."""
+    return uri[: len(uri) - len(split(uri)[1])] + name
+
+
 def strip_slashes(uri: str) -> str:
     """Returns `uri` without trailing slashes, unless they are all there is to its path."""
     return uri.rstrip("/") if parse(uri)[1].strip("/") else uri

@@ -102,7 +102,8 @@ class LocalFileSystem(FileSystem):
 
     def copy(self, source: str, target: str, options: WriteOptions, share: bool = False) -> None:
         real = os.path.realpath(source)  # A relative link would lead nowhere from another folder.
-        if not (share and options.create_only and syscalls.link(real, target)):
+        shows_more = options.mode is not None and os.stat(real).st_mode & 0o077 & ~options.mode
+        if shows_more or not (share and options.create_only and syscalls.link(real, target)):
             raise UnimplementedError("this copy cannot be a hard link")
         if options.durable:
             syscalls.sync_directory(os.path.dirname(target))

@@ -17,14 +17,15 @@ _COARSEST_CLOCK_NS = 2_000_000_000  # FAT's.
 
 
 class StagedUpload(Upload):
-    """A regular file. Replacing one keeps its mode, and writes through a symbolic link."""
+    """A regular file. Replacing one keeps who may read it."""
 
     def __init__(self, path: str, options: WriteOptions, old: os.stat_result | None) -> None:
         if old is not None and options.create_only:
             raise AlreadyExistsError("this file already exists")
-        if old is not None and not os.access(path, os.W_OK):
+        is_link = not options.create_only and os.path.islink(path)
+        through_link = is_link and not options.replace_link
+        if old is not None and is_link == through_link and not os.access(path, os.W_OK):
             raise PermissionDeniedError("this file is read-only")
-        through_link = not options.create_only and os.path.islink(path)
         self._path = os.path.realpath(path) if through_link else str(Path(path).absolute())
         self._options = options
         self._directory, name = os.path.split(self._path)
@@ -32,25 +33,19 @@ class StagedUpload(Upload):
         self._temporary = os.path.join(self._directory, stem + TEMPORARY + os.urandom(6).hex())
 
         new_mode = 0o666 if options.mode is None else options.mode
-        mode = new_mode if old is None else 0o600  # Private until it has the old file's mode.
+        # Private until it has the old file's mode.
+        mode = new_mode if old is None and not options.heir_of else new_mode & 0o600
         nameless = syscalls.open_nameless(self._directory, mode)
         self._is_nameless = nameless is not None
         self._file = nameless or io.FileIO(
             self._temporary, "x", opener=lambda path, flags: os.open(path, flags, mode)
         )
-        if old is not None:
-            self._inherit(old)
+        if options.heir_of:
+            syscalls.inherit(self._file, os.path.join(self._directory, options.heir_of), new_mode)
+        elif old is not None:
+            syscalls.inherit(self._file, path, stat.S_IMODE(old.st_mode))
         if options.durable and options.size and options.size > MIB:
             syscalls.reserve(self._file, options.size)
-
-    def _inherit(self, old: os.stat_result) -> None:
-        if hasattr(os, "fchown"):
-            for owner in (old.st_uid, -1):
-                with contextlib.suppress(OSError):
-                    os.fchown(self._file.fileno(), owner, old.st_gid)
-                    break
-            with contextlib.suppress(OSError):  # Some mounts have no modes.
-                os.fchmod(self._file.fileno(), stat.S_IMODE(old.st_mode))
 
     def write(self, index: int, offset: int, data: Sequence[Bytes]) -> None:
         size = sum(map(len, data))

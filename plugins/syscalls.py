@@ -26,6 +26,7 @@ _MAX_VECTORS = 1024
 _UNSUPPORTED = {errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP}
 _NO_LINK = _UNSUPPORTED | {errno.EPERM, errno.EACCES, errno.EMLINK, errno.EXDEV}
 _SYNC_FILE_RANGE_WRITE = 2
+_ACCESS_LIST = "system.posix_acl_access"
 
 _cursor_lock = threading.Lock()
 
@@ -71,6 +72,26 @@ def write_at(file: io.FileIO, offset: int, data: Sequence[Bytes]) -> None:
             first += 1
         if count:
             pending[first] = memoryview(pending[first])[count:]
+
+
+def inherit(file: io.FileIO, path: str, mode: int) -> None:
+    """Gives `file` that mode, and the owner and access list of `path`, as far as it can."""
+    if not hasattr(os, "fchown"):
+        return
+    with contextlib.suppress(OSError):  # Some mounts have no modes, and `path` may have gone.
+        old = os.stat(path)
+        for owner in (old.st_uid, -1):
+            with contextlib.suppress(OSError):
+                os.fchown(file.fileno(), owner, old.st_gid)
+                break
+        if os.fstat(file.fileno()).st_gid != old.st_gid:  # Its group gets no more than all do.
+            mode &= ~0o070 | mode << 3
+        if sys.platform == "linux":
+            with contextlib.suppress(OSError):
+                os.removexattr(file.fileno(), _ACCESS_LIST)
+            with contextlib.suppress(OSError):
+                os.setxattr(file.fileno(), _ACCESS_LIST, os.getxattr(path, _ACCESS_LIST))
+        os.fchmod(file.fileno(), mode)
 
 
 def reserve(file: io.FileIO, size: int) -> None:
@@ -186,7 +207,7 @@ def locked(path: str) -> Iterator[None]:
         return
     while True:
         # NFS gives exclusive locks only on files that are open for writing.
-        with io.FileIO(path, "r+") as file:
+        with io.FileIO(path, "r+" if os.access(path, os.W_OK) else "r") as file:
             with _unless_unsupported(errno.ENOLCK):
                 fcntl.flock(file, fcntl.LOCK_EX)
             try:

@@ -9,9 +9,9 @@ from google.protobuf.message import DecodeError
 
 import fsio
 from fsio import store, uris
-from fsio.checkpoint.formats import state_file
+from fsio.checkpoint.formats import registry, state_file
 from fsio.checkpoint.formats.bundle.names import MEMBER_SUFFIX
-from fsio.checkpoint.formats.locate import SAVED_MODEL_FILES
+from fsio.checkpoint.formats.pointers import SAVED_MODEL_FILES
 from fsio.checkpoint.schema.names import listed
 from fsio.checkpoint.schema.policy import Policy
 from fsio.checkpoint.schema.protos.graph_pb2 import GraphDef
@@ -24,7 +24,7 @@ _Message = SavedModel | MetaGraphDef | GraphDef
 
 META = ".meta"
 GRAPH_SUFFIXES = (META, ".pb", ".pbtxt")
-_V1_SHARD = re.compile(r"-([0-9]{5}|\?{5})-of-[0-9]{5}$")
+
 _FIRST_FIELD = re.compile(rb"(?:\xef\xbb\xbf)?(?:\s|#[^\n]*\n)*+([a-z_]+)\s*[:{<]")
 _BY_FIRST_FIELD: dict[bytes, type[_Message]] = {
     field.name.encode(): kind
@@ -86,7 +86,7 @@ def find(uri: str) -> str:
 
 def prefix_of(name: str) -> str:
     """Returns the prefix of the checkpoint that a file would be part of."""
-    return _V1_SHARD.sub("", MEMBER_SUFFIX.sub("", name))
+    return registry.owner_of(name)
 
 
 def _in_folder(folder: str) -> str:

@@ -1,18 +1,15 @@
 """Which files a graph may read. It can write none."""
 
 import os
-import re
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from itertools import product
 
 import fsio
-from fsio import store, uris
+from fsio import links, store, uris
 from fsio.checkpoint.access.reader import Reader
 from fsio.checkpoint.schema.policy import Policy
 from fsio.errors import PermissionDeniedError
-
-_SNAPSHOT = re.compile(r"(.*)/snapshots/[^/]+(?:/.*)?", re.DOTALL)
 
 READS_FILES = "reads files"
 OUTSIDE_OPS = {
@@ -140,37 +137,10 @@ class Sandbox:
         candidates = [uris.text(path)]
         if self.folder and not uris.path_problem(path):
             candidates.append(uris.join(self.folder, path))
-        for candidate, root in product(candidates, map(_canonical, roots)):
-            target = _canonical(candidate)
-            if _holds(root, target) or _is_cached(root, candidate, target):
-                return target
+        for candidate, root in product(candidates, roots):
+            if links.is_inside(candidate, root):
+                return links.canonical(candidate)
         raise PermissionDeniedError(
             f"the graph may not read {path!r}, which leads outside the model's folder; "
             "to allow it, add its folder to Policy(readable=...)"
         )
-
-
-def _canonical(uri: str) -> str:
-    """Returns a local path with its links followed, and any other URI as it is."""
-    scheme, path = uris.parse(uri)
-    return os.path.realpath(path).replace(os.sep, "/") if scheme == "file" else uri
-
-
-def _is_cached(root: str, link: str, target: str) -> bool:
-    """A Hugging Face cache keeps the files of `snapshots/REVISION` as links into `blobs`."""
-    snapshot = _SNAPSHOT.fullmatch(root)
-    if not snapshot or uris.parse(link)[0] != "file":
-        return False
-    is_blob = uris.split(target)[0] == f"{snapshot[1]}/blobs"
-    return is_blob and _holds(root, _canonical(uris.split(link)[0]))
-
-
-def _holds(root: str, uri: str) -> bool:
-    prefix = uris.join(root, "")
-    if not uri.startswith(prefix):
-        return uri == root
-    try:
-        uris.safe_join(root, uri.removeprefix(prefix))
-    except fsio.InvalidArgumentError:
-        return False
-    return True

@@ -7,9 +7,9 @@ from fsio.checkpoint.access import restoring
 from fsio.checkpoint.access.reader import Reader, restarting, with_reader
 from fsio.checkpoint.schema.names import Select, Selection, terms_of
 from fsio.checkpoint.schema.policy import DEFAULT, Policy
-from fsio.checkpoint.transfer import Progress
 from fsio.checkpoint.transfer.read import Transfer
 from fsio.errors import InvalidArgumentError
+from fsio.progress import Progress
 from fsio.uris import UriLike
 
 

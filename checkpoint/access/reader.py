@@ -6,8 +6,8 @@ from functools import cached_property
 from typing import Any, Self, TypeVar
 
 from fsio import uris
+from fsio.checkpoint.formats.common.impostors import refuse_stand_in
 from fsio.checkpoint.formats.locate import locate
-from fsio.checkpoint.formats.recognition import refuse_stand_in
 from fsio.checkpoint.schema import boxes
 from fsio.checkpoint.schema.audit import Audit, RuleBook
 from fsio.checkpoint.schema.dtypes import Array
@@ -16,13 +16,14 @@ from fsio.checkpoint.schema.names import no_such_tensor
 from fsio.checkpoint.schema.policy import DEFAULT, Policy
 from fsio.checkpoint.schema.table import Range, Table, TensorInfo, pieces_of
 from fsio.checkpoint.schema.validation import validate
-from fsio.checkpoint.transfer import Progress, stream
+from fsio.checkpoint.transfer import stream
 from fsio.checkpoint.transfer.files import FileSet
 from fsio.checkpoint.transfer.ranges import DamagedTensorError
 from fsio.checkpoint.transfer.read import Transfer, empty
 from fsio.checkpoint.transfer.sources import Source
 from fsio.checkpoint.trees import flattening, leaves
 from fsio.errors import AbortedError, DataLossError, Error, NotFoundError
+from fsio.progress import Progress
 from fsio.uris import UriLike
 
 T = TypeVar("T")
@@ -60,11 +61,10 @@ class Reader:
             raise
 
     def _open(self, lenient: bool) -> None:
-        format, self.uri = locate(self.uri, self._files)
-        self.table = (
-            format.read_table(self.uri, self._files, self.policy) if format else Table({}, [])
-        )
-        self.format = self.table.format or (format.name if format else "tf-bundle")
+        self.location = locate(self.uri, self._files)
+        format, self.uri = self.location
+        self.table = format.read_table(self.uri, self._files, self.policy)
+        self.format = self.table.format or format.name
         self.files = self._files.sizes(self.table.files)
         self.problems = validate(self.table, self.files, self.policy)
         for file in {error.uri or "" for error in self.problems.values()} & self.files.keys():
@@ -228,3 +228,17 @@ def restarting(attempt: Callable[[], T]) -> T:
         with contextlib.suppress(ReplacedError):
             return attempt()
     return attempt()
+
+
+def tied_groups(reader: Reader, names: Iterable[str]) -> dict[str, list[str]]:
+    """Groups the names that share one stored tensor, under the first of them."""
+    groups: dict[object, list[str]] = {}
+    for name in names:
+        groups.setdefault(reader.table.tensors[name], []).append(name)
+    return {group[0]: group for group in groups.values()}
+
+
+def untied_sources(reader: Reader, names: list[str]) -> dict[str, Source]:
+    """Returns a source of its own for each name, so that passes over tied tensors never mix."""
+    firsts = reader.sources(tied_groups(reader, names))
+    return {name: firsts.get(name) or reader.sources([name])[name] for name in names}

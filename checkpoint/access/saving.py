@@ -5,14 +5,13 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from fsio import uris
-from fsio.checkpoint import formats
-from fsio.checkpoint.formats import Contents, Format
-from fsio.checkpoint.formats.bundle import group_write
+from fsio.checkpoint.formats import registry
+from fsio.checkpoint.formats.common.format import Contents, Format
 from fsio.checkpoint.formats.common.team import Group, Team
 from fsio.checkpoint.schema.manifest import Manifest, checked_metadata
-from fsio.checkpoint.transfer import Progress
 from fsio.checkpoint.trees import flattening
-from fsio.errors import Error, InvalidArgumentError
+from fsio.errors import Error
+from fsio.progress import Progress
 from fsio.uris import UriLike
 
 
@@ -50,14 +49,13 @@ class Prepared(NamedTuple):
     uri: str
     format: Format
     contents: Contents
-    team: Team
 
-    def write(self, overwrite: bool, progress: Progress | None = None) -> None:
+    def write(
+        self, overwrite: bool, progress: Progress | None = None, is_vacant: bool = False
+    ) -> None:
         with _naming(self.uri):
-            if self.team.size == 1:
-                self.format.write(self.uri, self.contents, overwrite, progress)
-            else:
-                group_write.write(self.uri, self.contents, overwrite, self.team, progress=progress)
+            destination = registry.destination(self.uri, overwrite, is_vacant)
+            self.format.write(destination, self.contents, progress)
 
 
 def prepare(
@@ -70,14 +68,12 @@ def prepare(
 ) -> Prepared:
     """Checks the arguments of `save`, and flattens the tree."""
     with _naming(uri):
-        writer = formats.for_saving(uri, format)
-        if team.size > 1 and (writer is not formats.BUNDLE or max_shard_size is not None):
-            raise InvalidArgumentError(
-                "a group saves a bundle with a shard a rank; convert it later"
-            )
+        writer = registry.for_saving(uri, format)
         structure, tensors = flattening.flatten(tree, partial=team.size > 1)
         manifest = Manifest(structure, checked_metadata(metadata))
-        return Prepared(uri, writer, Contents(tensors, manifest, max_shard_size), team)
+        contents = Contents(tensors, manifest, max_shard_size, team=team)
+        registry.check_writable(writer, contents)
+        return Prepared(uri, writer, contents)
 
 
 @contextlib.contextmanager

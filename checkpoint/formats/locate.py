@@ -1,62 +1,31 @@
-"""Finds the checkpoint that a user's path means."""
+"""Finds the checkpoint that a user's path means, by asking each format."""
 
 import contextlib
 import re
-from collections.abc import Callable, Iterable
-from pathlib import PurePosixPath
+from collections import defaultdict
+from collections.abc import Callable
 from typing import NamedTuple
 
 from fsio import store, uris
-from fsio.checkpoint import formats
-from fsio.checkpoint.formats import (
-    BUNDLE,
-    SAFETENSORS_SET,
-    SET_INDEX,
-    V1,
-    V1_SHARD,
-    Format,
-    state_file,
-)
-from fsio.checkpoint.formats.bundle.names import DATA, INDEX, MEMBER_SUFFIX
-from fsio.checkpoint.formats.common import seals, zips
-from fsio.checkpoint.formats.recognition import recognise, refuse_stand_in
-from fsio.checkpoint.formats.safetensors import set_index
-from fsio.checkpoint.formats.state_file import STATE_FILE
+from fsio.checkpoint.formats import pointers, registry, vacancy
+from fsio.checkpoint.formats.common.format import Format, Location, suffix_of
+from fsio.checkpoint.formats.common.members import Members, Role, file_names
 from fsio.checkpoint.schema.names import listed
-from fsio.checkpoint.schema.policy import DEFAULT
 from fsio.checkpoint.transfer.files import FileSet
 from fsio.errors import (
     DataLossError,
     InvalidArgumentError,
-    NotDirectoryError,
     NotFoundError,
     PermissionDeniedError,
     UnimplementedError,
 )
-from fsio.plugin import TEMPORARY
-from fsio.registry import resolve
+from fsio.plugin import TEMPORARY, Entry
 from fsio.uris import UriLike
 
-SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
-
-# A model hub's folder holds the same weights in several formats. These are its names, best first.
-_HUB_NAMES = (
-    "model.safetensors",
-    "diffusion_pytorch_model.safetensors",
-    "adapter_model.safetensors",
-    "tf_model.h5",
-)
-_WEIGHTS_WORD = re.compile("model|weight|param|ckpt|checkpoint|state|step|epoch", re.IGNORECASE)
 _MOST_FILES_TRIED = 16
 
 Recognise = Callable[[str, FileSet], Format]
-
-
-class Location(NamedTuple):
-    """A checkpoint. The format is None for a SavedModel that has no variables."""
-
-    format: Format | None
-    uri: str
+ByName = dict[str, tuple[Format, Members]]
 
 
 class Listed(NamedTuple):
@@ -66,193 +35,134 @@ class Listed(NamedTuple):
     latest: bool
 
 
-def locate(uri: str, files: FileSet, recognise: Recognise = recognise) -> Location:
-    """Resolves a prefix, any file of a checkpoint, a state file or a folder."""
+def locate(uri: str, files: FileSet, recognise: Recognise = registry.recognise) -> Location:
+    """Resolves a checkpoint's name, any of its files, a state file or a folder."""
     return _Search(files, recognise).anything(uri)
 
 
-def is_same_name(a: str, b: str) -> bool:
-    """Whether two URIs spell one name, as `model` and `./model` do. Links are not followed."""
-    (filesystem, path), (other, other_path) = resolve(a), resolve(b)
-    if store.capabilities(a).directories:
-        return filesystem is other and PurePosixPath(path) == PurePosixPath(other_path)
-    return filesystem is other and path == other_path
-
-
-class _Search:
-    def __init__(self, files: FileSet, recognise: Recognise) -> None:
-        self._files = files
-        self._recognise = recognise
+class _Search(NamedTuple):
+    files: FileSet
+    recognise: Recognise
 
     def anything(self, uri: str) -> Location:
-        if found := self._named(uri):
+        if found := self._by_head(uri):
             return found
         stat = store.find(uri)
         if stat is not None and stat.is_dir:
             return self._in_folder(uri)
-        if found := self._v1_prefix(uri):
-            return found
-        if stat is None:
-            raise NotFoundError("there is no checkpoint here", uri)
         folder, name = uris.split(uri)
-        if name == STATE_FILE:
-            return self._from_state_file(folder)
-        if name in SAVED_MODEL_FILES:
+        if stat and name in pointers.NAMES:
             return self._in_folder(folder)
-        if DATA.search(name):
-            raise DataLossError("this is a data shard, and its .index file is missing", uri)
-        return self._file(uri)
+        if found := self._by_listing(uri):
+            return found
+        if stat:
+            return self._file(uri)
+        vacancy.require_reachable(uri)
+        raise NotFoundError("there is no checkpoint here", uri)
 
-    def _named(self, uri: str) -> Location | None:
-        """Returns the checkpoint that `uri` names directly. The likeliest is asked for first."""
-        if uri.endswith("/"):
-            return None
-        is_file = self._files.is_file
-        is_single = formats.suffix_of(uri) in formats.FILE_SUFFIXES or uri.endswith(SET_INDEX)
-        if is_single and is_file(uri):
-            return self._file(uri)
-        for prefix in dict.fromkeys([uri, MEMBER_SUFFIX.sub("", uri)]):
-            if is_file(prefix + INDEX):
-                return Location(BUNDLE, prefix)
+    def _by_head(self, uri: str) -> Location | None:
+        """Asks for the likeliest file first, and needs no right to list."""
         name = uris.split(uri)[1]
-        is_part = name in (STATE_FILE, *SAVED_MODEL_FILES) or MEMBER_SUFFIX.search(name)
-        if not (is_single or is_part or "?????" in name) and is_file(uri):
-            return Location(V1, _all_shards(uri)) if V1_SHARD.search(uri) else self._file(uri)
-        if is_file(uri + SET_INDEX):
-            return Location(SAFETENSORS_SET, uri + SET_INDEX)
-        if is_single and is_file(uri):  # It has just replaced a sharded set.
+        if registry.by_suffix(uri) and self.files.is_file(uri):
             return self._file(uri)
+        for format in registry.FORMATS if name else ():
+            if found := format.find(uri, self.files):
+                return Location(format, found)
+        claimed = registry.claim(name)
+        is_part = not name or name in pointers.NAMES or (claimed and claimed[1].role != Role.HEAD)
+        return self._file(uri) if not is_part and self.files.is_file(uri) else None
+
+    def _by_listing(self, uri: str) -> Location | None:
+        """Finds what has no head, has lost it, or was replaced while its heads were asked for."""
+        name = registry.owner_of(uri)
+        try:
+            listing = registry.neighbours(name)
+        except (PermissionDeniedError, UnimplementedError):
+            return None  # The name itself is known to be absent, and listing is a right of its own.
+        found = registry.named(name, listing)
+        links = {uris.beside(name, entry.name) for entry in listing if entry.is_link}
+        for format, members in found.items():
+            if members.head:
+                if not self.files.is_file(members.head) and members.head in links:
+                    raise DataLossError("this link leads nowhere; mend or remove it", members.head)
+                if format.head_end == "":
+                    return self._file(name)
+                return Location(format, format.opened_as(name, members))
+        for format, members in found.items():
+            if members.has_lost_head:
+                message = (
+                    f"its {format.head_end} file is missing; bring that back, or remove the rest"
+                )
+                raise DataLossError(message, members.data[0])
         return None
 
     def _file(self, uri: str) -> Location:
-        return Location(self._recognise(uri, self._files), uri)
-
-    def _v1_prefix(self, uri: str) -> Location | None:
-        """Resolves the prefix of V1 shards, their pattern, or the `.meta` file beside them."""
-        prefix = V1_SHARD.sub("", uri.removesuffix(".meta"))
-        folder, name = uris.split(prefix)
-        try:
-            names = [entry.name for entry in store.entries(folder, name) if not entry.is_dir]
-        except (NotFoundError, NotDirectoryError, PermissionDeniedError, UnimplementedError):
-            return None  # The name itself is known to be absent, and listing is a right of its own.
-        if uri.endswith(".meta") and name in names:
-            return self._file(prefix)
-        ends = (other[len(name) :] for other in names)
-        sets = sorted({prefix + _all_shards(end) for end in ends if V1_SHARD.match(end)})
-        if V1_SHARD.search(uri):
-            sets = [uri] if uri in sets else []
-        if len(sets) > 1:
-            raise InvalidArgumentError(f"these shards are of several sets: {listed(sets)}", uri)
-        return Location(V1, sets[0]) if sets else None
+        return Location(self.recognise(uri, self.files), uri)
 
     def _in_folder(self, folder: str) -> Location:
-        names = _file_names(folder)
-        if names.intersection(SAVED_MODEL_FILES):
-            return self._in_saved_model(folder)
-        if STATE_FILE in names:
-            return self._from_state_file(folder, names)
-        choices = checkpoints_among(names) or _by_content(folder, names)
-        for index in (name for name in names if len(choices) > 1 and name.endswith(SET_INDEX)):
-            shards = set_index.listed_in(uris.join(folder, index)) - {index.removesuffix(SET_INDEX)}
-            choices = [name for name in choices if name not in shards]
-        usual = [name for name in _HUB_NAMES if name in choices]
-        if usual and ("config.json" in names or len(usual) == len(choices)):
-            choices = usual[:1]
-        if len(choices) > 1:
-            choices = [name for name in choices if not _is_sample(folder, name)] or choices
-        if choices and all(set_index.SHARD.search(n) and "-of-00001" not in n for n in choices):
-            raise DataLossError(f"this folder has shards, but not their {SET_INDEX} file", folder)
+        listing = store.entries(folder)
+        names = set(file_names(listing))
+        for format in registry.FORMATS:
+            if format.recognises_folder(names):
+                return Location(format, folder)
+        if found := pointers.follow(folder, names, self.files, self._by_name):
+            return found
+        choices = _likeliest(folder, names, checkpoints_among(folder, listing))
         if len(choices) > 1:
             message = f"this folder has several checkpoints; name one of {listed(choices)}"
             raise InvalidArgumentError(message, folder)
-        pickles = (name for name in names if formats.suffix_of(name) in formats.PICKLE_SUFFIXES)
+        pickles = (name for name in names if suffix_of(name) in registry.PICKLE_SUFFIXES)
         choice = choices[0] if choices else min(pickles, default=None)  # To say what that is.
         if choice is None:
+            vacancy.require_vacant(folder)
             raise NotFoundError("this folder has no checkpoint", folder)
         return self.anything(uris.join(folder, choice))
 
-    def _in_saved_model(self, folder: str) -> Location:
-        variables = uris.join(folder, "variables")
-        prefix = uris.join(variables, "variables")
-        if found := self._named(prefix) or self._v1_prefix(prefix):
-            return found
-        try:
-            shards = store.entries(variables, "variables.")
-        except NotFoundError:
-            shards = []
-        if shards:
-            raise DataLossError("variables.index is missing; copy the whole model again", variables)
-        return Location(None, folder)
-
-    def _from_state_file(self, folder: str, names: Iterable[str] = ()) -> Location:
-        uri = uris.join(folder, STATE_FILE)
-        try:
-            path = state_file.latest(state_file.read_state(uri), names)
-        except DataLossError:
-            refuse_stand_in(uri, self._files)
-            with contextlib.suppress(InvalidArgumentError):  # A checkpoint can have that name too.
-                return self._file(uri)
-            raise
-        for candidate in state_file.candidates(folder, path):
-            if found := self._named(candidate) or self._v1_prefix(candidate):
-                return found
-        choices = checkpoints_among(_file_names(folder))
-        advice = f"name one of {listed(choices)}" if choices else "it holds no other"
-        raise NotFoundError(f"this names {path!r}, which is not in its folder; {advice}", uri)
+    def _by_name(self, uri: str) -> Location | None:
+        return self._by_head(uri) or self._by_listing(uri)
 
 
-def _all_shards(shard: str) -> str:
-    return V1_SHARD.sub(r"-?????-of-\g<count>", shard)
+def _likeliest(folder: str, names: set[str], found: ByName) -> list[str]:
+    """A model hub's folder holds the same weights in several formats, and often samples too."""
+    choices = list(found)
+    usual = [name for format in registry.FORMATS for name in format.usual_names if name in found]
+    if usual and ("config.json" in names or len(usual) == len(choices)):
+        return usual[:1]
+    if len(choices) > 1:
+        return [n for n in choices if not found[n][0].is_sample(uris.join(folder, n))] or choices
+    return choices
 
 
-def _file_names(folder: str) -> set[str]:
-    return {entry.name for entry in store.entries(folder) if not entry.is_dir}
+def checkpoints_among(folder: str, listing: list[Entry]) -> ByName:
+    """Returns the checkpoints in a folder by name, in order, with those that have lost a head."""
+    claims: dict[tuple[Format, str], None] = {}
+    entries: dict[str, list[Entry]] = defaultdict(list)
+    for entry in listing:
+        is_side_file = entry.name.startswith("._")  # As macOS makes.
+        if not (entry.is_dir or is_side_file) and (claimed := registry.claim(entry.name)):
+            claims[claimed[0], claimed[1].checkpoint] = None
+            entries[claimed[1].checkpoint].append(entry)
+    members = {(f, name): f.members(uris.join(folder, name), entries[name]) for f, name in claims}
+    owned = {file for own in members.values() if own.head for file in own.data + own.borrowed}
+    found = {
+        name: (format, own)
+        for (format, name), own in members.items()
+        if (own.head or own.has_lost_head) and own.files[0] not in owned
+    }
+    found = found or _by_content(folder, file_names(listing))
+    return {name: found[name] for name in sorted(found, key=_natural_order)}
 
 
-def _by_content(folder: str, names: set[str]) -> list[str]:
-    """Finds checkpoints that no suffix gives away, such as V1 files, in a small folder."""
-    found = []
+def _by_content(folder: str, names: list[str]) -> ByName:
+    """Finds checkpoints that no name gives away, such as V1 files, in a small folder."""
+    found = {}
     with contextlib.closing(FileSet()) as files:
-        for name in sorted(names) if len(names) <= _MOST_FILES_TRIED else []:
+        for name in names if len(names) <= _MOST_FILES_TRIED else []:
+            is_claimed = TEMPORARY in name or registry.claim(name)
             with contextlib.suppress(DataLossError, InvalidArgumentError, UnimplementedError):
-                if not _is_staged(name) and files.is_file(uri := uris.join(folder, name)):
-                    recognise(uri, files)
-                    found.append(name)
+                if not is_claimed and files.is_file(uri := uris.join(folder, name)):
+                    found[name] = registry.recognise(uri, files), Members(uri)
     return found
-
-
-def _is_sample(folder: str, name: str) -> bool:
-    """Whether a file looks like the inputs or outputs that people keep beside a checkpoint."""
-    suffix = formats.suffix_of(name)
-    if suffix != ".npz" or _WEIGHTS_WORD.search(name):
-        return suffix == ".npy"
-    with contextlib.closing(FileSet()) as files, contextlib.suppress(DataLossError):
-        uri = uris.join(folder, name)
-        return not seals.read_block(uri, files, zips.read_directory(uri, files).offset, DEFAULT)
-    return False
-
-
-def _is_staged(name: str) -> bool:
-    """Whether a file belongs to a write that has not been committed."""
-    return TEMPORARY in name or bool(DATA.search(name))
-
-
-def checkpoints_among(names: set[str]) -> list[str]:
-    """Returns the checkpoints that a folder's file names show, as names to open, in order."""
-    found = set()
-    for name in names:
-        whole = set_index.SHARD.sub("", name)
-        if name.startswith("._"):  # macOS's side files.
-            continue
-        if name.endswith((INDEX, ".safetensors" + SET_INDEX)):
-            found.add(name.removesuffix(SET_INDEX).removesuffix(INDEX))
-        elif V1_SHARD.search(name) and not DATA.search(name):
-            found.add(V1_SHARD.sub("", name))
-        elif whole != name and (whole in names or whole + SET_INDEX in names):
-            continue
-        elif formats.suffix_of(name) in formats.FILE_SUFFIXES or formats.V1_FILE.search(name):
-            found.add(name)
-    return sorted(found, key=_natural_order)
 
 
 def _natural_order(name: str) -> list[str]:
@@ -262,11 +172,7 @@ def _natural_order(name: str) -> list[str]:
 def checkpoints_in(folder: UriLike) -> list[Listed]:
     """Returns the checkpoints in a folder, of any format, in the natural order of their names."""
     folder = uris.expanded(folder)
-    names = _file_names(folder)
-    latest = []
-    if STATE_FILE in names:
-        with contextlib.suppress(DataLossError):
-            path = state_file.latest(state_file.read_state(uris.join(folder, STATE_FILE)), names)
-            latest = state_file.candidates(folder, V1_SHARD.sub("", path))
-    found = (uris.join(folder, n) for n in checkpoints_among(names) or _by_content(folder, names))
-    return [Listed(uri, uri in latest) for uri in found]
+    listing = store.entries(folder)
+    latest = pointers.latest(folder, set(file_names(listing)))
+    found = {uris.join(folder, n): f for n, (f, _) in checkpoints_among(folder, listing).items()}
+    return [Listed(uri, uri in map(format.name_of, latest)) for uri, format in found.items()]

@@ -57,6 +57,12 @@ def require_store(uri: str) -> None:
         pass
 
 
+def require_reachable(missing: str) -> None:
+    """Raises `FailedPreconditionError` if a path is missing only because its way is blocked."""
+    require_store(missing)
+    _require_no_obstacle(missing)
+
+
 def require_vacant(folder: str, known: Callable[[str], object] = lambda name: False) -> None:
     """Raises unless a run could start from scratch in `folder`, which need not exist.
 
@@ -69,8 +75,7 @@ def require_vacant(folder: str, known: Callable[[str], object] = lambda name: Fa
     """
     found = store.find(folder)
     if found is None:
-        require_store(folder)
-        _require_no_obstacle(folder)
+        require_reachable(folder)
     elif not found.is_dir:
         raise FailedPreconditionError("this is a file; name a folder", folder)
     elif path := next(_checkpoints_under(folder, known), None):

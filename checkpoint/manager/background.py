@@ -11,11 +11,11 @@ from typing import Any
 
 from fsio import store, uris
 from fsio.checkpoint.access import saving
-from fsio.checkpoint.formats import Contents
+from fsio.checkpoint.formats.common.format import Contents
 from fsio.checkpoint.formats.common.team import Group, Team
 from fsio.checkpoint.manager.snapshots import Snapshots
-from fsio.checkpoint.transfer import Progress
 from fsio.errors import printable, redacted
+from fsio.progress import Progress
 from fsio.uris import UriLike
 
 _log = logging.getLogger("fsio")

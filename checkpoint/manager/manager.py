@@ -1,5 +1,6 @@
 """`Manager`: the numbered checkpoints of one training run."""
 
+import dataclasses
 import logging
 import threading
 from collections.abc import Mapping
@@ -8,10 +9,9 @@ from typing import Any, Self, SupportsIndex
 from fsio import store, uris
 from fsio.checkpoint.access import saving
 from fsio.checkpoint.access.loading import load
-from fsio.checkpoint.formats import BUNDLE, already_exists
-from fsio.checkpoint.formats.bundle import group_write
-from fsio.checkpoint.formats.bundle.incremental import sharing_with
+from fsio.checkpoint.formats import registry
 from fsio.checkpoint.formats.bundle.names import INDEX
+from fsio.checkpoint.formats.common.destination import already_exists
 from fsio.checkpoint.formats.common.team import Group, Team
 from fsio.checkpoint.manager.background import Lane, anchored
 from fsio.checkpoint.manager.pruning import Pruner
@@ -124,7 +124,7 @@ class Manager:
             listing = self._listing or self._list()
             prefix, stamp = listing.prefix(number), new_stamp(number, metrics)
             stamped = checked_metadata(metadata) | {STAMP: stamp}
-            ready = saving.prepare(prefix, tree, BUNDLE.name, stamped, team)
+            ready = saving.prepare(prefix, tree, registry.DEFAULT.name, stamped, team)
             record = Step(number, prefix, stamp["time"], metrics=stamp["metrics"], stamped=True)
             replaces = overwrite or (team.rank == 0 and self._is_there_but_damaged(listing, number))
             self._warn_of_surprises(listing, record)
@@ -166,10 +166,10 @@ class Manager:
         listing = self._listing or self._list()
         if self._incremental:
             before = max(listing.numbers, default=None) if self._last is None else self._last
-            arrange = sharing_with(None if before is None else listing.prefix(before))
-            group_write.write(step.uri, prepared.contents, overwrite, prepared.team, arrange)
-        else:
-            prepared.write(overwrite)
+            base = None if before is None else listing.prefix(before)
+            contents = dataclasses.replace(prepared.contents, incremental=True, base=base)
+            prepared = prepared._replace(contents=contents)
+        prepared.write(overwrite)
         self._last = step.number
         self._highest_saved = max(self._highest_saved, step.number)
         self._pruner.damaged.discard(step.number)
@@ -180,7 +180,7 @@ class Manager:
             if not (delay and self._next_save_waits.wait(delay)):  # Or else that save will tidy.
                 self._pruner.tidy(listing.name)
 
-        prepared.team.lead(tidy)
+        prepared.contents.team.lead(tidy)
 
     def wait(self) -> None:
         """Returns once every save is durable, and raises if the last one failed."""

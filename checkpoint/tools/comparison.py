@@ -9,14 +9,15 @@ from typing import NamedTuple
 import numpy as np
 
 from fsio import uris
-from fsio.checkpoint.access.reader import Reader, restarting
+from fsio.checkpoint.access.reader import Reader, restarting, untied_sources
 from fsio.checkpoint.schema import numeric
 from fsio.checkpoint.schema.dtypes import Array, DType, Shape
 from fsio.checkpoint.schema.names import Select, Selection, terms_of
 from fsio.checkpoint.schema.policy import DEFAULT, Policy
-from fsio.checkpoint.transfer import Progress, memory
-from fsio.checkpoint.transfer.scanning import scan, untied_sources
+from fsio.checkpoint.transfer import memory
+from fsio.checkpoint.transfer.scanning import scan
 from fsio.errors import InvalidArgumentError
+from fsio.progress import Progress
 from fsio.uris import UriLike
 
 

@@ -4,12 +4,10 @@ import dataclasses
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from fsio import store, uris
-from fsio.checkpoint import formats
-from fsio.checkpoint.access.reader import Reader, with_reader
-from fsio.checkpoint.formats.bundle.names import INDEX
-from fsio.checkpoint.formats.common import publishing
-from fsio.checkpoint.formats.locate import is_same_name
+from fsio import links, store, uris
+from fsio.checkpoint.access.reader import Reader, tied_groups, with_reader
+from fsio.checkpoint.formats import registry
+from fsio.checkpoint.formats.common.format import Contents
 from fsio.checkpoint.schema.audit import Audit
 from fsio.checkpoint.schema.dtypes import Array, DType
 from fsio.checkpoint.schema.manifest import Manifest, Structure
@@ -18,11 +16,10 @@ from fsio.checkpoint.schema.policy import Policy
 from fsio.checkpoint.schema.table import TensorInfo
 from fsio.checkpoint.tools import casting, renaming
 from fsio.checkpoint.tools.casting import Cast, CastSource
-from fsio.checkpoint.transfer import Progress
-from fsio.checkpoint.transfer.scanning import tied_groups
 from fsio.checkpoint.transfer.sources import Source
 from fsio.checkpoint.trees import editing
 from fsio.errors import Error, InvalidArgumentError
+from fsio.progress import Progress
 from fsio.uris import UriLike
 
 Rename = Mapping[str, str] | Iterable[tuple[str, str]]
@@ -78,12 +75,13 @@ def convert(
         progress: Called with the bytes written so far and the bytes in all.
     """
     target = uris.expanded(dst)
-    writer = formats.for_saving(target, format)
+    writer = registry.for_saving(target, format)
+    destination = registry.destination(target, overwrite)
     terms = None if select is None else terms_of(select)
     renames = list(rename.items() if isinstance(rename, Mapping) else rename)
 
     def run(reader: Reader) -> Conversion:
-        _refuse_own_shard(reader, target)
+        _check_files(reader, target)
         kinds = reader.descriptions()
         if terms is not None:
             chosen = Selection(terms, kinds, reader.uri)
@@ -93,16 +91,14 @@ def convert(
         kinds |= {name: casting.described(kinds[name]) for name in casts}
         sources = _sources(reader, list(names), casts)
         try:
-            if not dry_run:
-                tensors = {new: sources[old] for old, new in names.items()}
-                manifest = _manifest(reader, names, kinds)
-                scaffold = None if renames else reader.table.scaffold  # It lists the old names.
-                contents = formats.Contents(tensors, manifest, max_shard_size, scaffold)
-                writer.write(target, contents, overwrite, progress)
-                if overwrite and writer in (formats.BUNDLE, formats.OBJECTS):
-                    _discard_if_replaced(reader, target)
-            elif not overwrite and _is_taken(target):
-                raise formats.already_exists(target)
+            tensors = {new: sources[old] for old, new in names.items()}
+            scaffold = None if renames else reader.table.scaffold  # It lists the old names.
+            contents = Contents(tensors, _manifest(reader, names, kinds), max_shard_size, scaffold)
+            registry.check_writable(writer, contents)
+            if dry_run:
+                destination.check()
+            else:
+                writer.write(destination, contents, progress)
         except Error as error:
             error.uri = error.uri or target
             raise
@@ -113,18 +109,14 @@ def convert(
     return with_reader(src, policy, run)
 
 
-def _refuse_own_shard(reader: Reader, target: str) -> None:
-    """Replacing one shard would ruin the checkpoint that the others belong to."""
-    if len(files := reader.table.files) > 1:
-        shards = (file for file in files if not file.endswith(formats.SET_INDEX))
-        if any(is_same_name(shard, target) for shard in shards):
+def _check_files(reader: Reader, target: str) -> None:
+    """Replacing one shard would ruin the source. A shard's link could pass on any other file."""
+    files, head_end = reader.table.files, reader.location.format.head_end
+    for shard in files[head_end is not None :]:
+        if store.is_same_name(shard, target):
             raise InvalidArgumentError("this is one of the source's own shards", target)
-
-
-def _discard_if_replaced(reader: Reader, prefix: str) -> None:
-    """A bundle's files have names of their own, so a source called `prefix` is still there."""
-    if reader.table.files == [reader.uri] and is_same_name(reader.uri, prefix):
-        publishing.discard([reader.uri])
+        if links.is_inside(files[0], folder := uris.split(files[0])[0]):  # Or else it is the link.
+            links.require_inside(shard, folder)
 
 
 def _sources(reader: Reader, names: list[str], casts: Mapping[str, DType]) -> dict[str, Source]:
@@ -170,10 +162,6 @@ def _manifest(reader: Reader, names: dict[str, str], kinds: dict[str, Structure]
         return manifest
     structure = editing.edited(manifest.structure, names, kinds, reader.policy)
     return dataclasses.replace(manifest, structure=structure)
-
-
-def _is_taken(target: str) -> bool:
-    return any(store.find(uri) for uri in (target, target + INDEX, target + formats.SET_INDEX))
 
 
 def _converted(reader: Reader, name: str, cast: DType | None) -> Converted:

@@ -1,32 +1,20 @@
-"""Copies and moves a checkpoint's files as one thing, byte for byte, in crash-safe order."""
+"""Copies and moves checkpoints as they are, byte for byte, in crash-safe order."""
 
 import contextlib
-from collections.abc import Callable
+import functools
 
-from fsio import directories, reading, store, uris
-from fsio.checkpoint import formats
+from fsio import directories, links, moving, reading, store, uris
 from fsio.checkpoint.access.reader import Reader, with_reader
-from fsio.checkpoint.formats.bundle import commit
-from fsio.checkpoint.formats.bundle import files as bundle_files
-from fsio.checkpoint.formats.bundle import read as bundle_read
-from fsio.checkpoint.formats.bundle.names import DATA, INDEX, MEMBER_SUFFIX, data_file
-from fsio.checkpoint.formats.common import publishing, sstable
-from fsio.checkpoint.formats.locate import is_same_name
-from fsio.checkpoint.formats.safetensors import set_index, sets
+from fsio.checkpoint.formats import pointers, registry
+from fsio.checkpoint.formats.common.destination import already_exists
+from fsio.checkpoint.formats.common.format import Original, suffix_of
+from fsio.checkpoint.formats.locate import checkpoints_among
 from fsio.checkpoint.schema.policy import DEFAULT
-from fsio.checkpoint.tools.removal import files_of
-from fsio.checkpoint.transfer import Meter, Progress
-from fsio.errors import (
-    AbortedError,
-    DataLossError,
-    FailedPreconditionError,
-    InvalidArgumentError,
-    NotFoundError,
-)
-from fsio.plugin import WriteOptions
+from fsio.checkpoint.tools import removal
+from fsio.errors import AbortedError, DataLossError, InvalidArgumentError, NotFoundError
+from fsio.plugin import Entry, WriteOptions
+from fsio.progress import Meter, Progress
 from fsio.uris import UriLike
-
-_META = ".meta"
 
 
 def copy(
@@ -37,7 +25,7 @@ def copy(
     The structure is validated, but the bytes may never leave their store: `verify` checks those.
     """
     target = uris.expanded(dst)
-    with_reader(src, None, lambda reader: _Copier(reader, target, overwrite, progress).run())
+    with_reader(src, None, lambda reader: _copy(reader, target, overwrite, progress))
 
 
 def move(
@@ -45,176 +33,160 @@ def move(
 ) -> None:
     """Copies a checkpoint, and deletes the original once the copy is durable."""
     with Reader(uris.expanded(src), DEFAULT) as reader:
-        files = files_of(reader.uri)
-        _Copier(reader, uris.expanded(dst), overwrite, progress, share=True).run()
+        holdings = removal.holdings(reader.uri)
+        _copy(reader, uris.expanded(dst), overwrite, progress, share=True)
         try:
             reader.check_current()
-        except AbortedError:  # Another writer, or the target is the source by another name.
-            raise AbortedError(
-                "it changed while being copied, so it was kept", reader.uri
-            ) from None
-    directories.remove_files(files[:1])
-    directories.remove_files(files[1:])
+        except AbortedError:
+            raise _changed(reader.uri) from None
+    removal.delete(holdings)
+
+
+def _copy(
+    reader: Reader, target: str, overwrite: bool, progress: Progress | None, share: bool = False
+) -> None:
+    format, name = reader.location.format, reader.location.name
+    if not reader.files:
+        raise NotFoundError("this model has no variables", reader.uri)
+    if store.is_same_name(name, target):
+        raise InvalidArgumentError("the source and the target are the same", target)
+    is_renamed = format.head_end != "" and suffix_of(target) != suffix_of(name)
+    if is_renamed and registry.for_saving(target).name not in (format.name, registry.DEFAULT.name):
+        message = f"this name is not for {format.name}; use convert to change the format"
+        raise InvalidArgumentError(message, target)
+    meter = Meter(progress, sum(reader.files.values()))
+
+    def read(file: str) -> bytes:
+        content = reading.read_bytes(file)
+        reader.check_current()
+        return content
+
+    def copy_file(source: str, copy: str, options: WriteOptions) -> None:
+        store.copy(source, copy, options, share, meter.share(reader.files.get(source, 0)))
+
+    members = format.members(reader.uri, registry.neighbours(name))
+    folder = uris.split(reader.table.files[0])[0]
+    for file in {*reader.files, *members.files}:
+        links.require_inside(file, folder)
+    destination = registry.destination(target, overwrite)
+    old_extras = [target + end for end in format.extra_ends if store.find(target + end)]
+    if old_extras and not overwrite:
+        raise already_exists(target)
+    format.copy(Original(reader.uri, reader.table.files, read, copy_file), destination)
+    extras = {target + end: name + end for end in format.extra_ends if name + end in members.extras}
+    for extra, file in extras.items():
+        options = WriteOptions(create_only=not overwrite, durable=True, replace_link=True)
+        store.copy(file, extra, options)
+    directories.remove_files([extra for extra in old_extras if extra not in extras])
+
+
+def copy_file(source: str, target: str, overwrite: bool, *, progress: Progress | None) -> None:
+    """Copies any one file, with a checkpoint's care where either name suggests one."""
+    if not _concerns_checkpoint(source, target):
+        moving.copy(source, target, overwrite, progress=progress)
+        return
+    links.require_inside(source, uris.split(source)[0])
+    if links.canonical(source) == links.canonical(target):
+        raise InvalidArgumentError("the source and the target are the same", target)
+    if _has_several_files(target):  # Only a checkpoint may take the place of those.
+        copy(source, target, overwrite, progress=progress)
+        return
+    registry.destination(target, overwrite).publish(
+        "", lambda terms: store.copy(source, target, terms.replacing(), progress=progress)
+    )
+
+
+def move_file(source: str, target: str, overwrite: bool, *, progress: Progress | None) -> None:
+    """Moves any one file or folder. A checkpoint is renamed only onto a free name in its store."""
+    found, is_near = store.stat(source), uris.parse(source)[0] == uris.parse(target)[0]
+    if (
+        found.is_dir
+        or not _concerns_checkpoint(source, target)
+        or (is_near and not store.find(target) and not _has_several_files(target))
+    ):
+        moving.rename(source, target, overwrite, progress=progress)
+        return
+    copy_file(source, target, overwrite, progress=progress)
+    if store.stat(source) != found:
+        raise _changed(source)
+    directories.remove_files([source])
+
+
+def _concerns_checkpoint(source: str, target: str) -> bool:
+    names = (uris.split(uri)[1] for uri in (source, target))
+    return any(map(registry.claim, names)) or _has_several_files(target)
+
+
+def _changed(source: str) -> AbortedError:
+    """Another writer got in, or the target is the source by another name."""
+    return AbortedError("it changed while being copied, so it was kept", source)
+
+
+def copy_folder(
+    source: str, target: str, overwrite: bool = False, *, progress: Progress | None = None
+) -> None:
+    """Copies all that `source` holds into `target`, which may exist. Nothing else there changes.
+
+    No checkpoint shows before its data does, and one that replaces another does so as a whole.
+    """
+    source, target = uris.strip_slashes(source), uris.strip_slashes(target)
+    tree = moving.TreeCopy(source, target, progress)
+    for name in tree.files:
+        links.require_inside(uris.join(source, name), source)
+    existing = directories.descendants(target) if store.find(target) else []
+    theirs = _checkpoints_under(target, existing)
+    ours = _checkpoints_under(source, tree.entries) if theirs else {}
+    replaced = {name: files for name, files in ours.items() if name in theirs}
+    if not overwrite and (
+        taken := replaced.keys() | ({e.name for e in existing} & tree.files.keys())
+    ):
+        raise already_exists(uris.join(target, min(taken)))
+    tree.make_folders()
+    left = {name: file.size for name, file in tree.files.items()}
+    for name, files in replaced.items():
+        old, new = uris.join(source, name), uris.join(target, name)
+        share = tree.meter.share(sum(left.pop(file, 0) for file in files))
+        (copy_file if files == [name] else copy)(old, new, overwrite, progress=share)
+    options = functools.partial(WriteOptions, create_only=not overwrite, replace_link=True)
+    for stage in range(3):
+        tree.copy_files([name for name in left if _stage(name) == stage], options)
+
+
+def _checkpoints_under(top: str, entries: list[Entry]) -> dict[str, list[str]]:
+    """Returns the files of each checkpoint at any depth. All paths are relative to `top`."""
+    by_folder: dict[str, list[Entry]] = {}
+    for entry in entries:
+        folder, _, name = entry.name.rpartition("/")
+        by_folder.setdefault(folder, []).append(entry._replace(name=name))
+    return {
+        uris.join(folder, name): [file.removeprefix(uris.join(top, "")) for file in members.files]
+        for folder, listing in by_folder.items()
+        for name, (_, members) in checkpoints_among(uris.join(top, folder), listing).items()
+        if members.head
+    }
+
+
+def _stage(path: str) -> int:
+    """Data goes first, then the heads that name it, then the files that point to those."""
+    if uris.split(path)[1] in pointers.NAMES:
+        return 2
+    return any(f"/{path}".endswith(f.head_end) for f in registry.FORMATS if f.head_end)
 
 
 def is_prefix(uri: str) -> bool:
     """Whether `uri` stands for a checkpoint's several files, rather than for a file or folder."""
     found = store.find(uri)
-    if uri.endswith("/") or (found and found.is_dir):
-        return False
-    if found and not any(_has_companion(uri, end) for end in (INDEX, _META)):
-        return False
-    if found is None and MEMBER_SUFFIX.search(uri):
+    is_member = registry.owner_of(uri) != uri and "?????" not in uri
+    if uri.endswith("/") or (found and found.is_dir) or is_member:
         return False
     with contextlib.suppress(NotFoundError, InvalidArgumentError, DataLossError):
-        files = files_of(uri)
-        return not found or any(map(DATA.search, files)) or files == [uri, uri + _META]
+        if found is None or _has_several_files(uri):
+            _, members = removal.holdings(uri)[0]
+            return found is None or len(members.files) > 1
     return False
 
 
-def is_indexed(uri: str) -> bool:
-    """Whether `uri` names a bundle or a sharded set, which a file of that name would clash with."""
-    if _has_companion(uri, INDEX):
-        return any(map(DATA.search, bundle_files.members(uri)))
-    return _has_companion(uri, formats.SET_INDEX)
-
-
-def _has_companion(uri: str, end: str) -> bool:
-    with contextlib.suppress(InvalidArgumentError):  # The longer name may be too long to exist.
-        return store.find(uri + end) is not None
-    return False
-
-
-class _Copier:
-    def __init__(
-        self,
-        reader: Reader,
-        target: str,
-        overwrite: bool,
-        progress: Progress | None,
-        share: bool = False,
-    ) -> None:
-        self._reader = reader
-        self._target = target
-        self._overwrite = overwrite
-        self._share = share
-        self._meter = Meter(progress, sum(reader.files.values()))
-
-    def run(self) -> None:
-        files = self._reader.table.files
-        if not files:
-            raise NotFoundError("this model has no variables", self._reader.uri)
-        if is_same_name(self._reader.uri.removesuffix(formats.SET_INDEX), self._target):
-            raise InvalidArgumentError("the source and the target are the same", self._target)
-        if files[0] == self._reader.uri + INDEX:
-            self._with_graph(self._reader.uri, self._bundle)
-        elif self._reader.format == formats.V1.name:
-            self._with_graph(formats.V1_SHARD.sub("", self._reader.uri), self._v1)
-        elif len(files) > 1:
-            self._safetensors_set()
-        else:
-            self._single_file()
-
-    def _with_graph(self, prefix: str, copy_tensors: Callable[[], None]) -> None:
-        """A `.meta` file is replaced last, and one that the source lacks is removed."""
-        graph, old_graph = store.find(prefix + _META), store.find(self._target + _META)
-        if old_graph and not self._overwrite:
-            raise formats.already_exists(self._target)
-        copy_tensors()
-        if graph:
-            options = WriteOptions(create_only=not self._overwrite, durable=True)
-            store.copy(prefix + _META, self._target + _META, options)
-        elif old_graph:
-            directories.remove_files([self._target + _META])
-
-    def _bundle(self) -> None:
-        self._require_format(formats.BUNDLE)
-        source = self._reader.uri
-        index = reading.read_bytes(source + INDEX)
-        self._reader.check_current()
-        old_count = bundle_read.parse_header(index).num_shards
-        present = {
-            int(match[0].split("-")[1]): file
-            for file in bundle_files.members(source)
-            if (match := DATA.fullmatch(file[len(source) :])) and int(match["count"]) == old_count
-        }
-
-        def write_data(count: int) -> bytes:
-            written: list[str] = []
-            try:
-                for shard in sorted({0, *present}):  # Shard 0 is the claim on a count.
-                    self._create(present.get(shard), data_file(self._target, shard, count))
-                    written.append(data_file(self._target, shard, count))
-            except BaseException:
-                commit.empty_files(written)
-                raise
-            return index if count == old_count else _recounted(index, count)
-
-        commit.commit(self._target, write_data, self._overwrite, max(old_count, 1))
-
-    def _v1(self) -> None:
-        shards = self._reader.table.files
-        if not formats.V1_SHARD.search(shards[0]):
-            self._single_file()
-            return
-        if is_prefix(self._target) or store.find(self._target):
-            if not self._overwrite:
-                raise formats.already_exists(self._target)
-            message = "V1 shards have no index to swap, so remove this first, or use convert"
-            raise FailedPreconditionError(message, self._target)
-        store.make_parents(self._target)
-        for shard in shards:
-            self._create(shard, self._target + shard[len(formats.V1_SHARD.sub("", shard)) :])
-
-    def _safetensors_set(self) -> None:
-        self._require_format(formats.SAFETENSORS)
-        index, *shards = self._reader.table.files
-        places, metadata = set_index.parse(reading.read_bytes(index))
-        self._reader.check_current()
-        target = self._target.removesuffix(formats.SET_INDEX)
-        if uris.split(index)[0] == uris.split(target)[0] and {*shards} & {
-            *set_index.shards_of(target)
-        }:
-            raise InvalidArgumentError("the source's own shards are named after this", target)
-        numbers = {name: i for i, name in enumerate(dict.fromkeys(places.values()))}
-        sets.commit(
-            target,
-            {tensor: numbers[name] for tensor, name in places.items()},
-            metadata,
-            lambda number, file: self._create(shards[number], file),
-            self._overwrite,
-        )
-
-    def _single_file(self) -> None:
-        with publishing.replacing(self._target, self._overwrite) as options:
-            self._copy(self._reader.table.files[0], self._target, options)
-
-    def _require_format(self, format: formats.Format) -> None:
-        if formats.for_saving(self._target, None) is not format:
-            message = f"this name is not for {format.name}; use convert to change the format"
-            raise InvalidArgumentError(message, self._target)
-
-    def _create(self, source: str | None, target: str) -> None:
-        options = WriteOptions(create_only=True, durable=True)
-        if source is None:
-            store.put(target, [], options)
-        else:
-            self._copy(source, target, options)
-
-    def _copy(self, source: str, target: str, options: WriteOptions) -> None:
-        told: list[int] = []
-
-        def tell(count: int) -> None:
-            told.append(count)
-            self._meter.advance(count)
-
-        store.copy(source, target, options, self._share, tell)
-        self._meter.advance(max(self._reader.files.get(source, 0) - sum(told), 0))
-
-
-def _recounted(index: bytes, count: int) -> bytes:
-    """Returns the index for the same shards, named as `count` of them."""
-    header = bundle_read.parse_header(index)
-    header.num_shards = count
-    _, *entries = (record for block in sstable.parse(index) for record in block)
-    return sstable.build([(b"", header.SerializeToString()), *entries])
+def _has_several_files(name: str) -> bool:
+    """Whether any checkpoint called `name` is more than a file of that name."""
+    checkpoints = registry.named(name, registry.neighbours(name)).values()
+    return any(members.head and (members.data or members.extras) for members in checkpoints)

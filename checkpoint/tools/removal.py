@@ -2,87 +2,59 @@
 
 import contextlib
 
-from fsio import directories, store, uris
-from fsio.checkpoint import formats
-from fsio.checkpoint.formats import Format
-from fsio.checkpoint.formats.bundle import files as bundle_files
-from fsio.checkpoint.formats.bundle.names import DATA, INDEX, MEMBER_SUFFIX
-from fsio.checkpoint.formats.common import publishing
+from fsio import uris
+from fsio.checkpoint.formats import registry
+from fsio.checkpoint.formats.common.format import Location
+from fsio.checkpoint.formats.common.members import Members
 from fsio.checkpoint.formats.locate import locate
-from fsio.checkpoint.formats.recognition import is_table, recognise
 from fsio.checkpoint.transfer.files import FileSet
 from fsio.errors import DataLossError, NotFoundError
 from fsio.uris import UriLike
+
+Holdings = list[tuple[Location, Members]]
 
 
 def remove(uri: UriLike) -> None:
     """Deletes a checkpoint, which may be damaged. It takes any path that `load` takes.
 
-    The file that names the others goes first. A folder and its state file stay.
+    The file that names the others goes first. A folder that holds it, and its state file, stay.
     """
-    publishing.delete(files_of(uri))
+    delete(holdings(uris.expanded(uri)))
+
+
+def delete(found: Holdings) -> None:
+    """Deletes what `holdings` found. What was hidden goes first, so that it never shows."""
+    for location, members in reversed(found):
+        location.format.remove(location.uri, members)
 
 
 def files_of(uri: UriLike) -> list[str]:
     """Returns a checkpoint's files and what dead writers left of it, the naming one first."""
-    uri = uris.expanded(uri)
-    with contextlib.closing(FileSet()) as files:
-        try:
-            format, found = locate(uri, files, _recognise_damaged)
-        except (NotFoundError, DataLossError):
-            if remains := _remains(uri):
-                return remains
-            raise
-    if format is None:
-        raise NotFoundError("this model has no variables", uri)
-    if format is formats.BUNDLE:
-        return _bundle_members(found)
-    if format is formats.V1:
-        return _v1_files(found)
-    return publishing.members(found)
+    return [file for _, members in holdings(uris.expanded(uri)) for file in members.files]
 
 
-def _recognise_damaged(uri: str, files: FileSet) -> Format:
-    """Takes the name's word for a file whose content is too damaged to say what it is."""
+def holdings(uri: str) -> Holdings:
+    """Returns the checkpoint that `uri` means, and then those that it hides under its name."""
     try:
-        return recognise(uri, files)
-    except DataLossError:
-        if uri.endswith(".safetensors" + formats.SET_INDEX):
-            return formats.SAFETENSORS_SET
-        if formats.V1_FILE.search(uri):
-            return formats.V1
-        for format in formats.FORMATS:
-            if formats.suffix_of(uri) in format.suffixes:
-                return format
-        raise
-
-
-def _remains(uri: str) -> list[str]:
-    """Returns the shards of a checkpoint that has lost its index."""
-    prefix = MEMBER_SUFFIX.sub("", uri)
-    if not uris.split(prefix)[1] or not directories.isdir(uris.split(prefix)[0]):
-        return []
-    bundle = bundle_files.members(prefix)
-    if bundle and bundle != [prefix + ".meta"]:  # Alone, that is a graph.
-        return bundle
-    return [file for file in publishing.members(uri) if file != uri]
-
-
-def _bundle_members(prefix: str) -> list[str]:
-    """Other programs have `.index` files too, so one with no shards must look like a bundle's."""
-    members = bundle_files.members(prefix)
-    if not any(map(DATA.search, members)):
         with contextlib.closing(FileSet()) as files:
-            if not is_table(prefix + INDEX, files):
-                raise NotFoundError("there is no checkpoint here, only some other .index", prefix)
-    return members
+            location = locate(uri, files, registry.recognise_damaged)
+    except (NotFoundError, DataLossError) as error:
+        if remains := _remains(uri) or _remains(error.uri or uri):
+            return remains
+        raise
+    name, listing = location.name, registry.neighbours(location.name)
+    own = location.format.members(location.uri, listing)
+    if not own.head:
+        raise NotFoundError("there is no checkpoint here, only another program's file", name)
+    if uri == own.head != name:  # This head, and no other.
+        return [(location, own)]
+    others = registry.named(name, listing).items()
+    hidden = [(f, m) for f, m in others if m.head != own.head and not m.has_lost_head]
+    return [(location, own), *((Location(format, name), members) for format, members in hidden)]
 
 
-def _v1_files(uri: str) -> list[str]:
-    prefix = formats.V1_SHARD.sub("", uri)
-    folder, name = uris.split(prefix)
-    ends = sorted(entry.name[len(name) :] for entry in store.entries(folder, name))
-    count = uri.rpartition("-")[2]
-    shards = [end for end in ends if formats.V1_SHARD.match(end) and end.endswith(count)]
-    own = [""] if prefix == uri else shards
-    return [prefix + end for end in [*own, ".meta"] if end in ends]
+def _remains(uri: str) -> Holdings:
+    """Returns what is left of a checkpoint that has no head, or one that leads nowhere."""
+    name = registry.owner_of(uri)
+    found = registry.named(name, registry.neighbours(name)) if uris.split(name)[1] else {}
+    return [(Location(format, name), members) for format, members in found.items()]

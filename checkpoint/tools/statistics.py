@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fsio.checkpoint.access.reader import Reader
+from fsio.checkpoint.access.reader import Reader, tied_groups
 from fsio.checkpoint.schema import numeric
 from fsio.checkpoint.schema.dtypes import Array, DType
 from fsio.checkpoint.schema.names import Select, Selection
 from fsio.checkpoint.schema.table import Unreadable
-from fsio.checkpoint.transfer import Progress
-from fsio.checkpoint.transfer.scanning import scan, tied_groups
+from fsio.checkpoint.transfer.scanning import scan
+from fsio.progress import Progress
 
 _BIN_BITS = 8
 _LEAST_EXPONENT = -1000

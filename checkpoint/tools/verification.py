@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field
 
 from fsio import uris
-from fsio.checkpoint.access.reader import Reader, with_reader
+from fsio.checkpoint.access.reader import Reader, tied_groups, with_reader
 from fsio.checkpoint.formats.bundle.names import OBJECT_GRAPH
 from fsio.checkpoint.formats.bundle.objects import ObjectGraph
 from fsio.checkpoint.schema import numeric
@@ -12,10 +12,10 @@ from fsio.checkpoint.schema.audit import Audit, Finding
 from fsio.checkpoint.schema.dtypes import Array
 from fsio.checkpoint.schema.policy import Policy
 from fsio.checkpoint.schema.table import Unreadable
-from fsio.checkpoint.transfer import Progress
-from fsio.checkpoint.transfer.scanning import scan, tied_groups
+from fsio.checkpoint.transfer.scanning import scan
 from fsio.checkpoint.trees import leaves
 from fsio.errors import DataLossError, Error
+from fsio.progress import Progress
 from fsio.uris import UriLike
 
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from fsio import parallel, store, uris
+from fsio.checkpoint.schema.policy import Policy
 from fsio.errors import (
     AbortedError,
     DataLossError,
@@ -126,6 +127,12 @@ class FileSet:
         buffer = bytearray(size)
         self.readinto(uri, offset, memoryview(buffer))
         return bytes(buffer)
+
+    def read_index(self, uri: str, policy: Policy) -> bytes:
+        """Returns a whole file of metadata, if the policy admits one of its size."""
+        if (size := self.size(uri)) > policy.max_header_bytes:
+            raise policy.exceeded("max_header_bytes", f"an index of {size:,} bytes", uri)
+        return self.read(uri, 0, size)
 
     def read_spans(self, uri: str, spans: Sequence[tuple[int, int]]) -> list[bytes]:
         """Does `read` for many scraps, each an offset and a size, in few round trips."""

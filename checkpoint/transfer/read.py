@@ -11,11 +11,12 @@ from fsio.checkpoint.schema import boxes
 from fsio.checkpoint.schema.boxes import Box
 from fsio.checkpoint.schema.dtypes import Array
 from fsio.checkpoint.schema.table import Encoded, Range, Sliced, Stored, Unreadable
-from fsio.checkpoint.transfer import Meter, Progress, memory, requests
+from fsio.checkpoint.transfer import memory, requests
 from fsio.checkpoint.transfer.checksums import CHUNK_SIZE, Tally
 from fsio.checkpoint.transfer.files import FileSet, cut_short
 from fsio.checkpoint.transfer.ranges import check, damaged, decode_range, new_tally, read_elements
 from fsio.plugin import Tuning
+from fsio.progress import Meter, Progress
 
 _DECODING = Tuning()  # For tensors that name no file: their format fetches them.
 

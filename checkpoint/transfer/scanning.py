@@ -1,12 +1,11 @@
 """Visits every element of many tensors, on several threads and in bounded memory."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from fsio import parallel, store, uris
-from fsio.checkpoint.access.reader import Reader
-from fsio.checkpoint.transfer import Meter, Progress
 from fsio.checkpoint.transfer.sources import Source
+from fsio.progress import Meter, Progress
 
 _MAX_IN_FLIGHT = 96 << 20  # Bytes of one checkpoint that all the threads hold together.
 _LOCAL_JOB = 2 << 20  # Small enough to be still in the processor's cache when it is examined.
@@ -53,17 +52,3 @@ def _jobs(sources: Mapping[str, Source], job_size: int) -> Iterator[list[_Stretc
                 yield job
                 job, size = [], 0
     yield job
-
-
-def tied_groups(reader: Reader, names: Iterable[str]) -> dict[str, list[str]]:
-    """Groups the names that share one stored tensor, under the first of them."""
-    groups: dict[object, list[str]] = {}
-    for name in names:
-        groups.setdefault(reader.table.tensors[name], []).append(name)
-    return {group[0]: group for group in groups.values()}
-
-
-def untied_sources(reader: Reader, names: list[str]) -> dict[str, Source]:
-    """Returns a source of its own for each name, so that passes over tied tensors never mix."""
-    firsts = reader.sources(tied_groups(reader, names))
-    return {name: firsts.get(name) or reader.sources([name])[name] for name in names}

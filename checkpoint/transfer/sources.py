@@ -54,6 +54,8 @@ class ArraySource(Source):
 
     def read_all(self) -> Array:
         array = self.array
+        if not self.size:  # Strings are gone through more than once, and must not change between.
+            return array.copy()
         return array if array.flags.c_contiguous and array.dtype.isnative else super().read_all()
 
 

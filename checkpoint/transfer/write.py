@@ -1,17 +1,25 @@
-"""Writes one file in parallel parts, checksumming each stretch while it is in cache."""
+"""Writes one file in parallel parts.
+
+Each part is copied first, and the copy is both checksummed and sent. So the checksums hold even if
+another thread changes an array meanwhile, and a disk can take the part with no page cache.
+"""
 
 import bisect
 import dataclasses
 from collections.abc import Callable
 
+import numpy as np
+
 from fsio import parallel, store
 from fsio.checkpoint.schema.dtypes import Array
-from fsio.checkpoint.transfer import Meter, Progress, memory
+from fsio.checkpoint.transfer import memory
 from fsio.checkpoint.transfer.checksums import CRC32C, Checksum, Sums, Tally
 from fsio.checkpoint.transfer.sources import Source
 from fsio.plugin import MIB, Bytes, WriteOptions
+from fsio.progress import Meter, Progress
 
-_LEAST_SENT_ALONE = 32 * 1024  # Smaller tensors cost less to join than to hand over one by one.
+_LEAST_COPIED_ALONE = 32 * 1024  # Smaller tensors cost less to join than to copy one by one.
+_LEAST_IN_FLIGHT = 96 * MIB
 
 Head = Callable[[list[Sums]], bytes]
 
@@ -51,34 +59,33 @@ def write_file(
     tail: Head = lambda sums: b"",
 ) -> list[Sums]:
     """Publishes the file whole or not at all, and returns each source's checksums, in order."""
-    workers = store.tuning(uri).workers(layout.size)
     part_size = -(-store.part_size(uri, layout.size) // MIB) * MIB  # No element straddles two.
+    room = max(_LEAST_IN_FLIGHT, layout.size // 32) // part_size
+    workers = min(store.tuning(uri).workers(layout.size), max(room, 2))
     options = dataclasses.replace(options, size=layout.size)
     parts = _Parts(layout, checksum)
     meter = Meter(progress, layout.size)
     end = layout.size - layout.tail_size
 
     if layout.size <= part_size:
-        body = parts.gather(layout.head_size, end)
+        body = parts.gather(layout.head_size, memory.allocate(end - layout.head_size).data)
         sums = parts.sums()
-        store.put(uri, [head(sums), *body, tail(sums)], options)
+        store.put(uri, [head(sums), body, tail(sums)], options)
         meter.advance(layout.size)
         return sums
 
     with store.uploading(uri, options) as upload:
-        held: dict[int, list[Bytes]] = {}
+        held: dict[int, memoryview] = {}
         scratch = memory.Scratch()
 
         def send(start: int) -> None:
             stop = min(start + part_size, layout.size)
             first, last = max(start, layout.head_size), min(stop, end)
-            body = parts.gather(min(first, last), last)
             if start < layout.head_size or stop > end:
-                held[start] = body
+                held[start] = parts.gather(first, memory.allocate(max(last - first, 0)).data)
             else:
-                if len(body) == 1 and isinstance(body[0], bytes):  # Nothing but small tensors.
-                    body = [scratch.holding(body[0])]
-                upload.write(start // part_size, start, body)
+                body = parts.gather(start, scratch.take(stop - start))
+                upload.write(start // part_size, start, [body])
             meter.advance(stop - start)
 
         parallel.for_each(send, range(0, layout.size, part_size), workers)
@@ -87,7 +94,7 @@ def write_file(
         for start, body in held.items():
             stop = start + part_size
             late = trailer[max(start - end, 0) : max(stop - end, 0)]
-            upload.write(start // part_size, start, [header[start:stop], *body, late])
+            upload.write(start // part_size, start, [header[start:stop], body, late])
     return sums
 
 
@@ -100,42 +107,41 @@ class _Parts:
         self._crcs = [0] * len(layout.sources)
         self._tallies: dict[int, Tally] = {}
 
-    def gather(self, start: int, stop: int) -> list[Bytes]:
-        sources, offsets = self._layout.sources, self._layout.offsets
-        update, crcs = self._checksum.update, self._crcs
-        pieces: list[Bytes] = []
+    def gather(self, start: int, part: memoryview) -> memoryview:
+        """Fills `part` with the bytes from `start`, and returns it."""
+        sources, offsets, stop = self._layout.sources, self._layout.offsets, start + len(part)
         small: list[Array | Bytes] = []
-        position = start
+        whole: list[int] = []
+        position = filled = start
         first = max(bisect.bisect_left(offsets, start) - 1, 0)
-        for i in range(first, bisect.bisect_left(offsets, stop)):
+        for i in range(first, bisect.bisect_left(offsets, stop) if part else 0):
             source, offset = sources[i], offsets[i]
             end = offset + source.size
             if end <= position:
                 continue
             if offset > position:
                 small.append(bytes(offset - position))
-            if offset >= start and end <= stop and source.size < _LEAST_SENT_ALONE:
-                array = source.read_all()
-                crcs[i] = update(array, 0)
-                small.append(array)
+            if offset >= start and end <= stop and source.size < _LEAST_COPIED_ALONE:
+                small.append(source.read_all())
+                whole.append(i)
             else:
-                end = min(end, stop)
-                stretch = self._stretch(i, max(start - offset, 0), end - offset)
-                if len(stretch) < _LEAST_SENT_ALONE:
-                    small.append(stretch)
-                else:
-                    pieces += [_join(small), stretch]
-                    small = []
+                begin, end = max(offset, start), min(end, stop)
+                part[filled - start : begin - start] = _join(small)
+                self._copy_stretch(i, begin - offset, part[begin - start : end - start])
+                small, filled = [], end
             position = end
-        pieces.append(_join([*small, bytes(stop - position)]))
-        return [piece for piece in pieces if len(piece)]
+        part[filled - start :] = _join([*small, bytes(stop - position)])
+        for i in whole:
+            at = offsets[i] - start
+            self._crcs[i] = self._checksum.update(part[at : at + sources[i].size], 0)
+        return part
 
-    def _stretch(self, i: int, start: int, stop: int) -> memoryview:
+    def _copy_stretch(self, i: int, start: int, target: memoryview) -> None:
         source = self._layout.sources[i]
         itemsize = source.dtype.itemsize
-        data = memory.flat_bytes(source.read(start // itemsize, stop // itemsize))
-        self._tallies.setdefault(i, Tally(source.size, self._checksum)).add(start, data)
-        return data
+        elements = source.read(start // itemsize, (start + len(target)) // itemsize)
+        np.frombuffer(target, np.uint8)[:] = elements.view(np.uint8)
+        self._tallies.setdefault(i, Tally(source.size, self._checksum)).add(start, target)
 
     def sums(self) -> list[Sums]:
         found = list(map(Sums, self._crcs))

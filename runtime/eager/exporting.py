@@ -9,9 +9,10 @@ from collections.abc import Iterator, Mapping
 
 import fsio
 from fsio import store, uris
-from fsio.checkpoint import formats
 from fsio.checkpoint.access.reader import Reader, with_reader
-from fsio.checkpoint.formats.locate import SAVED_MODEL_FILES
+from fsio.checkpoint.formats import registry
+from fsio.checkpoint.formats.common.format import Contents
+from fsio.checkpoint.formats.pointers import SAVED_MODEL_FILES
 from fsio.checkpoint.schema import dtypes
 from fsio.checkpoint.schema.manifest import Manifest
 from fsio.checkpoint.schema.policy import Policy
@@ -85,8 +86,10 @@ class _Folder:
         if self.graph is not None:  # It holds a hash of the old variables.
             remove_files([uris.join(self.uri, "fingerprint.pb")])
         if tensors:
-            contents = formats.Contents(tensors, Manifest())
-            formats.BUNDLE.write(self.prefix, contents, self._overwrite, None)
+            contents = Contents(tensors, Manifest())
+            registry.DEFAULT.write(
+                registry.destination(self.prefix, self._overwrite), contents, None
+            )
 
     def write_graph(self, name: str, graph: bytes) -> None:
         if graph != self.graph:
@@ -96,7 +99,8 @@ class _Folder:
     def write(self, name: str, data: bytes) -> None:
         uri = uris.join(self.uri, name)
         store.make_parents(uri)
-        store.put(uri, [data], WriteOptions(create_only=not self._overwrite, durable=True))
+        options = WriteOptions(create_only=not self._overwrite, durable=True, replace_link=True)
+        store.put(uri, [data], options)
 
 
 def _serialized(meta_graph: MetaGraphDef) -> bytes:

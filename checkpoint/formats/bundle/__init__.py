@@ -1,1 +1,96 @@
-"""TensorFlow's bundle: an index, and data files."""
+"""TensorFlow's bundle: `NAME.index`, and data files that are named after their count."""
+
+from fsio import store
+from fsio.checkpoint.formats.bundle import commit, group_write, object_write, read
+from fsio.checkpoint.formats.bundle.names import INDEX, MEMBER_SUFFIX, data_file
+from fsio.checkpoint.formats.common import sstable
+from fsio.checkpoint.formats.common.destination import Destination, Terms
+from fsio.checkpoint.formats.common.format import Contents, Format, Original
+from fsio.checkpoint.formats.common.members import Member, Members, Role, starting_with
+from fsio.checkpoint.schema.policy import Policy
+from fsio.checkpoint.schema.table import Table
+from fsio.checkpoint.transfer.files import FileSet
+from fsio.plugin import Entry
+from fsio.progress import Progress
+
+
+class Bundle(Format):
+    name = "tf-bundle"
+    head_end = INDEX
+    extra_ends = (".meta",)
+    is_written = takes_team = True
+
+    def find(self, uri: str, files: FileSet) -> str | None:
+        prefixes = dict.fromkeys([uri, MEMBER_SUFFIX.sub("", uri)])
+        return next((prefix for prefix in prefixes if files.is_file(prefix + INDEX)), None)
+
+    def member(self, file: str) -> Member | None:
+        match = MEMBER_SUFFIX.search(file)
+        if match is None or not match[0].islower():
+            return None
+        role = {INDEX: Role.HEAD, ".meta": Role.EXTRA}.get(match[0], Role.DATA)
+        return Member(file[: match.start()], role)
+
+    def members(self, uri: str, listing: list[Entry]) -> Members:
+        """Other programs have `.index` files too, so one with no data must look like a bundle's."""
+        found = super().members(uri, listing)
+        if found.head and not found.data and commit.is_foreign(found.head):
+            return Members()
+        return found
+
+    def read_table(self, uri: str, files: FileSet, policy: Policy) -> Table:
+        return read.read_table(uri, files, policy)
+
+    def write(
+        self, destination: Destination, contents: Contents, progress: Progress | None
+    ) -> None:
+        group_write.write(destination, contents, progress)
+
+    def copy(self, original: Original, destination: Destination) -> None:
+        index = original.read(original.uri + INDEX)
+        old_count = read.parse_header(index).num_shards
+        present = {
+            int(file.rsplit("-", 3)[1]): file
+            for file in self.members(original.uri, starting_with(original.uri)).data
+            if int(file.rpartition("-")[2]) == old_count
+        }
+
+        def write_data(count: int, terms: Terms) -> bytes:
+            written: list[str] = []
+            try:
+                for shard in sorted({0, *present}):  # Shard 0 is the claim on a count.
+                    file = data_file(destination.uri, shard, count)
+                    if shard in present:
+                        original.copy_file(present[shard], file, terms.creating())
+                    else:
+                        store.put(file, [], terms.creating())
+                    written.append(file)
+            except BaseException:
+                commit.empty_files(written)
+                raise
+            return index if count == old_count else _recounted(index, count)
+
+        commit.commit(destination, write_data, max(old_count, 1))
+
+
+class ObjectBundle(Format):
+    """A way to write a bundle, with the graph that `tf.train.Checkpoint.restore` follows."""
+
+    name = "tf-object"
+    is_written = True
+
+    def read_table(self, uri: str, files: FileSet, policy: Policy) -> Table:
+        return read.read_table(uri, files, policy)
+
+    def write(
+        self, destination: Destination, contents: Contents, progress: Progress | None
+    ) -> None:
+        object_write.write(destination, contents, progress)
+
+
+def _recounted(index: bytes, count: int) -> bytes:
+    """Returns the index for the same shards, named as `count` of them."""
+    header = read.parse_header(index)
+    header.num_shards = count
+    _, *entries = (record for block in sstable.parse(index) for record in block)
+    return sstable.build([(b"", header.SerializeToString()), *entries])

@@ -11,10 +11,10 @@ import zlib
 from collections import defaultdict
 from typing import NamedTuple
 
-from fsio.checkpoint.formats import Contents
 from fsio.checkpoint.formats.bundle import fingerprints
 from fsio.checkpoint.formats.bundle.write import encode_shape, keys_of
 from fsio.checkpoint.formats.common import slice_keys
+from fsio.checkpoint.formats.common.format import Contents
 from fsio.checkpoint.formats.common.sstable import Record
 from fsio.checkpoint.schema import boxes, dtypes
 from fsio.checkpoint.schema.boxes import Box

@@ -6,16 +6,17 @@ rise: a name is freed only once a higher count has been committed.
 """
 
 import contextlib
-import logging
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from fsio import store, uris
-from fsio.checkpoint.formats import FILE_SUFFIXES, already_exists, is_directory, suffix_of
-from fsio.checkpoint.formats.bundle.files import data_files, list_prefix, staged_indexes
-from fsio.checkpoint.formats.bundle.names import INDEX, MAX_SHARDS, data_file
+from fsio import directories, store, uris
+from fsio.checkpoint.formats.bundle.names import DATA, INDEX, MAX_SHARDS, data_file
 from fsio.checkpoint.formats.bundle.read import parse_header
-from fsio.checkpoint.formats.state_file import STATE_FILE
+from fsio.checkpoint.formats.common import sstable
+from fsio.checkpoint.formats.common.destination import Destination, Terms, already_exists
+from fsio.checkpoint.formats.common.impostors import refuse_stand_in
+from fsio.checkpoint.formats.common.members import starting_with, tidying
+from fsio.checkpoint.transfer.files import FileSet
 from fsio.errors import (
     AbortedError,
     AlreadyExistsError,
@@ -26,13 +27,16 @@ from fsio.errors import (
     NotFoundError,
     UnavailableError,
 )
-from fsio.plugin import Entry, WriteOptions
+from fsio.plugin import TEMPORARY, Entry, WriteOptions
 
-_OWNER_ONLY = 0o600
 _MAX_RACES = 100
 _MAX_LOST_REPLIES = 2  # Each comes after the store's own retries.
 
-_log = logging.getLogger("fsio")
+WriteData = Callable[[int, Terms], bytes]
+"""Creates the data files of that count, exclusively and durably, and returns their index.
+
+It raises `AlreadyExistsError` if a name is taken, and is then called again with a higher count.
+"""
 
 
 class _Index(NamedTuple):
@@ -41,71 +45,63 @@ class _Index(NamedTuple):
     shard_count: int
 
 
-def commit(
-    prefix: str, write_data: Callable[[int], bytes], overwrite: bool, shards: int = 1
-) -> None:
-    """Publishes a bundle of `shards` data files.
+def commit(destination: Destination, write_data: WriteData, shards: int) -> None:
+    """Publishes a bundle of `shards` data files."""
+    destination.publish(INDEX, lambda terms: _commit(destination.uri, write_data, shards, terms))
 
-    `write_data(count)` creates them, exclusively and durably, and returns the index. It raises
-    `AlreadyExistsError` if a name is taken, and is then called again with a higher count.
-    """
-    store.make_parents(prefix)
+
+def _commit(prefix: str, write_data: WriteData, shards: int, terms: Terms) -> None:
+    listing = terms.listing
     for _ in range(_MAX_RACES):
-        old = _read_index(prefix)
-        listing = list_prefix(prefix)
-        _check_target(prefix, old, listing, overwrite)
-        seen = [*data_files(prefix, listing).values(), old.shard_count if old else 0]
-        count = max(max(seen) + 1, shards)
+        is_listed = any(uris.beside(prefix, entry.name) == prefix + INDEX for entry in listing)
+        old, counts = _read_index(prefix) if is_listed else None, _data_files(prefix, listing)
+        if old and not terms.overwrite:
+            raise already_exists(prefix)
+        if old and not (old.shard_count or counts) and is_foreign(prefix + INDEX):
+            message = "this is another program's file; save under another name"
+            raise FailedPreconditionError(message, prefix + INDEX)
+        count = max(max([*counts.values(), old.shard_count if old else 0]) + 1, shards)
         if count > MAX_SHARDS:
             raise FailedPreconditionError("its shard count can rise no further; remove it", prefix)
         try:
-            index = write_data(count)
+            index = write_data(count, terms)
         except AlreadyExistsError:
+            listing = starting_with(prefix)
             continue
         try:
-            raced = _swap(prefix, old, index, count, overwrite)
+            raced = _swap(prefix, old, index, count, terms)
         except BaseException:
             with contextlib.suppress(Error):
                 _give_back(prefix, count, shards)
             raise
-        if overwrite and suffix_of(prefix) in FILE_SUFFIXES:  # Such a file would be found first.
-            for failure in store.delete([prefix]).values():
-                raise failure
-        _collect(prefix, count, listing, raced)
+        with tidying():
+            _collect(prefix, count, listing, raced)
         return
     raise AbortedError("other writers kept taking this checkpoint's file names", prefix)
 
 
-def data_options(prefix: str) -> WriteOptions:
-    """Returns the terms of a new data file, which is as private as the index that it replaces."""
-    old = store.find(prefix + INDEX) if store.capabilities(prefix).directories else None
-    mode = None if old is None or old.mode is None else old.mode | _OWNER_ONLY
-    return WriteOptions(create_only=True, durable=True, mode=mode)
+def is_foreign(index: str) -> bool:
+    """Whether a file with no data beside it is something other than a bundle's index."""
+    with contextlib.closing(FileSet()) as files, contextlib.suppress(DataLossError):
+        refuse_stand_in(index, files)
+        return files.is_file(index) and files.size(index) > 0 and not sstable.is_table(index, files)
+    return False
 
 
-def _check_target(prefix: str, old: _Index | None, listing: list[Entry], overwrite: bool) -> None:
-    name = uris.split(prefix)[1]
-    same_name = [entry for entry in listing if entry.name == name]
-    if any(entry.is_dir for entry in same_name):
-        raise is_directory(prefix)
-    if not overwrite and (old or (same_name and name != STATE_FILE)):
-        raise already_exists(prefix)
-    if any(entry.is_link and entry.name == name + INDEX for entry in listing):
-        raise FailedPreconditionError(
-            "its index is a symbolic link, and writing through that would ruin the checkpoint "
-            "that it leads to; remove this one first",
-            prefix,
-        )
+def _data_files(prefix: str, listing: list[Entry]) -> dict[str, int]:
+    """Returns the shard count of each data file, finished or staged."""
+    files = (uris.beside(prefix, entry.name) for entry in listing)
+    ends = {file: file[len(prefix) :] for file in files if file.startswith(prefix)}
+    matches = {file: DATA.fullmatch(end.partition(TEMPORARY)[0]) for file, end in ends.items()}
+    return {file: int(match["count"]) for file, match in matches.items() if match}
 
 
-def _swap(prefix: str, old: _Index | None, index: bytes, count: int, overwrite: bool) -> bool:
+def _swap(prefix: str, old: _Index | None, index: bytes, count: int, terms: Terms) -> bool:
     """Commits `index`, or raises. Returns whether the first attempt left any doubt."""
     lost_replies = 0
     for attempt in range(_MAX_RACES):
-        version = old.version if old else None
-        options = WriteOptions(create_only=old is None, if_version=version, durable=True)
         try:
-            store.put(prefix + INDEX, [index], options)
+            store.put(prefix + INDEX, [index], terms.swapping(old.version if old else None))
             return attempt > 0
         except (AlreadyExistsError, AbortedError):
             pass
@@ -116,7 +112,7 @@ def _swap(prefix: str, old: _Index | None, index: bytes, count: int, overwrite: 
         current = _read_index(prefix)
         if current and current.content == index:
             return True
-        if current and not overwrite:
+        if current and not terms.overwrite:
             raise already_exists(prefix)
         if current.shard_count >= count if current else old is not None:
             break
@@ -144,15 +140,11 @@ def empty_files(files: Iterable[str]) -> None:
 
 def _collect(prefix: str, count: int, before: list[Entry], raced: bool) -> None:
     """Deletes what is older than the committed `count`. What fails is left for the next save."""
-    try:
-        data = data_files(prefix, list_prefix(prefix) if raced else before)
-        stale = [file for file, its_count in data.items() if its_count < count]
-        # An index that was staged before this commit can no longer meet its condition.
-        failures = list(store.delete(stale + staged_indexes(prefix, before)).values())
-    except Error as error:
-        failures = [error]
-    for failure in failures:
-        _log.warning("The checkpoint is saved, but an old file remains: %s", failure)
+    data = _data_files(prefix, starting_with(prefix) if raced else before)
+    stale = [file for file, its_count in data.items() if its_count < count]
+    # An index that was staged before this commit can no longer meet its condition.
+    files = (uris.beside(prefix, entry.name) for entry in before)
+    directories.remove_files(stale + [f for f in files if f.startswith(prefix + INDEX + TEMPORARY)])
 
 
 def _read_index(prefix: str) -> _Index | None:

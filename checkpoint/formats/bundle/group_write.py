@@ -1,4 +1,4 @@
-"""Writes one bundle from several processes, or from several files of one process.
+"""Writes one bundle, from one process or from several.
 
 Each rank creates only its own data files. Rank 0 picks the shard count, waits for all of them, and
 alone commits the index, so a failure anywhere before that leaves the old checkpoint.
@@ -8,82 +8,74 @@ import contextlib
 import dataclasses
 import functools
 import itertools
+import json
 import zlib
 from array import array
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Protocol
+from collections.abc import Iterable, Mapping, Sequence
 
 from fsio import parallel
-from fsio.checkpoint.formats import Contents
+from fsio.checkpoint.formats.bundle import incremental
 from fsio.checkpoint.formats.bundle.assignment import Assignment, Offer
 from fsio.checkpoint.formats.bundle.commit import commit, empty_files
 from fsio.checkpoint.formats.bundle.names import data_file
-from fsio.checkpoint.formats.bundle.write import Shard, build_index, keys_of
+from fsio.checkpoint.formats.bundle.write import DataFile, build_index, keys_of
+from fsio.checkpoint.formats.common.destination import Destination, Terms
+from fsio.checkpoint.formats.common.format import Contents
 from fsio.checkpoint.formats.common.sstable import Record
-from fsio.checkpoint.formats.common.team import Team
 from fsio.checkpoint.schema.manifest import Manifest
-from fsio.checkpoint.transfer import Progress
 from fsio.checkpoint.transfer.files import FileSet
 from fsio.checkpoint.transfer.sources import Source
 from fsio.errors import AlreadyExistsError, FailedPreconditionError
+from fsio.progress import Progress
 
 _NAME_TAKEN = b""
 _FILES_AT_ONCE = 4
 
 
-class DataFile(Protocol):
-    """Some of a rank's tensors."""
-
-    def write(self, prefix: str, shard: int, count: int, progress: Progress | None) -> list[Record]:
-        """Creates the file, exclusively and durably, and returns its records for the index."""
-
-
-Arrange = Callable[[Mapping[bytes, Source]], Sequence[DataFile]]
-"""Sorts a rank's tensors, by key, into files."""
-
-
 def write(
-    prefix: str,
+    destination: Destination,
     contents: Contents,
-    overwrite: bool,
-    team: Team,
-    arrange: Arrange = lambda tensors: [Shard(tensors)],
-    progress: Progress | None = None,
+    progress: Progress | None,
+    variable_keys: bool = False,
 ) -> None:
     """Saves what the ranks hold between them. The metadata is rank 0's."""
-    save = _Save(prefix, contents, team, progress)
-    if team.size == 1:
-        save.take_everything(arrange)
-    else:
-        save.agree_on_shares(arrange)
+    team, save = contents.team, _Save(destination.uri, contents, progress)
+
+    def write_data(count: int, terms: Terms) -> bytes:
+        records, manifest = save.order_data(count, terms)
+        return build_index(records, count, manifest, variable_keys)
+
     if team.rank == 0:
-        team.lead(lambda: commit(prefix, save.order_data, overwrite, sum(save.file_counts)))
+        team.lead(lambda: commit(destination, write_data, sum(save.file_counts)))
         return
-    while count := team.lead(lambda: None):  # Rank 0 says nothing once it has committed.
-        save.write_data(int(count))
+    while order := team.lead(lambda: None):  # Rank 0 says nothing once it has committed.
+        count, mode, heir_of = json.loads(order)
+        save.write_data(count, Terms(destination.overwrite, [], mode, heir_of))
 
 
 class _Save:
     """One rank's part in a save."""
 
-    def __init__(
-        self, prefix: str, contents: Contents, team: Team, progress: Progress | None
-    ) -> None:
-        self.file_counts: list[int] = []
+    def __init__(self, prefix: str, contents: Contents, progress: Progress | None) -> None:
         self._prefix = prefix
         self._contents = contents
-        self._team = team
+        self._team = contents.team
         self._progress = progress
-        self._files: Sequence[DataFile] = ()
         self._assignment: Assignment | None = None
-
-    def take_everything(self, arrange: Arrange) -> None:
-        tensors = self._contents.tensors
-        by_key = dict(zip(keys_of(tensors), tensors.values(), strict=True))
-        self._files = arrange(by_key) or [Shard({})]  # Creating shard 0 is what claims a count.
+        if self._team.size > 1:
+            self._agree_on_shares()
+            return
+        tensors = contents.tensors
+        self._files = self._arrange(dict(zip(keys_of(tensors), tensors.values(), strict=True)))
+        self._files = self._files or [DataFile({})]  # Creating shard 0 is what claims a count.
         self.file_counts = [len(self._files)]
 
-    def agree_on_shares(self, arrange: Arrange) -> None:
+    def _arrange(self, tensors: Mapping[bytes, Source]) -> list[DataFile]:
+        if self._contents.incremental:
+            return incremental.arrange(self._contents.base, tensors)
+        return [DataFile(tensors)]
+
+    def _agree_on_shares(self) -> None:
         team = self._team
         offer = functools.cache(lambda: Offer(self._contents))
 
@@ -92,7 +84,7 @@ class _Save:
             return _pack(self._assignment.duties)
 
         def get_ready() -> bytes:
-            self._files = arrange(offer().to_write(duties))
+            self._files = self._arrange(offer().to_write(duties))
             return _pack([b"%d" % len(self._files), offer().fingerprints(duties)])
 
         def check_replicas() -> None:
@@ -105,34 +97,40 @@ class _Save:
         self.file_counts = [int(count) for count, _ in reports]
         team.lead(check_replicas)
 
-    def order_data(self, count: int) -> bytes:
-        """On rank 0: has every rank write its files, and returns their index."""
-        self._team.lead(lambda: b"%d" % count)
-        reports = self.write_data(count)
+    def order_data(self, count: int, terms: Terms) -> tuple[list[Record], Manifest]:
+        """On rank 0: has every rank write its files, and returns what goes in their index."""
+        self._team.lead(lambda: json.dumps([count, terms.mode, terms.heir_of]).encode())
+        own, reports = self.write_data(count, terms)
         if _NAME_TAKEN in reports:
             raise AlreadyExistsError("another writer has taken this shard count", self._prefix)
-        if self._assignment is not None:
-            self._check_visible(count)
-        return merge(reports, count, self._contents.manifest, self._assignment)
+        if self._assignment is None:
+            return own, self._contents.manifest
+        self._check_visible(count)
+        manifest = dataclasses.replace(
+            self._contents.manifest, structure=self._assignment.structure
+        )
+        return own + unpack_records(reports[1:]) + self._assignment.slice_lists, manifest
 
-    def write_data(self, count: int) -> list[bytes]:
-        """Writes this rank's files, and returns every rank's records."""
+    def write_data(self, count: int, terms: Terms) -> tuple[list[Record], list[bytes]]:
+        """Writes this rank's files. Returns their records, and every rank's report."""
         first = sum(self.file_counts[: self._team.rank])
-        written: dict[str, list[Record]] = {}
+        written: list[str] = []
+        records: list[Record] = []
 
         def write_file(i: int) -> None:
-            records = self._files[i].write(self._prefix, first + i, count, self._progress)
-            written[data_file(self._prefix, first + i, count)] = records
+            file = data_file(self._prefix, first + i, count)
+            records.extend(self._files[i].write(file, first + i, terms, self._progress))
+            written.append(file)
 
         def write_files() -> bytes:
             try:
                 parallel.for_each(write_file, range(len(self._files)), _FILES_AT_ONCE)
             except AlreadyExistsError:
                 return _NAME_TAKEN
-            return pack_records(itertools.chain.from_iterable(written.values()))
+            return pack_records(records if self._team.rank else [])
 
         try:
-            return self._team.gather(write_files)
+            return records, self._team.gather(write_files)
         except BaseException:
             if not self._team.cut_off:  # Otherwise rank 0 may have heard from all, and commit.
                 empty_files(written)
@@ -154,15 +152,12 @@ def pack_records(records: Iterable[Record]) -> bytes:
     return _pack(list(itertools.chain.from_iterable(records)))
 
 
-def merge(reports: list[bytes], count: int, manifest: Manifest, plan: Assignment | None) -> bytes:
-    """Returns the index of all that the ranks wrote."""
+def unpack_records(reports: list[bytes]) -> list[Record]:
+    """Returns all that the ranks reported."""
     records: list[Record] = []
     for fields in map(_unpack, reports):
         records += zip(fields[::2], fields[1::2], strict=True)
-    if plan is not None:
-        records += plan.slice_lists
-        manifest = dataclasses.replace(manifest, structure=plan.structure)
-    return build_index(records, count, manifest)
+    return records
 
 
 def _pack(parts: Sequence[bytes | bytearray]) -> bytes:

@@ -6,7 +6,6 @@ Other unchanged tensors are written once more, in a file of their own, to be sha
 """
 
 import contextlib
-import functools
 import logging
 from collections import defaultdict
 from collections.abc import Mapping
@@ -14,24 +13,24 @@ from collections.abc import Mapping
 from google.protobuf.message import DecodeError
 
 from fsio import store
-from fsio.checkpoint.formats.bundle.commit import data_options
 from fsio.checkpoint.formats.bundle.fingerprints import fingerprints
-from fsio.checkpoint.formats.bundle.group_write import Arrange, DataFile
 from fsio.checkpoint.formats.bundle.names import INDEX, data_file
-from fsio.checkpoint.formats.bundle.read import parse_header, read_index
-from fsio.checkpoint.formats.bundle.write import Shard
+from fsio.checkpoint.formats.bundle.read import parse_header
+from fsio.checkpoint.formats.bundle.write import DataFile
 from fsio.checkpoint.formats.common import sstable
+from fsio.checkpoint.formats.common.destination import Terms
 from fsio.checkpoint.formats.common.sstable import Record
 from fsio.checkpoint.schema import dtypes
 from fsio.checkpoint.schema.policy import DEFAULT
 from fsio.checkpoint.schema.protos.bundle_pb2 import BundleEntryProto
 from fsio.checkpoint.schema.table import Range
-from fsio.checkpoint.transfer import Progress, stream
+from fsio.checkpoint.transfer import stream
 from fsio.checkpoint.transfer.checksums import unmask
 from fsio.checkpoint.transfer.files import FileSet
 from fsio.checkpoint.transfer.scanning import scan
 from fsio.checkpoint.transfer.sources import Source
 from fsio.errors import AbortedError, DataLossError, NotFoundError, printable, redacted
+from fsio.progress import Progress
 
 _MOST_SHARED_FILES = 256  # A file with a smaller share of the bytes is not worth its requests.
 
@@ -41,12 +40,8 @@ _Hashes = Mapping[Source, bytes]
 _log = logging.getLogger("fsio")
 
 
-def sharing_with(before: str | None) -> Arrange:
-    """Returns the arrangement of a step that follows the bundle `before`."""
-    return functools.partial(_arrange, before)
-
-
-def _arrange(before: str | None, tensors: _Tensors) -> list[DataFile]:
+def arrange(before: str | None, tensors: _Tensors) -> list[DataFile]:
+    """Sorts the tensors of a step that follows the bundle `before` into files."""
     hashes = fingerprints(source for source in tensors.values() if source.size)
     unchanged = _unchanged(before, tensors, hashes) if before else {}
     least = sum(source.size for source in hashes) // _MOST_SHARED_FILES
@@ -71,7 +66,7 @@ def _unchanged(
     unmatched = dict(hashes)
     try:
         with contextlib.closing(FileSet()) as files:
-            index = read_index(before + INDEX, files, DEFAULT)
+            index = files.read_index(before + INDEX, DEFAULT)
         count = parse_header(index).num_shards
         taken = set()  # Tensors that shared bytes would load tied, even if they no longer are.
         for key, value in (record for block in sstable.parse(index) for record in block):
@@ -122,14 +117,14 @@ def _version(file: str) -> str:
     return store.stat(file).version if _keeps_objects_intact(file) else ""
 
 
-class _NewFile:
+class _NewFile(DataFile):
     def __init__(self, tensors: _Tensors, hashes: _Hashes) -> None:
-        self._tensors = tensors
+        super().__init__(tensors)
         self._hashes = hashes
 
-    def write(self, prefix: str, shard: int, count: int, progress: Progress | None) -> list[Record]:
-        records = Shard(self._tensors).write(prefix, shard, count, progress)
-        version = _version(data_file(prefix, shard, count))
+    def write(self, file: str, shard: int, terms: Terms, progress: Progress | None) -> list[Record]:
+        records = super().write(file, shard, terms, progress)
+        version = _version(file)
 
         def labels(key: bytes) -> bytes:
             fingerprint = self._hashes.get(self._tensors[key], b"")
@@ -151,16 +146,15 @@ class _SharedFile(_NewFile):
     ) -> None:
         super().__init__(tensors, hashes)
         self._file = file
-        self._entries = entries
+        self._old = entries
 
-    def write(self, prefix: str, shard: int, count: int, progress: Progress | None) -> list[Record]:
-        file = data_file(prefix, shard, count)
+    def write(self, file: str, shard: int, terms: Terms, progress: Progress | None) -> list[Record]:
         try:
-            store.copy(self._file, file, data_options(prefix), share=True)
+            store.copy(self._file, file, terms.creating(), share=True)
         except (NotFoundError, AbortedError):
-            return super().write(prefix, shard, count, progress)
+            return super().write(file, shard, terms, progress)
         version = _version(file)
-        for entry in self._entries.values():
+        for entry in self._old.values():
             entry.shard_id, entry.file_version = shard, version
-        entries = self._entries
+        entries = self._old
         return [(key, entries[source].SerializeToString()) for key, source in self._tensors.items()]

@@ -1,41 +1,36 @@
 """Writes a bundle with the object graph that `tf.train.Checkpoint.restore` follows."""
 
+import dataclasses
 from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from fsio.checkpoint.formats import Contents
-from fsio.checkpoint.formats.bundle import write as bundle_write
-from fsio.checkpoint.formats.bundle.commit import commit
+from fsio.checkpoint.formats.bundle import group_write
 from fsio.checkpoint.formats.bundle.names import OBJECT_GRAPH, VARIABLE
 from fsio.checkpoint.formats.common import relabeling
+from fsio.checkpoint.formats.common.destination import Destination
+from fsio.checkpoint.formats.common.format import Contents
 from fsio.checkpoint.schema import dtypes
 from fsio.checkpoint.schema.manifest import Structure
 from fsio.checkpoint.schema.protos.objects_pb2 import TrackableObjectGraph
-from fsio.checkpoint.transfer import Progress
 from fsio.checkpoint.transfer.sources import ArraySource
 from fsio.errors import InvalidArgumentError
+from fsio.progress import Progress
 
 _Path = tuple[str, ...]
 
 
-def write(prefix: str, contents: Contents, overwrite: bool, progress: Progress | None) -> None:
+def write(destination: Destination, contents: Contents, progress: Progress | None) -> None:
     """Saves each tensor as a variable at its path. Tensors that bring a graph keep it."""
     if OBJECT_GRAPH in contents.tensors:
-        bundle_write.write(prefix, contents, overwrite, progress)
+        group_write.write(destination, contents, progress)
         return
     relabeling.check_names(contents.tensors)
     graph = _build_graph(contents.tensors, contents.manifest.structure)
     tensors = {name + VARIABLE: source for name, source in contents.tensors.items()}
     tensors[OBJECT_GRAPH] = ArraySource(dtypes.STRING, np.array(graph, object))
-    keys = bundle_write.keys_of(tensors)
-    shard = bundle_write.Shard(dict(zip(keys, tensors.values(), strict=True)))
-
-    def write_data(count: int) -> bytes:
-        records = shard.write(prefix, 0, count, progress)
-        return bundle_write.build_index(records, count, contents.manifest, variable_keys=True)
-
-    commit(prefix, write_data, overwrite)
+    as_variables = dataclasses.replace(contents, tensors=tensors)
+    group_write.write(destination, as_variables, progress, variable_keys=True)
 
 
 def _build_graph(names: Iterable[str], structure: Structure | None) -> bytes:

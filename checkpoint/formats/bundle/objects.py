@@ -7,16 +7,18 @@ optimizer. The graph has every path.
 import heapq
 from collections.abc import Collection, Iterator
 from functools import cached_property
+from typing import Protocol
 
 from google.protobuf.message import DecodeError
 
-from fsio.checkpoint.access.reader import Reader
 from fsio.checkpoint.formats.bundle.names import OBJECT_GRAPH
 from fsio.checkpoint.schema import dtypes
+from fsio.checkpoint.schema.dtypes import Array
 from fsio.checkpoint.schema.names import no_such_tensor
 from fsio.checkpoint.schema.policy import Policy
 from fsio.checkpoint.schema.protos.objects_pb2 import TrackableObjectGraph
-from fsio.errors import DataLossError
+from fsio.checkpoint.schema.table import Table
+from fsio.errors import DataLossError, Error
 
 ObjectTree = dict[str, "ObjectTree | str"]
 _Path = tuple[str, ...]
@@ -33,15 +35,28 @@ _CATALOGUES = frozenset(
 )
 
 
-def read_graph(reader: Reader) -> "ObjectGraph | None":
+class _Reader(Protocol):
+    """What `read_graph` needs of a `checkpoint.Reader`."""
+
+    uri: str
+    table: Table
+    policy: Policy
+
+    def read(self, name: str) -> Array: ...
+
+
+def read_graph(reader: _Reader) -> "ObjectGraph | None":
     """Returns the object graph, or None where the tensors' own names are all there is."""
     stored = reader.table.tensors.get(OBJECT_GRAPH)
     if stored is None:
         return None
-    with reader.explaining():
+    try:
         if stored.dtype is not dtypes.STRING or stored.shape:
             raise DataLossError("its object graph is not a string")
         return ObjectGraph(reader.read(OBJECT_GRAPH).item(), reader.table.tensors, reader.policy)
+    except Error as error:
+        error.uri = error.uri or reader.uri
+        raise
 
 
 class ObjectGraph:

@@ -31,18 +31,10 @@ def read_table(prefix: str, files: FileSet, policy: Policy) -> Table:
     """Reads the index at `prefix`."""
     index = prefix + INDEX
     try:
-        return parse_index(prefix, read_index(index, files, policy), policy)
+        return parse_index(prefix, files.read_index(index, policy), policy)
     except Error as error:
         error.uri = error.uri or index
         raise
-
-
-def read_index(index: str, files: FileSet, policy: Policy) -> bytes:
-    """Returns the content of an index file."""
-    size = files.size(index)
-    if size > policy.max_header_bytes:
-        raise policy.exceeded("max_header_bytes", f"an index of {size:,} bytes", index)
-    return files.read(index, 0, size)
 
 
 def parse_header(content: bytes) -> BundleHeaderProto:

@@ -4,34 +4,22 @@ from collections.abc import Mapping
 from functools import cache
 from operator import itemgetter
 
-from fsio.checkpoint.formats import Contents
-from fsio.checkpoint.formats.bundle.commit import commit, data_options
-from fsio.checkpoint.formats.bundle.names import data_file
 from fsio.checkpoint.formats.bundle.read import BUNDLE_VERSION
 from fsio.checkpoint.formats.common import slice_keys, sstable, strings
+from fsio.checkpoint.formats.common.destination import Terms
 from fsio.checkpoint.schema import dtypes
 from fsio.checkpoint.schema.dtypes import Shape
 from fsio.checkpoint.schema.manifest import Manifest
 from fsio.checkpoint.schema.protos.bundle_pb2 import BundleEntryProto, BundleHeaderProto
 from fsio.checkpoint.schema.protos.tensor_pb2 import TensorShapeProto, VersionDef
-from fsio.checkpoint.transfer import Progress
 from fsio.checkpoint.transfer.checksums import CHUNK_SIZE, Sums, mask
 from fsio.checkpoint.transfer.memory import PAGE
 from fsio.checkpoint.transfer.sources import Source, bytes_source
 from fsio.checkpoint.transfer.write import Layout, write_file
 from fsio.errors import InvalidArgumentError
+from fsio.progress import Progress
 
 _LEAST_PAGE_ALIGNED = 64 * 1024
-
-
-def write(prefix: str, contents: Contents, overwrite: bool, progress: Progress | None) -> None:
-    """Saves `contents` as a bundle of one shard."""
-    shard = Shard(dict(zip(keys_of(contents.tensors), contents.tensors.values(), strict=True)))
-
-    def write_data(count: int) -> bytes:
-        return build_index(shard.write(prefix, 0, count, progress), count, contents.manifest)
-
-    commit(prefix, write_data, overwrite)
 
 
 def keys_of(names: Mapping[str, object]) -> list[bytes]:
@@ -45,7 +33,7 @@ def keys_of(names: Mapping[str, object]) -> list[bytes]:
     return keys
 
 
-class Shard:
+class DataFile:
     """The tensors of one data file, by key."""
 
     def __init__(self, tensors: Mapping[bytes, Source]) -> None:
@@ -63,11 +51,10 @@ class Shard:
             self._layout.add(source, PAGE if large else source.dtype.itemsize)
 
     def write(
-        self, prefix: str, shard: int, count: int, progress: Progress | None = None
+        self, file: str, shard: int, terms: Terms, progress: Progress | None
     ) -> list[sstable.Record]:
         """Creates the file, exclusively and durably, and returns its records for the index."""
-        file, options = data_file(prefix, shard, count), data_options(prefix)
-        sums = write_file(file, self._layout, options, progress=progress)
+        sums = write_file(file, self._layout, terms.creating(), progress=progress)
         for i, crc in self._encoded_crcs.items():
             sums[i] = Sums(crc)
         entries = dict(zip(self._distinct, self._entries(shard, sums), strict=True))

@@ -18,6 +18,7 @@ from typing import NamedTuple, TypeVar
 
 from fsio.checkpoint.formats.common import varints
 from fsio.checkpoint.transfer.checksums import crc32c, mask
+from fsio.checkpoint.transfer.files import FileSet
 from fsio.errors import DataLossError
 from fsio.plugin import Bytes
 
@@ -42,6 +43,12 @@ class Handle(NamedTuple):
 
     offset: int
     size: int
+
+
+def is_table(uri: str, files: FileSet) -> bool:
+    """Whether a file ends as a table does."""
+    size = files.size(uri)
+    return size > FOOTER_SIZE and files.read(uri, size - len(MAGIC), len(MAGIC)) == MAGIC
 
 
 def data_blocks(read: ReadRange, file_size: int) -> list[tuple[bytes, Handle]]:

@@ -6,6 +6,8 @@ from urllib.parse import quote
 
 from fsio.checkpoint.schema.policy import DEFAULT
 
+KERAS_WEIGHTS = "model.weights.h5"
+
 
 def dataset_paths(names: Collection[str]) -> dict[str, str]:
     """Returns each dataset's path. A name that cannot be one is percent-encoded, in the root."""

@@ -14,11 +14,11 @@ from typing import Any
 import numpy as np
 
 from fsio import store
-from fsio.checkpoint.formats import KERAS_WEIGHTS
 from fsio.checkpoint.formats.common import strict_json, zips
 from fsio.checkpoint.formats.hdf5 import elements, seal
 from fsio.checkpoint.formats.hdf5.chunks import DEFLATE, FLETCHER32, Chunks
 from fsio.checkpoint.formats.hdf5.links import Paths
+from fsio.checkpoint.formats.hdf5.names import KERAS_WEIGHTS
 from fsio.checkpoint.formats.hdf5.process import Hdf5File
 from fsio.checkpoint.formats.hdf5.tiles import Tiling
 from fsio.checkpoint.schema import boxes, dtypes

@@ -10,60 +10,67 @@ from typing import Any
 
 import numpy as np
 
-from fsio.checkpoint.formats import Contents
-from fsio.checkpoint.formats.common import publishing, relabeling, seals
+from fsio.checkpoint.formats.common import relabeling, seals
+from fsio.checkpoint.formats.common.destination import Destination
+from fsio.checkpoint.formats.common.format import Contents
 from fsio.checkpoint.formats.hdf5 import skeleton
 from fsio.checkpoint.formats.hdf5.names import dataset_paths, parents
 from fsio.checkpoint.formats.hdf5.skeleton import MAX_RANK, METADATA_ATTRIBUTE, TYPE_ATTRIBUTE
 from fsio.checkpoint.schema import dtypes
 from fsio.checkpoint.schema.table import Scaffold
-from fsio.checkpoint.transfer import Progress
 from fsio.checkpoint.transfer.checksums import Sums
 from fsio.checkpoint.transfer.sources import bytes_source
 from fsio.checkpoint.transfer.write import Layout, write_file
 from fsio.errors import InvalidArgumentError
+from fsio.plugin import WriteOptions
+from fsio.progress import Progress
 
 
-def write(uri: str, contents: Contents, overwrite: bool, progress: Progress | None) -> None:
+def write(destination: Destination, contents: Contents, progress: Progress | None) -> None:
     """Saves `contents`, with the attributes and empty groups of any file that they came from."""
     relabeling.check_names(contents.tensors)
     for name, source in contents.tensors.items():
         if len(source.shape) > MAX_RANK:
             raise InvalidArgumentError(f"{name!r} has more than HDF5's {MAX_RANK} dimensions")
-    with publishing.replacing(uri, overwrite) as options:
-        tensors = contents.tensors
-        arrays = {name: t.read_all() for name, t in tensors.items() if not t.dtype.itemsize}
-        strings = {name: relabeling.string_bytes(array) for name, array in arrays.items()}
-        try:
-            built = skeleton.build(tensors, arrays, contents.manifest.metadata)
-        except struct.error:
-            raise InvalidArgumentError("HDF5 cannot hold a string of 4 GiB; use a bundle") from None
-        if contents.scaffold:
-            built = _with_scaffold(built, contents.scaffold(), set(dataset_paths(tensors).values()))
-        layout = Layout()
-        layout.add(bytes_source(built.superblock), 1)
-        numbers = relabeling.untied({name: tensors[name] for name in built.offsets})
-        offsets = {name: layout.add(t, skeleton.ALIGNMENT) for name, t in numbers.items()}
-        body = bytes_source(b"".join([built.body, seals.MARK]))
-        metadata = [(0, len(built.superblock)), (layout.add(body, skeleton.ALIGNMENT), body.size)]
-        offsets |= {name: layout.add(source, 1) for name, source in strings.items()}
+    destination.publish(
+        "", lambda terms: _write(destination.uri, contents, terms.replacing(), progress)
+    )
 
-        places = {n: (offsets.get(n, 0), source.size) for n, source in (tensors | strings).items()}
-        record = {
-            "manifest": contents.manifest.encode(),
-            "tensors": {name: (*places[name], relabeling.label(tensors[name])) for name in tensors},
-            "metadata": metadata,
-        }
-        spans = [*places.values(), *metadata]
-        seal = seals.Block(record, seals.sums_size(size for _, size in spans))
-        seal_offset = layout.reserve_tail(seal.size)
 
-        def tail(sums: list[Sums]) -> bytes:
-            at = dict(zip(layout.offsets, sums, strict=True))
-            packed = seals.pack_sums(at[offset] if size else Sums(0) for offset, size in spans)
-            return seal.encode(packed, seal_offset)
+def _write(uri: str, contents: Contents, options: WriteOptions, progress: Progress | None) -> None:
+    tensors = contents.tensors
+    arrays = {name: t.read_all() for name, t in tensors.items() if not t.dtype.itemsize}
+    strings = {name: relabeling.string_bytes(array) for name, array in arrays.items()}
+    try:
+        built = skeleton.build(tensors, arrays, contents.manifest.metadata)
+    except struct.error:
+        raise InvalidArgumentError("HDF5 cannot hold a string of 4 GiB; use a bundle") from None
+    if contents.scaffold:
+        built = _with_scaffold(built, contents.scaffold(), set(dataset_paths(tensors).values()))
+    layout = Layout()
+    layout.add(bytes_source(built.superblock), 1)
+    numbers = relabeling.untied({name: tensors[name] for name in built.offsets})
+    offsets = {name: layout.add(t, skeleton.ALIGNMENT) for name, t in numbers.items()}
+    body = bytes_source(b"".join([built.body, seals.MARK]))
+    metadata = [(0, len(built.superblock)), (layout.add(body, skeleton.ALIGNMENT), body.size)]
+    offsets |= {name: layout.add(source, 1) for name, source in strings.items()}
 
-        write_file(uri, layout, options, progress=progress, tail=tail)
+    places = {n: (offsets.get(n, 0), source.size) for n, source in (tensors | strings).items()}
+    record = {
+        "manifest": contents.manifest.encode(),
+        "tensors": {name: (*places[name], relabeling.label(tensors[name])) for name in tensors},
+        "metadata": metadata,
+    }
+    spans = [*places.values(), *metadata]
+    seal = seals.Block(record, seals.sums_size(size for _, size in spans))
+    seal_offset = layout.reserve_tail(seal.size)
+
+    def tail(sums: list[Sums]) -> bytes:
+        at = dict(zip(layout.offsets, sums, strict=True))
+        packed = seals.pack_sums(at[offset] if size else Sums(0) for offset, size in spans)
+        return seal.encode(packed, seal_offset)
+
+    write_file(uri, layout, options, progress=progress, tail=tail)
 
 
 class _Sketch(io.RawIOBase):

@@ -1,1 +1,65 @@
-"""numpy's archive of arrays."""
+"""numpy's files: an archive of arrays, and one array alone."""
+
+import contextlib
+import re
+
+from fsio import uris
+from fsio.checkpoint.formats.common import npy, seals, zips
+from fsio.checkpoint.formats.common.destination import Destination
+from fsio.checkpoint.formats.common.format import Contents, Format, Specimen, suffix_of
+from fsio.checkpoint.formats.npz import read, write
+from fsio.checkpoint.schema.policy import DEFAULT, Policy
+from fsio.checkpoint.schema.table import Table
+from fsio.checkpoint.transfer.files import FileSet
+from fsio.errors import DataLossError
+from fsio.progress import Progress
+
+_WEIGHTS_WORD = re.compile("model|weight|param|ckpt|checkpoint|state|step|epoch", re.IGNORECASE)
+
+
+class Npz(Format):
+    name = "npz"
+    suffixes = (".npz",)
+    is_written = True
+
+    def recognises(self, specimen: Specimen) -> bool:
+        start = specimen.start
+        is_archive = start.startswith(zips.LOCAL_HEADER)
+        return (
+            zips.first_name(start).endswith(b".npy") if is_archive else start.startswith(zips.END)
+        )
+
+    def resembles(self, specimen: Specimen) -> bool:
+        names, is_so_named = specimen.zip_names, suffix_of(specimen.uri) in self.suffixes
+        if any(name.endswith("data.pkl") for name in names):
+            return False
+        return any(is_so_named or name.endswith(".npy") for name in names)
+
+    def is_sample(self, uri: str) -> bool:
+        with contextlib.closing(FileSet()) as files, contextlib.suppress(DataLossError):
+            if not _WEIGHTS_WORD.search(uris.split(uri)[1]):
+                end = zips.read_directory(uri, files).offset
+                return not seals.read_block(uri, files, end, DEFAULT)
+        return False
+
+    def read_table(self, uri: str, files: FileSet, policy: Policy) -> Table:
+        return read.read_table(uri, files, policy)
+
+    def write(
+        self, destination: Destination, contents: Contents, progress: Progress | None
+    ) -> None:
+        write.write(destination, contents, progress)
+
+
+class Npy(Format):
+    name = "npy"
+    suffixes = (".npy",)
+
+    def recognises(self, specimen: Specimen) -> bool:
+        return specimen.start.startswith(npy.MAGIC)
+
+    def is_sample(self, uri: str) -> bool:
+        return True
+
+    def read_table(self, uri: str, files: FileSet, policy: Policy) -> Table:
+        return npy.read_table(uri, files, policy)

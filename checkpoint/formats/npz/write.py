@@ -7,17 +7,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fsio.checkpoint.formats import Contents
-from fsio.checkpoint.formats.common import npy, publishing, relabeling, seals, zips
+from fsio.checkpoint.formats.common import npy, relabeling, seals, zips
+from fsio.checkpoint.formats.common.destination import Destination
+from fsio.checkpoint.formats.common.format import Contents
 from fsio.checkpoint.formats.npz.read import SUFFIX, carrier, headers_crc
 from fsio.checkpoint.schema import dtypes
 from fsio.checkpoint.schema.dtypes import Array, Shape
-from fsio.checkpoint.transfer import Progress, memory
+from fsio.checkpoint.transfer import memory
 from fsio.checkpoint.transfer.checksums import CHUNK_SIZE, CRC32, Sums, Tally
 from fsio.checkpoint.transfer.scanning import scan
 from fsio.checkpoint.transfer.sources import Source, bytes_source
 from fsio.checkpoint.transfer.write import Layout, write_file
 from fsio.errors import AbortedError, InvalidArgumentError
+from fsio.plugin import WriteOptions
+from fsio.progress import Progress
 
 _MOST_PADDING = 16  # Times the strings' own size, before fixed width is too wasteful.
 
@@ -28,30 +31,35 @@ class _Array(NamedTuple):
     label: tuple[str, Shape] | None = None
 
 
-def write(uri: str, contents: Contents, overwrite: bool, progress: Progress | None) -> None:
+def write(destination: Destination, contents: Contents, progress: Progress | None) -> None:
     """Saves `contents` as an archive that `numpy.load` reads with no pickle."""
     _check_names(list(contents.tensors))
-    with publishing.replacing(uri, overwrite) as options:
-        arrays = {name: _array(source) for name, source in contents.tensors.items()}
-        sources = {name: array.source for name, array in arrays.items()}
-        sums = _sum(uri, sources)
-        layout = Layout()
-        members = [
-            _add_member(layout, name, arrays[name].header, source, sums[name])
-            for name, source in relabeling.untied(sources).items()
-        ]
-        if not members:  # numpy knows an archive by its first bytes, which cannot be the seal's.
-            layout.add(bytes_source(zips.build_directory([], 0)), 1)
-        seal = _seal(arrays, sums, contents, layout.size)
-        layout.add(bytes_source(seal + zips.build_directory(members, layout.size + len(seal))), 1)
+    destination.publish(
+        "", lambda terms: _write(destination.uri, contents, terms.replacing(), progress)
+    )
 
-        def check_unchanged(written: list[Sums]) -> bytes:
-            for name, found in zip(sums, written[1 : 2 * len(sums) : 2], strict=True):
-                if found.crc != sums[name].crc:
-                    raise AbortedError(f"{name!r} changed while it was being saved", uri)
-            return b""
 
-        write_file(uri, layout, options, check_unchanged, CRC32, progress)
+def _write(uri: str, contents: Contents, options: WriteOptions, progress: Progress | None) -> None:
+    arrays = {name: _array(source) for name, source in contents.tensors.items()}
+    sources = {name: array.source for name, array in arrays.items()}
+    sums = _sum(uri, sources)
+    layout = Layout()
+    members = [
+        _add_member(layout, name, arrays[name].header, source, sums[name])
+        for name, source in relabeling.untied(sources).items()
+    ]
+    if not members:  # numpy knows an archive by its first bytes, which cannot be the seal's.
+        layout.add(bytes_source(zips.build_directory([], 0)), 1)
+    seal = _seal(arrays, sums, contents, layout.size)
+    layout.add(bytes_source(seal + zips.build_directory(members, layout.size + len(seal))), 1)
+
+    def check_unchanged(written: list[Sums]) -> bytes:
+        for name, found in zip(sums, written[1 : 2 * len(sums) : 2], strict=True):
+            if found.crc != sums[name].crc:
+                raise AbortedError(f"{name!r} changed while it was being saved", uri)
+        return b""
+
+    write_file(uri, layout, options, check_unchanged, CRC32, progress)
 
 
 def _check_names(names: list[str]) -> None:

@@ -1,1 +1,85 @@
-"""Safetensors: one file, or shards with an index."""
+"""Safetensors: one file, or a set of shards with an index."""
+
+import re
+
+from fsio import store
+from fsio.checkpoint.formats.common.destination import Destination
+from fsio.checkpoint.formats.common.format import Contents, Format, Original, Specimen
+from fsio.checkpoint.formats.common.impostors import TEXT_START
+from fsio.checkpoint.formats.common.members import Member, Members, Role
+from fsio.checkpoint.formats.safetensors import read, set_index, sets
+from fsio.checkpoint.formats.safetensors.set_index import INDEX, SHARD, SUFFIX
+from fsio.checkpoint.schema.policy import Policy
+from fsio.checkpoint.schema.table import Table
+from fsio.checkpoint.transfer.files import FileSet
+from fsio.errors import InvalidArgumentError
+from fsio.plugin import Entry
+from fsio.progress import Progress
+
+
+class Safetensors(Format):
+    name = "safetensors"
+    suffixes = (SUFFIX,)
+    usual_names = tuple(n + SUFFIX for n in ("model", "diffusion_pytorch_model", "adapter_model"))
+    is_written = takes_max_shard_size = True
+
+    def recognises(self, specimen: Specimen) -> bool:
+        return specimen.start[5:9] == b"\0\0\0{"
+
+    def resembles(self, specimen: Specimen) -> bool:
+        return specimen.start[8:10] == b'{"' and not specimen.start[:8].isascii()
+
+    def read_table(self, uri: str, files: FileSet, policy: Policy) -> Table:
+        return read.read_header(uri, files, policy).table
+
+    def write(
+        self, destination: Destination, contents: Contents, progress: Progress | None
+    ) -> None:
+        sets.write(destination, contents, progress)
+
+
+class SafetensorsSet(Format):
+    """It is opened by its index, which another tool may have given any name."""
+
+    name = "safetensors"
+    head_end = INDEX
+
+    def resembles(self, specimen: Specimen) -> bool:
+        is_index = b'"weight_map"' in specimen.start or specimen.uri.lower().endswith(INDEX)
+        return is_index and bool(re.match(TEXT_START + rb"\{", specimen.start))
+
+    def find(self, uri: str, files: FileSet) -> str | None:
+        return uri + INDEX if files.is_file(uri + INDEX) else None
+
+    def member(self, file: str) -> Member | None:
+        if file.endswith(SUFFIX + INDEX):
+            return Member(file.removesuffix(INDEX), Role.HEAD)
+        is_shard = SHARD.search(file) and not file.endswith(f"-00001-of-00001{SUFFIX}")
+        return Member(SHARD.sub("", file), Role.DATA) if is_shard else None
+
+    def name_of(self, uri: str) -> str:
+        return uri.removesuffix(INDEX)
+
+    def opened_as(self, name: str, members: Members) -> str:
+        return members.head or name
+
+    def members(self, uri: str, listing: list[Entry]) -> Members:
+        return set_index.members(uri, listing)
+
+    def read_table(self, uri: str, files: FileSet, policy: Policy) -> Table:
+        return sets.read_table(uri, files, policy)
+
+    def copy(self, original: Original, destination: Destination) -> None:
+        index, *shards = original.files
+        places, metadata = set_index.parse(original.read(index))
+        destination = destination._replace(uri=self.name_of(destination.uri))
+        if any(store.is_same_name(SHARD.sub("", shard), destination.uri) for shard in shards):
+            message = "the source's own shards are named after this"
+            raise InvalidArgumentError(message, destination.uri)
+        numbers = {name: i for i, name in enumerate(dict.fromkeys(places.values()))}
+        sets.commit(
+            destination,
+            {tensor: numbers[name] for tensor, name in places.items()},
+            metadata,
+            lambda number, file, options: original.copy_file(shards[number], file, options),
+        )

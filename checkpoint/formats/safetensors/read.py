@@ -54,11 +54,6 @@ class Header(NamedTuple):
     sealed: dict[str, str] | None
 
 
-def read_table(uri: str, files: FileSet, policy: Policy) -> Table:
-    """Reads the header of one file."""
-    return read_header(uri, files, policy).table
-
-
 def read_header(uri: str, files: FileSet, policy: Policy) -> Header:
     """Reads the header of one file, which may be a shard."""
     try:

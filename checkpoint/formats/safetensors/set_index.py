@@ -1,32 +1,30 @@
-"""The index of a sharded safetensors set, and the names of its shards."""
+"""The index of a sharded safetensors set, and which shards belong to it."""
 
 import contextlib
 import re
 
 from fsio import store, uris
-from fsio.checkpoint.formats import SET_INDEX
 from fsio.checkpoint.formats.common import strict_json
-from fsio.checkpoint.schema.policy import DEFAULT, Policy
+from fsio.checkpoint.formats.common.members import Members, file_names
+from fsio.checkpoint.formats.safetensors.read import read_header
+from fsio.checkpoint.schema.policy import DEFAULT
 from fsio.checkpoint.transfer.files import FileSet
-from fsio.errors import DataLossError, NotFoundError
-from fsio.plugin import TEMPORARY
+from fsio.errors import DataLossError, InvalidArgumentError, NotFoundError, UnimplementedError
+from fsio.plugin import TEMPORARY, Entry
 
 SUFFIX = ".safetensors"
-SHARD = re.compile(r"-[0-9]{5,}-of-[0-9]{5,}(-[0-9a-f]{12})?(?=\.safetensors\Z)")
+INDEX = ".index.json"
+SHARD = re.compile(r"-[0-9]{5,}-of-[0-9]{5,}(?P<tag>-[0-9a-f]{12})?(?=\.safetensors\Z)")
 """What a shard adds to the name of its set."""
+SAVE = "fsio.save"
+"""The key under which the files of one save hold the same random text."""
+
+_UNREADABLE = (NotFoundError, DataLossError, InvalidArgumentError, UnimplementedError)
 
 
 def shard_file(uri: str, number: int, count: int, tag: str) -> str:
     """Returns the file of shard `number`, from 1, of the set called `uri`."""
     return f"{uri.removesuffix(SUFFIX)}-{number:05d}-of-{count:05d}{tag}{SUFFIX}"
-
-
-def read(index: str, files: FileSet, policy: Policy) -> bytes:
-    """Returns the content of an index."""
-    size = files.size(index)
-    if size > policy.max_header_bytes:
-        raise policy.exceeded("max_header_bytes", f"an index of {size:,} bytes", index)
-    return files.read(index, 0, size)
 
 
 def parse(content: bytes) -> tuple[dict[str, str], dict[str, object]]:
@@ -38,25 +36,56 @@ def parse(content: bytes) -> tuple[dict[str, str], dict[str, object]]:
     return places, metadata if isinstance(metadata, dict) else {}
 
 
-def listed_in(index: str) -> set[str]:
-    """Returns the shards' names, or none if the index is absent or damaged."""
-    with contextlib.closing(FileSet()) as files, contextlib.suppress(NotFoundError, DataLossError):
-        return set(parse(read(index, files, DEFAULT))[0].values())
-    return set()
+def members(uri: str, listing: list[Entry]) -> Members:
+    """Returns the files of the set that has the name, or the index, `uri`.
 
-
-def shards_of(uri: str) -> list[str]:
-    """Returns the shards of the set called `uri`: those named after it, and those in its index.
-
-    An index is untrusted, so of the files that it lists only safetensors beside it count.
+    An index is untrusted, so of the files that it lists only shards beside it count. Beside an
+    index, the shards that fsio left unlisted are staged, and another tool's are no members.
     """
-    folder, stem = uris.split(uri.removesuffix(SUFFIX))
-    listed = listed_in(uri + SET_INDEX)
+    index = uri if uri.lower().endswith(".json") else uri + INDEX
+    head, names = uris.split(index)[1], file_names(listing)
+    own_name = head.removesuffix(INDEX).removesuffix(SUFFIX) + SUFFIX
 
-    def belongs(name: str) -> bool:
-        name = name.partition(TEMPORARY)[0]
-        return bool(SHARD.search(name)) and (name in listed or SHARD.sub("", name) == stem + SUFFIX)
+    def is_namesake(name: str) -> bool:
+        return bool(SHARD.search(name)) and SHARD.sub("", name) == own_name
 
-    prefix = stem if all(name.startswith(stem) for name in listed) else ""
-    names = (entry.name for entry in store.entries(folder, prefix) if not entry.is_dir)
-    return [uris.join(folder, name) for name in sorted(filter(belongs, names))]
+    def beside(found: list[str]) -> list[str]:
+        return [uris.beside(index, name) for name in found]
+
+    finals = {name: name.partition(TEMPORARY)[0] for name in names if TEMPORARY in name}
+    staged = beside([name for name, final in finals.items() if final == head or is_namesake(final)])
+    namesakes = list(filter(is_namesake, names))
+    listed = _listed_in(index) if head in names else set()
+    if not listed:
+        has_head = head in names and bool(namesakes or head == own_name + INDEX)
+        return Members(index if has_head else None, beside(namesakes), [], staged)
+    strangers = {name for name in listed if SHARD.search(name) and not is_namesake(name)}
+    shards = [name for name in namesakes if name in listed] + _unshared(index, strangers)
+    unlisted = beside([name for name in namesakes if name not in listed])
+    staged += filter(is_ours, unlisted)
+    return Members(index, beside(shards), [], staged, beside(sorted(listed.difference(shards))))
+
+
+def is_ours(shard: str) -> bool:
+    """Whether fsio wrote a shard, as its tag or its seal shows."""
+    if (match := SHARD.search(shard)) and match["tag"]:
+        return True
+    with contextlib.closing(FileSet()) as files, contextlib.suppress(*_UNREADABLE):
+        return SAVE in (read_header(shard, files, DEFAULT).sealed or {})
+    return False
+
+
+def _unshared(index: str, shards: set[str]) -> list[str]:
+    """Shards of another name are the set's own, unless its index is a copy of theirs or a link."""
+    names = file_names(store.entries(uris.split(index)[0])) if shards else []
+    for name in names:
+        if ".index." in name and name.endswith(".json") and name != uris.split(index)[1]:
+            shards = shards - _listed_in(uris.beside(index, name))
+    return [name for name in names if name in shards]
+
+
+def _listed_in(index: str) -> set[str]:
+    """Returns the shards' names, or none if the index is absent or damaged."""
+    with contextlib.closing(FileSet()) as files, contextlib.suppress(*_UNREADABLE):
+        return set(parse(files.read_index(index, DEFAULT))[0].values())
+    return set()

@@ -4,41 +4,37 @@ New shards never take the names of old ones, so replacing the index is the one c
 index stays plain JSON that anyone may rewrite. The tree is in the first shard, under its seal.
 """
 
-import contextlib
 import json
 import os
 from collections.abc import Callable, Iterator
 
-from fsio import parallel, store, uris
-from fsio.checkpoint.formats import SET_INDEX, Contents, already_exists
-from fsio.checkpoint.formats.bundle import files as bundle_files
-from fsio.checkpoint.formats.bundle.names import INDEX
-from fsio.checkpoint.formats.common import publishing
-from fsio.checkpoint.formats.recognition import recognise
+from fsio import directories, parallel, store, uris
+from fsio.checkpoint.formats.common.destination import Destination, Terms, already_exists
+from fsio.checkpoint.formats.common.format import Contents
+from fsio.checkpoint.formats.common.impostors import refuse_other_kind
+from fsio.checkpoint.formats.common.members import tidying
 from fsio.checkpoint.formats.safetensors import set_index
-from fsio.checkpoint.formats.safetensors import write as safetensors_write
 from fsio.checkpoint.formats.safetensors.read import Header, read_header
-from fsio.checkpoint.formats.safetensors.write import Declaration
+from fsio.checkpoint.formats.safetensors.set_index import INDEX, SAVE
+from fsio.checkpoint.formats.safetensors.write import Declaration, entries_of
+from fsio.checkpoint.formats.safetensors.write import write as write_one
 from fsio.checkpoint.schema.manifest import Manifest
 from fsio.checkpoint.schema.policy import Policy
 from fsio.checkpoint.schema.table import Stored, Table
-from fsio.checkpoint.transfer import Progress
 from fsio.checkpoint.transfer.files import FileSet, missing_shard
-from fsio.errors import (
-    AbortedError,
-    AlreadyExistsError,
-    DataLossError,
-    Error,
-    InvalidArgumentError,
-)
+from fsio.errors import AbortedError, AlreadyExistsError, DataLossError, InvalidArgumentError
 from fsio.plugin import WriteOptions
+from fsio.progress import Meter, Progress
 
-_SAVE, _COUNT, _TREE = "fsio.save", "fsio.shards", "fsio.set_manifest"
+_COUNT, _TREE = "fsio.shards", "fsio.set_manifest"
+
+WriteShard = Callable[[int, str, WriteOptions], None]
+"""Creates the shard of that number as that file."""
 
 
 def read_table(index: str, files: FileSet, policy: Policy) -> Table:
     """Reads an index and the header of each of its shards."""
-    places, metadata = set_index.parse(set_index.read(index, files, policy))
+    places, metadata = set_index.parse(files.read_index(index, policy))
     folder = uris.split(index)[0]
     shards = {name: uris.safe_join(folder, name) for name in dict.fromkeys(places.values())}
     headers: dict[str, Header] = {}
@@ -49,10 +45,10 @@ def read_table(index: str, files: FileSet, policy: Policy) -> Table:
         try:
             headers[name] = read_header(shards[name], files, policy)
         except DataLossError:
-            recognise(shards[name], files)  # It may say what this is instead, such as a pickle.
+            refuse_other_kind(shards[name], files)
             raise
         sealed = headers[name].sealed
-        if sealed and _SAVE in metadata and sealed.get(_SAVE, metadata[_SAVE]) != metadata[_SAVE]:
+        if sealed and SAVE in metadata and sealed.get(SAVE, metadata[SAVE]) != metadata[SAVE]:
             raise DataLossError("this shard and its index are from different saves", shards[name])
 
     parallel.for_each(read, list(shards), store.tuning(index).concurrency)
@@ -77,7 +73,7 @@ def _tensors(places: dict[str, str], headers: dict[str, Header]) -> dict[str, St
 def _manifest(headers: list[Header]) -> Manifest:
     """The tree holds only for all the shards of one save, as they were written."""
     notes = [header.sealed or {} for header in headers]
-    if len({note.get(_SAVE) for note in notes}) == 1:
+    if len({note.get(SAVE) for note in notes}) == 1:
         for note in notes:
             if _TREE in note and note.get(_COUNT) == str(len(notes)):
                 return Manifest.decode(note[_TREE])
@@ -89,16 +85,17 @@ def _flat_manifest(headers: list[Header]) -> Manifest:
     return Manifest(None, dict(items))
 
 
-def write(uri: str, contents: Contents, overwrite: bool, progress: Progress | None) -> None:
-    """Saves one file, or a set if the tensors need several or `uri` names an index."""
-    entries = safetensors_write.entries_of(contents.tensors)
+def write(destination: Destination, contents: Contents, progress: Progress | None) -> None:
+    """Saves one file, or a set if the tensors need several or the name is an index's."""
+    entries, manifest = entries_of(contents.tensors), contents.manifest
     shards = list(_split(entries, contents.max_shard_size))
-    if len(shards) > 1 or (entries and uri.endswith(SET_INDEX)):
-        _write_set(uri.removesuffix(SET_INDEX), shards, contents.manifest, overwrite, progress)
-        return
-    uri = uri.removesuffix(SET_INDEX)
-    with publishing.replacing(uri, overwrite) as options:
-        safetensors_write.write(uri, entries, contents.manifest, {}, options, progress)
+    named = destination._replace(uri=destination.uri.removesuffix(INDEX))
+    if len(shards) > 1 or (entries and named != destination):
+        _write_set(named, shards, manifest, progress)
+    else:
+        named.publish(
+            "", lambda t: write_one(named.uri, entries, manifest, {}, t.replacing(), progress)
+        )
 
 
 def _split(entries: dict[str, Declaration], limit: int | None) -> Iterator[dict[str, Declaration]]:
@@ -119,88 +116,88 @@ def _split(entries: dict[str, Declaration], limit: int | None) -> Iterator[dict[
 
 
 def _write_set(
-    uri: str,
+    destination: Destination,
     shards: list[dict[str, Declaration]],
     manifest: Manifest,
-    overwrite: bool,
     progress: Progress | None,
 ) -> None:
     sizes = [sum(entry.source.size for entry in shard.values()) for shard in shards]
-    save = os.urandom(6).hex()
+    save, meter = os.urandom(6).hex(), Meter(progress, sum(sizes))
 
-    def write_shard(number: int, file: str) -> None:
-        def report(done: int, size: int) -> None:
-            if progress:
-                progress(sum(sizes[:number]) + done * sizes[number] // size, sum(sizes))
-
-        notes = {_SAVE: save, _COUNT: str(len(shards))}
+    def write_shard(number: int, file: str, options: WriteOptions) -> None:
+        notes = {SAVE: save, _COUNT: str(len(shards))}
         if number == 0:
             notes[_TREE] = manifest.encode()
-        options = WriteOptions(create_only=True, durable=True)
         own = Manifest(None, manifest.metadata)
-        safetensors_write.write(file, shards[number], own, notes, options, report)
+        write_one(file, shards[number], own, notes, options, meter.share(sizes[number]))
 
     places = {name: number for number, shard in enumerate(shards) for name in shard}
-    commit(uri, places, {"total_size": sum(sizes), _SAVE: save}, write_shard, overwrite)
+    commit(destination, places, {"total_size": sum(sizes), SAVE: save}, write_shard)
 
 
 def commit(
-    uri: str,
+    destination: Destination,
     places: dict[str, int],
     metadata: dict[str, object],
-    write_shard: Callable[[int, str], None],
-    overwrite: bool,
+    write_shard: WriteShard,
 ) -> None:
-    """Publishes the set called `uri`, given the number of each tensor's shard.
+    """Publishes a set, given the number of each tensor's shard."""
+    uri, count = destination.uri, max(places.values(), default=-1) + 1
 
-    `write_shard(number, file)` creates one shard, exclusively and durably.
+    def publish(terms: Terms) -> None:
+        old_index = store.find(uri + INDEX)
+        older, is_fresh = _to_replace(uri, terms, has_index=old_index is not None)
+        files = _write_shards(uri, count, write_shard, terms, is_fresh)
+        weight_map = {name: uris.split(files[number])[1] for name, number in places.items()}
+        index = json.dumps({"metadata": metadata, "weight_map": weight_map}, indent=2) + "\n"
+        options = terms.swapping(old_index.version if old_index else None)
+        try:
+            store.put(uri + INDEX, [index.encode()], options)
+        except (AlreadyExistsError, AbortedError):
+            _discard(files)
+            if not terms.overwrite:
+                raise already_exists(uri) from None
+            raise AbortedError("another writer replaced this checkpoint first", uri) from None
+        _discard([file for file in older if file not in files])
+
+    destination.publish(INDEX, publish)
+
+
+def _to_replace(uri: str, terms: Terms, has_index: bool) -> tuple[list[str], bool]:
+    """Returns the files that a commit outdates, and whether the usual names are free.
+
+    Whoever wrote those files saw an index no newer than ours, so cannot commit once we have.
     """
-    ends = publishing.check_target(uri, overwrite)
-    single, old_index = store.find(uri), store.find(uri + SET_INDEX)
-    if old_index and not overwrite:
+    old = set_index.members(uri, terms.listing)
+    if has_index and not terms.overwrite:
         raise already_exists(uri)
-    # Whoever wrote these saw an index no newer than ours, so cannot commit once we have.
-    older = set_index.shards_of(uri)
-    count = max(places.values()) + 1
-    files = _write_shards(uri, count, write_shard, is_fresh=not (old_index or older))
-
-    weight_map = {name: uris.split(files[number])[1] for name, number in places.items()}
-    index = json.dumps({"metadata": metadata, "weight_map": weight_map}, indent=2) + "\n"
-    version = old_index.version if old_index else None
-    options = WriteOptions(create_only=version is None, if_version=version, durable=True)
-    try:
-        store.put(uri + SET_INDEX, [index.encode()], options)
-    except (AlreadyExistsError, AbortedError):
-        _give_back(files)
-        if not overwrite:
-            raise already_exists(uri) from None
-        raise AbortedError("another writer replaced this checkpoint first", uri) from None
-
-    if INDEX in ends:
-        publishing.delete(bundle_files.members(uri))
-    if single and store.find(uri) == single:
-        publishing.delete([uri])
-    publishing.discard(older)
+    if old.head:
+        return old.data + old.staged, False
+    ours = list(filter(set_index.is_ours, old.data))
+    if len(ours) < len(old.data) and not (terms.overwrite or old.staged):
+        raise already_exists(uri)
+    return ours + old.staged if terms.overwrite or old.staged else [], not (old.data or has_index)
 
 
 def _write_shards(
-    uri: str, count: int, write_shard: Callable[[int, str], None], is_fresh: bool
+    uri: str, count: int, write_shard: WriteShard, terms: Terms, is_fresh: bool
 ) -> list[str]:
     """A fresh set gets the usual names, unless a rival takes them first. Others get a tag."""
     tag = "" if is_fresh else f"-{os.urandom(6).hex()}"
     files: list[str] = []
     try:
         for number in range(count):
-            write_shard(number, file := set_index.shard_file(uri, number + 1, count, tag))
+            file = set_index.shard_file(uri, number + 1, count, tag)
+            write_shard(number, file, terms.creating())
             files.append(file)
     except BaseException as error:
-        _give_back(files)
+        _discard(files)
         if is_fresh and isinstance(error, AlreadyExistsError):
-            return _write_shards(uri, count, write_shard, is_fresh=False)
+            return _write_shards(uri, count, write_shard, terms, is_fresh=False)
         raise
     return files
 
 
-def _give_back(files: list[str]) -> None:
-    with contextlib.suppress(Error), parallel.uncancellable():
-        store.delete(files)
+def _discard(files: list[str]) -> None:
+    with tidying():
+        directories.remove_files(files)

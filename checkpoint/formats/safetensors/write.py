@@ -18,12 +18,12 @@ from fsio.checkpoint.formats.safetensors.read import (
 )
 from fsio.checkpoint.schema.dtypes import Shape
 from fsio.checkpoint.schema.manifest import Manifest
-from fsio.checkpoint.transfer import Progress
 from fsio.checkpoint.transfer.checksums import Sums
 from fsio.checkpoint.transfer.sources import Source
 from fsio.checkpoint.transfer.write import Layout, write_file
 from fsio.errors import InvalidArgumentError
 from fsio.plugin import WriteOptions
+from fsio.progress import Progress
 
 _DATA_ALIGNMENT = 64
 _BEFORE_SUMS = len(f'{{"{METADATA}":{{"{SUMS}":"')

@@ -179,7 +179,7 @@ def test_a_failed_write_raises_everywhere_and_leaves_the_old(s3_uri, proxy_for, 
 def test_a_taken_name_makes_every_rank_start_again(tmp_path):
     def save(group):
         def squat(data):
-            if group.rank == 0 and data == b"+2":
+            if group.rank == 0 and data.startswith(b"+[2,"):
                 (tmp_path / "a.data-00001-of-00002").touch()
             return gather(data)
 

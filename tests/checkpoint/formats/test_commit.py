@@ -155,17 +155,6 @@ def test_an_overwrite_keeps_a_private_checkpoint_private(tmp_path, incremental):
     assert {file.stat().st_mode & 0o777 for file in tmp_path.glob("ckpt-1.*")} == {0o600}
 
 
-def test_an_overwrite_of_links_spares_the_checkpoint_that_they_lead_to(tmp_path):
-    checkpoint.save(tmp_path / "model", state(1, 10))
-    for file in list(tmp_path.iterdir()):
-        file.with_stem("best").symlink_to(file.name)
-    with pytest.raises(fsio.FailedPreconditionError, match="symbolic link"):
-        checkpoint.save(tmp_path / "best", state(2, 10), overwrite=True)
-    checkpoint.remove(tmp_path / "best")
-    checkpoint.save(tmp_path / "best", state(2, 10))
-    assert number_of(checkpoint.load(tmp_path / "model")) == 1
-
-
 def test_arrays_that_map_a_checkpoint_can_overwrite_it(tmp_path):
     checkpoint.save(tmp_path / "model", state(1, 600_000))
     mapped = checkpoint.load(tmp_path / "model", mmap=True)

@@ -8,7 +8,7 @@ import pytest
 import fsio
 from fsio import checkpoint, store
 from fsio.checkpoint.tools import copying
-from fsio.checkpoint.tools.folder_copy import copy_folder
+from fsio.checkpoint.tools.copying import copy_folder
 
 KINDS = {
     "bundle": ("model", {}),
@@ -101,7 +101,14 @@ def test_a_folder_copy_stopped_anywhere_leaves_whole_checkpoints(tmp_path, monke
     (tmp_path / "from/empty").mkdir()
     (tmp_path / "from/notes.txt").write_text("notes")
     states = set()
-    each_step(monkeypatch, lambda: states.add(value(target)))
+
+    def note_state():
+        try:
+            states.add(value(target))
+        except fsio.DataLossError as error:  # Half a copy must not read as a run with no steps.
+            assert old is None and "file is missing" in str(error)
+
+    each_step(monkeypatch, note_state)
     copy_folder(str(tmp_path / "from"), str(tmp_path / "to"), overwrite=True)
     assert states <= {old, 1} and value(target) == 1
     assert fsio.listdir(tmp_path / "to") == ["deep", "empty", "notes.txt"]
@@ -128,12 +135,12 @@ def test_a_move_onto_itself_by_another_name_loses_nothing(tmp_path, save):
 
 
 def test_a_move_of_links_gives_files_that_still_open(tmp_path, save):
-    source = save(tmp_path / "blobs", 1).replace("/blobs/", "/links/")
-    (tmp_path / "links").mkdir()
+    source = save(tmp_path / "blobs", 1).replace("/blobs/", "/snapshots/main/")
+    (links := tmp_path / "snapshots/main").mkdir(parents=True)
     for name in os.listdir(tmp_path / "blobs"):
-        (tmp_path / "links" / name).symlink_to(f"../blobs/{name}")
-    copying.move(source, target := source.replace("/links/", "/far/away/"))
-    assert value(target) == 1 and os.listdir(tmp_path / "links") == []
+        (links / name).symlink_to(f"../../blobs/{name}")
+    copying.move(source, target := source.replace("/snapshots/main/", "/far/away/"))
+    assert value(target) == 1 and os.listdir(links) == []
 
 
 def test_the_graph_goes_along_and_a_stale_one_does_not_stay(tmp_path):

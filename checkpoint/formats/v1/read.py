@@ -6,7 +6,6 @@ The first record of each file lists its tensors and their slices. Every other is
 import bisect
 import functools
 import math
-import re
 import threading
 from collections.abc import Iterator
 
@@ -27,7 +26,6 @@ from fsio.checkpoint.transfer.files import FileSet, missing_shard
 from fsio.errors import DataLossError, UnimplementedError
 from fsio.plugin import MIB
 
-_ALL_SHARDS = re.compile(r"(.*)-\?{5}-of-([0-9]{5})", re.DOTALL)
 _VERSION = 1
 _LARGEST_READ_ON_OPENING = MIB
 _RECORD_HEADER_BYTES = 30
@@ -36,12 +34,10 @@ _TENSOR_FIELDS = (2, 3)  # From a record to its slice, and from that to its `Ten
 _FLOAT_FIELDS = {"float32": 5, "float64": 6, "complex64": 9, "complex128": 12}
 
 
-def read_table(uri: str, files: FileSet, policy: Policy) -> Table:
-    """Reads the lists of tensors in one file, or in all of `PREFIX-?????-of-0000N`."""
-    match = _ALL_SHARDS.fullmatch(uri)
-    names = [f"{match[1]}-{i:05d}-of-{match[2]}" for i in range(int(match[2]))] if match else [uri]
-    shards = [_Shard(name, files, policy) for name in names]
-    parallel.for_each(_Shard.open, shards, store.tuning(uri).concurrency)
+def read_table(names: list[str], files: FileSet, policy: Policy) -> Table:
+    """Reads the lists of tensors in those files."""
+    shards = [_File(name, files, policy) for name in names]
+    parallel.for_each(_File.open, shards, store.tuning(names[0]).concurrency)
 
     tensors: dict[str, Sliced] = {}
     for shard in shards:
@@ -67,7 +63,7 @@ def _simplified(name: str, sliced: Sliced) -> Stored:
     return sliced.pieces[0][1] if is_whole else sliced
 
 
-class _Shard:
+class _File:
     def __init__(self, uri: str, files: FileSet, policy: Policy) -> None:
         self._uri = uri
         self._files = files

@@ -1,0 +1,225 @@
+"""What a format supplies. A subclass and one line in `registry` make a new one."""
+
+import abc
+import contextlib
+import functools
+import os
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from typing import ClassVar, NamedTuple
+
+from fsio import directories, store, uris
+from fsio.checkpoint.formats.common import zips
+from fsio.checkpoint.formats.common.destination import Destination, Terms
+from fsio.checkpoint.formats.common.members import Member, Members, Role, file_names
+from fsio.checkpoint.formats.common.team import Team
+from fsio.checkpoint.schema.manifest import Manifest
+from fsio.checkpoint.schema.policy import Policy
+from fsio.checkpoint.schema.table import Scaffold, Table
+from fsio.checkpoint.transfer.files import FileSet
+from fsio.checkpoint.transfer.sources import Source
+from fsio.errors import FailedPreconditionError, UnimplementedError
+from fsio.plugin import TEMPORARY, Entry, WriteOptions
+from fsio.progress import Progress
+
+_START_BYTES = 512
+
+
+@dataclass(frozen=True)
+class Contents:
+    """What a format is given to write. Tied tensors are one source under several names."""
+
+    tensors: dict[str, Source]
+    manifest: Manifest
+    max_shard_size: int | None = None
+    """The most bytes of tensors in one file."""
+    scaffold: Callable[[], Scaffold] | None = None
+    """The `Table.scaffold` of the checkpoint that is being converted."""
+    team: Team = field(default_factory=lambda: Team(None))
+    """The processes that each hold a part of the tensors."""
+    incremental: bool = False
+    """Whether the next save may share this one's unchanged tensors, as this shares `base`'s."""
+    base: str | None = None
+
+
+class Original(NamedTuple):
+    """An open, valid checkpoint that is being copied."""
+
+    uri: str
+    files: list[str]
+    """As in its table."""
+    read: Callable[[str], bytes]
+    """Returns a small file of the version that is open."""
+    copy_file: Callable[[str, str, WriteOptions], None]
+
+
+class Specimen:
+    """A file whose format is to be told."""
+
+    def __init__(self, uri: str, files: FileSet) -> None:
+        self.uri = uri
+        self.files = files
+        self.size = files.size(uri)
+        self.start = files.read(uri, 0, min(self.size, _START_BYTES))
+
+    @functools.cached_property
+    def zip_names(self) -> list[str]:
+        """The names of its members, if it is a zip archive."""
+        if not self.start.startswith(zips.LOCAL_HEADER):
+            return []
+        return [member.name for member in zips.read_directory(self.uri, self.files).members]
+
+
+class Format(abc.ABC):
+    """One way to store a checkpoint. The defaults are for a single file that fsio only reads."""
+
+    name: ClassVar[str]
+    suffixes: ClassVar[tuple[str, ...]] = ()
+    """Those of a file that is a checkpoint by itself. They choose the format of a save."""
+    head_end: ClassVar[str | None] = ""
+    """What the head adds to the checkpoint's name, or None where no file names the others."""
+    extra_ends: ClassVar[tuple[str, ...]] = ()
+    """What the files that go along with it add to its name."""
+    usual_names: ClassVar[tuple[str, ...]] = ()
+    """What a model hub calls its weights in this format, best first."""
+    is_written: ClassVar[bool] = False
+    takes_max_shard_size: ClassVar[bool] = False
+    takes_team: ClassVar[bool] = False
+
+    def recognises(self, specimen: Specimen) -> bool:
+        """Whether a file starts as only this format's do."""
+        return False
+
+    def resembles(self, specimen: Specimen) -> bool:
+        """Looks further into a file that no format recognises."""
+        return False
+
+    def recognises_folder(self, names: Collection[str]) -> bool:
+        """Whether a folder with these files is itself a checkpoint."""
+        return False
+
+    def find(self, uri: str, files: FileSet) -> str | None:
+        """Returns the checkpoint of several files that `uri` names, or names a member of."""
+        return None
+
+    def is_sample(self, uri: str) -> bool:
+        """Whether a file looks like the inputs or outputs that people keep beside a checkpoint."""
+        return False
+
+    def member(self, file: str) -> Member | None:
+        """Says what a file's name makes it, if it is one of this format's."""
+        return Member(file, Role.HEAD) if suffix_of(file) in self.suffixes else None
+
+    def name_of(self, uri: str) -> str:
+        """Returns the name of the checkpoint that is opened as `uri`."""
+        return uri
+
+    def opened_as(self, name: str, members: Members) -> str:
+        """Undoes `name_of`."""
+        return name
+
+    def members(self, uri: str, listing: list[Entry]) -> Members:
+        """Picks a checkpoint's files from those beside it, even if it is damaged."""
+        name = uris.split(self.name_of(uri))[1]
+        found = Members()
+        for file in file_names(listing):
+            final, is_staged, _ = file.partition(TEMPORARY)
+            is_whole = final == name and self.head_end == ""
+            member = Member(name, Role.HEAD) if is_whole else self.member(final)
+            if file.removeprefix(name) in self.extra_ends:
+                found.add(uris.beside(uri, file), Role.EXTRA)
+            elif member and member.checkpoint == name:
+                found.add(uris.beside(uri, file), Role.STAGED if is_staged else member.role)
+        return found
+
+    @abc.abstractmethod
+    def read_table(self, uri: str, files: FileSet, policy: Policy) -> Table:
+        """Reads the metadata of the checkpoint at `uri`."""
+
+    def write(
+        self, destination: Destination, contents: Contents, progress: Progress | None
+    ) -> None:
+        """Saves durably, leaving the old checkpoint or the new one whatever happens."""
+        raise UnimplementedError(f"fsio does not write {self.name}", destination.uri)
+
+    def copy(self, original: Original, destination: Destination) -> None:
+        """Copies the files as they are, with the same promise as `write`."""
+        source, target = original.files[0], destination.uri
+        destination.publish("", lambda terms: original.copy_file(source, target, terms.replacing()))
+
+    def remove(self, uri: str, members: Members) -> None:
+        """Deletes the checkpoint, so that a crash leaves all of it or none."""
+        members.delete()
+
+
+class Location(NamedTuple):
+    """A checkpoint, as its format opens it."""
+
+    format: Format
+    uri: str
+
+    @property
+    def name(self) -> str:
+        return self.format.name_of(self.uri)
+
+
+class FolderFormat(Format):
+    """A checkpoint that is a folder, perhaps with subfolders. `head_end` starts with a slash."""
+
+    head_end: ClassVar[str]
+
+    @abc.abstractmethod
+    def owns(self, path: str) -> bool:
+        """Whether the file at this path inside the folder is one of the checkpoint's own."""
+
+    def recognises_folder(self, names: Collection[str]) -> bool:
+        return self.head_end[1:] in names
+
+    def find(self, uri: str, files: FileSet) -> str | None:
+        folder, name = uris.split(uri)
+        return folder if name == self.head_end[1:] and files.is_file(uri) else None
+
+    def name_of(self, uri: str) -> str:
+        return uris.strip_slashes(uri)
+
+    def members(self, uri: str, listing: list[Entry]) -> Members:
+        head = uris.join(uri, self.head_end[1:])
+        if not store.find(head):
+            return Members()
+        paths = filter(self.owns, file_names(directories.descendants(uri)))
+        return Members(head, [file for path in paths if (file := uris.join(uri, path)) != head])
+
+    def copy(self, original: Original, destination: Destination) -> None:
+        target = destination.uri
+
+        def write(terms: Terms) -> None:
+            if store.find(target + self.head_end):
+                raise cannot_swap(target)
+            for file in reversed(self.members(original.uri, []).files):
+                copy = uris.safe_join(target, file.removeprefix(uris.join(original.uri, "")))
+                store.make_parents(copy)
+                original.copy_file(file, copy, terms.replacing())
+
+        destination.publish(self.head_end, write)
+
+    def remove(self, uri: str, members: Members) -> None:
+        """Also removes the folders that this leaves empty."""
+        members.delete()
+        folder, emptied = self.name_of(uri), set()
+        for file in members.files:
+            while (file := uris.split(file)[0]).startswith(folder) and file not in emptied:
+                emptied.add(file)
+        for path in sorted(emptied, reverse=True):
+            with contextlib.suppress(OSError):
+                directories.rmdir(path)
+
+
+def cannot_swap(uri: str) -> FailedPreconditionError:
+    """Returns the error for an overwrite that a crash could leave half done."""
+    message = "this format cannot be replaced in one step; remove this first, or use convert"
+    return FailedPreconditionError(message, uri)
+
+
+def suffix_of(uri: str) -> str:
+    """Returns the suffix in lower case."""
+    return os.path.splitext(uris.split(uri)[1])[1].lower()

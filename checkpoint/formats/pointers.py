@@ -1,0 +1,66 @@
+"""The files by which a TensorFlow folder says where its checkpoint is."""
+
+import contextlib
+from collections.abc import Callable, Collection
+
+from fsio import uris
+from fsio.checkpoint.formats import registry, state_file
+from fsio.checkpoint.formats.common.format import Format, Location
+from fsio.checkpoint.formats.common.impostors import refuse_stand_in
+from fsio.checkpoint.formats.common.members import Members, starting_with
+from fsio.checkpoint.formats.state_file import STATE_FILE
+from fsio.checkpoint.schema.policy import Policy
+from fsio.checkpoint.schema.table import Table
+from fsio.checkpoint.transfer.files import FileSet
+from fsio.errors import DataLossError, NotFoundError
+from fsio.plugin import Entry
+
+SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
+NAMES = frozenset({STATE_FILE, *SAVED_MODEL_FILES})
+
+Find = Callable[[str], Location | None]
+
+
+class _NoVariables(Format):
+    """A SavedModel whose graph is all that it has."""
+
+    name = registry.DEFAULT.name
+
+    def read_table(self, uri: str, files: FileSet, policy: Policy) -> Table:
+        return Table({}, [])
+
+    def members(self, uri: str, listing: list[Entry]) -> Members:
+        raise NotFoundError("this model has no variables", uri)
+
+
+def follow(folder: str, names: Collection[str], files: FileSet, find: Find) -> Location | None:
+    """Returns the checkpoint that the folder's files point to. `find` looks for one by name."""
+    if any(name in names for name in SAVED_MODEL_FILES):
+        prefix = uris.join(folder, "variables", "variables")
+        if not (found := find(prefix)) and starting_with(prefix + "."):
+            raise DataLossError("variables.index is missing; copy the whole model again", folder)
+        return found or Location(_NoVariables(), folder)
+    if STATE_FILE not in names:
+        return None
+    uri = uris.join(folder, STATE_FILE)
+    try:
+        path = state_file.latest(state_file.read_state(uri), names)
+    except DataLossError:
+        refuse_stand_in(uri, files)
+        with contextlib.suppress(DataLossError, ValueError):  # A checkpoint can have that name too.
+            return Location(registry.recognise(uri, files), uri)
+        raise
+    for candidate in state_file.candidates(folder, path):
+        if found := find(candidate):
+            return found
+    named = f"names {path!r}, which is not in its folder" if path else "names no checkpoint"
+    raise DataLossError(f"this state file {named}; mend it, or name the checkpoint itself", uri)
+
+
+def latest(folder: str, names: Collection[str]) -> list[str]:
+    """Returns the names that the folder's newest checkpoint may have, if any file says."""
+    with contextlib.suppress(DataLossError):
+        if STATE_FILE in names:
+            state = state_file.read_state(uris.join(folder, STATE_FILE))
+            return state_file.candidates(folder, state_file.latest(state, names))
+    return []

@@ -1,0 +1,175 @@
+"""The list of formats, and the questions that are put to each in turn."""
+
+import contextlib
+
+from fsio import uris
+from fsio.checkpoint.formats.bundle import Bundle, ObjectBundle
+from fsio.checkpoint.formats.common import impostors
+from fsio.checkpoint.formats.common.destination import Destination, Occupants
+from fsio.checkpoint.formats.common.format import Contents, Format, Specimen, suffix_of
+from fsio.checkpoint.formats.common.members import Member, Members, Role, starting_with
+from fsio.checkpoint.formats.hdf5 import Hdf5, KerasArchive
+from fsio.checkpoint.formats.npz import Npy, Npz
+from fsio.checkpoint.formats.safetensors import Safetensors, SafetensorsSet
+from fsio.checkpoint.formats.state_file import STATE_FILE
+from fsio.checkpoint.formats.v1 import V1File, V1Shards
+from fsio.checkpoint.transfer.files import FileSet
+from fsio.errors import DataLossError, Error, InvalidArgumentError, NotFoundError
+from fsio.plugin import TEMPORARY, Entry
+
+DEFAULT: Format = Bundle()
+"""The format of a name that asks for no other."""
+
+FORMATS: list[Format] = [
+    DEFAULT,
+    ObjectBundle(),
+    KerasArchive(),
+    SafetensorsSet(),
+    Safetensors(),
+    Npz(),
+    Npy(),
+    V1Shards(),
+    V1File(),
+    Hdf5(),
+]
+"""Where several could claim a file or a name, the first does."""
+
+PICKLE_SUFFIXES = frozenset({".bin", ".pickle", ".pkl", ".pt", ".pth"})
+_NO_CHECKPOINT = (DataLossError, InvalidArgumentError, NotFoundError)
+_NOT_WRITTEN = PICKLE_SUFFIXES | {".gguf", ".msgpack", ".onnx", ".pb", ".tflite"}
+
+
+def by_suffix(uri: str) -> Format | None:
+    """Returns the format of single files that are named as this one is."""
+    suffix = suffix_of(uri)
+    return next((format for format in FORMATS if suffix in format.suffixes), None)
+
+
+def claim(file: str) -> tuple[Format, Member] | None:
+    """Says which checkpoint a file belongs to, going by its name alone."""
+    final, is_staged, _ = file.partition(TEMPORARY)
+    for format in FORMATS:
+        if member := format.member(final):
+            return format, member._replace(role=Role.STAGED) if is_staged else member
+    return None
+
+
+def owner_of(uri: str) -> str:
+    """Returns the name of the checkpoint that a file seems to be part of, or else `uri` itself."""
+    claimed = claim(uris.split(uri)[1])
+    return uris.beside(uri, claimed[1].checkpoint) if claimed else uri
+
+
+def recognise(uri: str, files: FileSet) -> Format:
+    """Returns the format of one file, or raises an error that says what it is instead."""
+    specimen = Specimen(uri, files)
+    found = next((format for format in FORMATS if format.recognises(specimen)), None)
+    if found is None:
+        impostors.refuse_stand_in(uri, files)
+        found = next((format for format in FORMATS if format.resembles(specimen)), None)
+    if found is None:
+        impostors.refuse_other_kind(uri, files)
+        raise _not_a_checkpoint(specimen)
+    return found
+
+
+def recognise_damaged(uri: str, files: FileSet) -> Format:
+    """Takes the name's word for a file whose content is too damaged to say what it is."""
+    try:
+        return recognise(uri, files)
+    except DataLossError:
+        if format := by_suffix(uri) or _by_head_name(uri):
+            return format
+        raise
+
+
+def _by_head_name(uri: str) -> Format | None:
+    claimed = claim(uris.split(uri)[1])
+    return claimed[0] if claimed and claimed[1].role is Role.HEAD else None
+
+
+def _not_a_checkpoint(specimen: Specimen) -> Error:
+    uri = specimen.uri
+    if not specimen.size:
+        return DataLossError("the file is empty; copy or download it again", uri)
+    if any(name.endswith("data.pkl") for name in specimen.zip_names):
+        return InvalidArgumentError(f"this is a PyTorch pickle, {impostors.NEVER_UNPICKLED}", uri)
+    if specimen.zip_names:
+        message = "this zip archive has no arrays or weights; unpack it first"
+    elif by_suffix(uri) or _by_head_name(uri):
+        message = "the file is cut short or damaged: its content is in no checkpoint format"
+        return DataLossError(f"{message}; copy it again", uri)
+    elif suffix_of(uri) in (".pb", ".pbtxt", ".meta"):
+        message = "this is a graph with no checkpoint; use fsio.runtime"
+    else:
+        message = "this file is not a checkpoint, or is one that was cut short"
+    return InvalidArgumentError(message, uri)
+
+
+def neighbours(name: str) -> list[Entry]:
+    """Lists the entries that could belong to a checkpoint called `name`."""
+    stem = name[: -len(suffix_of(name))] if by_suffix(name) else name
+    return starting_with(stem)
+
+
+def named(name: str, listing: list[Entry]) -> dict[Format, Members]:
+    """Returns the checkpoints of every format that are called `name`, and what is left of any."""
+    found = {}
+    for format in FORMATS:
+        if format.head_end != "" and (members := format.members(name, listing)).files:
+            found[format] = members
+    base = uris.split(name)[1]
+    single = by_suffix(name)  # Such a file is opened first, whatever it holds.
+    if single is None and any(entry.name == base and not entry.is_dir for entry in listing):
+        with contextlib.closing(FileSet()) as files, contextlib.suppress(*_NO_CHECKPOINT):
+            single = recognise_damaged(name, files)
+    if single and single not in found and (members := single.members(name, listing)).files:
+        found[single] = members
+    return found
+
+
+def _survey(name: str) -> Occupants:
+    listing, base = neighbours(name), uris.split(name)[1]
+    by_head = {
+        members.head or name + (format.head_end or ""): members
+        for format, members in named(name, listing).items()
+    }
+    is_taken = any(entry.name == base != STATE_FILE and not entry.is_dir for entry in listing)
+    return Occupants(listing, by_head, is_taken)
+
+
+def destination(uri: str, overwrite: bool, is_vacant: bool = False) -> Destination:
+    """Returns the place for a checkpoint."""
+    return Destination(uri, overwrite, _survey, is_vacant)
+
+
+def for_saving(uri: str, name: str | None = None) -> Format:
+    """Returns the format called `name`, or else the one that `uri` asks for."""
+    written = {format.name: format for format in FORMATS if format.is_written}
+    suffixes = [suffix for format in written.values() for suffix in format.suffixes]
+    choices = f"use {', '.join(suffixes)}, or a plain prefix such as 'model' for a bundle"
+    base = uris.split(uri)[1]
+    if base in ("", ".", ".."):
+        raise InvalidArgumentError(f"this is a directory; name a file inside it: {choices}", uri)
+    if DEFAULT.member(base.lower()):
+        raise InvalidArgumentError(f"this names one file of a bundle; {choices}", uri)
+    if name is not None and name not in written:
+        raise InvalidArgumentError(f"format={name!r} is not one of {', '.join(written)}", uri)
+    headed = (f for f in FORMATS if f.head_end and base.endswith(f.head_end))
+    asked = by_suffix(uri) or next(headed, DEFAULT)
+    if name is None and (asked.name not in written or suffix_of(uri) in _NOT_WRITTEN):
+        raise InvalidArgumentError(f"fsio does not save to a {suffix_of(uri)} file; {choices}", uri)
+    return written[name or asked.name]
+
+
+def check_writable(format: Format, contents: Contents) -> None:
+    """Refuses what `format` has no way to write."""
+    if contents.team.size > 1 and (not format.takes_team or contents.max_shard_size is not None):
+        raise InvalidArgumentError("a group saves a bundle with a shard a rank; convert it later")
+    if contents.max_shard_size is not None and not format.takes_max_shard_size:
+        able = ", ".join(format.name for format in FORMATS if format.takes_max_shard_size)
+        raise InvalidArgumentError(f"max_shard_size is for {able}, not {format.name}")
+    for name, source in contents.tensors.items():
+        if not source.dtype.code:
+            message = f"cannot save {name!r}: fsio reads {source.dtype} but does not write it"
+            raise InvalidArgumentError(f"{message}; leave it out")
