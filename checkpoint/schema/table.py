@@ -81,6 +81,7 @@ class Unreadable(Encoded):
 
     def refuse(self) -> NoReturn:
         """Raises the error for an attempt to read it."""
+        self.verify()
         message = f"tensor {self.name!r} cannot be read: {self.reason}; select the other tensors"
         raise UnimplementedError(message)
 

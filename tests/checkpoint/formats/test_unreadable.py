@@ -1,6 +1,8 @@
 """A tensor that fsio cannot read is no damage, and keeps no other from being read."""
 
 import io
+import subprocess
+import sys
 import zipfile
 
 import h5py
@@ -155,6 +157,15 @@ def test_damage_does_not_pass_for_it(tmp_path, field):
     path = npz(saved(GOOD))(tmp_path)
     flip(path, path.read_bytes().index(field) + (5 if field == b"NUMPY" else 10))
     assert [finding.kind for finding in checkpoint.verify(path).findings] == ["damage"]
+    with pytest.raises(fsio.DataLossError):
+        checkpoint.load(path)
+
+
+def test_the_command_says_what_it_did_not_read(tmp_path):
+    command = [sys.executable, "-m", "fsio", "verify", safetensors("F6_E2M3")(tmp_path)]
+    printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    assert "1 not read" in printed
+    assert "Not read: odd: fsio lacks its dtype F6_E2M3" in printed
 
 
 @pytest.mark.filterwarnings("ignore:Stored array in format 3")
