@@ -63,4 +63,4 @@ def _stored_tree(reader: Reader, transfer: Transfer, chosen: Selection | None) -
     loaded = transfer.run()
     arrays = {name: loaded[stored] for name, stored in tensors.items()}
     reader.enforce(arrays)
-    return reader.build_tree(arrays, reader.decode, pruning=chosen is not None)
+    return reader.build_tree(arrays, reader.decoder(), pruning=chosen is not None)

@@ -10,6 +10,7 @@ from fsio.checkpoint.formats.common.impostors import refuse_stand_in
 from fsio.checkpoint.formats.locate import locate
 from fsio.checkpoint.schema import boxes
 from fsio.checkpoint.schema.audit import Audit, RuleBook
+from fsio.checkpoint.schema.budget import Budget, footprint
 from fsio.checkpoint.schema.dtypes import Array
 from fsio.checkpoint.schema.manifest import Structure
 from fsio.checkpoint.schema.names import no_such_tensor
@@ -142,11 +143,34 @@ class Reader:
         structure = self.table.manifest.structure
         if structure is None:
             return dict.fromkeys(self.table.tensors, leaves.ARRAY)
-        found = flattening.descriptions(structure, self.policy)
-        by_name = dict(found)
-        if len(by_name) < len(found) or by_name.keys() != self.table.tensors.keys():
-            self.build_tree({}, self.decode, pruning=True)  # It says what is wrong.
-        return by_name
+        unclaimed = set(self.table.tensors)
+        try:
+            found = dict(flattening.descriptions(structure, self.policy, unclaimed.remove))
+        except KeyError as absent:
+            raise _lacking(absent) from None
+        if unclaimed:
+            raise _unplaced(unclaimed)
+        for name, description in found.items():
+            if description != leaves.ARRAY and name not in self.problems:
+                self._charge(name, description)
+        return found
+
+    @cached_property
+    def budget(self) -> Budget:
+        """The account of memory, for whatever is made beside the tensors."""
+        return Budget(self.table, self.problems, self.files, self.policy)
+
+    def _charge(self, name: str, description: Structure) -> None:
+        stored = self.table.tensors[name]
+        if nbytes := leaves.decoded_size(description, stored):
+            self.budget.charge((stored, leaves.form(description)), nbytes, f"the leaf {name!r}")
+
+    def check_untying(self, copies: Mapping[str, Structure], chosen_by_caller: bool = True) -> None:
+        """Raises unless there is room for a copy of each of these described tensors."""
+        if copies:
+            tensors = [(self.table.tensors[name], kind) for name, kind in copies.items()]
+            nbytes = sum(footprint(t) + leaves.decoded_size(kind, t) for t, kind in tensors)
+            self.budget.check(nbytes, "copies of its tied tensors", chosen_by_caller)
 
     def build_tree(
         self, values: Mapping[str, object], decode: flattening.Decode, pruning: bool
@@ -160,17 +184,26 @@ class Reader:
         try:
             tree = flattening.unflatten(structure, unused.pop, decode, self.policy, pruning)
         except KeyError as absent:
-            raise DataLossError(f"the stored tree needs {absent}, which is absent") from None
+            raise _lacking(absent) from None
         if unused:
-            raise DataLossError(f"the tensor {min(unused)!r} has no place in the stored tree")
+            raise _unplaced(unused)
         return {} if tree is flattening.LEFT_OUT else tree
 
-    def decode(self, name: str, description: Structure, array: Array) -> object:
-        """Returns the leaf that a tensor stands for."""
-        try:
-            return leaves.decode(description, array, self.policy)
-        except Error as error:
-            raise type(error)(f"leaf {name!r}: {error.message}") from None
+    def decoder(self) -> flattening.Decode:
+        """Returns a function from tensors to the leaves that they stand for, which keeps ties."""
+        known: dict[tuple[int, leaves.Form], tuple[object, Array]] = {}
+
+        def decode(name: str, description: Structure, array: Array) -> object:
+            key = id(array), leaves.form(description)
+            if key not in known:
+                self._charge(name, description)
+                try:
+                    known[key] = leaves.decode(description, array), array
+                except Error as error:
+                    raise type(error)(f"leaf {name!r}: {error.message}") from None
+            return known[key][0]
+
+        return decode
 
     @contextlib.contextmanager
     def explaining(self) -> Iterator[None]:
@@ -207,6 +240,14 @@ class Reader:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def _lacking(absent: KeyError) -> DataLossError:
+    return DataLossError(f"the stored tree needs {absent}, which is absent")
+
+
+def _unplaced(names: Iterable[str]) -> DataLossError:
+    return DataLossError(f"the tensor {min(names)!r} has no place in the stored tree")
 
 
 def with_reader(

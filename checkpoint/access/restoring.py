@@ -12,7 +12,7 @@ from fsio.checkpoint.schema.boxes import Box
 from fsio.checkpoint.schema.dtypes import Array
 from fsio.checkpoint.schema.manifest import Structure
 from fsio.checkpoint.schema.names import MAX_SUGGESTIONS, Selection, suggestion
-from fsio.checkpoint.schema.table import Stored
+from fsio.checkpoint.schema.table import Stored, TensorInfo
 from fsio.checkpoint.transfer import memory
 from fsio.checkpoint.transfer.read import Transfer, empty
 from fsio.checkpoint.trees import frameworks, leaves
@@ -32,7 +32,8 @@ def restore(
     in_place: bool,
 ) -> object:
     """Returns `template` with the stored values. Leaves that are not `chosen` stay as they are."""
-    parsed = Template(template, cache(partial(_stored_template, reader, chosen)))
+    stored_tree = cache(partial(_stored_template, reader, chosen))
+    parsed = Template(template, stored_tree, partial(_admit_blanks, reader))
     wanted, descriptions = parsed.leaves, reader.descriptions()
     if chosen is not None:
         wanted = {name: leaf for name, leaf in wanted.items() if name in chosen}
@@ -51,6 +52,13 @@ def _stored_template(reader: Reader, chosen: Selection | None) -> object:
     return reader.build_tree(infos, as_scalar, pruning=chosen is not None)
 
 
+def _admit_blanks(reader: Reader, infos: list[TensorInfo]) -> None:
+    """The file alone decides how many tensors an unused optimizer gets, tied or not."""
+    nbytes, what = sum(info.nbytes for info in infos), "an optimizer's state"
+    reader.policy.check_total(nbytes, f"{what} of {nbytes:,} bytes")
+    reader.policy.check_expansion(nbytes, sum(reader.files.values()), what)
+
+
 class _Restoration:
     """Brings stored tensors to the `wanted` leaves: `check`, then `read`, then `values`."""
 
@@ -66,6 +74,7 @@ class _Restoration:
         self._wanted = wanted
         self._descriptions = descriptions
         self._in_place = in_place
+        self._decoder = reader.decoder()
         self._foreign: dict[str, Foreign] = {}
         self._memory: dict[str, Array] = {}
         """The caller's arrays that can be written to directly."""
@@ -116,6 +125,8 @@ class _Restoration:
 
     def read(self, transfer: Transfer) -> None:
         """Reads straight into the caller's memory where it can, and only the boxes it needs."""
+        untied = self._untied()
+        self._reader.check_untying({name: self._descriptions[name] for name in untied.values()})
         self._ask_in_place(transfer)
         for name, foreign in self._foreign.items():
             if foreign.boxes is not None and name not in self._arrays:
@@ -124,12 +135,38 @@ class _Restoration:
         transfer.load([self._tensors[name] for name in whole])
         loaded = transfer.run()
         self._arrays |= {name: [loaded[self._tensors[name]]] for name in whole}
+        copied = [name for name in whole if name in untied]
+        copies = {first: self._arrays[first][0].copy() for first in {untied[n] for n in copied}}
+        self._arrays |= {name: [copies[untied[name]]] for name in copied}
         if self._reader.policy.rules:
             in_parts = {name for name, leaf in self._foreign.items() if leaf.boxes is not None}
             self._reader.enforce({n: a[0] for n, a in self._arrays.items() if n not in in_parts})
             for name in in_parts:
                 for part in self._arrays[name]:
                     self._reader.enforce({name: part}, whole=False)
+
+    def _untied(self) -> dict[str, str]:
+        """Finds the leaves that the file ties to another, and the template does not.
+
+        Maps each to the first of the leaves that share its copy.
+        """
+        if len(set(self._tensors.values())) == len(self._tensors):
+            return {}
+        owners: dict[Stored, object] = {}
+        firsts: dict[tuple[Stored, object], str] = {}
+        untied = {}
+        for name in self._wanted:
+            if name not in self._memory:
+                stored, identity = self._tensors[name], self._identity(name)
+                if owners.setdefault(stored, identity) != identity:
+                    untied[name] = firsts.setdefault((stored, identity), name)
+        return untied
+
+    def _identity(self, name: str) -> object:
+        if foreign := self._foreign.get(name):
+            return foreign.identity()
+        leaf = self._wanted[name]
+        return memory.identity(leaf) if isinstance(leaf, np.ndarray) else name
 
     def _ask_in_place(self, transfer: Transfer) -> None:
         """Fills the caller's arrays that need no decoding and overlap no other, tied ones once."""
@@ -181,9 +218,7 @@ class _Restoration:
 
     def _decode(self, name: str, array: Array) -> object:
         description = self._descriptions[name]
-        return (
-            array if description == leaves.ARRAY else self._reader.decode(name, description, array)
-        )
+        return array if description == leaves.ARRAY else self._decoder(name, description, array)
 
 
 def _holds(array: Array, value: object) -> bool:

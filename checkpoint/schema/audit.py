@@ -65,7 +65,11 @@ class RuleBook:
         descriptions: Mapping[str, Structure],
     ) -> None:
         self.tensors = tensors
-        self.big_integers = {name for name, kind in descriptions.items() if kind == "bigint"}
+        self.big_integers = {
+            name
+            for name, kind in descriptions.items()
+            if (kind.get("kind") if isinstance(kind, dict) else kind) == "bigint"
+        }
         """Stored as text, but loaded as numbers, and so judged as numbers."""
         self.unmatched: list[str] = []
         self.conditions: dict[str, list[_Condition]] = {}

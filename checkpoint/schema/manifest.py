@@ -5,10 +5,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from fsio.checkpoint.schema.policy import DEFAULT
+from fsio.checkpoint.schema.policy import DEFAULT, Policy
 from fsio.errors import DataLossError, InvalidArgumentError, UnimplementedError
 
 FORMAT_VERSION = 1
+
+_MAX_DIGITS = 4300  # Python's default limit on converting between int and text.
+_TOO_LARGE = 10**_MAX_DIGITS
+_BYTES_PER_VALUE, _BYTES_PER_CONTAINER = 64, 96
 
 Structure = str | dict[str, Any]
 """A tree without its tensors, as JSON. `trees` defines it."""
@@ -20,15 +24,21 @@ class Manifest:
 
     structure: Structure | None = None
     metadata: dict[str, Any] = field(default_factory=dict)
+    footprint: int = field(default=0, compare=False)
+    """About how many bytes it took to parse, if it came from a file."""
 
     def encode(self) -> str:
         """Returns ASCII JSON."""
         content = {"version": FORMAT_VERSION, "tree": self.structure, "metadata": self.metadata}
-        return json.dumps(content, separators=(",", ":"), check_circular=False)
+        text = json.dumps(content, separators=(",", ":"), check_circular=False)
+        check_header_share(len(text), "the tree's structure and the metadata")
+        return text
 
     @classmethod
-    def decode(cls, text: str | bytes) -> "Manifest":
+    def decode(cls, text: str | bytes, policy: Policy = DEFAULT) -> "Manifest":
         """Parses what `encode` gave, in this release or an earlier one."""
+        footprint = _footprint(text.encode(errors="replace") if isinstance(text, str) else text)
+        policy.check_metadata(footprint, "the stored tree and metadata")
         try:
             content = json.loads(text)
         except (ValueError, RecursionError) as error:
@@ -41,10 +51,32 @@ class Manifest:
                 )
             case {"version": int(), "tree": str() | dict() | None as tree, "metadata": dict(data)}:
                 try:
-                    return cls(tree, checked_metadata(data))
+                    return cls(tree, checked_metadata(data), footprint)
                 except InvalidArgumentError as error:
                     raise DataLossError(error.message) from None
         raise DataLossError("fsio's manifest is malformed")
+
+
+def _footprint(text: bytes) -> int:
+    values, containers = text.count(b",") + text.count(b":"), text.count(b"[") + text.count(b"{")
+    return len(text) + _BYTES_PER_VALUE * values + _BYTES_PER_CONTAINER * containers
+
+
+def check_header_share(nbytes: int, what: str) -> None:
+    """Refuses to write a part of a header that could take the whole over the default limit."""
+    if nbytes > (most := DEFAULT.max_header_bytes // 4):
+        raise InvalidArgumentError(
+            f"{what} take {nbytes:,} bytes, and at most {most:,} can be stored; "
+            "keep bulky data in arrays, or save several checkpoints"
+        )
+
+
+def check_digits(number: object, what: str) -> None:
+    """Refuses an int that JSON would not give back."""
+    if isinstance(number, int) and abs(number) >= _TOO_LARGE:
+        raise InvalidArgumentError(
+            f"{what} is an int of over {_MAX_DIGITS:,} digits, which only a leaf of the tree can be"
+        )
 
 
 def checked_metadata(metadata: Mapping[str, Any] | None) -> dict[str, Any]:
@@ -59,6 +91,7 @@ def _copy_json(value: object, path: tuple[object, ...]) -> Any:
     if len(path) > DEFAULT.max_depth:
         raise InvalidArgumentError(f"metadata is nested more than {DEFAULT.max_depth} deep")
     if value is None or type(value) in (str, int, bool) or isinstance(value, float):
+        check_digits(value, "a value in the metadata")
         return value
     if isinstance(value, list):
         return [_copy_json(item, (*path, i)) for i, item in enumerate(value)]

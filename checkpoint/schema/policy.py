@@ -25,9 +25,9 @@ class Policy:
     max_expansion: int = 1_100
     """Decoded bytes for each stored byte. Deflate reaches 1,032 on zeros."""
     free_bytes: int = 64 * MIB
-    """Decoded bytes that are allowed whatever the stored size."""
+    """Decoded bytes that are allowed whatever the stored size, and as many again of metadata."""
     max_total_bytes: int | None = None
-    """All the tensors of a checkpoint together."""
+    """The memory that a checkpoint takes once loaded. For arrays of numbers, their `nbytes`."""
     rules: Sequence[Rule] = ()
     """What the values must be. `load`, `Reader.read` and `convert` refuse; `verify` reports."""
 
@@ -68,6 +68,15 @@ class Policy:
             "raise it if you trust this file",
             uri,
         )
+
+    def check_total(self, nbytes: int, what: str, uri: str | None = None) -> None:
+        """Refuses `what` if it takes more memory than the whole checkpoint may."""
+        if self.max_total_bytes is not None and nbytes > self.max_total_bytes:
+            raise self.exceeded("max_total_bytes", what, uri)
+
+    def check_metadata(self, nbytes: int, what: str) -> None:
+        """Refuses metadata before it is parsed, if it alone would be over the total."""
+        self.check_total(nbytes - self.free_bytes, f"{what}, about {nbytes:,} bytes once parsed,")
 
     def check_expansion(self, decoded: int, stored: int, what: str, uri: str | None = None) -> None:
         """Refuses `what` if `stored` bytes would decode to more than they plausibly can."""

@@ -7,14 +7,15 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from fsio.checkpoint.schema import boxes
+from fsio.checkpoint.schema.budget import Budget
 from fsio.checkpoint.schema.dtypes import Shape
 from fsio.checkpoint.schema.policy import Policy
-from fsio.checkpoint.schema.table import Range, Sliced, Stored, Table, Unreadable, pieces_of
+from fsio.checkpoint.schema.table import Range, Sliced, Stored, Table, Unreadable
 from fsio.checkpoint.transfer.files import cut_short, missing_shard
 from fsio.checkpoint.transfer.memory import PAGE
 from fsio.errors import DataLossError, Error
 
-_MAX_ELEMENTS = 2**58  # Even empty, numpy needs the product of the other sizes to fit in 63 bits.
+MAX_ELEMENTS = 2**58  # Even empty, numpy needs the product of the other sizes to fit in 63 bits.
 _NUMPY_MAX_RANK = 64
 
 
@@ -36,25 +37,8 @@ def validate(table: Table, sizes: dict[str, int], policy: Policy) -> dict[str, E
             judge.check(stored)
         except Error as error:
             problems[name] = error
-    sound = [t for n, t in table.tensors.items() if n not in problems] if problems else None
-    _check_budgets(list(table.tensors.values()) if sound is None else sound, sizes, policy)
+    Budget(table, problems, sizes, policy)
     return problems
-
-
-def _check_budgets(tensors: list[Stored], sizes: dict[str, int], policy: Policy) -> None:
-    stored_bytes = sum(sizes.values())
-    total = sum([t.size if type(t) is Range and not t.decode else t.nbytes for t in tensors])
-    if policy.max_total_bytes is not None and total > policy.max_total_bytes:
-        raise policy.exceeded("max_total_bytes", f"a total of {total:,} bytes")
-    if total <= stored_bytes + policy.free_bytes:
-        return
-    policy.check_expansion(total, stored_bytes, "this checkpoint")
-    # Tied tensors load as one array. Ranges that merely overlap would each take memory.
-    pieces = (piece for stored in set(tensors) for piece in pieces_of(stored))
-    claimed = sum(piece.size for piece in pieces if isinstance(piece, Range))
-    if claimed > stored_bytes + policy.free_bytes:
-        what = f"the overlap of tensors that claim {claimed:,} bytes out of {stored_bytes:,}"
-        raise policy.exceeded("free_bytes", what)
 
 
 class _Judge:
@@ -97,7 +81,7 @@ class _Judge:
         if (
             len(shape) > _NUMPY_MAX_RANK
             or min(shape, default=0) < 0
-            or math.prod(filter(None, shape)) > _MAX_ELEMENTS
+            or math.prod(filter(None, shape)) > MAX_ELEMENTS
         ):
             raise DataLossError(f"no array can have the shape {shape}")
         return math.prod(shape)

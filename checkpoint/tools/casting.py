@@ -84,8 +84,7 @@ def _check_possible(name: str, dtype: DType, target: DType) -> None:
 
 def described(description: Structure) -> Structure:
     """Returns the kind of leaf that a tensor is once it has been cast."""
-    kind = description.get("kind") if isinstance(description, dict) else description
-    return leaves.ARRAY if kind == leaves.ARRAY else "scalar"
+    return leaves.ARRAY if leaves.form(description).kind == leaves.ARRAY else "scalar"
 
 
 class CastSource(Source):

@@ -11,11 +11,13 @@ import numpy as np
 from fsio import uris
 from fsio.checkpoint.access.reader import Reader, restarting, untied_sources
 from fsio.checkpoint.schema import numeric
-from fsio.checkpoint.schema.dtypes import Array, DType, Shape
+from fsio.checkpoint.schema.dtypes import Array, DType, Shape, for_reading
+from fsio.checkpoint.schema.manifest import Structure
 from fsio.checkpoint.schema.names import Select, Selection, terms_of
 from fsio.checkpoint.schema.policy import DEFAULT, Policy
 from fsio.checkpoint.transfer import memory
 from fsio.checkpoint.transfer.scanning import scan
+from fsio.checkpoint.trees import comparing, leaves
 from fsio.errors import InvalidArgumentError
 from fsio.progress import Progress
 from fsio.uris import UriLike
@@ -41,15 +43,16 @@ class Diff:
     removed: list[str]
     reshaped: dict[str, tuple[Shape, Shape]] = field(default_factory=dict)
     retyped: dict[str, tuple[str, str]] = field(default_factory=dict)
+    """The two dtypes, or else the two kinds of leaf, container or key."""
     changed: dict[str, Change] = field(default_factory=dict)
     """The worst first, by absolute error."""
     tolerated: dict[str, Change] = field(default_factory=dict)
-    """The tensors that differ in value or precision, but only within the tolerances."""
+    """The tensors that differ only within the tolerances, or in the sign of a zero."""
     identical: list[str] = field(default_factory=list)
 
     @property
     def equal(self) -> bool:
-        """Whether both hold the same tensors, within the tolerances."""
+        """Whether both hold the same tree, within the tolerances."""
         return not (self.added or self.removed or self.reshaped or self.retyped or self.changed)
 
     def __bool__(self) -> bool:
@@ -71,7 +74,7 @@ def diff(
     policy: Policy | None = None,
     progress: Progress | None = None,
 ) -> Diff:
-    """Compares the tensors of two checkpoints, of any formats, in bounded memory.
+    """Compares the trees of two checkpoints, of any formats, in bounded memory.
 
     Two numbers match if `|a - b| <= atol + rtol * |b|`, and NaN matches NaN. Given a tolerance,
     floating-point tensors of different precision are judged by their values alone. Damage raises.
@@ -87,29 +90,69 @@ def diff(
             old.explaining(),
             new.explaining(),
         ):
-            names = list(old.table.tensors | new.table.tensors)
-            if terms is not None:
-                chosen = Selection(terms, dict.fromkeys(names), old.uri)
-                names = [name for name in names if name in chosen]
-            return _diff(old, new, names, _Tolerance(atol, rtol), progress)
+            return _diff(_Side(old), _Side(new), terms, _Tolerance(atol, rtol), progress)
 
     return restarting(attempt)
 
 
+class _Side:
+    """One of the two checkpoints."""
+
+    def __init__(self, reader: Reader) -> None:
+        self.reader = reader
+        self.tensors = reader.table.tensors
+        self.structure = reader.table.manifest.structure
+        with reader.explaining():
+            self._descriptions: dict[str, Structure] = reader.descriptions()
+
+    def dtype(self, name: str) -> DType:
+        """Returns the type of a tensor's values, which for dates is not the one that is stored."""
+        stored, description = self.tensors[name].dtype, self._descriptions[name]
+        if isinstance(description, dict):
+            with self.reader.explaining():
+                own = leaves.numpy_dtype(description, stored)
+            if own.kind in "mM":
+                return for_reading(own.newbyteorder("="))
+        return stored
+
+    def kind(self, name: str) -> str:
+        """Says what a leaf is, whatever its byte order or the width of its strings."""
+        description, stored = self._descriptions[name], self.tensors[name].dtype
+        kind, spelling = leaves.form(description)
+        if kind not in (leaves.ARRAY, "scalar"):
+            return kind
+        if stored.itemsize:
+            return f"{self.dtype(name)} {kind}"
+        is_text = spelling is not None and not spelling.startswith("S", 1)
+        return f"{'str' if is_text else 'bytes'} {kind}"
+
+
 def _diff(
-    old: Reader, new: Reader, names: list[str], tolerance: _Tolerance, progress: Progress | None
+    old: _Side,
+    new: _Side,
+    terms: list[str] | None,
+    tolerance: _Tolerance,
+    progress: Progress | None,
 ) -> Diff:
-    before, after = old.table.tensors, new.table.tensors
-    result = Diff([n for n in names if n not in before], [n for n in names if n not in after])
+    names, nodes = list(old.tensors | new.tensors), _node_differences(old, new)
+    if terms is not None:
+        available = dict.fromkeys([*names, *(node.name for node in nodes)])
+        chosen = Selection(terms, available, old.reader.uri)
+        names = [name for name in names if name in chosen]
+        nodes = [node for node in nodes if node.name in chosen]
+    result = Diff(
+        [n for n in names if n not in old.tensors] + [n for n, a, _ in nodes if a is None],
+        [n for n in names if n not in new.tensors] + [n for n, _, b in nodes if b is None],
+        retyped={name: (a, b) for name, a, b in nodes if a and b},
+    )
     comparable = []
-    for name in (name for name in names if name in before and name in after):
-        a, b = before[name], after[name]
-        families = {numeric.family(a.dtype), numeric.family(b.dtype)}
-        if a.dtype is not b.dtype and not (any(tolerance) and families == {"floating-point"}):
-            result.retyped[name] = a.dtype.name, b.dtype.name
-        if a.shape != b.shape:
-            result.reshaped[name] = a.shape, b.shape
-        elif a.dtype is b.dtype or (numeric.is_number(a.dtype) and numeric.is_number(b.dtype)):
+    for name in (name for name in names if name in old.tensors and name in new.tensors):
+        if types := _retyping(old, new, name, tolerance):
+            result.retyped[name] = types
+        a, b = old.dtype(name), new.dtype(name)
+        if (shapes := (old.tensors[name].shape, new.tensors[name].shape))[0] != shapes[1]:
+            result.reshaped[name] = shapes
+        elif a is b or (numeric.is_number(a) and numeric.is_number(b)):
             comparable.append(name)
 
     changes = _compare(old, new, comparable, tolerance, progress)
@@ -122,27 +165,58 @@ def _diff(
     return result
 
 
+def _node_differences(old: _Side, new: _Side) -> list[comparing.Difference]:
+    """Another tool's file has no tree, so nothing in ours can be missing from it."""
+    if old.structure is None or new.structure is None:
+        return []
+    payer = max(old.reader, new.reader, key=lambda reader: reader.table.manifest.footprint)
+    found, nbytes = [], 0
+    for difference in comparing.differences(old.structure, new.structure):
+        nbytes += len(difference.name)
+        payer.budget.check(max(0, nbytes - payer.policy.free_bytes), "the paths in its tree")
+        found.append(difference)
+    return found
+
+
+def _retyping(old: _Side, new: _Side, name: str, tolerance: _Tolerance) -> tuple[str, str] | None:
+    a, b = old.dtype(name), new.dtype(name)
+    if a is not b:
+        is_excused = any(tolerance) and {numeric.family(a), numeric.family(b)} == {"floating-point"}
+        return None if is_excused else (a.name, b.name)
+    kinds = old.kind(name), new.kind(name)
+    # Another tool's file holds only arrays. Ours may hold the same, but a big int is not its text.
+    are_known = (old.structure is not None and new.structure is not None) or "bigint" in kinds
+    return kinds if are_known and kinds[0] != kinds[1] else None
+
+
 def _severity(change: Change) -> float:
     return math.inf if change.max_abs is None else change.max_abs
 
 
 def _compare(
-    old: Reader, new: Reader, names: list[str], tolerance: _Tolerance, progress: Progress | None
+    old: _Side, new: _Side, names: list[str], tolerance: _Tolerance, progress: Progress | None
 ) -> dict[str, Change]:
     """Returns a change for each tensor that is not the same in type and value."""
-    left, right = untied_sources(old, names), untied_sources(new, names)
+    tied: dict[object, list[str]] = {}
+    for name in names:
+        pair = old.tensors[name], old.dtype(name), new.tensors[name], new.dtype(name)
+        tied.setdefault(pair, []).append(name)
+    firsts = [group[0] for group in tied.values()]
+    left, right = untied_sources(old.reader, firsts), untied_sources(new.reader, firsts)
     changes: dict[str, Change] = {}
     lock = threading.Lock()
 
     def visit(name: str, start: int, stop: int) -> None:
-        a, b = left[name], right[name]
-        size = math.prod(a.shape)
-        for part in _parts(a.read(start, stop), a.dtype, b.read(start, stop), b.dtype, tolerance):
-            with lock:
-                changes[name] = _joined(changes.get(name), part._replace(size=size))
+        a = list(numeric.columns(left[name].read(start, stop), old.dtype(name)))
+        b = numeric.columns(right[name].read(start, stop), new.dtype(name))
+        size = math.prod(left[name].shape) * sum(column.size for column, _ in a) // (stop - start)
+        for x, y in zip(a, b, strict=True):
+            for part in _parts(*x, *y, tolerance):
+                with lock:
+                    changes[name] = _joined(changes.get(name), part._replace(size=size))
 
-    scan([old.uri, new.uri], left, visit, progress)
-    return changes
+    scan([old.reader.uri, new.reader.uri], left, visit, progress)
+    return {n: changes[group[0]] for group in tied.values() if group[0] in changes for n in group}
 
 
 def _joined(so_far: Change | None, part: Change) -> Change:
@@ -151,9 +225,13 @@ def _joined(so_far: Change | None, part: Change) -> Change:
     return Change(
         so_far.differing + part.differing,
         part.size,
-        None if part.max_abs is None else max(so_far.max_abs or 0.0, part.max_abs),
-        None if part.max_rel is None else max(so_far.max_rel or 0.0, part.max_rel),
+        _larger(so_far.max_abs, part.max_abs),
+        _larger(so_far.max_rel, part.max_rel),
     )
+
+
+def _larger(a: float | None, b: float | None) -> float | None:
+    return None if a is None or b is None else max(a, b)
 
 
 def _parts(
@@ -161,28 +239,25 @@ def _parts(
 ) -> Iterator[Change]:
     """Yields a change for each block of two stretches that is not the same in type and value."""
     if not numeric.is_number(a_type):
-        if differing := int(np.count_nonzero(_unequal(a, b))):
+        held_as = object if a.dtype.hasobject else f"V{a.itemsize}"  # Dates go by their bytes.
+        if a.itemsize and (differing := int(np.count_nonzero(a.view(held_as) != b.view(held_as)))):
             yield Change(differing, a.size, None, None)
         return
     for x, y in zip(numeric.blocks(a), numeric.blocks(b), strict=True):
         if a_type is b_type and _same_bytes(x, y):
             continue
+        x, y = numeric.computable(x, a_type), numeric.computable(y, b_type)
         with np.errstate(all="ignore"):
-            part = _measure(numeric.computable(x, a_type), numeric.computable(y, b_type), tolerance)
-        if part.max_abs or a_type is not b_type:
+            part = _measure(x, y, tolerance)
+        if part.differing or a_type is not b_type or part.max_abs or _signs_differ(x, y):
             yield part
 
 
-def _unequal(a: Array, b: Array) -> Array:
-    """Dates and a record's fields go by their bytes. The padding between fields means nothing."""
-    unequal = np.zeros(len(a), bool)
-    if a.dtype.names is not None:
-        for name in a.dtype.names:
-            unequal |= _unequal(a[name], b[name])
-    elif a.dtype.itemsize:
-        held_as = object if a.dtype.hasobject else f"V{a.dtype.itemsize}"
-        unequal |= (a.view(held_as) != b.view(held_as)).any(axis=tuple(range(1, a.ndim)))
-    return unequal
+def _signs_differ(a: Array, b: Array) -> bool:
+    """Zeros of either sign are equal, yet not the same: one over each shows it."""
+    if a.dtype.kind == "c":
+        return _signs_differ(a.real, b.real) or _signs_differ(a.imag, b.imag)
+    return a.dtype.kind == "f" and bool(((np.signbit(a) != np.signbit(b)) & (a == b)).any())
 
 
 def _same_bytes(a: Array, b: Array) -> bool:

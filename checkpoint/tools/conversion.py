@@ -17,7 +17,7 @@ from fsio.checkpoint.schema.table import TensorInfo
 from fsio.checkpoint.tools import casting, renaming
 from fsio.checkpoint.tools.casting import Cast, CastSource
 from fsio.checkpoint.transfer.sources import Source
-from fsio.checkpoint.trees import editing
+from fsio.checkpoint.trees import editing, leaves
 from fsio.errors import Error, InvalidArgumentError
 from fsio.progress import Progress
 from fsio.uris import UriLike
@@ -90,6 +90,8 @@ def convert(
         casts = {} if cast is None else casting.targets(cast, reader, kinds)
         kinds |= {name: casting.described(kinds[name]) for name in casts}
         sources = _sources(reader, list(names), casts)
+        if not writer.keeps_ties:
+            _check_untying(reader, kinds)
         try:
             tensors = {new: sources[old] for old, new in names.items()}
             scaffold = None if renames else reader.table.scaffold  # It lists the old names.
@@ -117,6 +119,16 @@ def _check_files(reader: Reader, target: str) -> None:
             raise InvalidArgumentError("this is one of the source's own shards", target)
         if links.is_inside(files[0], folder := uris.split(files[0])[0]):  # Or else it is the link.
             links.require_inside(shard, folder)
+
+
+def _check_untying(reader: Reader, kinds: Mapping[str, Structure]) -> None:
+    """Copies of numbers stream by, but those of strings are all held until they are written."""
+    copies = {
+        name: kinds[name] for tied in tied_groups(reader, kinds).values() for name in tied[1:]
+    }
+    reader.check_untying(copies)
+    strings = {n: leaves.ARRAY for n in copies if not reader.table.tensors[n].dtype.itemsize}
+    reader.check_untying(strings, chosen_by_caller=False)
 
 
 def _sources(reader: Reader, names: list[str], casts: Mapping[str, DType]) -> dict[str, Source]:

@@ -6,6 +6,7 @@ from re import _parser  # type: ignore[attr-defined]
 from typing import Any
 
 from fsio.checkpoint.schema.names import LiteralIndex
+from fsio.checkpoint.trees.flattening import check_names
 from fsio.errors import InvalidArgumentError
 
 
@@ -29,6 +30,8 @@ def new_names(old_names: Iterable[str], renames: list[tuple[str, str]]) -> dict[
     if unused:
         pattern, _ = renames[min(unused)]
         raise InvalidArgumentError(f"the rename {pattern!r} matches no tensor's name")
+    if renames:
+        check_names(names.values())
     taken: dict[str, str] = {}
     for old, new in names.items():
         if old and not new:

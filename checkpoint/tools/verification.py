@@ -114,8 +114,9 @@ class _Verifier:
         source, names = self._sources[first], self._groups[first]
         try:
             flat = source.read(start, stop)
-            for name in names:
-                if flat.size == math.prod(source.shape):
+            if flat.size == math.prod(source.shape):
+                meanings = {(leaves.form(self._kinds[n]), n == OBJECT_GRAPH): n for n in names}
+                for name in meanings.values():
                     self._check_meaning(name, flat.reshape(source.shape))
             self._audit.examine(names, flat, start)
         except DataLossError as error:
@@ -128,7 +129,7 @@ class _Verifier:
     def _check_meaning(self, name: str, array: Array) -> None:
         """Decodes a tensor that stands for something else: a Python value, or an object graph."""
         if self._kinds[name] != leaves.ARRAY:
-            leaves.decode(self._kinds[name], array, self._reader.policy)
+            leaves.decode(self._kinds[name], array)
         elif name == OBJECT_GRAPH and array.dtype == object and not array.ndim:
             ObjectGraph(array.item(), self._sound, self._reader.policy)
 

@@ -6,7 +6,7 @@ The structure is JSON. A container is `{"kind": ..., "keys": [...], "items": [..
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,9 +14,9 @@ import numpy as np
 from fsio.checkpoint.schema import dtypes, gc_pause
 from fsio.checkpoint.schema.boxes import Box
 from fsio.checkpoint.schema.dtypes import DType
-from fsio.checkpoint.schema.manifest import Structure
+from fsio.checkpoint.schema.manifest import Structure, check_digits, check_header_share
 from fsio.checkpoint.schema.policy import DEFAULT, Policy
-from fsio.checkpoint.schema.validation import tiles
+from fsio.checkpoint.schema.validation import MAX_ELEMENTS, tiles
 from fsio.checkpoint.transfer import memory
 from fsio.checkpoint.transfer.sources import ArraySource, PiecedSource, Source
 from fsio.checkpoint.trees import containers, frameworks, leaves
@@ -34,9 +34,9 @@ LEFT_OUT = object()
 _KEY_TYPES = {str, int, bool, float, type(None)}
 
 
-def child_names(name: str | None, keys: Iterable[object]) -> list[str]:
-    """Returns the names of a container's children. The root's own name is None."""
-    return list(map(str, keys)) if name is None else [f"{name}/{key}" for key in keys]
+def child_names(name: str | None, keys: Iterable[object]) -> Iterator[str]:
+    """Yields the names of a container's children. The root's own name is None."""
+    return map(str, keys) if name is None else map(f"{name}/".__add__, map(str, keys))
 
 
 @gc_pause.paused()
@@ -47,11 +47,23 @@ def flatten(tree: object, partial: bool = False) -> tuple[Structure, dict[str, S
     """
     flattener = _Flattener(partial)
     structure = flattener.visit(tree, None, 0)
-    longest = max(flattener.tensors, key=len, default="")
-    if len(longest) > DEFAULT.max_name_length:
-        limit = f"{DEFAULT.max_name_length:,} characters"
-        raise InvalidArgumentError(f"the name {longest[:40]!r}... is longer than {limit}")
+    check_names(flattener.tensors)
     return structure, flattener.tensors
+
+
+def check_names(names: Collection[str]) -> None:
+    """Refuses to write names that the default policy would not load."""
+    if len(names) > DEFAULT.max_tensors:
+        limit = f"{DEFAULT.max_tensors:,} tensors"
+        raise InvalidArgumentError(f"a checkpoint holds at most {limit}; stack the small ones")
+    _check_length(max(names, key=len, default=""))
+    check_header_share(len("".join(names).encode(errors="replace")), "the tensors' names")
+
+
+def _check_length(name: str) -> None:
+    if len(name) > DEFAULT.max_name_length:
+        limit = f"{DEFAULT.max_name_length:,} characters"
+        raise InvalidArgumentError(f"the name {name[:40]!r}... is longer than {limit}")
 
 
 class _Flattener:
@@ -59,6 +71,8 @@ class _Flattener:
         self._partial = partial
         self.tensors: dict[str, Source] = {}
         self._tied: dict[object, Source] = {}
+        self._seen: dict[object, tuple[Structure, Source, object]] = {}
+        """By identity, with the leaf itself so that nothing else can take its place in memory."""
         self._plain: dict[np.dtype[Any], DType] = {}
 
     def visit(self, node: object, name: str | None, depth: int) -> Structure:
@@ -70,9 +84,8 @@ class _Flattener:
         where = "the tree" if name is None else repr(name[:200])
         if depth >= DEFAULT.max_depth:
             raise InvalidArgumentError(f"{where} holds itself, or is nested over {depth} deep")
-        if odd := set(map(type, parts.keys or ())) - _KEY_TYPES:
-            kind = odd.pop().__name__
-            raise InvalidArgumentError(f"{where} has a key of type {kind}; use str or int keys")
+        _check_length(name or "")
+        _check_keys(parts.keys or [], where)
 
         items: list[Structure] = []
         names = child_names(name, parts.keys or range(len(parts.values)))
@@ -87,18 +100,28 @@ class _Flattener:
 
     def _leaf(self, leaf: object, name: str) -> Structure:
         try:
-            foreign = frameworks.adapt(leaf)
-            if foreign is not None and foreign.boxes is not None:
-                description, source = self._pieced(foreign, foreign.boxes)
-            else:
-                description, dtype, array = leaves.encode(foreign.read()[0] if foreign else leaf)
-                source = self._source(dtype, array)
-                if description == ARRAY and dtype is not dtypes.STRING:
-                    self._plain[array.dtype] = dtype
+            description, source = self._encoded(leaf)
         except InvalidArgumentError as error:
             raise InvalidArgumentError(f"cannot save {name!r}: {error.message}") from None
         self._add(name, source)
         return description
+
+    def _encoded(self, leaf: object) -> tuple[Structure, Source]:
+        """A framework says which of its tensors are tied: some share memory until it is written."""
+        foreign = frameworks.adapt(leaf)
+        identity = foreign.identity() if foreign else id(leaf)
+        if seen := self._seen.get(identity):
+            return seen[:2]
+        if foreign is not None and foreign.boxes is not None:
+            description, source = self._pieced(foreign, foreign.boxes)
+        else:
+            description, dtype, array = leaves.encode(foreign.read()[0] if foreign else leaf)
+            source = ArraySource(dtype, array) if foreign else self._source(dtype, array)
+            if description == ARRAY and dtype is not dtypes.STRING:
+                self._plain[array.dtype] = dtype
+        if isinstance(source, ArraySource) and (foreign or isinstance(leaf, np.ndarray)):
+            self._seen[identity] = description, source, foreign or leaf
+        return description, source
 
     def _pieced(self, foreign: Foreign, extents: list[Box]) -> tuple[Structure, Source]:
         description, dtype, nothing = leaves.encode(np.empty(0, foreign.dtype))
@@ -109,7 +132,7 @@ class _Flattener:
         parts = zip(extents, foreign.read(), strict=True)
         held = [(box, leaves.encode(part)[2]) for box, part in parts if part.size]
         if len(held) == 1 and held[0][1].shape == foreign.shape:
-            return description, self._source(dtype, held[0][1])
+            return description, ArraySource(dtype, held[0][1])
         # Pieces are never tied: a reader takes slices that share bytes for an attack on its memory.
         pieces: list[tuple[Box, Source]] = [(box, ArraySource(dtype, part)) for box, part in held]
         if not self._partial and not tiles([box for box, _ in pieces], foreign.shape):
@@ -123,7 +146,20 @@ class _Flattener:
     def _add(self, name: str, source: Source) -> None:
         if name in self.tensors:
             raise _named_twice(name)
+        if not source.size and math.prod(filter(None, source.shape)) > MAX_ELEMENTS:
+            raise InvalidArgumentError(f"cannot save {name!r}: {source.shape} is too large a shape")
         self.tensors[name] = source
+
+
+def _check_keys(keys: list[object], where: str) -> None:
+    types = set(map(type, keys))
+    if odd := types - _KEY_TYPES:
+        kind = odd.pop().__name__
+        raise InvalidArgumentError(f"{where} has a key of type {kind}; use str or int keys")
+    if int in types:
+        check_digits(max(abs(key) for key in keys if type(key) is int), f"a key of {where}")
+    if float in types and sum(key != key for key in keys) > 1:
+        raise InvalidArgumentError(f"{where} has several keys that are NaN; use str or int keys")
 
 
 def _named_twice(name: str) -> InvalidArgumentError:
@@ -134,6 +170,7 @@ def merge(structures: list[Structure]) -> Structure:
     """Joins the trees of several ranks. Dicts may differ in their keys; all else must agree."""
     merged = _merge(structures, None)
     names = Counter(name for name, _ in descriptions(merged, DEFAULT))
+    check_names(names)
     for name, count in names.most_common(1):
         if count > 1:
             raise _named_twice(name)
@@ -178,14 +215,23 @@ def unflatten(
     return _Builder(take, decode, policy, pruning).visit(structure, None, 0)
 
 
-def descriptions(structure: Structure, policy: Policy) -> list[tuple[str, Structure]]:
-    """Returns the name and the description of each leaf that has a tensor, in order."""
+def descriptions(
+    structure: Structure, policy: Policy, claim: Callable[[str], object] = str
+) -> list[tuple[str, Structure]]:
+    """Returns the name and the description of each leaf that has a tensor, in order.
+
+    `claim` sees each name before it is kept, and may raise.
+    """
     found: list[tuple[str, Structure]] = []
+
+    def take(name: str) -> None:
+        claim(name)
+        found.append((name, ARRAY))
 
     def describe(name: str, description: Structure, _: object) -> None:
         found[-1] = name, description
 
-    unflatten(structure, lambda name: found.append((name, ARRAY)), describe, policy, pruning=False)
+    unflatten(structure, take, describe, policy, pruning=False)
     return found
 
 

@@ -2,18 +2,23 @@
 
 A leaf is described by its kind: "array", "scalar" (numpy's), or the name of a Python type. Where
 the tensor's type does not tell the numpy dtype, it is `{"kind": ..., "dtype": ...}`.
+
+Strings of fixed width are stored without their trailing zeros. Where that makes them so small that
+loading would look like a decompression bomb, their description has "padding" to make up for it.
 """
 
+import math
 import operator
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fsio.checkpoint.schema import dtypes
+from fsio.checkpoint.schema.budget import footprint
 from fsio.checkpoint.schema.dtypes import STRING, Array, DType
 from fsio.checkpoint.schema.manifest import Structure
-from fsio.checkpoint.schema.policy import Policy
+from fsio.checkpoint.schema.table import Stored
 from fsio.errors import DataLossError, InvalidArgumentError
 
 ARRAY = "array"
@@ -28,6 +33,23 @@ _INT64 = NUMBERS[int]
 _NUMBER_KINDS = {kind.__name__: dtype for kind, dtype in NUMBERS.items()}
 _FIXED_STRINGS = re.compile(r"[<>|][SU][0-9]{1,9}")
 _TIMES = re.compile(r"[<>][mM]8(\[[0-9]{0,9}[a-zA-Z]{1,2}\])?")
+_MOST_WIDENING = 900  # The rest of the default `max_expansion` pays for the strings' objects.
+_TEXT_KINDS = ("str", "str_")
+_WIDEST_CHARACTER = 4
+
+
+class Form(NamedTuple):
+    """All that a description means. Tied tensors of one form decode to one leaf."""
+
+    kind: str
+    spelling: str | None = None
+
+
+def form(description: Structure) -> Form:
+    """Returns the form of an untrusted description."""
+    if isinstance(description, dict):
+        return Form(str(description.get("kind")), str(description.get("dtype")))
+    return Form(str(description))
 
 
 def encode(leaf: object) -> tuple[Structure, DType, Array]:
@@ -61,11 +83,20 @@ def _encode_array(kind: str, array: Array) -> tuple[Structure, DType, Array]:
         raise InvalidArgumentError(f"no checkpoint format has the dtype {own}; convert it first")
     if dtype is STRING:
         spelling, array = _encode_strings(array)
+        if own.kind in "SU" and (padding := _padding(own, array)):
+            return {"kind": kind, "dtype": spelling, "padding": padding}, dtype, array
     elif own.names:
         spelling, array = dtype.name, array.view(dtype.numpy)
     else:
         spelling = None if own.isnative else "swapped"
     return {"kind": kind, "dtype": spelling} if spelling else kind, dtype, array
+
+
+def _padding(own: np.dtype[Any], strings: Array) -> str:
+    if own.itemsize <= _MOST_WIDENING:
+        return ""
+    stored = max(strings.size, sum(map(len, strings.flat)))
+    return " " * (own.itemsize * strings.size // _MOST_WIDENING - stored)
 
 
 def _encode_strings(array: Array) -> tuple[str | None, Array]:
@@ -97,11 +128,29 @@ def _string(value: object) -> Array:
     return np.array(value, object)
 
 
-def decode(description: Structure, array: Array, policy: Policy) -> object:
-    """Undoes `encode`. The description is untrusted."""
+def decoded_size(description: Structure, stored: Stored) -> int:
+    """Returns the most bytes that `decode` allocates, beside the tensor itself."""
+    if description == ARRAY or (stored.dtype.itemsize and not isinstance(description, dict)):
+        return 0
+    try:
+        own = numpy_dtype(description, stored.dtype)
+    except DataLossError:  # `decode` says so, of this tensor alone.
+        return 0
+    if stored.dtype.itemsize:
+        return 0 if own.isnative else stored.nbytes
+    kind, spelling = form(description)
+    is_text = kind in _TEXT_KINDS or (spelling is not None and own.kind != "S")
+    array = own.itemsize * math.prod(stored.shape) if spelling else 0
+    if is_text:
+        return array + footprint(stored) + (_WIDEST_CHARACTER - 1) * stored.nbytes
+    return array + (stored.nbytes if kind in ("bigint", "bytes_") else 0)
+
+
+def decode(description: Structure, array: Array) -> object:
+    """Undoes `encode`. The description is untrusted, so `decoded_size` is charged first."""
     try:
         if isinstance(description, dict):
-            array = _with_dtype(array, description["dtype"], policy)
+            array = _with_dtype(array, description["dtype"])
             description = description["kind"]
         return array if description == ARRAY else _decode_scalar(description, array)
     except (KeyError, TypeError, ValueError, AttributeError):
@@ -151,13 +200,11 @@ def _parse_dtype(spelling: str, stored: np.dtype[Any]) -> np.dtype[Any]:
     raise ValueError
 
 
-def _with_dtype(array: Array, spelling: str, policy: Policy) -> Array:
+def _with_dtype(array: Array, spelling: str) -> Array:
     own = _parse_dtype(spelling, array.dtype)
     if array.dtype.kind != "O":
         return array.view(own) if own.isnative else array.byteswap().view(own)
     items = array.reshape(-1).tolist()
-    stored = len(items) + sum(map(len, items))
-    policy.check_expansion(own.itemsize * len(items), stored, f"an array of {own}")
     if own.kind != "S":
         items = [item.decode(errors="surrogatepass") for item in items]
     if own.kind in "SU" and max(map(len, items), default=0) > own.itemsize // own.alignment:

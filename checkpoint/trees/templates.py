@@ -23,8 +23,17 @@ class _Branch(NamedTuple):
 class Template:
     """The `leaves` of a template, and `rebuild`."""
 
-    def __init__(self, template: object, stored_tree: Callable[[], object]) -> None:
-        """`stored_tree()` gives the checkpoint as a template, with `TensorInfo`s for arrays."""
+    def __init__(
+        self,
+        template: object,
+        stored_tree: Callable[[], object] = dict,
+        admit: Callable[[list[TensorInfo]], object] = len,
+    ) -> None:
+        """`stored_tree()` gives the checkpoint as a template, with `TensorInfo`s for arrays.
+
+        `admit` is shown those that an optimizer is to be given room for, and may raise.
+        """
+        self._admit = admit
         self.leaves: dict[str, object] = {}
         self._stored_tree = stored_tree
         self._root = self._visit(template, None, 0)
@@ -41,7 +50,7 @@ class Template:
             return name
         if depth >= DEFAULT.max_depth:
             raise InvalidArgumentError(f"the tree holds itself, or is nested over {depth} deep")
-        names = flattening.child_names(name, parts.keys or range(len(parts.values)))
+        names = list(flattening.child_names(name, parts.keys or range(len(parts.values))))
         values = parts.values
         if _is_unused_optimizer(parts):
             values = [self._optimizer_state(node, names[0]), *values[1:]]
@@ -55,10 +64,11 @@ class Template:
         stored = _subtree(self._stored_tree(), None, name)
         if not isinstance(stored, dict):
             return {}
+        self._admit([x for x in Template(stored).leaves.values() if isinstance(x, TensorInfo)])
         parameters = torch_tensors.parameters_of(optimizer)
 
         def with_blanks(state: object, parameter: object) -> object:
-            template = Template(state, dict)
+            template = Template(state)
             blanks = {
                 name: torch_tensors.blank(leaf, parameter)
                 for name, leaf in template.leaves.items()

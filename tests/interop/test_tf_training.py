@@ -136,3 +136,10 @@ def test_convert_mends_slices_that_tensorflow_cannot_join(tmp_path):
     checkpoint.convert(tmp_path / "sliced", tmp_path / "whole")
 
     np.testing.assert_array_equal(tf.train.load_variable(str(tmp_path / "whole"), "w"), whole)
+
+
+def test_tensors_that_only_happen_to_share_a_buffer_are_not_tied(tmp_path):
+    start = tf.ones(10_000)
+    checkpoint.save(tmp_path / "m", [start, tf.Variable(start), tf.Variable(start)])
+    a, b, c = checkpoint.load(tmp_path / "m")
+    assert not (np.shares_memory(a, b) or np.shares_memory(b, c))

@@ -228,3 +228,12 @@ def test_anything_with_dlpack_is_a_leaf(uri, name):
     expected = np.arange(4).astype(getattr(ml_dtypes, name, name))
     np.testing.assert_array_equal(checkpoint.load(uri), expected, strict=True)
     assert bits(target) == bits(tensor)
+
+
+@pytest.mark.parametrize("device", ["cpu", "meta"])
+def test_like_ties_only_the_tensors_that_the_template_ties(uri, device):
+    checkpoint.save(uri, [torch.ones(3)] * 3)
+    tied = torch.empty(3, device=device)
+    a, b, c = checkpoint.load(uri, like=[tied, torch.empty(3, device=device), tied.detach()])
+    a += 1
+    assert (b.tolist(), c.tolist()) == ([1, 1, 1], [2, 2, 2])

@@ -18,7 +18,7 @@ class Bundle(Format):
     name = "tf-bundle"
     head_end = INDEX
     extra_ends = (".meta",)
-    is_written = takes_team = True
+    is_written = takes_team = keeps_ties = True
 
     def find(self, uri: str, files: FileSet) -> str | None:
         prefixes = dict.fromkeys([uri, MEMBER_SUFFIX.sub("", uri)])
@@ -77,7 +77,7 @@ class ObjectBundle(Format):
     """A way to write a bundle, with the graph that `tf.train.Checkpoint.restore` follows."""
 
     name = "tf-object"
-    is_written = True
+    is_written = keeps_ties = True
 
     def read_table(self, uri: str, files: FileSet, policy: Policy) -> Table:
         return read.read_table(uri, files, policy)

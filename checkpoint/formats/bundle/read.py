@@ -50,7 +50,7 @@ def parse_index(prefix: str, content: bytes, policy: Policy) -> Table:
     version = header.version
     if version.min_consumer > BUNDLE_VERSION or BUNDLE_VERSION in version.bad_consumers:
         raise UnimplementedError("written in a newer version of TensorFlow's bundle format")
-    manifest = Manifest.decode(header.manifest) if header.manifest else Manifest()
+    manifest = Manifest.decode(header.manifest, policy) if header.manifest else Manifest()
 
     parser = _EntryParser(prefix, header)
     tensors = parser.tensors(records)
@@ -68,6 +68,7 @@ def _within_budget(blocks: Iterable[list[Record]], policy: Policy) -> Iterator[l
         size += sum(map(len, itertools.chain.from_iterable(block)))
         if size > policy.max_header_bytes:
             raise policy.exceeded("max_header_bytes", "the unpacked index")
+        policy.check_metadata(size, "the index")
         if count > policy.max_tensors + 1:
             raise policy.exceeded("max_tensors", "the number of tensors and slices")
         yield block

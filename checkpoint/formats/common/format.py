@@ -85,6 +85,8 @@ class Format(abc.ABC):
     is_written: ClassVar[bool] = False
     takes_max_shard_size: ClassVar[bool] = False
     takes_team: ClassVar[bool] = False
+    keeps_ties: ClassVar[bool] = False
+    """Whether tied tensors are stored once, and not in full under each name."""
 
     def recognises(self, specimen: Specimen) -> bool:
         """Whether a file starts as only this format's do."""

@@ -214,6 +214,7 @@ class _Survey:
             self._total_text += size - self._string_bytes.get(path, 0)
             self._string_bytes[path] = size
         self._policy.check_expansion(self._total_text, self._content.size, "its text")
+        self._policy.check_total(self._total_text, "its text")
 
     def scaffold(self) -> Scaffold:
         opened = {at for at, facts in self._datasets.items() if "dtype" in facts}

@@ -10,6 +10,7 @@ skeleton of the tensors that it lists. Otherwise libhdf5 must find those tensors
 """
 
 import contextlib
+import dataclasses
 import math
 import operator
 import struct
@@ -51,7 +52,7 @@ def read_table(
         raise DataLossError("fsio's table of tensors is malformed") from None
     seals.attach_sums([*tensors.values(), *metadata], sums)
     spans = _read_metadata(uri, files, metadata, policy)
-    table = Table({**tensors}, [uri], Manifest.decode(str(record.get("manifest"))))
+    table = Table({**tensors}, [uri], Manifest.decode(str(record.get("manifest")), policy))
     _validate(table, files, policy)
     if not _has_own_skeleton(tensors, table.manifest, spans, files):
         _check_truth(tensors, survey(), files, policy)
@@ -132,7 +133,7 @@ def _read_metadata(
 ) -> dict[int, bytes]:
     """Returns the verified bytes of HDF5's own metadata, by offset."""
     table = Table({str(number): stored for number, stored in enumerate(metadata)}, [uri])
-    _validate(table, files, policy)
+    _validate(table, files, dataclasses.replace(policy, max_total_bytes=None))  # None is kept.
     if (size := sum(stored.size for stored in metadata)) > policy.max_header_bytes:
         raise policy.exceeded("max_header_bytes", f"metadata of {size:,} bytes")
     try:

@@ -58,7 +58,7 @@ def read_table(uri: str, files: FileSet, policy: Policy) -> Table:
         raise seals.broken()
     seals.attach_sums([stored for stored in ranges if stored.size > CHUNK_SIZE], sums)
     relabeling.relabel_all(carriers, record.get("types"), carrier)
-    return Table(tensors, [uri], Manifest.decode(str(record.get("manifest"))))
+    return Table(tensors, [uri], Manifest.decode(str(record.get("manifest")), policy))
 
 
 def _verify_member(uri: str, files: FileSet, member: Member) -> None:

@@ -62,14 +62,14 @@ def read_header(uri: str, files: FileSet, policy: Policy) -> Header:
             raise DataLossError(f"a safetensors header cannot have {size:,} bytes")
         if size > policy.max_header_bytes:
             raise policy.exceeded("max_header_bytes", f"a header of {size:,} bytes")
-        return _parse(uri, files.read(uri, 8, size), files.size(uri))
+        return _parse(uri, files.read(uri, 8, size), files.size(uri), policy)
     except Error as error:
         error.uri = error.uri or uri
         raise
 
 
 @gc_pause.paused()
-def _parse(uri: str, text: bytes, file_size: int) -> Header:
+def _parse(uri: str, text: bytes, file_size: int, policy: Policy) -> Header:
     is_sealed = seals.is_sealed_json(text)
     entries = strict_json.parse(text, "the header")
     notes = entries.pop(METADATA, None) or {}
@@ -78,7 +78,7 @@ def _parse(uri: str, text: bytes, file_size: int) -> Header:
     tensors = _ranges(uri, entries, 8 + len(text))
     _check_coverage(uri, list(tensors.values()), 8 + len(text), file_size)
     if not is_sealed:
-        ordinary = Manifest(None, _ordinary_metadata(notes))
+        ordinary = Manifest(None, _ordinary_metadata(notes, policy))
         return Header(Table(_listed(tensors), [uri], ordinary), None)
     try:
         manifest, labels, sums = notes[MANIFEST], notes[LABELS], bytes.fromhex(notes[SUMS])
@@ -87,7 +87,7 @@ def _parse(uri: str, text: bytes, file_size: int) -> Header:
     seals.attach_sums(list(tensors.values()), sums)
     types = strict_json.parse(labels.encode(errors="replace"), LABELS)
     relabeling.relabel_all(tensors, types, carrier)
-    return Header(Table(_listed(tensors), [uri], Manifest.decode(manifest)), notes)
+    return Header(Table(_listed(tensors), [uri], Manifest.decode(manifest, policy)), notes)
 
 
 def carrier(dtype: DType, shape: Shape) -> tuple[DType, Shape]:
@@ -150,9 +150,9 @@ def _unpack_float4(stored: Range, data: memoryview) -> Array:
     return np.stack([pairs & 0xF, pairs >> 4], axis=1).view(stored.dtype.numpy).reshape(shape)
 
 
-def _ordinary_metadata(notes: dict[str, str]) -> dict[str, Any]:
+def _ordinary_metadata(notes: dict[str, str], policy: Policy) -> dict[str, Any]:
     """Returns another tool's entries, over any that it copied from a file of ours."""
     copied: dict[str, Any] = {}
     with contextlib.suppress(KeyError, Error):
-        copied = Manifest.decode(notes[MANIFEST]).metadata
+        copied = Manifest.decode(notes[MANIFEST], policy).metadata
     return copied | {key: text for key, text in notes.items() if not key.startswith(OWN_PREFIX)}

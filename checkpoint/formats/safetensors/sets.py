@@ -53,7 +53,7 @@ def read_table(index: str, files: FileSet, policy: Policy) -> Table:
 
     parallel.for_each(read, list(shards), store.tuning(index).concurrency)
     in_order = {name: headers[name] for name in shards}
-    manifest = _manifest(list(in_order.values()))
+    manifest = _manifest(list(in_order.values()), policy)
     return Table(_tensors(places, in_order), [index, *shards.values()], manifest)
 
 
@@ -70,13 +70,13 @@ def _tensors(places: dict[str, str], headers: dict[str, Header]) -> dict[str, St
     return tensors
 
 
-def _manifest(headers: list[Header]) -> Manifest:
+def _manifest(headers: list[Header], policy: Policy) -> Manifest:
     """The tree holds only for all the shards of one save, as they were written."""
     notes = [header.sealed or {} for header in headers]
     if len({note.get(SAVE) for note in notes}) == 1:
         for note in notes:
             if _TREE in note and note.get(_COUNT) == str(len(notes)):
-                return Manifest.decode(note[_TREE])
+                return Manifest.decode(note[_TREE], policy)
     return headers[0].table.manifest if len(headers) == 1 else _flat_manifest(headers)
 
 

@@ -36,7 +36,8 @@ _FLOAT_FIELDS = {"float32": 5, "float64": 6, "complex64": 9, "complex128": 12}
 
 def read_table(names: list[str], files: FileSet, policy: Policy) -> Table:
     """Reads the lists of tensors in those files."""
-    shards = [_File(name, files, policy) for name in names]
+    text = _Text(policy)
+    shards = [_File(name, files, policy, text) for name in names]
     parallel.for_each(_File.open, shards, store.tuning(names[0]).concurrency)
 
     tensors: dict[str, Sliced] = {}
@@ -63,8 +64,25 @@ def _simplified(name: str, sliced: Sliced) -> Stored:
     return sliced.pieces[0][1] if is_whole else sliced
 
 
+class _Text:
+    """No list says how long strings are, so their records are budgeted as they come."""
+
+    def __init__(self, policy: Policy) -> None:
+        self._policy = policy
+        self._keys: set[bytes] = set()
+        self._total = 0
+        self._lock = threading.Lock()
+
+    def charge(self, key: bytes, record: memoryview) -> None:
+        with self._lock:
+            self._total += 0 if key in self._keys else len(record)
+            self._keys.add(key)
+            self._policy.check_total(self._total, "its text")
+
+
 class _File:
-    def __init__(self, uri: str, files: FileSet, policy: Policy) -> None:
+    def __init__(self, uri: str, files: FileSet, policy: Policy, text: _Text) -> None:
+        self._text = text
         self._uri = uri
         self._files = files
         self._policy = policy
@@ -140,7 +158,10 @@ class _File:
 
     def _decode(self, key: bytes, dtype: DType, shape: Shape, box: Box) -> Array:
         try:
-            return boxes.view(_values(self._record(key), dtype, shape), box)
+            record = self._record(key)
+            if not dtype.itemsize:
+                self._text.charge(key, record)
+            return boxes.view(_values(record, dtype, shape), box)
         except (DecodeError, DataLossError) as error:
             name = key[1:].partition(b"\0\x01")[0].decode(errors="replace")
             cause = error.message if isinstance(error, DataLossError) else "its record is malformed"

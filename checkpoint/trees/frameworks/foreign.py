@@ -22,6 +22,10 @@ class Foreign(abc.ABC):
     def read(self) -> list[Array]:
         """Returns the values, without a copy where they are in the host's memory."""
 
+    def identity(self) -> object:
+        """Returns a key that only tied leaves share, for as long as this wrapper lives."""
+        return self
+
     def memory(self) -> Array | None:
         """Returns the leaf's only piece as a writable array, if it is in the host's memory.
 

@@ -33,6 +33,9 @@ class _Array(Foreign):
         elif self._sharding is not None and not sharding.is_fully_addressable:
             self.boxes = []
 
+    def identity(self) -> object:
+        return id(self._leaf) if isinstance(self._leaf, jax.Array) else self
+
     def _box(self, index: tuple[slice, ...]) -> Box:
         return tuple(range(size)[span] for span, size in zip(index, self.shape, strict=True))
 

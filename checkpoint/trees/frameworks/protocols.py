@@ -41,6 +41,9 @@ class _ArrayLike(Foreign):
         self.dtype = np.dtype(getattr(leaf.dtype, "as_numpy_dtype", leaf.dtype))
         self.shape = tuple(leaf.shape)
 
+    def identity(self) -> object:
+        return id(self._leaf)
+
     def read(self) -> list[Array]:
         return [np.asarray(self._leaf)]
 
@@ -71,6 +74,9 @@ class _Packed(Foreign):
             array.view(dtypes.BY_NAME[export.disguised].numpy) if export.disguised else array
         )
         self.dtype, self.shape = self._array.dtype, self._array.shape
+
+    def identity(self) -> object:
+        return id(self._leaf)
 
     def read(self) -> list[Array]:
         return [self._array]

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fsio.checkpoint.schema.dtypes import Array
+from fsio.checkpoint.transfer.memory import identity
 from fsio.checkpoint.trees.frameworks.foreign import Foreign
 from fsio.errors import InvalidArgumentError
 
@@ -50,6 +51,9 @@ class AdaptedShard(Foreign):
         spans = zip(shard.offset, inner.shape, strict=True)
         self.boxes = [tuple(range(start, start + size) for start, size in spans)]
 
+    def identity(self) -> object:
+        return self._inner.identity(), self._shard.offset, self.shape
+
     def read(self) -> list[Array]:
         return self._inner.read()
 
@@ -68,6 +72,9 @@ class _Numpy(Foreign):
     def __init__(self, array: Array) -> None:
         self._array = array
         self.dtype, self.shape = array.dtype, array.shape
+
+    def identity(self) -> object:
+        return identity(self._array)
 
     def read(self) -> list[Array]:
         return [self._array]

@@ -19,6 +19,9 @@ class TfTensor(Foreign):
         self._leaf = leaf
         self.dtype, self.shape = np.dtype(leaf.dtype.as_numpy_dtype), tuple(leaf.shape)
 
+    def identity(self) -> object:
+        return self if isinstance(self._leaf, tf.TensorSpec) else id(self._leaf)
+
     def read(self) -> list[Array]:
         leaf = self._leaf
         if isinstance(leaf, tf.TensorSpec) or tf.is_symbolic_tensor(leaf) or tf.inside_function():

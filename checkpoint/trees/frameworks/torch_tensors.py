@@ -40,6 +40,13 @@ class _Local(Foreign):
         self._memory: Array | None = None
         self.dtype, self.shape = stored.numpy, tuple(tensor.shape)
 
+    def identity(self) -> object:
+        tensor = self._tensor
+        storage = tensor.untyped_storage()
+        place = (tensor.is_cpu or tensor.is_cuda) and storage.data_ptr()
+        view = tensor.storage_offset(), tensor.stride(), tensor.is_conj(), tensor.is_neg()
+        return tensor.device, place or storage, self.dtype, self.shape, view
+
     def read(self) -> list[Array]:
         if self._tensor.is_meta:
             raise InvalidArgumentError("it is on the meta device, where it has no values")
@@ -102,6 +109,9 @@ class _Distributed(Foreign):
             self._local = _Local(tensor.to_local())
         self.dtype, self.shape = self._local.dtype, tuple(tensor.shape)
         self.boxes = [] if tensor.device_mesh.get_coordinate() is None else [_own_box(tensor)]
+
+    def identity(self) -> object:
+        return self._local.identity(), self.shape, *(self.boxes or ())
 
     def read(self) -> list[Array]:
         return self._local.read() if self.boxes else []

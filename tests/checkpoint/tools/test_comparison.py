@@ -1,9 +1,11 @@
 import math
+from collections import OrderedDict
 from fractions import Fraction
 
 import ml_dtypes
 import numpy as np
 import pytest
+import safetensors.numpy
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
@@ -38,7 +40,9 @@ def test_each_kind_of_difference_is_told_apart(diff):
 def test_nan_matches_nan_and_zeros_match_whatever_their_sign(diff):
     a = np.array([np.nan, np.inf, -np.inf, 0.0])
     found = diff({"x": a, "empty": a[:0]}, {"x": a * [-1, 1, 1, -1], "empty": a[:0]})
-    assert found.equal and not found and sorted(found.identical) == ["empty", "x"]
+    assert found.equal and not found and found.identical == ["empty"]
+    assert found.tolerated == {"x": (0, 4, 0.0, 0.0)}
+    assert diff(a[:3], a[:3] * [-1, 1, 1]).identical == ["value"]
 
 
 @pytest.mark.parametrize(
@@ -139,3 +143,79 @@ def test_damage_raises_and_is_not_a_difference(tmp_path, side, size):
     flip_tensor(tmp_path / side, "w")
     with pytest.raises(fsio.DataLossError, match=f"{side}.data.*'w' is damaged"):
         checkpoint.diff(tmp_path / "a", tmp_path / "b")
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "name", "kinds"),
+    [
+        (np.array([1], "M8[s]"), np.array([1], "M8[D]"), "x", ("datetime64[s]", "datetime64[D]")),
+        (np.array([1], "m8[s]"), np.array([1]), "x", ("timedelta64[s]", "int64")),
+        ("a", b"a", "x", ("str", "bytes")),
+        (np.array(["a"]), np.array([b"a"]), "x", ("str array", "bytes array")),
+        (2**70, hex(2**70), "x", ("bigint", "str")),
+        (True, np.array(True), "x", ("bool", "bool array")),
+        (1.0, np.float64(1), "x", ("float", "float64 scalar")),
+        ([1], {0: 1}, "x", ("list", "dict")),
+        ([1], (1,), "x", ("list", "tuple")),
+        ({0: 1}, {"0": 1}, "x/0", ("int key", "str key")),
+        (None, {}, "x", ("None", "dict")),
+    ],
+)
+def test_the_same_bytes_with_another_meaning_are_retyped(diff, a, b, name, kinds):
+    found = diff({"x": a}, {"x": b})
+    assert found.retyped == {name: kinds} and name not in found.identical and not found.equal
+
+
+def test_none_and_empty_containers_are_added_and_removed(diff):
+    a, b = {"w": 1, "old": {"a": None}, "list": [None]}, {"w": 1, "new": [], "list": [None, None]}
+    found = diff(a, b)
+    assert (sorted(found.added), found.removed) == (["list/1", "new"], ["old/a"])
+    assert diff(a, b, select="w").equal
+    assert diff(a, b, select="new").added == ["new"]
+
+
+@pytest.mark.parametrize(
+    ("a", "b"),
+    [
+        (np.array([1], ">f4"), np.array([1], "<f4")),
+        (np.array([1], ">M8[s]"), np.array([1], "<M8[s]")),
+        (np.array(["a"], "U4000"), np.array(["a"], object)),
+        ({"a": 1, "b": 2}, OrderedDict(b=2, a=1)),
+        ({"a": {"b": 1}}, {"a/b": 1}),
+    ],
+)
+def test_how_a_value_is_held_is_no_difference(diff, a, b):
+    assert diff(a, b).equal
+
+
+def test_no_tolerance_applies_to_dates(diff):
+    assert not diff(np.datetime64("2020-01-01"), np.datetime64("2020-01-02"), atol=5).equal
+
+
+@pytest.mark.parametrize("name", ["b.safetensors", "b.npz", "b.h5"])
+def test_a_conversion_is_equal(tmp_path, name):
+    tree = {
+        "d": np.array([1], "M8[D]"),
+        "l": [None, (), 2**70, "a", 1.5],
+        "k": {3: np.array(["é"])},
+    }
+    checkpoint.save(tmp_path / "a", tree)
+    checkpoint.convert(tmp_path / "a", tmp_path / name)
+    assert checkpoint.diff(tmp_path / "a", tmp_path / name).equal
+
+
+def test_another_tools_flat_file_with_the_same_tensors_is_equal(tmp_path):
+    days, flat = np.array([1], "M8[D]"), {"l/0": np.ones(2), "step": np.array(3)}
+    tree = {"l": [np.ones(2)], "step": 3, "none": None}
+    checkpoint.save(tmp_path / "a", tree)
+    safetensors.numpy.save_file(flat, tmp_path / "a.safetensors")
+    assert checkpoint.diff(tmp_path / "a", tmp_path / "a.safetensors").equal
+    checkpoint.save(tmp_path / "b", tree | {"days": days, "name": "x"})
+    np.savez(tmp_path / "b.npz", **flat, days=days, name="x")
+    assert checkpoint.diff(tmp_path / "b", tmp_path / "b.npz").equal
+
+
+def test_tied_pairs_are_compared_once(diff):
+    seen = []
+    found = diff([np.zeros(100)] * 500, [np.ones(100)] * 500, progress=lambda *c: seen.append(c))
+    assert len(found.changed) == 500 and seen[-1] == (800, 800)

@@ -1,0 +1,73 @@
+"""The one account of the memory that a checkpoint takes once it is loaded.
+
+    values   = each stored tensor once, however many names it has, with an object for each string
+             + the leaves that are decoded from them, and the copies that undo ties
+    metadata = the names and the parsed manifest
+
+Everything is charged before it is allocated. The sum is held to `max_expansion` and, but for the
+first `free_bytes` of metadata, to `max_total_bytes`.
+"""
+
+import math
+import threading
+from collections.abc import Container, Hashable, Mapping
+
+from fsio.checkpoint.schema.policy import Policy
+from fsio.checkpoint.schema.table import Range, Stored, Table, Unreadable, pieces_of
+
+STRING_BYTES = 64
+"""What Python needs for a string beside its text: an object's header, and pointers to it."""
+
+
+def footprint(stored: Stored) -> int:
+    """Returns the bytes of a tensor's array, with those of its strings."""
+    if isinstance(stored, Unreadable):
+        return 0
+    if stored.dtype.itemsize:
+        return stored.nbytes
+    return stored.nbytes + STRING_BYTES * math.prod(stored.shape)
+
+
+class Budget:
+    """Starts with a table's tensors and metadata, and raises whenever the sum is over a limit."""
+
+    def __init__(
+        self, table: Table, unsound: Container[str], sizes: Mapping[str, int], policy: Policy
+    ) -> None:
+        self._policy = policy
+        self._stored = sum(sizes.values())
+        self._charged: set[Hashable] = set()
+        self._lock = threading.Lock()
+        named = table.tensors
+        tensors = {named[n] for n in named if n not in unsound} if unsound else set(named.values())
+        values = sum(
+            [t.size if type(t) is Range and not t.decode else footprint(t) for t in tensors]
+        )
+        metadata = sum(map(len, named)) + table.manifest.footprint
+        self._used = values + max(0, metadata - policy.free_bytes)
+        self.check(0, "")
+        if values > self._stored + policy.free_bytes:
+            self._check_overlap(tensors)
+
+    def _check_overlap(self, tensors: set[Stored]) -> None:
+        """Tied tensors load as one array. Ranges that merely overlap would each take memory."""
+        pieces = (piece for stored in tensors for piece in pieces_of(stored))
+        claimed = sum(piece.size for piece in pieces if isinstance(piece, Range))
+        if claimed > self._stored + self._policy.free_bytes:
+            what = f"the overlap of tensors that claim {claimed:,} bytes out of {self._stored:,}"
+            raise self._policy.exceeded("free_bytes", what)
+
+    def charge(self, key: Hashable, nbytes: int, what: str) -> None:
+        """Adds something that the file asks for, once for each `key`."""
+        with self._lock:
+            if key not in self._charged:
+                self.check(nbytes, what)
+                self._charged.add(key)
+                self._used += nbytes
+
+    def check(self, nbytes: int, what: str, chosen_by_caller: bool = False) -> None:
+        """Raises unless `nbytes` more would fit. What the caller chose is no file's expansion."""
+        total, cause = self._used + nbytes, what and f", with {what},"
+        self._policy.check_total(total, f"a total of {total:,} bytes{cause}")
+        if not chosen_by_caller:
+            self._policy.check_expansion(total, self._stored, f"this checkpoint{cause[:-1]}")
