@@ -18,6 +18,7 @@ import fsio
 from fsio import checkpoint
 from fsio.checkpoint.formats.bundle import objects
 from fsio.checkpoint.formats.common import seals, sstable, strings
+from fsio.checkpoint.formats.common.sstable_builder import build_table
 from fsio.checkpoint.schema import dtypes
 from fsio.checkpoint.schema.manifest import Manifest
 from fsio.checkpoint.schema.protos.bundle_pb2 import BundleHeaderProto
@@ -67,7 +68,7 @@ def use(name, files):
 
 def _as_table(data):
     parts = data.split(_SEPARATOR)
-    return sstable.build(sorted(zip(parts[::2], parts[1::2], strict=False)))
+    return build_table(sorted(zip(parts[::2], parts[1::2], strict=False)))
 
 
 def _as_records(table):
@@ -130,7 +131,7 @@ def manifest(data):
     records = [record for block in sstable.parse(saved("m")["m.index"]) for record in block]
     header = BundleHeaderProto.FromString(records[0][1])
     header.manifest = data
-    index = sstable.build([(b"", header.SerializeToString()), *records[1:]])
+    index = build_table([(b"", header.SerializeToString()), *records[1:]])
     use("m", saved("m") | {"m.index": index})
 
 

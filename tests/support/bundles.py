@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from fsio.checkpoint.formats.common import sstable
+from fsio.checkpoint.formats.common.sstable_builder import build_table
 from fsio.checkpoint.schema.protos.bundle_pb2 import BundleEntryProto, BundleHeaderProto
 
 
@@ -27,4 +28,4 @@ def edit_index(prefix, change):
     entries = {key: BundleEntryProto.FromString(value) for key, value in records.items()}
     change(header, entries)
     messages = sorted({b"": header, **entries}.items())
-    path.write_bytes(sstable.build([(key, m.SerializeToString()) for key, m in messages]))
+    path.write_bytes(build_table([(key, m.SerializeToString()) for key, m in messages]))

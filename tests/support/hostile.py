@@ -10,7 +10,7 @@ import h5py
 import numpy as np
 
 from fsio import checkpoint
-from fsio.checkpoint.formats.common import sstable
+from fsio.checkpoint.formats.common.sstable_builder import build_table
 from fsio.checkpoint.schema.protos.bundle_pb2 import BundleHeaderProto
 from fsio.checkpoint.schema.protos.tensor_pb2 import TensorShapeProto
 from tests.support.bundles import data_file, edit_index
@@ -139,7 +139,7 @@ def deeply_nested_tree(folder):
     tree = '{"kind":"list","items":[' * 300 + "]}" * 300
     manifest = f'{{"version":1,"metadata":{{}},"tree":{tree}}}'.encode()
     header = BundleHeaderProto(num_shards=1, manifest=manifest).SerializeToString()
-    return _written(folder / "m.index", sstable.build([(b"", header)]))
+    return _written(folder / "m.index", build_table([(b"", header)]))
 
 
 @threat("overlap or leave holes")

@@ -1,6 +1,7 @@
 """Builds V1 checkpoints by hand."""
 
-from fsio.checkpoint.formats.common import slice_keys, sstable
+from fsio.checkpoint.formats.common import slice_keys
+from fsio.checkpoint.formats.common.sstable_builder import build_table
 from fsio.checkpoint.schema import dtypes, tensor_proto
 from fsio.checkpoint.schema.protos.tensor_pb2 import TensorProto, TensorSliceProto
 from fsio.checkpoint.schema.protos.v1_pb2 import SavedTensorSlices
@@ -23,4 +24,4 @@ def v1_file(tensors):
                 data={"data": TensorProto(float_val=values).SerializeToString()}
             )
             records.append((slice_keys.key(name.encode(), extent), record.SerializeToString()))
-    return sstable.build([(b"", listing.SerializeToString()), *sorted(records)])
+    return build_table([(b"", listing.SerializeToString()), *sorted(records)])

@@ -7,6 +7,7 @@ from fsio.checkpoint.formats.common import sstable
 from fsio.checkpoint.formats.common.destination import Destination, Terms
 from fsio.checkpoint.formats.common.format import Contents, Format, Original
 from fsio.checkpoint.formats.common.members import Member, Members, Role, starting_with
+from fsio.checkpoint.formats.common.sstable_builder import build_table
 from fsio.checkpoint.schema.policy import Policy
 from fsio.checkpoint.schema.table import Table
 from fsio.checkpoint.transfer.files import FileSet
@@ -93,4 +94,4 @@ def _recounted(index: bytes, count: int) -> bytes:
     header = read.parse_header(index)
     header.num_shards = count
     _, *entries = (record for block in sstable.parse(index) for record in block)
-    return sstable.build([(b"", header.SerializeToString()), *entries])
+    return build_table([(b"", header.SerializeToString()), *entries])

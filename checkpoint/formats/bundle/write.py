@@ -7,6 +7,7 @@ from operator import itemgetter
 from fsio.checkpoint.formats.bundle.read import BUNDLE_VERSION
 from fsio.checkpoint.formats.common import slice_keys, sstable, strings
 from fsio.checkpoint.formats.common.destination import Terms
+from fsio.checkpoint.formats.common.sstable_builder import build_table
 from fsio.checkpoint.schema import dtypes
 from fsio.checkpoint.schema.dtypes import Shape
 from fsio.checkpoint.schema.manifest import Manifest
@@ -98,4 +99,4 @@ def build_index(
         manifest=manifest.encode().encode(),
         variable_keys=variable_keys,
     )
-    return sstable.build([(b"", header.SerializeToString()), *sorted(records, key=itemgetter(0))])
+    return build_table([(b"", header.SerializeToString()), *sorted(records, key=itemgetter(0))])

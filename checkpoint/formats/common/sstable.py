@@ -9,10 +9,6 @@
 The index block has one record for each data block: a key at or above its last, and its handle.
 """
 
-import bisect
-import functools
-import itertools
-import struct
 from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeVar
 
@@ -26,9 +22,7 @@ MAGIC = bytes.fromhex("57fb808b247547db")
 FOOTER_SIZE = 48
 TRAILER_SIZE = 5
 
-_PLAIN, _SNAPPY = 0, 1
-_BLOCK_SIZE = 256 * 1024
-_RESTART_INTERVAL = 16
+PLAIN, _SNAPPY = 0, 1
 _MAX_EXPANSION = 32  # Snappy cannot reach 22, and TensorFlow's shared prefixes stay under 16.
 
 _Data = TypeVar("_Data", bytes, memoryview)
@@ -96,7 +90,7 @@ def _unpacked(stored: Bytes) -> Bytes:
     if mask(crc32c(memoryview(stored)[:-4], 0)) != int.from_bytes(stored[-4:], "little"):
         raise DataLossError("a block's checksum does not match; the file is damaged")
     block, compression = stored[:-TRAILER_SIZE], stored[-TRAILER_SIZE]
-    if compression not in (_PLAIN, _SNAPPY):
+    if compression not in (PLAIN, _SNAPPY):
         raise DataLossError(f"a block has the unknown compression {compression}")
     return _unsnappy(block) if compression == _SNAPPY else block
 
@@ -151,32 +145,3 @@ def parse(content: bytes) -> Iterator[list[Record]]:
 
     for _, handle in data_blocks(read, len(content)):
         yield read_block(read, handle)
-
-
-def build(records: list[Record]) -> bytes:
-    """Returns the table of `records`, whose keys are unique and sorted. No prefix is shared."""
-    content = bytearray()
-
-    def add_block(encoded: list[bytes], restart_interval: int) -> bytes:
-        restarts = [0, *itertools.accumulate(map(len, encoded[:-1]))][::restart_interval]
-        tail = struct.pack(f"<{len(restarts) + 1}IB", *restarts, len(restarts), _PLAIN)
-        block = b"".join([*encoded, tail])
-        handle = varints.encode(len(content)) + varints.encode(len(block) - 1)
-        content.extend(block + struct.pack("<I", mask(crc32c(block, 0))))
-        return handle
-
-    encoded = _encode(records)
-    offsets = [0, *itertools.accumulate(map(len, encoded))]
-    index = []
-    first = 0
-    while first < len(records):
-        last = min(bisect.bisect_left(offsets, offsets[first] + _BLOCK_SIZE), len(records))
-        index.append((records[last - 1][0], add_block(encoded[first:last], _RESTART_INTERVAL)))
-        first = last
-    handles = add_block([], 1) + add_block(_encode(index), 1)
-    return bytes(content + handles.ljust(FOOTER_SIZE - len(MAGIC), b"\0") + MAGIC)
-
-
-def _encode(records: list[Record]) -> list[bytes]:
-    length = functools.cache(varints.encode)
-    return [b"".join((b"\0", length(len(k)), length(len(v)), k, v)) for k, v in records]

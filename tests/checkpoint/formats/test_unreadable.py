@@ -14,6 +14,7 @@ from h5py import h5d, h5s, h5t
 import fsio
 from fsio import checkpoint
 from fsio.checkpoint.formats.common import sstable
+from fsio.checkpoint.formats.common.sstable_builder import build_table
 from fsio.checkpoint.schema.protos.v1_pb2 import SavedTensorSlices
 from fsio.checkpoint.tools import statistics
 from tests.support.bundles import edit_index, flip
@@ -89,7 +90,7 @@ def v1(code):
         (_, listing), *rest = [record for block in sstable.parse(content) for record in block]
         listing = SavedTensorSlices.FromString(listing)
         listing.meta.tensor[1].type = code
-        (folder / "m").write_bytes(sstable.build([(b"", listing.SerializeToString()), *rest]))
+        (folder / "m").write_bytes(build_table([(b"", listing.SerializeToString()), *rest]))
         return folder / "m"
 
     return build

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
 from fsio.checkpoint.formats.common import slice_keys, sstable, strings, varints
+from fsio.checkpoint.formats.common.sstable_builder import build_table
 from fsio.checkpoint.schema import boxes
 from fsio.checkpoint.schema.protos.tensor_pb2 import TensorProto, TensorSliceProto
 from fsio.checkpoint.schema.validation import tiles
@@ -49,7 +50,7 @@ def test_varints_are_protobufs(values):
 
 def test_a_table_of_many_blocks_reads_back():
     records = [(b"%07d" % i, b"x" * (i % 300)) for i in range(5000)]
-    blocks = list(sstable.parse(sstable.build(records)))
+    blocks = list(sstable.parse(build_table(records)))
     assert len(blocks) > 1
     assert [record for block in blocks for record in block] == records
 
