@@ -1,22 +1,94 @@
 """TensorFlow's `checkpoint` file, which names the checkpoints of a folder."""
 
+import math
 import re
 from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
 from fsio import store, uris
 from fsio.checkpoint.formats.bundle.names import INDEX
 from fsio.checkpoint.schema.protos.bundle_pb2 import CheckpointState
-from fsio.errors import DataLossError
+from fsio.errors import DataLossError, NotFoundError, PermissionDeniedError
 from fsio.plugin import WriteOptions
 
 STATE_FILE = "checkpoint"
 STEP_NUMBER = "0|[1-9][0-9]{0,18}"
+GOING_BACK = re.compile(rf"(?P<aside>(?P<name>.+)-abandoned-[0-9]+)\.after-(?P<step>{STEP_NUMBER})")
+"""An empty file, there while the steps after `step` are moved to `aside`. They no longer count."""
 
 _MAX_BYTES = 64 << 20
+_HEAD_BYTES = 4096
+_FIRST_FIELD = b'model_checkpoint_path: "'
+_ANY_FIELD = re.compile(rb"^\W*(all_)?model_checkpoint_(paths?|timestamps)\s*:", re.MULTILINE)
 _STEP = re.compile(rf"(?:.*[/\\])?([^/\\]+)-({STEP_NUMBER})", re.DOTALL)
 _ESCAPES = str.maketrans({'"': r"\"", "\\": r"\\"})
+
+# The file can have no field of ours, so a `Manager` signs it by its `last_preserved_timestamp`.
 _MANAGED = 1.0
-"""The `last_preserved_timestamp` that marks a file as `Manager`'s: it can have no field of ours."""
+_MANAGED_UNDER_INHERITED_NAME = 2.0
+_SIGNATURES = (_MANAGED, _MANAGED_UNDER_INHERITED_NAME)
+
+
+class Claim(NamedTuple):
+    """What the file called `checkpoint` says about its folder."""
+
+    name: str | None = None
+    """What the steps that it lists are called."""
+    times: Mapping[int, float | None] = {}
+    """Those steps, each with its time if it gives one."""
+    is_inherited: bool = False
+    """Whether the name is one that TensorFlow chose."""
+    is_foreign: bool = False
+    """Whether it is anything but the state file of numbered steps."""
+    problem: str | None = None
+    """Why it may stand for a run, though it names no step."""
+    version: str | None = None
+    """None if there is no such file."""
+
+    def admits(self, name: str) -> bool:
+        """Whether the run called `name` may write the file."""
+        return not self.is_foreign and self.name in (None, name)
+
+
+def read_claim(folder: str) -> Claim:
+    """Judges whatever has the state file's name."""
+    uri = uris.join(folder, STATE_FILE)
+    try:
+        found = store.find(uri)
+        if found is None or found.is_dir:
+            return Claim(is_foreign=found is not None)
+        return _judge(uri, found.size)._replace(version=found.version)
+    except NotFoundError:
+        return Claim()
+    except PermissionDeniedError:
+        return Claim(is_foreign=True, problem="may not be read")
+
+
+def _judge(uri: str, size: int) -> Claim:
+    head = bytearray(min(size, _HEAD_BYTES))
+    if head:
+        with store.open_reader(uri) as reader:
+            reader.readinto(0, memoryview(head))
+    if size <= _HEAD_BYTES and _FIRST_FIELD.startswith(head.rstrip(b"\0")):
+        return Claim(problem="is empty or cut short")
+    if not _ANY_FIELD.search(head):
+        is_text = b"\0" not in head and "\ufffd" not in head.decode(errors="replace")[:-1]
+        return Claim(is_foreign=True, problem=None if is_text else "is not a state file")
+    try:
+        state = read_state(uri)
+    except DataLossError:
+        return Claim(problem="is malformed")
+    newest = split_step(state.model_checkpoint_path)
+    if newest is None:
+        return Claim(is_foreign=True, problem=f"names {state.model_checkpoint_path!r}")
+    paths = [*state.all_model_checkpoint_paths, state.model_checkpoint_path]
+    stamps = (at if math.isfinite(at) else None for at in state.all_model_checkpoint_timestamps)
+    times: dict[int, float | None] = {}
+    for step in map(split_step, paths):
+        at = next(stamps, None)
+        if step and step[0] == newest[0]:
+            times.setdefault(step[1], at)
+    return Claim(newest[0], times, is_inherited=state.last_preserved_timestamp != _MANAGED)
 
 
 def read_state(uri: str) -> CheckpointState:
@@ -39,19 +111,20 @@ def read_state(uri: str) -> CheckpointState:
     return state
 
 
-def write_state(folder: str, times: Mapping[str, float]) -> None:
-    """Lists checkpoints, oldest first, by their names in `folder` and with when they were saved."""
-    # By hand, as protobuf's printer would take a tenth of a second over a long run.
-    paths = ['"' + name.translate(_ESCAPES) + '"' for name in times]
+def write_state(folder: str, claim: Claim) -> Claim:
+    """Lists the steps of `claim`, which rise. Returns it with the version that was written."""
+    # By hand, as protobuf's printer would take longer than a small save.
+    name = str(claim.name).translate(_ESCAPES)
     lines = [
-        f"model_checkpoint_path: {paths[-1]}",
-        *(f"all_model_checkpoint_paths: {path}" for path in paths),
-        *(f"all_model_checkpoint_timestamps: {at!r}" for at in times.values()),
-        f"last_preserved_timestamp: {_MANAGED}\n",
+        f'model_checkpoint_path: "{name}-{max(claim.times)}"',
+        *(f'all_model_checkpoint_paths: "{name}-{number}"' for number in claim.times),
+        *(f"all_model_checkpoint_timestamps: {at!r}" for at in claim.times.values()),
+        f"last_preserved_timestamp: {_SIGNATURES[claim.is_inherited]}\n",
     ]
-    store.put(
-        uris.join(folder, STATE_FILE), ["\n".join(lines).encode()], WriteOptions(durable=True)
-    )
+    uri = uris.join(folder, STATE_FILE)
+    options = WriteOptions(create_only=claim.version is None, durable=True, replace_link=True)
+    store.put(uri, ["\n".join(lines).encode()], options)
+    return claim._replace(version=store.stat(uri).version)
 
 
 def split_step(path: str) -> tuple[str, int] | None:
@@ -63,10 +136,14 @@ def split_step(path: str) -> tuple[str, int] | None:
 def latest(state: CheckpointState, file_names: Iterable[str]) -> str:
     """Returns the newest checkpoint's path. A manager's file lags if its run was killed."""
     stated = split_step(state.model_checkpoint_path)
-    if stated is None or state.last_preserved_timestamp != _MANAGED:
+    if stated is None or state.last_preserved_timestamp not in _SIGNATURES:
         return state.model_checkpoint_path
-    found = (split_step(name.removesuffix(INDEX)) for name in file_names if name.endswith(INDEX))
-    name, number = max((step for step in found if step and step[0] == stated[0]), default=stated)
+    names = list(file_names)
+    notes = (match for match in map(GOING_BACK.fullmatch, names) if match)
+    last = min((int(note["step"]) for note in notes if note["name"] == stated[0]), default=math.inf)
+    found = (split_step(name.removesuffix(INDEX)) for name in names if name.endswith(INDEX))
+    steps = (step for step in found if step and step[0] == stated[0] and step[1] <= last)
+    name, number = max(steps, default=stated)
     return f"{name}-{number}"
 
 

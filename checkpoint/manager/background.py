@@ -13,6 +13,8 @@ from fsio import store, uris
 from fsio.checkpoint.access import saving
 from fsio.checkpoint.formats.common.format import Contents
 from fsio.checkpoint.formats.common.team import Group, Team
+from fsio.checkpoint.manager import forks
+from fsio.checkpoint.manager.outcomes import Outcome
 from fsio.checkpoint.manager.snapshots import Snapshots
 from fsio.errors import printable, redacted
 from fsio.progress import Progress
@@ -45,9 +47,7 @@ class Lane:
 
     def start(self, uri: str, write: Callable[[], None]) -> futures.Future[None]:
         """Calls `write` on a thread that a normal exit waits for. The lane must be drained."""
-        future: futures.Future[None] = futures.Future()
-        future.set_running_or_notify_cancel()
-
+        future = Outcome()
         claim = threading.Lock()
 
         def run() -> None:
@@ -60,7 +60,7 @@ class Lane:
                 _log.error(
                     "The background save of %s failed: %s", printable(redacted(uri)), failure
                 )
-                future.set_exception(failure)
+                future.fail(failure)
             else:
                 future.set_result(None)
 
@@ -87,6 +87,7 @@ def _after_fork() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_after_fork)
+forks.guard()
 
 
 def _start_thread(run: Callable[[], None]) -> bool:
@@ -121,8 +122,8 @@ def save_async(
     """Starts `save`, and returns as soon as `tree` may be changed again.
 
     A tree that cannot be stored is refused at once. Any later failure is logged, and raised by the
-    future's `result`. Saves run in order: this first waits for the one before. A normal exit of the
-    interpreter waits for the last.
+    future's `result`. If nobody asks the future, it makes the process exit with status 120. Saves
+    run in order: this first waits for the one before. A normal exit waits for the last.
 
     With `copy=False` no snapshot is taken, and the arrays must not change until the future is done.
     """
@@ -131,6 +132,7 @@ def save_async(
 
     def prepare() -> saving.Prepared:
         ready = saving.prepare(uri, tree, format, metadata, team, max_shard_size)
+        ready.format.import_writer()
         return ready._replace(contents=lane.snapshot(ready.contents)) if copy else ready
 
     with lane.lock:

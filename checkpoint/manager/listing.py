@@ -27,11 +27,12 @@ class Described(NamedTuple):
 
 
 def describe_folder(directory: UriLike) -> list[Described]:
-    """Returns the checkpoints in the natural order of their names, reading only their metadata."""
+    """Returns the checkpoints of a run and then any others, reading only their metadata."""
     folder = uris.expanded(directory)
     listed, steps = checkpoints_in(folder), list_steps(folder)
     found = {
-        s.uri: Described(s.uri, s.number, s.time, s.nbytes, s.metrics, s.problem) for s in steps
+        s.uri: Described(s.uri, s.number, s.time or None, s.nbytes, s.metrics, s.problem)
+        for s in steps
     }
 
     def describe(uri: str) -> None:
@@ -45,6 +46,7 @@ def describe_folder(directory: UriLike) -> list[Described]:
     others = [item.uri for item in listed if item.uri not in found]
     parallel.for_each(describe, others, store.tuning(folder).concurrency)
     latest = next((item.uri for item in listed if item.latest), None)
-    if steps and latest is None:
-        latest = steps[-1].uri
-    return [found[item.uri]._replace(latest=item.uri == latest) for item in listed]
+    if latest is None or found[latest].step is not None:
+        latest = next((step.uri for step in reversed(steps) if not step.problem), latest)
+    runs_first = [*(step.uri for step in steps), *others]
+    return [found[uri]._replace(latest=uri == latest) for uri in runs_first]

@@ -6,23 +6,31 @@ import threading
 from collections.abc import Mapping
 from typing import Any, Self, SupportsIndex
 
-from fsio import store, uris
+from fsio import uris
 from fsio.checkpoint.access import saving
-from fsio.checkpoint.access.loading import load
+from fsio.checkpoint.access.loading import load, open
 from fsio.checkpoint.formats import registry
-from fsio.checkpoint.formats.bundle.names import INDEX
-from fsio.checkpoint.formats.common.destination import already_exists
 from fsio.checkpoint.formats.common.team import Group, Team
 from fsio.checkpoint.manager.background import Lane, anchored
-from fsio.checkpoint.manager.pruning import Pruner
-from fsio.checkpoint.manager.resuming import resume
+from fsio.checkpoint.manager.resuming import Resumer
 from fsio.checkpoint.manager.retention import Retention
-from fsio.checkpoint.manager.steps import STAMP, Listing, Step, list_folder, new_stamp, whole_number
+from fsio.checkpoint.manager.stamps import STAMP, new_stamp, whole_number
+from fsio.checkpoint.manager.steps import Step, describe
+from fsio.checkpoint.manager.upkeep import Upkeep
 from fsio.checkpoint.schema.manifest import checked_metadata
 from fsio.checkpoint.schema.names import NoSuchTensorError, Select, terms_of
 from fsio.checkpoint.schema.policy import Policy
 from fsio.checkpoint.tools.verification import verify
-from fsio.errors import InvalidArgumentError
+from fsio.errors import (
+    AbortedError,
+    AlreadyExistsError,
+    DataLossError,
+    FailedPreconditionError,
+    InvalidArgumentError,
+    NotFoundError,
+    ResourceExhaustedError,
+    UnimplementedError,
+)
 from fsio.uris import UriLike
 
 _log = logging.getLogger("fsio")
@@ -43,7 +51,7 @@ class Manager:
         incremental: Share unchanged tensors with the step before, and do not write them again.
         group: The processes that save together. Each makes the same calls to its own manager.
         name: What files are called ahead of their number. By default `ckpt`, or the name that
-            TensorFlow's manager used in this folder.
+            TensorFlow's manager used in this folder. Managers with different names can share one.
     """
 
     def __init__(
@@ -67,17 +75,16 @@ class Manager:
         self._save_every = whole_number("save_every", save_every, least=1)
         self._incremental = incremental
         self._group = group
-        self._name = name
+        self._is_named = name is not None
         self._alone = Team(group).size == 1
         self._lane = Lane()
-        self._pruner = Pruner(self.directory, self._retention)
+        self._upkeep = Upkeep(self.directory, name, self._retention)
         self._next_save_waits = threading.Event()
-        self._listing: Listing | None = None
-        self._highest_saved = -1
-        """Since the listing was made."""
         self._last: int | None = None
         """The step that was last saved or restored."""
-        self._warned: set[str] = set()
+        self._base: int | None = None
+        """The step that was restored by its number, until a later one has been saved."""
+        self._has_warned = False
 
     def should_save(self, step: SupportsIndex) -> bool:
         """Whether `save` would take this step without `force`."""
@@ -96,7 +103,8 @@ class Manager:
     ) -> bool:
         """Starts saving `tree` if the step is due, and says whether it did.
 
-        It first waits for the save before, and raises if that failed.
+        It first waits for the save before, and raises if that failed. Steps must rise. After
+        `restore(step=n)` they rise from `n`, and the first of them sets the later steps aside.
 
         Args:
             step: The step's number.
@@ -121,13 +129,12 @@ class Manager:
         team = Team(self._group)
 
         def prepare() -> tuple[saving.Prepared, Step, bool]:
-            listing = self._listing or self._list()
-            prefix, stamp = listing.prefix(number), new_stamp(number, metrics)
+            prefix, stamp = self._upkeep.listing.prefix(number), new_stamp(number, metrics)
             stamped = checked_metadata(metadata) | {STAMP: stamp}
             ready = saving.prepare(prefix, tree, registry.DEFAULT.name, stamped, team)
             record = Step(number, prefix, stamp["time"], metrics=stamp["metrics"], stamped=True)
-            replaces = overwrite or (team.rank == 0 and self._is_there_but_damaged(listing, number))
-            self._warn_of_surprises(listing, record)
+            replaces = team.rank == 0 and self._admit(number, overwrite)
+            self._warn_of_missing_metric(record)
             if copy:
                 ready = ready._replace(contents=self._lane.snapshot(ready.contents))
             return ready, record, replaces
@@ -136,59 +143,87 @@ class Manager:
         self._lane.start(record.uri, lambda: self._write(prepared, record, replaces))
         return True
 
-    def _is_there_but_damaged(self, listing: Listing, number: int) -> bool:
-        """Raises if the step is there and sound."""
-        prefix = listing.prefix(number)
-        is_new = number > max([self._highest_saved, *listing.numbers[-1:]])
-        if is_new or store.find(prefix + INDEX) is None:
-            return False
-        if number not in self._pruner.damaged and verify(prefix):
-            raise already_exists(prefix)
-        return True
+    def _goes_back(self, number: int) -> bool:
+        return self._base is not None and number > self._base
 
-    def _warn_of_surprises(self, listing: Listing, step: Step) -> None:
+    def _admit(self, number: int, overwrite: bool) -> bool:
+        """Raises if the step may not be saved. Returns whether it may replace what is there."""
+        listing = self._upkeep.listing
+        newest = max([*listing.numbers[-1:], *listing.lost], default=-1)
+        if self._goes_back(number) or number > newest:
+            return overwrite
+        listing = self._upkeep.relist()
+        prefix, is_there = listing.prefix(number), number in listing.history
+        if is_there and overwrite:
+            return True
+        advice = "to go back, first call restore(step=...); to start afresh, use another folder"
+        if number in listing.numbers and not _is_damaged(prefix):
+            message = f"this step already exists. Pass overwrite=True to replace it; {advice}"
+            raise AlreadyExistsError(message, prefix)
+        for later in reversed([n for n in listing.numbers if n > number]):
+            known_damaged = later in self._upkeep.damaged
+            if not known_damaged and any(not s.problem for s in describe(listing, [later])):
+                message = f"step {number} is below the run's newest, {later}; {advice}"
+                raise FailedPreconditionError(message, self.directory)
+        return is_there or overwrite
+
+    def _warn_of_missing_metric(self, step: Step) -> None:
         metric = self._retention.metric
-        if metric is not None and step.metrics and metric not in step.metrics:
-            self._warn_once(f"Steps without the metric {metric!r} are never kept as the best.")
-        sound = (n for n in reversed(listing.numbers) if n not in self._pruner.damaged)
-        if step.number < (newest := max(next(sound, 0), self._highest_saved)):
-            self._warn_once(
-                f"Steps are being saved below step {newest}, which restore() and keep_last still "
-                "prefer. To go back for good, remove the later steps."
-            )
-
-    def _warn_once(self, message: str) -> None:
-        if message not in self._warned:
-            self._warned.add(message)
-            _log.warning("%s", message)
+        if metric and step.metrics and metric not in step.metrics and not self._has_warned:
+            self._has_warned = True
+            _log.warning("Steps without the metric %r are never kept as the best.", metric)
 
     def _write(self, prepared: saving.Prepared, step: Step, overwrite: bool) -> None:
-        listing = self._listing or self._list()
+        team, upkeep, number = prepared.contents.team, self._upkeep, step.number
+
         if self._incremental:
+            listing = upkeep.listing
             before = max(listing.numbers, default=None) if self._last is None else self._last
             base = None if before is None else listing.prefix(before)
             contents = dataclasses.replace(prepared.contents, incremental=True, base=base)
             prepared = prepared._replace(contents=contents)
-        prepared.write(overwrite)
-        self._last = step.number
-        self._highest_saved = max(self._highest_saved, step.number)
-        self._pruner.damaged.discard(step.number)
+
+        def make_way() -> None:
+            if self._base is not None and self._goes_back(number):
+                upkeep.go_back(self._base)
+            else:
+                upkeep.refresh()
+                self._admit(number, overwrite)  # Another manager may have been here since.
+            upkeep.make_room(number)
+            if team.size > 1 and number in upkeep.listing.unsettled:  # It has no second try.
+                upkeep.delete_unfinished(number)
 
         def tidy() -> None:
-            self._pruner.note(step)
-            delay = self._pruner.seconds_to_wait()
+            upkeep.note(step)
+            delay = upkeep.seconds_to_wait()
             if not (delay and self._next_save_waits.wait(delay)):  # Or else that save will tidy.
-                self._pruner.tidy(listing.name)
+                upkeep.tidy()
 
-        prepared.contents.team.lead(tidy)
+        try:
+            team.lead(make_way)
+            try:
+                prepared.write(overwrite)
+            except ResourceExhaustedError:
+                if team.size > 1 or not upkeep.delete_unfinished(number):
+                    raise
+                prepared.write(overwrite)
+        except Exception as failure:
+            upkeep.forget_listing()
+            if isinstance(failure, NotFoundError):  # From `restore`, it would read as "no run".
+                raise AbortedError(f"it vanished while being saved: {failure}", step.uri) from None
+            raise
+        self._last = number
+        if self._goes_back(number):
+            self._base = None
+        team.lead(tidy)
 
     def wait(self) -> None:
         """Returns once every save is durable, and raises if the last one failed."""
         try:
             self._finish()
         finally:
-            if self._listing is not None and self._lane.latest is None:
-                self._pruner.tidy(self._listing.name)
+            if self._lane.latest is None:
+                self._upkeep.tidy()
 
     def _finish(self) -> None:
         self._lane.drain()
@@ -196,23 +231,17 @@ class Manager:
         if finished is not None:
             finished.result()
 
-    def _list(self) -> Listing:
-        self._listing = list_folder(self.directory, self._name)
-        self._highest_saved = -1
-        return self._listing
-
     def steps(self) -> list[int]:
         """Waits, then lists the folder's steps, rising. `checkpoint.list_steps` tells more."""
         self.wait()
-        return list(self._list().numbers)
+        return list(self._upkeep.relist().numbers)
 
     def best_step(self) -> int | None:
         """Waits, then returns the step with the best value of the metric, if any step has one."""
         if self._retention.metric is None:
             raise InvalidArgumentError("best_step needs keep_best, with minimize or maximize")
         self.wait()
-        ranked = self._retention.ranked(self._pruner.sound_metrics(self._list()))
-        return ranked[0] if ranked else None
+        return self._upkeep.best_step()
 
     def restore(
         self,
@@ -229,8 +258,9 @@ class Manager:
         Nothing else is passed over: a failed request, or a tree that does not match, is raised.
 
         Raises:
-            NotFoundError: The run has no step, or not this one.
-            DataLossError: This step is damaged, or every step is.
+            NotFoundError: There is no run yet, or it has not this step.
+            DataLossError: This step is damaged or lost, or every step is.
+            FailedPreconditionError: Something else is there, such as another tool's run.
         """
         self.wait()
         terms = None if select is None else terms_of(select)
@@ -241,13 +271,13 @@ class Manager:
             except NoSuchTensorError as error:  # It must not read as "start from scratch".
                 raise InvalidArgumentError(error.message, error.uri) from None
 
-        team = Team(self._group)
+        resumer = Resumer(self._upkeep.relist, read, Team(self._group), self._is_named)
         if step is None:
-            number, tree = resume(self._list, read, team, self._pruner.damaged)
+            number, tree = resumer.newest(self._upkeep.damaged)
         else:
             number = whole_number("step", step, least=0)
-            tree = team.each(lambda: read(self._list().prefix(number)))
-        self._last = number
+            tree = resumer.chosen(number)
+        self._last, self._base = number, None if step is None else number
         return number, tree
 
     def close(self) -> None:
@@ -263,3 +293,14 @@ class Manager:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def _is_damaged(prefix: str) -> bool:
+    """Whether a step's bytes are wrong. Its values, and what we cannot read, are no damage."""
+    try:
+        with open(prefix):
+            return not verify(prefix, finite=False)
+    except DataLossError:
+        return True
+    except (InvalidArgumentError, ResourceExhaustedError, UnimplementedError):
+        return False

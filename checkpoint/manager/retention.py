@@ -1,11 +1,10 @@
 """Which steps of a run are worth their space."""
 
-import heapq
+import bisect
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass
 
-from fsio.checkpoint.manager.steps import Metrics, whole_number
+from fsio.checkpoint.manager.stamps import Metrics, whole_number
 from fsio.errors import InvalidArgumentError
 
 
@@ -34,23 +33,52 @@ class Retention:
         """The metric that ranks the steps, if any does."""
         return self.maximize if self.minimize is None else self.minimize
 
-    def expired(self, sound: Mapping[int, Metrics], broken: set[int]) -> set[int]:
-        """Returns the steps to delete. The newest sound one never is.
+    @property
+    def deletes(self) -> bool:
+        """Whether there is a rule."""
+        return bool(self.keep_last or self.keep_every or self.keep_best)
 
-        A `broken` step takes no sound step's place, and goes once it is older than the last ones.
-        """
-        if not sound or not (self.keep_last or self.keep_every or self.keep_best):
+    def is_milestone(self, step: int) -> bool:
+        """Whether `keep_every` keeps the step."""
+        return bool(self.keep_every and step % self.keep_every == 0)
+
+    def rank(self, step: int, metrics: Metrics) -> tuple[float, int] | None:
+        """Returns what sorts the best step first, and ties newest first. NaN has no rank."""
+        value = math.nan if self.metric is None else metrics.get(self.metric, math.nan)
+        return None if math.isnan(value) else (value * (1 if self.maximize is None else -1), -step)
+
+
+class Sieve:
+    """Takes a run's steps, and gives those that expire, without going over the ones that stay."""
+
+    def __init__(self, retention: Retention) -> None:
+        self._retention = retention
+        self._last: list[int] = []
+        self._best: list[tuple[float, int]] = []
+        self._best_steps: set[int] = set()
+        self._broken: set[int] = set()
+
+    def add(self, step: int, metrics: Metrics) -> None:
+        """Takes a sound step, once."""
+        if self._retention.deletes:
+            bisect.insort(self._last, step)
+        if rank := self._retention.rank(step, metrics):
+            bisect.insort(self._best, rank)
+            self._best_steps.add(step)
+
+    def add_broken(self, step: int) -> None:
+        """Takes one that has no sound step's place, and goes once it is older than the last."""
+        self._broken.add(step)
+
+    def take_expired(self) -> set[int]:
+        """Returns the steps to delete, each once. The newest sound one never is."""
+        if not self._last:
             return set()
-        oldest_of_last = heapq.nlargest(self.keep_last or 1, sound)[-1]
-        old = {step for step in sound.keys() | broken if step < oldest_of_last}
-        milestones = {step for step in old if self.keep_every and step % self.keep_every == 0}
-        return old - milestones - set(self.ranked(sound)[: self.keep_best])
-
-    def ranked(self, steps: Mapping[int, Metrics]) -> list[int]:
-        """Returns the steps whose metric is there and not NaN, best first. Ties go to the newer."""
-        if self.metric is None:
-            return []
-        sign = -1 if self.minimize is None else 1
-        costs = {step: sign * found.get(self.metric, math.nan) for step, found in steps.items()}
-        scored = [step for step, cost in costs.items() if not math.isnan(cost)]
-        return sorted(scored, key=lambda step: (costs[step], -step))
+        last, best = self._retention.keep_last or 1, self._retention.keep_best or 0
+        outdone = {-rank[1] for rank in self._best[best:]}
+        dropped = {*self._last[:-last], *outdone, *self._broken}
+        del self._last[:-last], self._best[best:]
+        self._best_steps -= outdone
+        old = {step for step in dropped if step < self._last[0]}
+        self._broken -= old
+        return {step for step in old - self._best_steps if not self._retention.is_milestone(step)}

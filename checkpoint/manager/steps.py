@@ -1,41 +1,41 @@
-"""The steps in a run's folder. Step 7 is the bundle `ckpt-7`, as TensorFlow's manager names it."""
+"""The steps in a run's folder. Step 7 is the bundle `ckpt-7`, as TensorFlow's manager names it.
 
-import math
-import numbers
-import operator
+While a step is being created or deleted, a staged file marks it as unsettled. So data with no index
+is a leftover if it is marked, and a step that has lost its index if it is not.
+"""
+
+import contextlib
+import os
 import re
-import time
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, SupportsIndex
-
-import numpy as np
 
 from fsio import parallel, store, uris
 from fsio.checkpoint.access.loading import open
-from fsio.checkpoint.formats import state_file
+from fsio.checkpoint.formats import registry, state_file
 from fsio.checkpoint.formats.bundle.names import DATA, INDEX
-from fsio.checkpoint.formats.state_file import STATE_FILE, STEP_NUMBER
-from fsio.checkpoint.schema.protos.bundle_pb2 import CheckpointState
+from fsio.checkpoint.formats.state_file import GOING_BACK, STATE_FILE, STEP_NUMBER, Claim
+from fsio.checkpoint.formats.vacancy import require_store
+from fsio.checkpoint.manager.stamps import STAMP, Metrics
+from fsio.directories import remove_files
 from fsio.errors import (
     DataLossError,
+    Error,
     InvalidArgumentError,
-    IsDirectoryError,
     NotDirectoryError,
     NotFoundError,
+    ResourceExhaustedError,
+    UnimplementedError,
 )
-from fsio.plugin import TEMPORARY
+from fsio.plugin import TEMPORARY, Entry, WriteOptions
 from fsio.uris import UriLike
 
 DEFAULT_NAME = "ckpt"
-STAMP = "fsio.step"
-"""The key of a step's metadata that holds its number, time and metrics."""
-
-Metrics = Mapping[str, float]
 
 _MEMBER = re.compile(
-    rf"({STEP_NUMBER})(\.index|\.meta|{DATA.pattern})({re.escape(TEMPORARY)}.*)?", re.DOTALL
+    rf"(?P<name>.+)-(?P<step>{STEP_NUMBER})(?P<end>\.index|\.meta|{DATA.pattern})"
+    rf"(?P<staged>{re.escape(TEMPORARY)}.*)?"
 )
 
 
@@ -46,93 +46,160 @@ class Step:
     number: int
     uri: str
     time: float
-    """When it was saved, in Unix seconds."""
+    """When it was saved, in Unix seconds, or 0 if that is lost."""
     nbytes: int = 0
     """The size of its files, counting in full those that it shares with other steps."""
     metrics: Metrics = field(default_factory=dict)
     problem: str | None = None
-    """Damage to its index, or a missing shard. Only `verify` looks at the tensors."""
+    """Damage to its index, or a missing file. Only `verify` looks at the tensors."""
     stamped: bool = False
     """Whether a `Manager` saved it under this number."""
 
 
-class Listing(NamedTuple):
-    """What the file names in a folder say about one run."""
+@dataclass
+class Listing:
+    """What the file names in a folder, and its state file, say about one run."""
 
     folder: str
     name: str
-    numbers: list[int]
+    claim: Claim
+    size: int = 0
+    """How many names were listed."""
+    numbers: list[int] = field(default_factory=list)
     """The steps that have an index, rising."""
-    files: dict[int, list[str]]
-    """The files of each step, and of each save that never finished."""
+    lost: dict[int, str] = field(default_factory=dict)
+    """The steps that should have one, each with what is wrong."""
+    unsettled: set[int] = field(default_factory=set)
+    """What was being created or deleted, and may have an index or not."""
+    linked: set[int] = field(default_factory=set)
+    """The steps that are symbolic links, or that one in the folder leads to."""
+    files: dict[int, list[str]] = field(default_factory=lambda: defaultdict(list))
+    going_back: tuple[str, int] | None = None
+    """A folder, and the step after which all are still to be moved there. Only `files` has them."""
+    asides: set[str] = field(default_factory=set)
+    """The names of the folders of abandoned steps."""
 
     def prefix(self, number: int) -> str:
         """Returns the URI of a step."""
         return uris.join(self.folder, f"{self.name}-{number}")
 
+    @property
+    def stated(self) -> dict[int, float | None]:
+        """The steps that the state file lists, each with its time if it gives one."""
+        return dict(self.claim.times) if self.claim.name == self.name else {}
+
+    @property
+    def history(self) -> list[int]:
+        """The steps, lost ones included, rising."""
+        return sorted([*self.numbers, *self.lost])
+
 
 def list_steps(directory: UriLike, name: str | None = None) -> list[Step]:
-    """Describes the steps of a run, oldest first, or none if it is no run. Changes nothing."""
-    folder = uris.expanded(directory)
-    listing = list_folder(folder, name)
-    return describe(listing, listing.numbers, read_times(listing)) if listing.numbers else []
+    """Describes the steps of a run, oldest first, or none if it is no run. Changes nothing.
+
+    With no `name`, that is the run of a manager with none, or else the one in the state file.
+    """
+    listing = list_folder(uris.expanded(directory), name)
+    if name is None and not listing.history and listing.claim.name:
+        listing = list_folder(listing.folder, listing.claim.name)
+    return describe(listing, listing.history)
 
 
 def list_folder(folder: str, name: str | None) -> Listing:
-    """Finds the steps called `name`: by default `ckpt`, or else what the state file calls them."""
-    listing = _list_named(folder, name or DEFAULT_NAME)
-    if name is None and not listing.numbers:
-        stated = state_file.split_step(_read_state(folder).model_checkpoint_path)
-        if stated and stated[0] != DEFAULT_NAME:
-            other = _list_named(folder, stated[0])
-            return other if other.numbers else listing
+    """Finds the steps called `name`: by default `ckpt`, or what TensorFlow called them here."""
+    claim = state_file.read_claim(folder)  # First, so that it names nothing newer than the listing.
+    if name is None and claim.is_inherited and claim.name not in (None, DEFAULT_NAME):
+        inherited = _list_named(folder, str(claim.name), claim)
+        default = _list_named(folder, DEFAULT_NAME, claim)
+        return default if default.numbers else inherited
+    return _list_named(folder, name or DEFAULT_NAME, claim)
+
+
+def _list_named(folder: str, name: str, claim: Claim) -> Listing:
+    try:  # A disk reads every name anyway, and any of them may be a link.
+        entries = store.entries(folder, "" if _is_local(folder) else f"{name}-")
+    except (NotFoundError, NotDirectoryError):
+        require_store(folder)
+        entries = []
+    listing = Listing(folder, name, claim, len(entries))
+    indexed, with_data = set(), set()
+    for entry in entries:
+        if entry.is_link:
+            _note_link(listing, entry)
+        if not entry.is_dir and (match := _MEMBER.fullmatch(entry.name)):
+            if match["name"] != name:
+                continue
+            number, uri = int(match["step"]), uris.join(folder, entry.name)
+            listing.files[number].append(uri)
+            if match["staged"]:
+                listing.unsettled.add(number)
+            elif match["end"] == INDEX and not (entry.is_link and store.find(uri) is None):
+                indexed.add(number)
+            elif match["end"] != ".meta":
+                with_data.add(number)
+        elif entry.name.startswith(f"{name}-abandoned-"):
+            if (note := GOING_BACK.fullmatch(entry.name)) and note["name"] == name:
+                listing.going_back = uris.join(folder, note["aside"]), int(note["step"])
+            listing.asides.add(note["aside"] if note else entry.name)
+
+    # An older step that has gone without a trace was deleted, and no restore would miss it.
+    newest = max(indexed, default=-1)
+    lost = dict.fromkeys(with_data - indexed - listing.unsettled)
+    lost |= dict.fromkeys(number for number in listing.stated if number > newest)
+    last = listing.going_back[1] if listing.going_back else max([newest, *lost])
+    listing.numbers = sorted(number for number in indexed if number <= last)
+    for number in (number for number in lost if number <= last):
+        gone = (
+            f"its {INDEX} file is" if number in with_data else "the state file lists it, but it is"
+        )
+        listing.lost[number] = str(DataLossError(f"{gone} missing", listing.prefix(number)))
     return listing
 
 
-def _list_named(folder: str, name: str) -> Listing:
-    try:
-        entries = store.entries(folder, f"{name}-")
-    except (NotFoundError, NotDirectoryError):
-        entries = []
-    indexed, files = [], defaultdict(list)
-    for entry in entries:
-        if not entry.is_dir and (match := _MEMBER.fullmatch(entry.name, len(name) + 1)):
-            files[int(match[1])].append(uris.join(folder, entry.name))
-            if match[0] == match[1] + INDEX:
-                indexed.append(int(match[1]))
-    return Listing(folder, name, sorted(indexed), dict(files))
+def _note_link(listing: Listing, link: Entry) -> None:
+    names = [link.name]
+    if _is_local(listing.folder):
+        folder = uris.parse(listing.folder)[1]
+        home, target = os.path.split(os.path.realpath(os.path.join(folder, link.name)))
+        if home == os.path.realpath(folder):
+            names += [target, target + INDEX]  # A link to a prefix dangles, but shows a choice.
+    for match in map(_MEMBER.fullmatch, names):
+        if match and match["name"] == listing.name:
+            listing.linked.add(int(match["step"]))
+    if link.name == STATE_FILE:
+        dangles = listing.claim.version is None and not link.is_dir
+        problem = "is a link to nothing" if dangles else listing.claim.problem
+        listing.claim = listing.claim._replace(is_foreign=True, problem=problem)
 
 
-def read_times(listing: Listing) -> dict[int, float | None]:
-    """Returns the steps that the state file lists, each with its time if it gives one."""
-    state = _read_state(listing.folder)
-    paths = state.all_model_checkpoint_paths or [state.model_checkpoint_path]
-    times = (at if math.isfinite(at) else None for at in state.all_model_checkpoint_timestamps)
-    stated = ((state_file.split_step(path), next(times, None)) for path in paths)
-    return {step[1]: at for step, at in stated if step and step[0] == listing.name}
+def _is_local(folder: str) -> bool:
+    return uris.parse(folder)[0] == "file"
 
 
-def _read_state(folder: str) -> CheckpointState:
-    try:
-        return state_file.read_state(uris.join(folder, STATE_FILE))
-    except (NotFoundError, NotDirectoryError, IsDirectoryError, DataLossError):
-        return CheckpointState()
+def _workers(folder: str) -> int:
+    return 1 if _is_local(folder) else store.tuning(folder).concurrency  # They would take turns.
 
 
-def describe(
-    listing: Listing, wanted: Sequence[int], times: Mapping[int, float | None]
-) -> list[Step]:
+def run_of(file_name: str) -> str | None:
+    """Returns the name of the run that a step's file belongs to, if it is one."""
+    match = _MEMBER.fullmatch(file_name)
+    return match["name"] if match else None
+
+
+def describe(listing: Listing, wanted: Sequence[int]) -> list[Step]:
     """Reads the indexes of the `wanted` steps, and leaves out any that has gone meanwhile."""
     found: dict[int, Step] = {}
+    times = listing.stated if len(wanted) else {}
 
     def read(number: int) -> None:
-        try:
-            found[number] = _describe(number, listing.prefix(number), times.get(number))
-        except NotFoundError:
+        prefix, time = listing.prefix(number), times.get(number)
+        if number in listing.lost:
+            found[number] = Step(number, prefix, time or 0, problem=listing.lost[number])
             return
+        with contextlib.suppress(NotFoundError):
+            found[number] = _describe(number, prefix, time)
 
-    is_local = uris.parse(listing.folder)[0] == "file"  # There, threads would only take turns.
-    parallel.for_each(read, wanted, 1 if is_local else store.tuning(listing.folder).concurrency)
+    parallel.for_each(read, wanted, _workers(listing.folder))
     return [found[number] for number in wanted if number in found]
 
 
@@ -145,6 +212,8 @@ def _describe(number: int, prefix: str, stated_time: float | None) -> Step:
             nbytes, stamp = sum(reader.files.values()), reader.metadata.get(STAMP)
     except DataLossError as error:
         return Step(number, prefix, unstamped_time(), problem=str(error))
+    except (InvalidArgumentError, ResourceExhaustedError, UnimplementedError):
+        nbytes, stamp = 0, None  # We cannot read it, which does not make it damaged.
     match stamp:
         case {"number": int(saved_as), "time": float(at), "metrics": dict(metrics)}:
             metrics = {key: value for key, value in metrics.items() if type(value) in (int, float)}
@@ -152,28 +221,49 @@ def _describe(number: int, prefix: str, stated_time: float | None) -> Step:
     return Step(number, prefix, unstamped_time(), nbytes)
 
 
-def new_stamp(number: int, metrics: Mapping[str, object] | None) -> dict[str, Any]:
-    """Returns what is kept under `STAMP` for a step that is saved now."""
-    if not isinstance(metrics, Mapping | None):
-        raise InvalidArgumentError(f"metrics must be a dict, not a {type(metrics).__name__}")
-    plain = {name: _metric(name, value) for name, value in (metrics or {}).items()}
-    return {"number": number, "time": time.time(), "metrics": plain}
+def delete(listing: Listing, numbers: Collection[int]) -> None:
+    """Deletes steps, or their remains. One that cannot be deleted does not spare the others."""
+    failures: list[Error] = []
+
+    def delete_step(number: int) -> None:
+        prefix = listing.prefix(number)
+        try:
+            files = listing.files.pop(number, []) or _files_of(prefix)
+            entries = [Entry(uris.split(file)[1], is_dir=False) for file in files]
+            registry.DEFAULT.members(prefix, entries).delete()
+        except Error as error:
+            failures.append(error)
+
+    parallel.for_each(delete_step, sorted(numbers), _workers(listing.folder))
+    if failures:
+        raise failures[0]
 
 
-def _metric(name: object, value: Any) -> float:
-    if getattr(value, "shape", None) in ((), (1,)):  # A scalar of numpy or of a framework.
-        value = (value if hasattr(value, "item") else np.asarray(value)).item()
-    if not isinstance(name, str) or not isinstance(value, numbers.Real):
-        raise InvalidArgumentError(f"the metric {name!r} must have a str name and be one number")
-    return int(value) if isinstance(value, numbers.Integral) else float(value)
+def _files_of(prefix: str) -> list[str]:
+    """Finds a step's files with no listing. What this misses, the next listing finds."""
+    with contextlib.suppress(DataLossError, NotFoundError), open(prefix) as reader:
+        return list(reader.files)
+    return []
 
 
-def whole_number(what: str, value: SupportsIndex, least: int) -> int:
-    """Returns `value` as an int. It may be an integer scalar of any framework."""
-    try:
-        number = operator.index(value)
-    except TypeError:
-        number = least - 1
-    if isinstance(value, bool) or not least <= number < 2**63:
-        raise InvalidArgumentError(f"{what} must be a whole number from {least} up, not {value!r}")
-    return number
+def delete_staged(listing: Listing, numbers: Iterable[int]) -> None:
+    """Deletes the marks and the staged files of steps that stay."""
+    remove_files([f for n in numbers for f in listing.files[n] if TEMPORARY in uris.split(f)[1]])
+
+
+def move(listing: Listing, numbers: Iterable[int], folder: str) -> None:
+    """Moves steps, each of which is whole in one folder or the other. It can be done again."""
+    files = [file for number in numbers for file in listing.files[number]]
+    indexes = [file for file in files if file.endswith(INDEX)]
+    others = [file for file in files if not file.endswith(INDEX)]
+
+    def copy(file: str) -> None:
+        target = uris.join(folder, uris.split(file)[1])
+        if store.find(file) is not None and store.find(target) is None:
+            store.make_parents(target)
+            store.copy(file, target, WriteOptions(create_only=True, durable=True), share=True)
+
+    for batch in (others, indexes):
+        parallel.for_each(copy, batch, _workers(folder))
+    remove_files(indexes)
+    remove_files(others)

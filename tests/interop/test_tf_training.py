@@ -12,7 +12,7 @@ import fsio
 from fsio import checkpoint
 from fsio.checkpoint import Manager, Shard
 from fsio.checkpoint.trees import flattening
-from tests.support.runs import on_ranks, tree_of
+from tests.support.runs import fill, on_ranks, tree_of
 
 VALUE = "w/.ATTRIBUTES/VARIABLE_VALUE"
 
@@ -117,9 +117,21 @@ def test_a_run_goes_on_from_tensorflows_manager(tmp_path, name):
         manager.save(5, tree)
         assert manager.steps() == [1, 4, 5]
 
+    assert Manager(tmp_path).restore()[0] == 5
     assert tf.train.latest_checkpoint(str(tmp_path)) == str(tmp_path / f"{name}-5")
     root.read(str(tmp_path / f"{name}-5")).expect_partial()
     assert [step.number for step in checkpoint.list_steps(tmp_path)] == [1, 4, 5]
+
+
+def test_tensorflow_follows_a_run_that_went_back_and_reads_what_it_left(tmp_path):
+    fill(tmp_path, [1, 5, 9])
+    with Manager(tmp_path) as manager:
+        manager.restore(1)
+        manager.save(2, tree_of(2))
+
+    assert tf.train.latest_checkpoint(str(tmp_path)) == f"{tmp_path}/ckpt-2"
+    left = tf.train.load_variable(f"{tmp_path}/ckpt-abandoned-1/ckpt-9", "w")
+    np.testing.assert_array_equal(left, tree_of(9)["w"])
 
 
 def test_convert_mends_slices_that_tensorflow_cannot_join(tmp_path):

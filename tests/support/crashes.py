@@ -1,10 +1,14 @@
-"""A plugin that wraps another and cuts the power at a chosen call."""
+"""Plugins that cut the power at a chosen call."""
 
 import contextlib
+import dataclasses
+import errno
 import threading
+from functools import partial
 
 from fsio import registry, store
 from fsio.plugin import FileSystem, Upload, WriteOptions
+from fsio.plugins.local import LocalFileSystem
 
 
 class PowerCut(BaseException):
@@ -93,6 +97,67 @@ class _Upload(Upload):
 
     def abort(self):
         self._call(self._inner.abort)
+
+
+class FaultyDisk(LocalFileSystem):
+    """The real disk, which dies after `calls_left` calls, and takes no more bytes than `room()`."""
+
+    tuning = dataclasses.replace(LocalFileSystem.tuning, concurrency=1)
+
+    def __init__(self):
+        self.changes = 0
+        self._uploads = []
+        self._lock = threading.Lock()
+        self.reboot()
+
+    def reboot(self):
+        self.calls_left = self.room = None
+        while self._uploads:
+            self._uploads.pop().abort()
+
+    def call(self, action, changes=1):
+        with self._lock:
+            if self.calls_left == 0:
+                raise PowerCut
+            if self.calls_left:
+                self.calls_left -= 1
+            self.changes += changes
+        return action()
+
+    def stat(self, path):
+        return self.call(partial(super().stat, path), changes=0)
+
+    def list(self, path, prefix=""):
+        return self.call(partial(super().list, path, prefix), changes=0)
+
+    def open(self, path):
+        return self.call(partial(super().open, path), changes=0)
+
+    def upload(self, path, options):
+        inner = self.call(partial(super().upload, path, options))
+        self._uploads.append(inner)
+        write = inner.write
+
+        def write_if_it_fits(index, offset, data):
+            size = sum(map(len, data))
+            if size and self.room and offset + size > self.room():
+                raise OSError(errno.ENOSPC, "No space left on device")
+            write(index, offset, data)
+
+        inner.write = write_if_it_fits
+        return _Upload(self, inner, lambda: None)
+
+    def delete(self, paths):
+        failures = {}
+        for path in paths:
+            failures |= self.call(partial(super().delete, [path]))
+        return failures
+
+    def mkdir(self, path):
+        self.call(partial(super().mkdir, path))
+
+    def copy(self, *arguments):
+        self.call(partial(super().copy, *arguments))
 
 
 def interrupted(folder, action, **how):

@@ -7,10 +7,18 @@ import numpy as np
 import psutil
 
 import fsio
+from fsio.checkpoint import Manager
 
 
 def tree_of(step):
     return {"w": np.arange(1000, dtype=np.float32) + step, "step": step}
+
+
+def fill(folder, steps, metrics=None, **options):
+    with Manager(folder, **options) as manager:
+        for step in steps:
+            manager.save(step, tree_of(step), metrics and metrics[step])
+        return manager.steps()
 
 
 def data_files(folder, step):

@@ -88,6 +88,9 @@ class Format(abc.ABC):
     keeps_ties: ClassVar[bool] = False
     """Whether tied tensors are stored once, and not in full under each name."""
 
+    def import_writer(self) -> None:  # noqa: B027
+        """Imports a library that guards against forks, before a background save first uses it."""
+
     def recognises(self, specimen: Specimen) -> bool:
         """Whether a file starts as only this format's do."""
         return False

@@ -32,6 +32,9 @@ class Hdf5(Format):
 
         return read_table(uri, files, policy)
 
+    def import_writer(self) -> None:
+        import h5py  # noqa: F401
+
     def write(
         self, destination: Destination, contents: Contents, progress: Progress | None
     ) -> None:

@@ -113,10 +113,10 @@ def test_a_bad_tree_is_refused_at_once_and_a_failed_write_by_the_future(tmp_path
         checkpoint.save_async(tmp_path / "a", tree_of(2)).result()
 
 
-def run_script(body, *arguments):
+def run_script(body, *arguments, check=True):
     script = f"import atexit, os, sys, numpy as np\nfrom fsio import checkpoint\n{body}"
     command = [sys.executable, "-c", script, *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, check=True, timeout=100)
+    return subprocess.run(command, capture_output=True, text=True, check=check, timeout=100)
 
 
 @pytest.mark.parametrize("store", ["file", "s3", "gcs"])
@@ -132,11 +132,88 @@ def test_a_normal_exit_finishes_the_work(request, store):
     assert all(checkpoint.verify(f"{folder}/{name}") for name in ("run", "a", "b"))
 
 
-def test_a_failure_that_nobody_waits_for_is_printed(tmp_path):
-    (tmp_path / "file").touch()
-    result = run_script("checkpoint.save_async(sys.argv[1], [1])", tmp_path / "file" / "a")
+FAILING_SAVES = {
+    "save_async": "checkpoint.save_async(bad, [1])",
+    "manager": "checkpoint.Manager(sys.argv[1] + '/run').save(1, np.ones(99_999))",
+    "then sys.exit(0)": "checkpoint.save_async(bad, [1]); sys.exit(0)",
+    "then a good one": "checkpoint.save_async(bad, [1]); checkpoint.save_async(bad + '2', [1])",
+    "at exit": "atexit.register(checkpoint.save_async, bad, [1])",
+    "in a worker": (
+        "worker = mp.get_context('fork').Process(target=checkpoint.save_async, args=(bad, [1]))\n"
+        "worker.start(); worker.join(); sys.exit(worker.exitcode)"
+    ),
+}
+SMALL_DISK = (
+    "import multiprocessing as mp, resource\n"
+    "resource.setrlimit(resource.RLIMIT_FSIZE, (9999, 9999))\n"
+    "checkpoint.save(bad := sys.argv[1] + '/taken', [0])\n"
+)
+
+
+@pytest.mark.parametrize("save", FAILING_SAVES.values(), ids=FAILING_SAVES)
+def test_a_failure_that_nobody_collects_is_printed_and_fails_the_process(tmp_path, save):
+    tidy_exit = "atexit.register(print, 'bye', end=''); log = open(bad + '.log', 'w')\n"
+    script = f"{SMALL_DISK}{tidy_exit}{save.replace('sys.exit(', 'log.write(bad); sys.exit(')}"
+    result = run_script(f"{script}\nlog.write(bad)", tmp_path, check=False)
+    assert result.returncode == 120
     assert "background save" in result.stderr
-    assert "this is a file" in result.stderr
+    assert result.stdout.endswith("bye")
+    assert (tmp_path / "taken.log").read_text() == f"{tmp_path}/taken"
+
+
+@pytest.mark.parametrize(
+    "handling",
+    [
+        "assert future.exception()",
+        "try: future.result()\nexcept FileExistsError: pass",
+        "future.add_done_callback(lambda done: done.exception())",
+        "atexit.register(future.exception)",
+    ],
+)
+def test_a_failure_that_was_collected_leaves_the_status_alone(tmp_path, handling):
+    script = f"{SMALL_DISK}future = checkpoint.save_async(bad, [1])\n{handling}"
+    assert run_script(script, tmp_path, check=False).returncode == 0
+
+
+def test_a_fork_waits_for_whatever_a_save_is_importing(tmp_path):
+    (tmp_path / "slow.py").write_text(
+        "import __main__, time\n__main__.began.set()\ntime.sleep(0.3)"
+    )
+    result = run_script(
+        "import signal, threading\n"
+        "sys.path.append(sys.argv[1])\n"
+        "began = threading.Event()\n"
+        "checkpoint.save_async(sys.argv[1] + '/a', [1], progress=lambda *_: __import__('slow'))\n"
+        "began.wait()\n"
+        "if not os.fork():\n"
+        "    signal.alarm(30)\n"
+        "    import slow\n"
+        "    os._exit(0)\n"
+        "print(os.wait()[1])\n",
+        tmp_path,
+    )
+    assert result.stdout == "0\n"
+
+
+@pytest.mark.parametrize(
+    ("store", "name"),
+    [("file", "a.h5"), ("file", "a.npz"), ("memory", "a.safetensors"), ("s3", "a"), ("gcs", "a")],
+)
+def test_children_forked_all_through_a_first_save_can_save(request, store, name):
+    result = run_script(
+        "import signal, time\n"
+        "future = checkpoint.save_async('/first-'.join(sys.argv[1:]), np.ones(9))\n"
+        "for count in range(5):\n"
+        "    if not os.fork():\n"
+        "        signal.alarm(60)\n"
+        "        checkpoint.save(uri := f'/{count}-'.join(sys.argv[1:]), [count])\n"
+        "        os._exit(checkpoint.load(uri) != [count])\n"
+        "    time.sleep(0.002 * count**2)\n"
+        "print([os.wait()[1] for _ in range(5)], future.result())\n",
+        request.getfixturevalue(f"{store}_uri"),
+        name,
+    )
+    assert (result.stdout, result.stderr) == ("[0, 0, 0, 0, 0] None\n", "")
 
 
 def test_a_forked_child_does_not_wait_for_its_parents_save(tmp_path):

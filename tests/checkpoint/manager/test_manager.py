@@ -14,15 +14,8 @@ import fsio
 from fsio import checkpoint
 from fsio.checkpoint import Manager
 from fsio.checkpoint.formats.state_file import read_state
-from fsio.checkpoint.manager.retention import Retention
-from tests.support.runs import data_files, flip_a_bit, tree_of
-
-
-def fill(folder, steps, metrics=None, **options):
-    with Manager(folder, **options) as manager:
-        for step in steps:
-            manager.save(step, tree_of(step), metrics and metrics[step])
-        return manager.steps()
+from fsio.checkpoint.manager.retention import Retention, Sieve
+from tests.support.runs import data_files, fill, flip_a_bit, tree_of
 
 
 def test_a_run_resumes_from_its_newest_step(any_uri):
@@ -76,14 +69,13 @@ def test_retention(tmp_path, options, kept, restarts):
     best=st.integers(1, 4),
 )
 def test_pruning_as_it_goes_keeps_what_pruning_at_the_end_would(losses, last, best):
-    retention = Retention(keep_last=last, keep_every=7, keep_best=best, minimize="loss")
-    everything = {step: {"loss": losses[step]} for step in sorted(losses)}
-    kept = {}
-    for step, metrics in everything.items():
-        kept[step] = metrics
-        kept = {n: kept[n] for n in kept.keys() - retention.expired(kept, set())}
-    assert kept.keys() == everything.keys() - retention.expired(everything, set())
-    assert set(sorted(losses)[-last:]) <= kept.keys()
+    sieve = Sieve(Retention(keep_last=last, keep_every=7, keep_best=best, minimize="loss"))
+    kept, steps = set(), sorted(losses)
+    for step in steps:
+        sieve.add(step, {"loss": losses[step]})
+        kept = (kept | {step}) - sieve.take_expired()
+    ranked = sorted((n for n in reversed(steps) if not math.isnan(losses[n])), key=losses.get)
+    assert kept == {*steps[-last:], *ranked[:best], *(n for n in steps if n % 7 == 0)}
 
 
 def test_the_best_step_is_known_after_a_restart(tmp_path):
@@ -157,13 +149,6 @@ def test_what_a_killed_save_left_is_collected_once_it_is_old(tmp_path):
     assert len(os.listdir(tmp_path)) == 3
 
 
-def test_a_step_below_the_newest_is_kept_until_the_next(tmp_path, caplog):
-    fill(tmp_path, [10, 20])
-    assert fill(tmp_path, [11], keep_last=1) == [11, 20]
-    assert fill(tmp_path, [12], keep_last=1) == [12, 20]
-    assert "below step 20" in caplog.text
-
-
 def test_a_sound_step_is_replaced_only_on_request(tmp_path):
     with Manager(tmp_path) as manager:
         manager.save(1, tree_of(1))
@@ -173,7 +158,9 @@ def test_a_sound_step_is_replaced_only_on_request(tmp_path):
         assert manager.restore()[1]["step"] == 3
 
 
-@pytest.mark.parametrize("state", [None, b"\xff garbage", b'model_checkpoint_path: "/old/ckpt-1"'])
+@pytest.mark.parametrize(
+    "state", [None, b"", b"model_checkp", b'model_checkpoint_path: "/old/ckpt-1"']
+)
 def test_steps_are_found_by_listing_in_a_moved_folder(tmp_path, state):
     fill(tmp_path / "old", [1, 2])
     moved = shutil.move(tmp_path / "old", tmp_path / "new")
@@ -196,7 +183,7 @@ def test_load_finds_a_step_that_the_state_file_missed(tmp_path):
 
 def test_a_run_keeps_its_own_name(tmp_path):
     fill(tmp_path, [1], name='mödel "a"')
-    assert fill(tmp_path, [2], keep_last=1) == [2]
+    assert fill(tmp_path, [2], keep_last=1, name='mödel "a"') == [2]
     assert (tmp_path / 'mödel "a"-2.index').exists()
     assert checkpoint.load(tmp_path)["step"] == 2
 

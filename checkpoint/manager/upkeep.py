@@ -1,0 +1,242 @@
+"""What goes with each save: making room, going back, the state file, and deleting what expired."""
+
+import contextlib
+import itertools
+import logging
+import math
+import time
+from collections.abc import Iterator
+
+from fsio import store, uris
+from fsio.checkpoint.formats import state_file
+from fsio.checkpoint.formats.state_file import STATE_FILE, Claim
+from fsio.checkpoint.manager import steps
+from fsio.checkpoint.manager.retention import Retention, Sieve
+from fsio.checkpoint.manager.steps import DEFAULT_NAME, Listing, Step
+from fsio.directories import remove_files
+from fsio.errors import Error, printable, redacted
+from fsio.plugin import WriteOptions
+
+_SECONDS_BETWEEN_REWRITES = {"gs": 1.0, "gcs": 1.0}
+_MOST_STATED = 100
+"""The state file lists this many of the newest steps."""
+_NAMES_PER_SAVE = 128
+"""A folder is listed again once the saves since have each paid for this many of its names."""
+
+_log = logging.getLogger("fsio")
+
+
+class Upkeep:
+    """Looks after one run. It reads no step's index twice, and none that it has no use for.
+
+    A step belongs to the run if a manager stamped it, or if the state file lists it. Others with
+    the same kind of name can be restored, but are neither counted nor deleted.
+    """
+
+    def __init__(self, folder: str, name: str | None, retention: Retention) -> None:
+        self.damaged: set[int] = set()
+        """The steps that are known not to load."""
+        self._folder = folder
+        self._given_name = name
+        self._retention = retention
+        self._listing: Listing | None = None
+        self._saves_until_listing = 0
+        self._own: dict[int, Step | None] = {}
+        """The steps that have been looked into. None stands for one that is not the run's."""
+        self._sieve: Sieve | None = None
+        self._newest: dict[int, float | None] = {}
+        """What the state file should list."""
+        self._is_untidy = False
+        self._next_rewrite = -math.inf
+
+    @property
+    def listing(self) -> Listing:
+        """The last listing, with the steps that have been saved since."""
+        return self._listing or self.relist()
+
+    def relist(self) -> Listing:
+        """Reads the folder again."""
+        listing = steps.list_folder(self._folder, self._given_name)
+        self._listing, self._sieve = listing, None
+        self._saves_until_listing = listing.size // _NAMES_PER_SAVE
+        self._own = {n: self._own[n] for n in listing.numbers if n in self._own}
+        return listing
+
+    def forget_listing(self) -> None:
+        """Has the folder read again when it is next needed."""
+        self._listing = self._sieve = None
+
+    def refresh(self) -> None:
+        """Reads the folder again, unless it is large, and neither due nor touched by another."""
+        if self._listing is None or self._saves_until_listing <= 0 or self._is_state_changed():
+            self.relist()
+
+    def _is_state_changed(self) -> bool:
+        listing = self.listing
+        if not listing.claim.admits(listing.name):
+            return False
+        found = store.find(uris.join(self._folder, STATE_FILE))
+        return (found.version if found else None) != listing.claim.version
+
+    def best_step(self) -> int | None:
+        """Returns the run's sound step with the best value of the metric."""
+        sound = self._sound(self.relist().numbers)
+        ranks = (self._retention.rank(step.number, step.metrics) for step in sound)
+        best = min(filter(None, ranks), default=None)
+        return None if best is None else -best[1]
+
+    def go_back(self, base: int) -> None:
+        """Sets the steps after `base` aside. One empty file takes them all out of the run."""
+        listing = self._finish_going_back(self.relist())
+        if max(listing.history, default=base) > base:
+            names = (f"{listing.name}-abandoned-{count}" for count in itertools.count(1))
+            aside = uris.join(self._folder, next(n for n in names if n not in listing.asides))
+            store.put(f"{aside}.after-{base}", [], WriteOptions(durable=True))
+            self._finish_going_back(self.relist())
+
+    def _finish_going_back(self, listing: Listing) -> Listing:
+        if listing.going_back is None:
+            return listing
+        aside, base = listing.going_back
+        self._sift()
+        self._write_state()
+        steps.move(listing, [number for number in listing.files if number > base], aside)
+        remove_files([f"{aside}.after-{base}"])
+        self.damaged -= {number for number in self.damaged if number > base}
+        _log.warning("The steps after %d are now in %s.", base, printable(redacted(aside)))
+        return self.relist()
+
+    def make_room(self, number: int) -> None:
+        """Before step `number` is written, finishes what a killed run left undone."""
+        listing = self._finish_going_back(self.listing)
+        if self._sieve is not None:
+            return
+        with self._forgiving(f"Step {number} is being saved"):
+            # Until they are in the way, this step's own leftovers may be a live writer's.
+            unsettled = listing.unsettled - listing.lost.keys() - {number}
+            leftovers = unsettled.difference(listing.numbers)
+            steps.delete(listing, leftovers - listing.linked)
+            steps.delete_staged(listing, unsettled - leftovers)
+            self._sift()
+            if not self.seconds_to_wait():
+                self._delete_expired(always_state=False)
+
+    def delete_unfinished(self, number: int) -> bool:
+        """Frees what killed saves left at `number`, or above every step. Says if there was any."""
+        listing = self.relist()
+        stated = listing.stated
+        unacknowledged = {n for n in listing.lost if stated and n > max(stated)}
+        found = unacknowledged | (listing.unsettled & {number}) - set(listing.history)
+        steps.delete(listing, found - listing.linked)
+        return bool(found)
+
+    def note(self, step: Step) -> None:
+        """Takes in a step that has just been saved."""
+        listing, number = self.listing, step.number
+        self.damaged.discard(number)
+        self._own[number] = step
+        self._is_untidy = True
+        self._saves_until_listing -= 1
+        is_news = number > max(listing.numbers[-1:], default=-1) and number not in listing.files
+        if self._sieve is None or not is_news or number in listing.lost:
+            self.forget_listing()
+            return
+        listing.numbers.append(number)
+        self._sieve.add(number, step.metrics)
+        self._newest[number] = step.time
+        if len(self._newest) > _MOST_STATED:
+            del self._newest[min(self._newest)]
+
+    def seconds_to_wait(self) -> float:
+        """How long `tidy` would sleep, for the store to allow the state file another write."""
+        return max(0.0, self._next_rewrite - time.monotonic())
+
+    def tidy(self) -> None:
+        """Acts on what was noted."""
+        if not self._is_untidy:
+            return
+        self._is_untidy = False
+        with self._forgiving("The step is saved"):
+            if self._is_state_changed():
+                self.relist()
+            self._delete_expired(always_state=True)
+
+    @contextlib.contextmanager
+    def _forgiving(self, outcome: str) -> Iterator[None]:
+        """A failure to tidy costs no step, so it is logged and tried again at the next save."""
+        try:
+            yield
+        except Error as error:
+            self.forget_listing()
+            _log.warning("%s, but its folder was not tidied: %s", outcome, error)
+
+    def _delete_expired(self, always_state: bool) -> None:
+        listing = self.listing
+        expired = self._sift().take_expired() - listing.linked
+        expired = {n for n in expired if n in listing.lost or self._look_into([n])}
+        if not (expired or always_state):
+            return
+        self._newest = {n: at for n, at in self._newest.items() if n not in expired}
+        try:
+            self._write_state()  # First, so that it never names a step that is gone.
+        except Error:
+            if not expired:
+                raise
+            steps.delete(listing, expired)  # The disk may be full.
+            self._write_state()
+        else:
+            steps.delete(listing, expired)
+
+    def _sift(self) -> Sieve:
+        """Goes over the listing, once. Old steps are looked into only if they may go, or win."""
+        if self._sieve is not None:
+            return self._sieve
+        listing, retention, sieve = self.listing, self._retention, Sieve(self._retention)
+        recent = max(_MOST_STATED, retention.keep_last or 1)
+        unseen = list(listing.numbers)
+        sound: list[Step] = []
+        while unseen and (retention.metric or len(sound) < recent):
+            sound[:0] = self._sound(unseen[-recent:])
+            del unseen[-recent:]
+        for step in sound:
+            sieve.add(step.number, step.metrics)
+        for number in {*unseen, *listing.lost, *self.damaged.intersection(listing.numbers)}:
+            sieve.add_broken(number)
+        self._newest = {step.number: step.time for step in sound[-_MOST_STATED:]}
+        self._sieve = sieve
+        return sieve
+
+    def _sound(self, numbers: list[int]) -> list[Step]:
+        return [step for step in self._look_into(numbers) if step.number not in self.damaged]
+
+    def _look_into(self, numbers: list[int]) -> list[Step]:
+        """Returns those of the steps that belong to the run."""
+        listing = self.listing
+        if new := [number for number in numbers if number not in self._own]:
+            stated = listing.stated
+            if self._retention.metric is None:  # Then the state file has all that is needed.
+                self._own |= {
+                    n: Step(n, listing.prefix(n), at) for n in new if (at := stated.get(n))
+                }
+            for step in steps.describe(listing, [n for n in new if n not in self._own]):
+                self._own[step.number] = step if step.stamped or step.number in stated else None
+                if step.problem:
+                    self.damaged.add(step.number)
+        return [own for number in numbers if (own := self._own.get(number))]
+
+    def _write_state(self) -> None:
+        """Leaves alone another run's state file, and anything else of that name."""
+        listing = self.listing
+        if not listing.claim.admits(listing.name):
+            return
+        if not self._newest:
+            store.delete([uris.join(self._folder, STATE_FILE)])
+            return
+        is_inherited = self._given_name is None and listing.name != DEFAULT_NAME
+        claim = Claim(listing.name, dict(self._newest), is_inherited, version=listing.claim.version)
+        time.sleep(self.seconds_to_wait())
+        try:
+            listing.claim = state_file.write_state(self._folder, claim)
+        finally:
+            pause = _SECONDS_BETWEEN_REWRITES.get(uris.parse(self._folder)[0], 0.0)
+            self._next_rewrite = time.monotonic() + pause

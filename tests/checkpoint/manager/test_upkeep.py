@@ -1,0 +1,186 @@
+"""A run's history is unambiguous, and a manager changes only what is its own."""
+
+import math
+import os
+
+import numpy as np
+import pytest
+
+import fsio
+from fsio import checkpoint
+from fsio.checkpoint import Manager
+from tests.support.crashes import interrupted
+from tests.support.runs import fill, on_ranks, tree_of
+
+
+def go_back(folder, base, steps, **options):
+    with Manager(folder, **options) as manager:
+        manager.restore(base)
+        for step in steps:
+            manager.save(step, tree_of(-step), {"loss": 9})
+        return manager.steps()
+
+
+def values(folder):
+    return [checkpoint.load(step.uri)["step"] for step in checkpoint.list_steps(folder)]
+
+
+def contents(folder):
+    return {file: file.read_bytes() for file in folder.rglob("*") if file.is_file()}
+
+
+@pytest.mark.parametrize("incremental", [False, True])
+def test_going_back_twice_keeps_both_abandoned_histories(any_uri, incremental):
+    fill(any_uri, [2, 4, 6], incremental=incremental)
+
+    assert go_back(any_uri, 2, [3, 4], keep_last=2, incremental=incremental) == [3, 4]
+    assert go_back(any_uri, 3, [7], keep_last=1, incremental=incremental) == [7]
+
+    assert Manager(any_uri).restore()[1]["step"] == checkpoint.load(any_uri)["step"] == -7
+    assert values(f"{any_uri}/ckpt-abandoned-1") == [4, 6]
+    assert values(f"{any_uri}/ckpt-abandoned-2") == [-4]
+    with pytest.raises(fsio.NotFoundError, match="ckpt-abandoned-1"):
+        Manager(any_uri).restore(6)
+
+
+def test_a_group_goes_back_and_forgets_its_best(tmp_path):
+    fill(tmp_path, [2, 4], {2: {"loss": 5}, 4: {"loss": 1}})
+    best = {"keep_best": 1, "minimize": "loss"}
+    assert on_ranks(2, lambda group: go_back(tmp_path, 2, [3], group=group, **best)) == [[2, 3]] * 2
+    assert Manager(tmp_path, **best).best_step() == 2
+    assert values(tmp_path / "ckpt-abandoned-1") == [4]
+
+
+def test_a_kill_while_going_back_leaves_one_history_or_the_other(memory_uri):
+    run, seen = f"{memory_uri}/run", set()
+    fill(run, [2, 4, 6])
+    for _ in interrupted(memory_uri, lambda uri: go_back(f"{uri}run", 2, [4])):
+        seen.add(history := tuple(values(run)))
+        assert checkpoint.load(run)["step"] == history[-1]
+        fill(run, [8])
+        assert values(run) == [*history, 8]
+        assert values(f"{run}/ckpt-abandoned-1") == ([] if 6 in history else [4, 6])
+        fsio.rmtree(run)
+        fill(run, [2, 4, 6])
+    assert seen == {(2, 4, 6), (2,), (2, -4)}
+
+
+def test_a_look_at_an_old_step_or_an_edit_of_it_abandons_nothing(tmp_path):
+    fill(tmp_path, [2, 4])
+    before = contents(tmp_path)
+    assert go_back(tmp_path, 2, [], keep_last=1) == [2, 4]
+    assert contents(tmp_path) == before
+
+    with Manager(tmp_path) as manager:
+        manager.restore(2)
+        manager.save(2, tree_of(-2), overwrite=True)
+        manager.restore()
+        manager.save(5, tree_of(5))
+    assert values(tmp_path) == [-2, 4, 5]
+
+
+@pytest.mark.parametrize("overwrite", [False, True])
+def test_a_save_below_the_newest_is_refused_at_once(tmp_path, overwrite):
+    fill(tmp_path, [2, 4])
+    before = contents(tmp_path)
+    with pytest.raises(fsio.FailedPreconditionError, match=r"restore\(step="):
+        Manager(tmp_path).save(3, tree_of(3), overwrite=overwrite)
+    assert contents(tmp_path) == before
+
+
+def test_a_run_goes_on_below_steps_that_were_removed(tmp_path):
+    with Manager(tmp_path, keep_last=2) as manager:
+        for step in (2, 4):
+            manager.save(step, tree_of(step))
+        manager.wait()
+        checkpoint.remove(tmp_path / "ckpt-4")
+        manager.save(3, tree_of(3))
+    assert values(tmp_path) == [2, 3]
+
+
+@pytest.mark.parametrize("value", [math.inf, np.full(2, np.nan)])
+def test_odd_values_are_no_damage(tmp_path, value):
+    with Manager(tmp_path) as manager:
+        manager.save(1, {"best": value})
+        with pytest.raises(fsio.AlreadyExistsError):
+            manager.save(1, {})
+
+
+@pytest.mark.parametrize("names", [("best", None), (None, "best"), ("a", "a-1"), ("a-1", "a")])
+def test_two_managers_share_a_folder(tmp_path, names):
+    first, second = names
+    fill(tmp_path, [1, 2], name=first)
+    before = contents(tmp_path)
+
+    assert fill(tmp_path, [1, 7], name=second, keep_last=1) == [7]
+
+    assert before.items() <= contents(tmp_path).items()
+    assert [Manager(tmp_path, name=name).restore()[0] for name in names] == [2, 7]
+
+
+def link_to_another_runs(path):
+    fill(path.parent.parent / "other", [9])
+    path.symlink_to("../other/checkpoint")
+
+
+NAMESAKES = {
+    "notes": lambda path: path.write_text("todo: lower the rate"),
+    "checkpoint": lambda path: checkpoint.save(path, [1], format="npz"),
+    "folder": lambda path: checkpoint.save(path / "a", [1]),
+    "link": link_to_another_runs,
+    "dangling link": lambda path: path.symlink_to("../nowhere"),
+}
+
+
+@pytest.mark.parametrize("make", NAMESAKES.values(), ids=NAMESAKES)
+def test_something_else_called_checkpoint_is_left_alone(tmp_path, make):
+    (run := tmp_path / "run").mkdir()
+    make(run / "checkpoint")
+    before, inode = contents(tmp_path), os.lstat(run / "checkpoint").st_ino
+
+    assert fill(run, [1, 2], keep_last=1) == [2]
+
+    assert {f: c for f, c in contents(tmp_path).items() if "ckpt-2" not in f.name} == before
+    assert os.lstat(run / "checkpoint").st_ino == inode
+    assert Manager(run).restore()[0] == 2
+
+
+def test_retention_spares_links_and_what_they_lead_to(tmp_path):
+    fill(tmp_path / "other", [1])
+    fill(run := tmp_path / "run", [2, 3])
+    for file in (tmp_path / "other").glob("ckpt-1.*"):
+        (run / file.name).symlink_to(file)
+    (run / "best.index").symlink_to("ckpt-2.index")
+    assert fill(run, [4], keep_last=1) == [1, 2, 4]
+    assert values(run) == [1, 2, 4]
+
+
+def test_the_state_file_keeps_its_mode(tmp_path):
+    fill(tmp_path, [1])
+    (tmp_path / "checkpoint").chmod(0o640)
+    fill(tmp_path, [2])
+    assert (tmp_path / "checkpoint").stat().st_mode & 0o777 == 0o640
+
+
+def test_a_long_run_is_seldom_listed_and_is_pruned_at_every_save(memory_uri, monkeypatch):
+    listings, entries = [], fsio.store.entries
+
+    def note(folder, prefix=""):
+        if prefix in ("", "ckpt-"):
+            listings.append(folder)
+        return entries(folder, prefix)
+
+    with Manager(memory_uri, keep_last=2, keep_every=2) as manager:
+        for step in range(0, 800, 2):
+            manager.save(step, [step])
+        manager.wait()
+        monkeypatch.setattr(fsio.store, "entries", note)
+        for step in range(800, 824):
+            manager.save(step, [step])
+            manager.wait()
+            files = [entry.name for entry in entries(memory_uri, f"ckpt-{step - 2}.")]
+            assert len(files) == (0 if step % 2 else 2)
+    assert len(listings) <= 5
+    state = fsio.read_bytes(f"{memory_uri}/checkpoint")
+    assert state.startswith(b'model_checkpoint_path: "ckpt-823"')
+    assert state.count(b"all_model_checkpoint_paths") <= 100
