@@ -117,6 +117,8 @@ class Audit:
         Returns whether they passed.
         """
         book = self._book
+        if not book.conditions:
+            return True
         asking: dict[bool, dict[_Condition, list[str]]] = {}
         for name in names:
             for condition in book.conditions.get(name, ()):

@@ -33,14 +33,12 @@ def is_number(dtype: DType) -> bool:
     return family(dtype) not in ("string", "opaque")
 
 
-def columns(flat: Array, dtype: DType) -> Iterator[tuple[Array, DType]]:
-    """Yields a flat array with its type, or for records the values of each innermost field."""
+def columns(flat: Array, dtype: DType) -> list[tuple[Array, DType]]:
+    """Returns a flat array with its type, or for records the values of each innermost field."""
     if dtype.code or flat.dtype.names is None:
-        yield flat, dtype
-        return
-    for name in flat.dtype.names:
-        field = np.ascontiguousarray(flat[name]).reshape(-1)
-        yield from columns(field, for_reading(field.dtype))
+        return [(flat, dtype)]
+    fields = (np.ascontiguousarray(flat[name]).reshape(-1) for name in flat.dtype.names)
+    return [column for field in fields for column in columns(field, for_reading(field.dtype))]
 
 
 @cache

@@ -103,11 +103,11 @@ class _Side:
         self.tensors = reader.table.tensors
         self.structure = reader.table.manifest.structure
         with reader.explaining():
-            self._descriptions: dict[str, Structure] = reader.descriptions()
+            self.descriptions: dict[str, Structure] = reader.descriptions()
 
     def dtype(self, name: str) -> DType:
         """Returns the type of a tensor's values, which for dates is not the one that is stored."""
-        stored, description = self.tensors[name].dtype, self._descriptions[name]
+        stored, description = self.tensors[name].dtype, self.descriptions[name]
         if isinstance(description, dict):
             with self.reader.explaining():
                 own = leaves.numpy_dtype(description, stored)
@@ -117,7 +117,7 @@ class _Side:
 
     def kind(self, name: str) -> str:
         """Says what a leaf is, whatever its byte order or the width of its strings."""
-        description, stored = self._descriptions[name], self.tensors[name].dtype
+        description, stored = self.descriptions[name], self.tensors[name].dtype
         kind, spelling = leaves.form(description)
         if kind not in (leaves.ARRAY, "scalar"):
             return kind
@@ -183,6 +183,8 @@ def _retyping(old: _Side, new: _Side, name: str, tolerance: _Tolerance) -> tuple
     if a is not b:
         is_excused = any(tolerance) and {numeric.family(a), numeric.family(b)} == {"floating-point"}
         return None if is_excused else (a.name, b.name)
+    if old.descriptions[name] == new.descriptions[name]:
+        return None
     kinds = old.kind(name), new.kind(name)
     # Another tool's file holds only arrays. Ours may hold the same, but a big int is not its text.
     are_known = (old.structure is not None and new.structure is not None) or "bigint" in kinds
@@ -207,11 +209,12 @@ def _compare(
     lock = threading.Lock()
 
     def visit(name: str, start: int, stop: int) -> None:
-        a = list(numeric.columns(left[name].read(start, stop), old.dtype(name)))
+        a = numeric.columns(left[name].read(start, stop), old.dtype(name))
         b = numeric.columns(right[name].read(start, stop), new.dtype(name))
-        size = math.prod(left[name].shape) * sum(column.size for column, _ in a) // (stop - start)
         for x, y in zip(a, b, strict=True):
             for part in _parts(*x, *y, tolerance):
+                per_element = sum(column.size for column, _ in a) // (stop - start)
+                size = math.prod(left[name].shape) * per_element
                 with lock:
                     changes[name] = _joined(changes.get(name), part._replace(size=size))
 

@@ -172,6 +172,7 @@ def _manifest(reader: Reader, names: dict[str, str], kinds: dict[str, Structure]
     manifest = reader.table.manifest
     if manifest.structure is None:
         return manifest
+    kinds = {name: leaves.padded(kind, reader.table.tensors[name]) for name, kind in kinds.items()}
     structure = editing.edited(manifest.structure, names, kinds, reader.policy)
     return dataclasses.replace(manifest, structure=structure)
 

@@ -115,8 +115,7 @@ class _Verifier:
         try:
             flat = source.read(start, stop)
             if flat.size == math.prod(source.shape):
-                meanings = {(leaves.form(self._kinds[n]), n == OBJECT_GRAPH): n for n in names}
-                for name in meanings.values():
+                for name in names if len(names) == 1 else self._one_of_each_meaning(names):
                     self._check_meaning(name, flat.reshape(source.shape))
             self._audit.examine(names, flat, start)
         except DataLossError as error:
@@ -125,6 +124,9 @@ class _Verifier:
         if self._finite and any(counts := numeric.count_non_finite(flat, source.dtype)):
             for name in names:
                 self._non_finite.setdefault(name, []).append(counts)
+
+    def _one_of_each_meaning(self, tied: list[str]) -> list[str]:
+        return list({(leaves.form(self._kinds[n]), n == OBJECT_GRAPH): n for n in tied}.values())
 
     def _check_meaning(self, name: str, array: Array) -> None:
         """Decodes a tensor that stands for something else: a Python value, or an object graph."""

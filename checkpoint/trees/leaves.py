@@ -83,7 +83,8 @@ def _encode_array(kind: str, array: Array) -> tuple[Structure, DType, Array]:
         raise InvalidArgumentError(f"no checkpoint format has the dtype {own}; convert it first")
     if dtype is STRING:
         spelling, array = _encode_strings(array)
-        if own.kind in "SU" and (padding := _padding(own, array)):
+        is_wide = own.itemsize > _MOST_WIDENING
+        if is_wide and (padding := _padding(own, array.size, sum(map(len, array.flat)))):
             return {"kind": kind, "dtype": spelling, "padding": padding}, dtype, array
     elif own.names:
         spelling, array = dtype.name, array.view(dtype.numpy)
@@ -92,11 +93,16 @@ def _encode_array(kind: str, array: Array) -> tuple[Structure, DType, Array]:
     return {"kind": kind, "dtype": spelling} if spelling else kind, dtype, array
 
 
-def _padding(own: np.dtype[Any], strings: Array) -> str:
-    if own.itemsize <= _MOST_WIDENING:
-        return ""
-    stored = max(strings.size, sum(map(len, strings.flat)))
-    return " " * (own.itemsize * strings.size // _MOST_WIDENING - stored)
+def _padding(own: np.dtype[Any], count: int, stored: int) -> str:
+    return " " * (own.itemsize * count // _MOST_WIDENING - max(count, stored))
+
+
+def padded(description: Structure, stored: Stored) -> Structure:
+    """Returns a description that is fit to write without the rest of its checkpoint."""
+    if stored.dtype.itemsize or not isinstance(description, dict) or "padding" in description:
+        return description
+    padding = _padding(numpy_dtype(description, stored.dtype), math.prod(stored.shape), 0)
+    return description | {"padding": padding} if padding else description
 
 
 def _encode_strings(array: Array) -> tuple[str | None, Array]:

@@ -237,3 +237,14 @@ def test_like_ties_only_the_tensors_that_the_template_ties(uri, device):
     a, b, c = checkpoint.load(uri, like=[tied, torch.empty(3, device=device), tied.detach()])
     a += 1
     assert (b.tolist(), c.tolist()) == ([1, 1, 1], [2, 2, 2])
+
+
+def test_an_unused_optimizer_gets_untied_state_within_the_limit(uri):
+    optimizer = torch.optim.SGD([torch.zeros(100), torch.zeros(100)], momentum=0.9)
+    moment = {"momentum_buffer": torch.ones(100)}
+    checkpoint.save(uri, optimizer.state_dict() | {"state": {0: moment, 1: moment}})
+    with pytest.raises(fsio.ResourceExhaustedError, match="optimizer's state"):
+        checkpoint.load(uri, into=optimizer, policy=checkpoint.Policy(max_total_bytes=700))
+    state = checkpoint.load(uri, like=optimizer)["state"]
+    state[0]["momentum_buffer"] += 1
+    assert state[1]["momentum_buffer"].tolist() == [1] * 100

@@ -45,7 +45,7 @@ def parse_header(content: bytes) -> BundleHeaderProto:
 @gc_pause.paused()
 def parse_index(prefix: str, content: bytes, policy: Policy) -> Table:
     """Returns what the index `content` says of the bundle at `prefix`."""
-    records = itertools.chain.from_iterable(_within_budget(sstable.parse(content), policy))
+    records = itertools.chain.from_iterable(_within_budget(sstable.parse(content, policy), policy))
     header = _header(next(records, None))
     version = header.version
     if version.min_consumer > BUNDLE_VERSION or BUNDLE_VERSION in version.bad_consumers:

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeVar
 
 from fsio.checkpoint.formats.common import varints
+from fsio.checkpoint.schema.policy import DEFAULT, Policy
 from fsio.checkpoint.transfer.checksums import crc32c, mask
 from fsio.checkpoint.transfer.files import FileSet
 from fsio.errors import DataLossError
@@ -24,6 +25,7 @@ TRAILER_SIZE = 5
 
 PLAIN, _SNAPPY = 0, 1
 _MAX_EXPANSION = 32  # Snappy cannot reach 22, and TensorFlow's shared prefixes stay under 16.
+_MOST_PARSED = 80  # Bytes of keys and objects for each byte of a block.
 
 _Data = TypeVar("_Data", bytes, memoryview)
 
@@ -137,11 +139,14 @@ def _parse_block(block: _Data) -> list[tuple[bytes, _Data]]:
     return records
 
 
-def parse(content: bytes) -> Iterator[list[Record]]:
+def parse(content: bytes, policy: Policy = DEFAULT) -> Iterator[list[Record]]:
     """Yields the records of a whole table, a block at a time."""
 
     def read(offset: int, size: int) -> bytes:
         return content[offset : offset + size]
 
     for _, handle in data_blocks(read, len(content)):
+        if content[handle.offset + handle.size] == _SNAPPY:  # It multiplies what keys can share.
+            unpacked = min(varints.decode(content, handle.offset)[0], _MAX_EXPANSION * handle.size)
+            policy.check_metadata(_MOST_PARSED * unpacked, "a compressed block of the index")
         yield read_block(read, handle)

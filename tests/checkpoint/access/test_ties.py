@@ -49,9 +49,9 @@ def kept_alive(array):
 
 
 @pytest.mark.parametrize(("name", "options"), WRITTEN.values(), ids=WRITTEN)
-@pytest.mark.parametrize("is_local", [True, False])
-def test_a_small_array_keeps_little_alive(tmp_path, memory_uri, name, options, is_local):
-    uri = f"{tmp_path if is_local else memory_uri}/{name}"
+@pytest.mark.parametrize("place", ["tmp_path", "s3_uri"])
+def test_a_small_array_keeps_little_alive(request, name, options, place):
+    uri = f"{request.getfixturevalue(place)}/{name}"
     tree = [np.ones(size) for size in (2, 30_000, 100_000) * 6]
     checkpoint.save(uri, tree, **options)
     with checkpoint.open(uri) as reader:

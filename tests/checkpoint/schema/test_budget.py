@@ -4,6 +4,7 @@ import contextlib
 import functools
 import tracemalloc
 
+import cramjam
 import h5py
 import numpy as np
 import pytest
@@ -12,9 +13,11 @@ import fsio
 from fsio import checkpoint
 from fsio.checkpoint import Policy
 from fsio.checkpoint.formats import registry
+from fsio.checkpoint.formats.common import sstable, varints
 from fsio.checkpoint.formats.common.format import Contents
 from fsio.checkpoint.schema import dtypes
 from fsio.checkpoint.schema.manifest import Manifest
+from fsio.checkpoint.transfer.checksums import crc32c, mask
 from fsio.checkpoint.transfer.sources import ArraySource
 from tests.support.formats import WRITTEN
 
@@ -168,3 +171,35 @@ def test_a_manifest_is_counted_before_it_is_parsed(tmp_path, name, options):
     checkpoint.save(tmp_path / name, [1], metadata={"m": [{}] * 200_000}, **options)
     with refused_within(8 * MIB):
         checkpoint.load(tmp_path / name, policy=Policy(max_total_bytes=MIB, free_bytes=MIB))
+
+
+def test_wide_strings_load_once_converted_without_the_tensors_that_paid_for_them(tmp_path):
+    items = [{"kind": "array", "dtype": "|S80000000"}, "array"]
+    tensors = {"0": np.array([b"a"], object), "1": np.ones(10_000)}
+    forge(tmp_path / "m", {"kind": "list", "items": items}, tensors)
+    checkpoint.convert(tmp_path / "m", tmp_path / "n", select="0")
+    assert checkpoint.load(tmp_path / "n")[0].tolist() == [b"a"]
+
+
+def test_a_compressed_index_is_counted_before_it_is_unpacked(tmp_path):
+    content = bytearray()
+
+    def add(block, compression):
+        handle = varints.encode(len(content)) + varints.encode(len(block))
+        block += bytes([compression])
+        content.extend(block + mask(crc32c(block, 0)).to_bytes(4, "little"))
+        return handle
+
+    records = b"\0\x40\0" + b"k" * 64 + b"\x40\0\0" * 700_000
+    data = add(bytes(cramjam.snappy.compress_raw(records + bytes(4))), 1)
+    handles = add(bytes(4), 0) + add(bytes([0, 1, len(data)]) + b"z" + data + bytes(4), 0)
+    (tmp_path / "m.index").write_bytes(content + handles.ljust(40, b"\0") + sstable.MAGIC)
+    with refused_within(8 * MIB):
+        checkpoint.load(tmp_path / "m", policy=Policy(max_total_bytes=MIB))
+
+
+def test_text_whose_size_no_header_gives_is_counted_as_it_is_read(tmp_path):
+    with h5py.File(tmp_path / "m.h5", "w") as file:
+        file.create_dataset("a", data=["x" * 100_000] * 20, dtype=h5py.string_dtype())
+    with pytest.raises(fsio.ResourceExhaustedError, match="max_total_bytes"):
+        checkpoint.load(tmp_path / "m.h5", policy=Policy(max_total_bytes=MIB))
