@@ -10,11 +10,10 @@ PEER = "#8c959f"
 
 
 def draw(path: str, title: str, jobs: Mapping[str, Mapping[str, float]]) -> None:
-    figure = Figure(figsize=(9, 2.9), layout="constrained")
+    figure = Figure(figsize=(11, 3.1), layout="constrained")
     figure.suptitle(title, fontsize=11)
     for axes, (job, seconds) in zip(figure.subplots(1, len(jobs)), jobs.items(), strict=True):
-        shown = {name: time for name, time in seconds.items() if not name.startswith("raw")}
-        shown["raw bytes"] = min(time for name, time in seconds.items() if name.startswith("raw"))
+        shown = {"raw bytes" if name.startswith("raw") else name: s for name, s in seconds.items()}
         names = sorted(shown, key=shown.get, reverse=True)
         colours = [COLOURS.get(name.split()[0], PEER) for name in names]
         bars = axes.barh(names, [shown[name] for name in names], color=colours)

@@ -1,7 +1,10 @@
 """Saves and loads on the local disk, against every peer and the machine's raw limit.
 
-A save counts until its files are synced, and a load until every array is in memory.
-Usage: python -m benchmarks.disk [WORKLOAD...] [--only CONTENDER,...] [--chart FILE.svg]
+A save counts until its files are synced, and a load until every array is in memory. A mapped load
+counts until a byte of each page has been read. The raw limit is the best of several ways.
+
+Usage: python -m benchmarks.disk [mixed|single|small|safetensors...] [--only CONTENDER,...]
+    [--rounds N] [--chart FILE.svg]
 """
 
 import argparse
@@ -9,14 +12,22 @@ import functools
 import os
 import shutil
 import tempfile
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks import chart
-from benchmarks.disk_peers import CONTENDERS, Contender, Tensors
+from benchmarks.disk_peers import (
+    CONTENDERS,
+    Contender,
+    copy_with_ztensor,
+    with_fsio,
+    with_safetensors,
+)
 from benchmarks.harness import race, report
-from fsio import checkpoint
+
+Results = dict[str, dict[str, float]]
+"""Seconds, by action and contender."""
 
 
 def noise(*shape: int) -> np.ndarray:
@@ -78,30 +89,82 @@ def time_saves(contenders: dict[str, Contender], root: Path, rounds: int = 5) ->
     return race({name: functools.partial(save, name) for name in contenders}, rounds, clear)
 
 
-def compare(tensors: Tensors, root: Path, names: list[str]) -> dict[str, dict[str, float]]:
-    contenders = {name: CONTENDERS[name](tensors, root / name) for name in names}
-    saves = time_saves(contenders, root)
+def touched(map_file: Callable[[], Mapping]) -> Mapping:
+    """A map alone reads nothing."""
+    tensors = map_file()
+    for tensor in tensors.values():
+        array = np.asarray(tensor)
+        array.ravel()[:: 4096 // array.itemsize].tobytes()
+    return tensors
+
+
+def time_loads(contenders: dict[str, Contender], root: Path, rounds: int) -> Results:
     loads = {name: contender.load for name, contender in contenders.items()}
-    cold = race(loads, before=lambda name: each_file(root / name, evict))
-    loads["fsio mmap"] = lambda: checkpoint.load(root / "fsio", mmap=True)
-    cached = race(loads, before=lambda name: warm(root / name.removesuffix(" mmap")))
-    return {"save": saves, "cold load": cold, "cached load": cached}
+    maps = {name: functools.partial(touched, c.map) for name, c in contenders.items() if c.map}
+    can_race = any(not name.startswith(("fsio", "raw")) for name in maps)
+    return {
+        "cold load": race(loads, rounds, lambda name: each_file(root / name, evict)),
+        "cached load": race(loads, rounds, lambda name: warm(root / name)),
+    } | ({"mapped load": race(maps, rounds, lambda name: warm(root / name))} if can_race else {})
+
+
+def compare(job: str, root: Path, names: list[str], rounds: int) -> Results:
+    tensors = WORKLOADS[job]()
+    # Orbax writes files for each tensor, and would take minutes over 20,000.
+    names = [name for name in names if (job, name) != ("small", "orbax")]
+    contenders = {name: CONTENDERS[name](tensors, root / name) for name in names}
+    return {"save": time_saves(contenders, root, rounds), **time_loads(contenders, root, rounds)}
+
+
+def compare_safetensors(root: Path, rounds: int) -> Results:
+    """The small tensors in safetensors files. Ours has checksums, which only fsio verifies."""
+    tensors, file = WORKLOADS["small"](), "model.safetensors"
+    writers = {
+        "fsio": with_fsio(tensors, root / "fsio", file),
+        "safetensors": with_safetensors(tensors, root / "safetensors"),
+    }
+    results = {"save": time_saves(writers, root, rounds)}
+    for whose, writer in [("ours", "fsio"), ("theirs", "safetensors")]:
+        folder = root / writer
+        readers = {
+            "fsio": with_fsio(tensors, folder, file).load,
+            "safetensors": with_safetensors(tensors, folder).load,
+            "ztensor": functools.partial(copy_with_ztensor, str(folder / file)),
+        }
+        results[f"cold load of {whose}"] = race(
+            readers, rounds, lambda _, folder=folder: each_file(folder, evict)
+        )
+        results[f"cached load of {whose}"] = race(
+            readers, rounds, lambda _, folder=folder: warm(folder)
+        )
+    return results
+
+
+def with_best_raw(seconds: Mapping[str, float]) -> dict[str, float]:
+    ways = sorted((name for name in seconds if name.startswith("raw")), key=seconds.__getitem__)
+    return {name: time for name, time in seconds.items() if name not in ways[1:]}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser()
-    parser.add_argument("workloads", nargs="*", default=list(WORKLOADS))
-    parser.add_argument("--only", default=",".join(CONTENDERS))
+    parser.add_argument("workloads", nargs="*", default=[*WORKLOADS, "safetensors"])
+    parser.add_argument("--only", default=",".join(CONTENDERS), help="'raw' names all its ways")
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--chart")
     options = parser.parse_args()
+    names = [name for name in CONTENDERS if name.startswith(tuple(options.only.split(",")))]
     for job in options.workloads:
-        # Orbax writes files for each tensor, and would take minutes over 20,000.
-        names = [name for name in options.only.split(",") if (job, name) != ("small", "orbax")]
         with tempfile.TemporaryDirectory() as root:
-            results = compare(WORKLOADS[job](), Path(root), names)
+            if job == "safetensors":
+                results = compare_safetensors(Path(root), options.rounds)
+            else:
+                results = compare(job, Path(root), names, options.rounds)
+        results = {action: with_best_raw(seconds) for action, seconds in results.items()}
         for action, seconds in results.items():
             report(f"{job}, {action}", seconds)
         if options.chart and job == "mixed":
+            from benchmarks import chart  # Only this needs matplotlib.
+
             chart.draw(
                 options.chart, "Seconds for 964 MiB in 129 tensors, on a local disk", results
             )

@@ -1,8 +1,10 @@
 """How each contender saves a dict of arrays in a folder, and loads it."""
 
+import functools
+import io
 import mmap
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
@@ -13,15 +15,25 @@ from fsio import checkpoint
 
 Tensors = dict[str, np.ndarray]
 
+MIB = 1 << 20
+HUGE_PAGE = 2 * MIB
+
 
 class Contender(NamedTuple):
     save: Callable[[], object]
     load: Callable[[], object]
+    """Gives arrays that no longer depend on the file."""
+    map: Callable[[], Mapping] | None = None
+    """Gives arrays that are views of the file."""
 
 
-def with_fsio(tensors: Tensors, folder: Path) -> Contender:
-    path = folder / "model"
-    return Contender(lambda: checkpoint.save(path, tensors), lambda: checkpoint.load(path))
+def with_fsio(tensors: Tensors, folder: Path, name: str = "model") -> Contender:
+    path = folder / name
+    return Contender(
+        lambda: checkpoint.save(path, tensors),
+        lambda: checkpoint.load(path),
+        lambda: checkpoint.load(path, mmap=True),
+    )
 
 
 def with_tensorflow(tensors: Tensors, folder: Path) -> Contender:
@@ -41,10 +53,45 @@ def with_tensorflow(tensors: Tensors, folder: Path) -> Contender:
 
 
 def with_safetensors(tensors: Tensors, folder: Path) -> Contender:
+    """Its loader for numpy copies, and that for torch maps."""
     from safetensors.numpy import load_file, save_file
 
     path = folder / "model.safetensors"
-    return Contender(lambda: save_file(tensors, path), lambda: load_file(path))
+
+    def map_file() -> Mapping:
+        import safetensors.torch
+
+        return safetensors.torch.load_file(path)
+
+    return Contender(lambda: save_file(tensors, path), lambda: load_file(path), map_file)
+
+
+def with_ztensor(tensors: Tensors, folder: Path) -> Contender:
+    """Its own API, at the least alignment: the default pads each tensor to 64 KiB."""
+    import ztensor
+
+    path = str(folder / "model.zt")
+    kinds = {array.dtype for array in tensors.values()}
+    types = {dtype: f"{dtype.kind}{8 * dtype.itemsize}" for dtype in kinds}
+
+    def save() -> None:
+        with ztensor.Writer(path, canonical=False, align=4096) as writer:
+            for name, array in tensors.items():
+                writer.add(name, array.ravel().view(np.uint8), array.shape, types[array.dtype])
+
+    return Contender(save, lambda: copy_with_ztensor(path), lambda: map_with_ztensor(path))
+
+
+def map_with_ztensor(path: str) -> Tensors:
+    """It reads other formats too, and checks no digest unless asked."""
+    import ztensor
+
+    with ztensor.open(path) as source:
+        return dict(zip(source.keys(), map(np.from_dlpack, source.values()), strict=True))
+
+
+def copy_with_ztensor(path: str) -> Tensors:
+    return {name: array.copy() for name, array in map_with_ztensor(path).items()}
 
 
 def with_h5py(tensors: Tensors, folder: Path) -> Contender:
@@ -66,7 +113,11 @@ def with_torch(tensors: Tensors, folder: Path) -> Contender:
 
     state = {name: torch.from_numpy(array) for name, array in tensors.items()}
     path = folder / "model.pt"
-    return Contender(lambda: torch.save(state, path), lambda: torch.load(path))
+    return Contender(
+        lambda: torch.save(state, path),
+        lambda: torch.load(path),
+        lambda: torch.load(path, mmap=True),
+    )
 
 
 def with_npz(tensors: Tensors, folder: Path) -> Contender:
@@ -84,34 +135,57 @@ def with_orbax(tensors: Tensors, folder: Path) -> Contender:
     return Contender(lambda: saver.save(path, tensors), lambda: saver.restore(path))
 
 
-def raw_bytes(flags: int) -> Callable[[Tensors, Path], Contender]:
-    """As many bytes with no format or checksum, on 8 threads and huge pages."""
-    step = 4 << 20
+def pages(size: int) -> np.ndarray:
+    block = np.empty(size + HUGE_PAGE, np.uint8)
+    return block[-block.ctypes.data % HUGE_PAGE :][:size]
 
-    def pages(size: int) -> memoryview:
-        block = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
-        block.madvise(mmap.MADV_HUGEPAGE)
-        return memoryview(block)
+
+@functools.lru_cache(1)
+def random_pages(size: int) -> np.ndarray:
+    data = pages(size)
+    np.random.default_rng(0).random(out=data.view(np.float64))
+    return data
+
+
+def raw_bytes(way: str, threads: int, step: int) -> Callable[[Tensors, Path], Contender]:
+    """As many bytes with no format or checksum, `step` at a time, in huge pages.
+
+    The way is "cached", "direct" (around the page cache), or "mapped" (a load copies from a map).
+    """
+
+    def in_steps(move: Callable[[slice], object], size: int) -> None:
+        with ThreadPoolExecutor(threads) as pool:
+            list(pool.map(move, [slice(at, at + step) for at in range(0, size, step)]))
 
     def prepare(tensors: Tensors, folder: Path) -> Contender:
         size = sum(array.nbytes for array in tensors.values()) // 4096 * 4096
-        data = pages(size)
-        np.random.default_rng(0).random(out=np.frombuffer(data))
+        data = random_pages(size)
 
-        def move(call, memory: memoryview, mode: int) -> memoryview:
-            descriptor = os.open(folder / "bytes", mode | flags)
-            if mode & os.O_CREAT:
-                os.posix_fallocate(descriptor, 0, size)
-            with ThreadPoolExecutor(8) as pool:
-                starts = range(0, size, step)
-                list(pool.map(lambda at: call(descriptor, [memory[at : at + step]], at), starts))
-            os.close(descriptor)
+        def opened(mode: str) -> io.FileIO:
+            extra = os.O_DIRECT if way == "direct" else 0
+            return io.FileIO(folder / "bytes", mode, opener=lambda p, f: os.open(p, f | extra))
+
+        def save() -> None:
+            with opened("x") as file:
+                os.posix_fallocate(file.fileno(), 0, size)
+                in_steps(lambda at: os.pwritev(file.fileno(), [data[at]], at.start), size)
+
+        def map_file() -> Tensors:
+            with opened("r") as file:
+                view = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            return {"bytes": np.frombuffer(view, np.uint8)}
+
+        def load() -> np.ndarray:
+            memory = pages(size)
+            if way == "mapped":
+                view = map_file()["bytes"]
+                in_steps(lambda at: np.copyto(memory[at], view[at]), size)
+                return memory
+            with opened("r") as file:
+                in_steps(lambda at: os.preadv(file.fileno(), [memory[at]], at.start), size)
             return memory
 
-        return Contender(
-            lambda: move(os.pwritev, data, os.O_WRONLY | os.O_CREAT),
-            lambda: move(os.preadv, pages(size), os.O_RDONLY),
-        )
+        return Contender(save, load, map_file if way == "mapped" else None)
 
     return prepare
 
@@ -121,9 +195,12 @@ CONTENDERS = {
     "tensorflow": with_tensorflow,
     "safetensors": with_safetensors,
     "h5py": with_h5py,
+    "ztensor": with_ztensor,
     "torch": with_torch,
     "npz": with_npz,
     "orbax": with_orbax,
-    "raw cached": raw_bytes(0),
-    "raw direct": raw_bytes(os.O_DIRECT),
+    "raw in order": raw_bytes("cached", 1, 1024 * MIB),
+    "raw cached": raw_bytes("cached", 8, 4 * MIB),
+    "raw direct": raw_bytes("direct", 8, 4 * MIB),
+    "raw mapped": raw_bytes("mapped", os.cpu_count() or 1, 32 * MIB),
 }
