@@ -261,11 +261,12 @@ def time_long_run(folder, count):
 
     manager = checkpoint.Manager(folder, keep_every=1)
     _, restoring = timed(manager.restore)
-    saves = [timed(lambda n=n: (manager.save(count + n, [1]), manager.wait()))[1] for n in range(6)]
+    numbers = range(count, count + 400)  # Enough to share in the listings, which are rare.
+    saves = [timed(lambda n=n: (manager.save(n, [1]), manager.wait()))[1] for n in numbers]
     _, listing = timed(lambda: checkpoint.list_steps(folder))
     print(
         f"| run of {count:,} steps | restore {restoring:.3f}, first save {saves[0]:.3f}, "
-        f"later saves {statistics.median(saves[1:]):.3f}, list_steps {listing:.2f} | |"
+        f"later saves {statistics.mean(saves[1:]):.4f}, list_steps {listing:.2f} | |"
     )
 
 

@@ -202,7 +202,8 @@ class Manager:
         try:
             team.lead(make_way)
             try:
-                prepared.write(overwrite)
+                is_vacant = not overwrite and number not in upkeep.listing.taken
+                prepared.write(overwrite, is_vacant=is_vacant)
             except ResourceExhaustedError:
                 if team.size > 1 or not upkeep.delete_unfinished(number):
                     raise

@@ -74,6 +74,8 @@ class Listing:
     linked: set[int] = field(default_factory=set)
     """The steps that are symbolic links, or that one in the folder leads to."""
     files: dict[int, list[str]] = field(default_factory=lambda: defaultdict(list))
+    taken: set[int] = field(default_factory=set)
+    """The numbers that anything at all is named after."""
     going_back: tuple[str, int] | None = None
     """A folder, and the step after which all are still to be moved there. Only `files` has them."""
     asides: set[str] = field(default_factory=set)
@@ -123,7 +125,10 @@ def _list_named(folder: str, name: str, claim: Claim) -> Listing:
         entries = []
     listing = Listing(folder, name, claim, len(entries))
     indexed, with_data = set(), set()
+    numbered = re.compile(f"{re.escape(name)}-({STEP_NUMBER})")
     for entry in entries:
+        if start := numbered.match(entry.name):
+            listing.taken.add(int(start[1]))
         if entry.is_link:
             _note_link(listing, entry)
         if not entry.is_dir and (match := _MEMBER.fullmatch(entry.name)):

@@ -142,6 +142,7 @@ class Upkeep:
             self.forget_listing()
             return
         listing.numbers.append(number)
+        listing.taken.add(number)
         self._sieve.add(number, step.metrics)
         self._newest[number] = step.time
         if len(self._newest) > _MOST_STATED:

@@ -23,9 +23,9 @@ def gate(monkeypatch):
     opened = threading.Event()
     write = saving.Prepared.write
 
-    def held(*arguments):
+    def held(*arguments, **options):
         assert opened.wait(30)
-        write(*arguments)
+        write(*arguments, **options)
 
     monkeypatch.setattr(saving.Prepared, "write", held)
     yield opened
@@ -236,10 +236,10 @@ def test_ctrl_c_as_a_save_starts_lets_no_two_share_the_snapshot(tmp_path, monkey
     began, start = threading.Event(), threading.Thread.start
     write = saving.Prepared.write
 
-    def slow_write(*arguments):
+    def slow_write(*arguments, **options):
         began.set()
         time.sleep(0.1)
-        write(*arguments)
+        write(*arguments, **options)
 
     def interrupted_start(thread):
         monkeypatch.undo()

@@ -166,8 +166,7 @@ def test_a_long_run_is_seldom_listed_and_is_pruned_at_every_save(memory_uri, mon
     listings, entries = [], fsio.store.entries
 
     def note(folder, prefix=""):
-        if prefix in ("", "ckpt-"):
-            listings.append(folder)
+        listings.append(folder)
         return entries(folder, prefix)
 
     with Manager(memory_uri, keep_last=2, keep_every=2) as manager:
