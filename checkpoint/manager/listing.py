@@ -46,7 +46,7 @@ def describe_folder(directory: UriLike) -> list[Described]:
     others = [item.uri for item in listed if item.uri not in found]
     parallel.for_each(describe, others, store.tuning(folder).concurrency)
     latest = next((item.uri for item in listed if item.latest), None)
-    if latest is None or found[latest].step is not None:
+    if latest is None or found[latest].problem:
         latest = next((step.uri for step in reversed(steps) if not step.problem), latest)
     runs_first = [*(step.uri for step in steps), *others]
     return [found[uri]._replace(latest=uri == latest) for uri in runs_first]

@@ -184,12 +184,13 @@ class Manager:
             prepared = prepared._replace(contents=contents)
 
         def make_way() -> None:
-            if self._base is not None and self._goes_back(number):
-                upkeep.go_back(self._base)
+            if self._goes_back(number):
+                upkeep.relist()
+                upkeep.make_room(number, self._base)
             else:
                 upkeep.refresh()
                 self._admit(number, overwrite)  # Another manager may have been here since.
-            upkeep.make_room(number)
+                upkeep.make_room(number, None)
             if team.size > 1 and number in upkeep.listing.unsettled:  # It has no second try.
                 upkeep.delete_unfinished(number)
 

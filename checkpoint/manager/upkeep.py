@@ -85,18 +85,46 @@ class Upkeep:
         best = min(filter(None, ranks), default=None)
         return None if best is None else -best[1]
 
-    def go_back(self, base: int) -> None:
+    def make_room(self, number: int, base: int | None) -> None:
+        """Readies the folder for step `number`, which goes back to `base` if there is one.
+
+        What a killed run left undone is finished now, as the disk may have no room otherwise.
+        """
+        if self._sieve is None:
+            with self._forgiving(f"Step {number} is being saved"):
+                # Until they are in the way, this step's own leftovers may be a live writer's.
+                self._delete_leftovers(sparing=number if base is None else None)
+        self._finish_going_back()
+        if base is not None:
+            self._go_back(base)
+        if self._sieve is None:
+            with self._forgiving(f"Step {number} is being saved"):
+                self._sift()
+                if not self.seconds_to_wait():
+                    self._delete_expired(always_state=False)
+
+    def _delete_leftovers(self, sparing: int | None) -> None:
+        listing = self.listing
+        last = listing.going_back[1] if listing.going_back else math.inf
+        unsettled = {n for n in listing.unsettled - listing.lost.keys() - {sparing} if n <= last}
+        leftovers = unsettled.difference(listing.numbers)
+        steps.delete(listing, leftovers - listing.linked)
+        steps.delete_staged(listing, unsettled - leftovers)
+
+    def _go_back(self, base: int) -> None:
         """Sets the steps after `base` aside. One empty file takes them all out of the run."""
-        listing = self._finish_going_back(self.relist())
+        listing = self.listing
         if max(listing.history, default=base) > base:
             names = (f"{listing.name}-abandoned-{count}" for count in itertools.count(1))
             aside = uris.join(self._folder, next(n for n in names if n not in listing.asides))
             store.put(f"{aside}.after-{base}", [], WriteOptions(durable=True))
-            self._finish_going_back(self.relist())
+            self.relist()
+            self._finish_going_back()
 
-    def _finish_going_back(self, listing: Listing) -> Listing:
+    def _finish_going_back(self) -> None:
+        listing = self.listing
         if listing.going_back is None:
-            return listing
+            return
         aside, base = listing.going_back
         self._sift()
         self._write_state()
@@ -104,22 +132,7 @@ class Upkeep:
         remove_files([f"{aside}.after-{base}"])
         self.damaged -= {number for number in self.damaged if number > base}
         _log.warning("The steps after %d are now in %s.", base, printable(redacted(aside)))
-        return self.relist()
-
-    def make_room(self, number: int) -> None:
-        """Before step `number` is written, finishes what a killed run left undone."""
-        listing = self._finish_going_back(self.listing)
-        if self._sieve is not None:
-            return
-        with self._forgiving(f"Step {number} is being saved"):
-            # Until they are in the way, this step's own leftovers may be a live writer's.
-            unsettled = listing.unsettled - listing.lost.keys() - {number}
-            leftovers = unsettled.difference(listing.numbers)
-            steps.delete(listing, leftovers - listing.linked)
-            steps.delete_staged(listing, unsettled - leftovers)
-            self._sift()
-            if not self.seconds_to_wait():
-                self._delete_expired(always_state=False)
+        self.relist()
 
     def delete_unfinished(self, number: int) -> bool:
         """Frees what killed saves left at `number`, or above every step. Says if there was any."""

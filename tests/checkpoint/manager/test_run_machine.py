@@ -336,7 +336,7 @@ class RunFolder(RuleBasedStateMachine):
 
 
 def test_a_runs_folder_follows_the_model():
-    sequences = int(os.environ.get("FSIO_SEQUENCES", "200"))
+    sequences = int(os.environ.get("FSIO_SEQUENCES", "400"))
     log = logging.getLogger("fsio")
     log.propagate = False
     try:

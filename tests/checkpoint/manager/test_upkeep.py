@@ -1,5 +1,7 @@
 """A run's history is unambiguous, and a manager changes only what is its own."""
 
+import contextlib
+import itertools
 import math
 import os
 
@@ -9,7 +11,8 @@ import pytest
 import fsio
 from fsio import checkpoint
 from fsio.checkpoint import Manager
-from tests.support.crashes import interrupted
+from fsio.plugins.local import LocalFileSystem
+from tests.support.crashes import FaultyDisk, PowerCut, interrupted
 from tests.support.runs import fill, on_ranks, tree_of
 
 
@@ -49,6 +52,47 @@ def test_a_group_goes_back_and_forgets_its_best(tmp_path):
     assert on_ranks(2, lambda group: go_back(tmp_path, 2, [3], group=group, **best)) == [[2, 3]] * 2
     assert Manager(tmp_path, **best).best_step() == 2
     assert values(tmp_path / "ckpt-abandoned-1") == [4]
+
+
+def test_a_group_replaces_a_step_on_request(tmp_path):
+    def replace(group):
+        with Manager(tmp_path, group=group) as manager:
+            manager.save(2, tree_of(-2), overwrite=True)
+
+    fill(tmp_path, [2, 4])
+    assert on_ranks(2, replace) == [None] * 2
+    assert values(tmp_path) == [-2, 4]
+
+
+@pytest.mark.parametrize("base", [None, 2])
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_a_run_killed_at_any_call_goes_on_with_room_for_one_step(tmp_path, ranks, base):
+    def resume(group):
+        with Manager(run, keep_last=1, group=group) as manager:
+            step, _ = manager.restore(base if fsio.exists(run / "ckpt-2.index") else None)
+            manager.save(step + 1, large)
+
+    def room():
+        return 250_000 - sum(file.stat().st_size for file in run.glob("ckpt-?.*"))
+
+    large, disk = {"w": np.ones(12_500)}, FaultyDisk()
+    fsio.register("file", lambda: disk)
+    try:
+        for calls in itertools.count():
+            with Manager(run := tmp_path / str(calls)) as manager:
+                manager.save(2, large)
+            disk.calls_left = calls
+            with contextlib.suppress(PowerCut), Manager(run, keep_last=1) as manager:
+                manager.save(3, large)
+            was_killed = disk.calls_left == 0
+            disk.reboot()
+            disk.room = room
+            assert on_ranks(ranks, resume) == [None] * ranks
+            disk.reboot()
+            if not was_killed:
+                break
+    finally:
+        fsio.register("file", LocalFileSystem)
 
 
 def test_a_kill_while_going_back_leaves_one_history_or_the_other(memory_uri):
