@@ -26,6 +26,7 @@ from fsio.checkpoint.formats.bundle.read import parse_index
 from fsio.checkpoint.formats.bundle.write import build_index, encode_shape
 from fsio.checkpoint.formats.common.team import Team
 from fsio.checkpoint.formats.state_file import Claim, write_state
+from fsio.checkpoint.schema import tf_types
 from fsio.checkpoint.schema.protos.bundle_pb2 import BundleEntryProto
 from fsio.checkpoint.schema.validation import validate
 from fsio.plugin import MIB
@@ -229,7 +230,7 @@ def invented_records(share, rank):
     for key, source in share.items():
         crc, *chunks = dice.integers(2**32, size=1 + source.size // MIB).tolist()
         entry = BundleEntryProto(
-            dtype=source.dtype.code,
+            dtype=tf_types.CODES[source.dtype],
             shape=encode_shape(source.shape),
             shard_id=rank,
             offset=offset,

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from fsio.checkpoint.schema import dtypes, tensor_proto
+from fsio.checkpoint.schema import tensor_proto, tf_types
 from fsio.checkpoint.schema.dtypes import Array
 from fsio.checkpoint.schema.names import suggestion
 from fsio.checkpoint.schema.policy import Policy
@@ -88,7 +88,7 @@ def _decode(value: AttrValue) -> Any:
 def _decode_item(kind: str, item: Any) -> Any:
     match kind:
         case "type":
-            return dtypes.from_code(item).numpy if item else None
+            return tf_types.from_code(item).numpy if item else None
         case "shape":
             return tensor_proto.decode_shape(item)
         case "tensor":

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from fsio.checkpoint.schema import dtypes, tensor_proto
+from fsio.checkpoint.schema import dtypes, tensor_proto, tf_types
 from fsio.checkpoint.schema.dtypes import Array
 from fsio.checkpoint.schema.names import listed
 from fsio.checkpoint.schema.protos.saved_model_pb2 import MetaGraphDef, SignatureDef, TensorInfo
@@ -29,7 +29,7 @@ def ports(infos: Mapping[str, TensorInfo]) -> dict[str, Port]:
 
 
 def _flatten(name: str, info: TensorInfo) -> Iterator[tuple[str, Port]]:
-    dtype = dtypes.from_code(info.dtype).numpy if info.dtype else None
+    dtype = tf_types.from_code(info.dtype).numpy if info.dtype else None
     if info.HasField("coo_sparse"):
         parts, int64 = info.coo_sparse, dtypes.BY_NAME["int64"].numpy
         yield f"{name}/indices", Port(parts.indices_tensor_name, int64, (-1, -1))

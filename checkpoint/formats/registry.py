@@ -13,6 +13,7 @@ from fsio.checkpoint.formats.npz import Npy, Npz
 from fsio.checkpoint.formats.safetensors import Safetensors, SafetensorsSet
 from fsio.checkpoint.formats.state_file import STATE_FILE
 from fsio.checkpoint.formats.v1 import V1File, V1Shards
+from fsio.checkpoint.schema.dtypes import DType
 from fsio.checkpoint.transfer.files import FileSet
 from fsio.errors import DataLossError, Error, InvalidArgumentError, NotFoundError
 from fsio.plugin import TEMPORARY, Entry
@@ -170,6 +171,12 @@ def check_writable(format: Format, contents: Contents) -> None:
         able = ", ".join(format.name for format in FORMATS if format.takes_max_shard_size)
         raise InvalidArgumentError(f"max_shard_size is for {able}, not {format.name}")
     for name, source in contents.tensors.items():
-        if not source.dtype.code:
-            message = f"cannot save {name!r}: fsio reads {source.dtype} but does not write it"
-            raise InvalidArgumentError(f"{message}; leave it out")
+        if source.dtype not in format.types:
+            raise InvalidArgumentError(f"cannot save {name!r}: {_lacking(format, source.dtype)}")
+
+
+def _lacking(format: Format, dtype: DType) -> str:
+    able = [other.name for other in FORMATS if other.is_written and dtype in other.types]
+    if not able:
+        return f"fsio reads {dtype} but does not write it; leave it out"
+    return f"{format.name} has no {dtype}; cast it, or save as one of {', '.join(able)}"

@@ -88,7 +88,7 @@ class RuleBook:
 
     def _apply(self, rule: Rule, conditions: list[_Condition], name: str) -> None:
         dtype = self.tensors[name].dtype
-        is_string = numeric.family(dtype) == "string" and name not in self.big_integers
+        is_string = dtype.family == "string" and name not in self.big_integers
         is_number = numeric.holds_numbers(dtype) or name in self.big_integers
         fitting = [c for c in conditions if (is_string if c.on_strings else is_number)]
         if fitting:

@@ -1,19 +1,16 @@
-"""TensorFlow's element types and their numpy counterparts."""
+"""The types of elements, whatever the format, and their numpy counterparts."""
 
 import importlib
 from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import numpy.typing as npt
 
-from fsio.errors import UnimplementedError
-
 Array = npt.NDArray[Any]
 Shape = tuple[int, ...]
-
-_REFERENCE_OFFSET = 100
+Family = Literal["bool", "integer", "floating-point", "complex", "string", "opaque"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,10 +18,10 @@ class DType:
     """An element type. Only `numpy` imports ml_dtypes, which is slow to load."""
 
     name: str
-    code: int
-    """Its number in TensorFlow's `DataType`."""
+    family: Family
+    """The kind of value that it holds. Variants count as strings; dates and records are opaque."""
     itemsize: int
-    """Stored bytes per element, or 0 where that varies. Sub-byte types take a whole byte."""
+    """Bytes per element of an array, or 0 where that varies. Sub-byte types take a whole byte."""
     held_as: str = ""
     """The numpy type that holds it, where numpy has none of that name."""
 
@@ -40,83 +37,53 @@ class DType:
         return self.name
 
 
-STRING = DType("string", 7, 0, "object_")
-RESOURCE = DType("resource", 20, 0, "object_")
-VARIANT = DType("variant", 21, 0, "object_")
+STRING = DType("string", "string", 0, "object_")
+VARIANT = DType("variant", "string", 0, "object_")
+RESOURCE = DType("resource", "opaque", 0, "object_")
+FLOAT4 = DType("float4_e2m1fn", "floating-point", 1)
+
+_INTEGERS = [(f"{u}int{bits}", -(-bits // 8)) for bits in (8, 16, 32, 64, 4, 2) for u in ("", "u")]
+_QUANTIZED = [("int8", 1), ("uint8", 1), ("int16", 2), ("uint16", 2), ("int32", 4)]
+_FLOAT8 = ["e3m4", "e4m3", "e4m3fn", "e4m3fnuz", "e4m3b11fnuz", "e5m2", "e5m2fnuz", "e8m0fnu"]
 
 ALL = (
-    DType("float32", 1, 4),
-    DType("float64", 2, 8),
-    DType("int32", 3, 4),
-    DType("uint8", 4, 1),
-    DType("int16", 5, 2),
-    DType("int8", 6, 1),
+    *(DType(f"float{8 * size}", "floating-point", size) for size in (4, 8, 2)),
+    DType("bfloat16", "floating-point", 2),
+    *(DType(f"float8_{layout}", "floating-point", 1) for layout in _FLOAT8),
+    *(DType(f"float6_{layout}", "floating-point", 1) for layout in ("e2m3fn", "e3m2fn")),
+    FLOAT4,
+    *(DType(f"complex{8 * size}", "complex", size) for size in (8, 16)),
+    *(DType(name, "integer", size) for name, size in _INTEGERS),
+    *(DType(f"q{name}", "integer", size, name) for name, size in _QUANTIZED),
+    DType("bool", "bool", 1),
     STRING,
-    DType("complex64", 8, 8),
-    DType("int64", 9, 8),
-    DType("bool", 10, 1),
-    DType("qint8", 11, 1, "int8"),
-    DType("quint8", 12, 1, "uint8"),
-    DType("qint32", 13, 4, "int32"),
-    DType("bfloat16", 14, 2),
-    DType("qint16", 15, 2, "int16"),
-    DType("quint16", 16, 2, "uint16"),
-    DType("uint16", 17, 2),
-    DType("complex128", 18, 16),
-    DType("float16", 19, 2),
-    RESOURCE,
     VARIANT,
-    DType("uint32", 22, 4),
-    DType("uint64", 23, 8),
-    DType("float8_e5m2", 24, 1),
-    DType("float8_e4m3fn", 25, 1),
-    DType("float8_e4m3fnuz", 26, 1),
-    DType("float8_e4m3b11fnuz", 27, 1),
-    DType("float8_e5m2fnuz", 28, 1),
-    DType("int4", 29, 1),
-    DType("uint4", 30, 1),
-    DType("int2", 31, 1),
-    DType("uint2", 32, 1),
-    DType("float4_e2m1fn", 33, 1),
+    RESOURCE,
 )
-BY_CODE = {dtype.code: dtype for dtype in ALL}
 BY_NAME = {dtype.name: dtype for dtype in ALL}
+NAMED = frozenset(ALL)
+"""The types that mean the same on every machine, and that a file can record by name."""
+
+_FOREIGN_FAMILIES: dict[str, Family] = {"f": "floating-point", "c": "complex"}
 
 
 @cache
 def for_reading(dtype: np.dtype[Any]) -> DType:
-    """Returns the type of another tool's array. One that TensorFlow lacks has the code 0."""
-    known = None if dtype.kind == "V" and not dtype.names else from_numpy(dtype)
-    native = dtype.newbyteorder("=")
-    if known is None and dtype != native:
+    """Returns the type of another tool's array, which for dates or records is not a `NAMED` one."""
+    if known := from_numpy(dtype):
+        return known
+    if dtype != (native := dtype.newbyteorder("=")):
         return for_reading(native)
-    if known is None:
-        known = DType(str(native), 0, 0 if native.hasobject else native.itemsize)
-        known.__dict__["numpy"] = native
-    return known
+    family = _FOREIGN_FAMILIES.get(native.kind, "opaque")
+    foreign = DType(str(native), family, 0 if native.hasobject else native.itemsize)
+    foreign.__dict__["numpy"] = native
+    return foreign
 
 
 @lru_cache(1024)
 def placeholder(name: str) -> DType:
     """Returns what is listed for a type that no array can hold."""
-    return DType(name, 0, 0, "object_")
-
-
-def from_code(code: int) -> DType:
-    """Returns the type with TensorFlow's number `code`. A reference type gives its base type."""
-    dtype = _base_type(code)
-    if dtype is None:
-        raise UnimplementedError(f"TensorFlow's dtype number {code} is not supported")
-    return dtype
-
-
-def listed(code: int) -> DType:
-    """Returns the type that a checkpoint lists as `code`, or a placeholder."""
-    return _base_type(code) or placeholder(f"dtype {code}")
-
-
-def _base_type(code: int) -> DType | None:
-    return BY_CODE.get(code) or BY_CODE.get(code - _REFERENCE_OFFSET)
+    return DType(name, "opaque", 0, "object_")
 
 
 @cache

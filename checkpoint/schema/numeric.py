@@ -2,40 +2,28 @@
 
 from collections.abc import Iterator
 from functools import cache
-from typing import Literal
 
 import numpy as np
 
-from fsio.checkpoint.schema.dtypes import Array, DType, for_reading
-
-Family = Literal["bool", "integer", "floating-point", "complex", "string", "opaque"]
+from fsio.checkpoint.schema.dtypes import NAMED, Array, DType, for_reading
 
 _BLOCK = 128 * 1024
 _INFINITY_BITS = {"float16": 0x7C00, "bfloat16": 0x7F80}
 
 
-@cache
-def family(dtype: DType) -> Family:
-    """Returns the kind of value that a type holds. Variants count as strings; dates are opaque."""
-    if dtype.itemsize and dtype.name.startswith(("float", "bfloat")):
-        return "floating-point"
-    if not dtype.code:
-        return "complex" if dtype.numpy.kind == "c" else "opaque"
-    if not dtype.itemsize:
-        return "string"
-    if "int" in dtype.name:
-        return "integer"
-    return "bool" if dtype.name == "bool" else "complex"
-
-
 def is_number(dtype: DType) -> bool:
     """Whether arithmetic means anything for this type."""
-    return family(dtype) not in ("string", "opaque")
+    return dtype.family not in ("string", "opaque")
+
+
+def is_plain(dtype: DType) -> bool:
+    """Whether this is a type of number that the engine can put in the machine's byte order."""
+    return dtype in NAMED and is_number(dtype)
 
 
 def columns(flat: Array, dtype: DType) -> list[tuple[Array, DType]]:
     """Returns a flat array with its type, or for records the values of each innermost field."""
-    if dtype.code or flat.dtype.names is None:
+    if dtype.family != "opaque" or flat.dtype.names is None:
         return [(flat, dtype)]
     fields = (np.ascontiguousarray(flat[name]).reshape(-1) for name in flat.dtype.names)
     return [column for field in fields for column in columns(field, for_reading(field.dtype))]
@@ -44,7 +32,7 @@ def columns(flat: Array, dtype: DType) -> list[tuple[Array, DType]]:
 @cache
 def holds_numbers(dtype: DType) -> bool:
     """Whether this is a type of number, or a record with one among its fields."""
-    if family(dtype) != "opaque":
+    if dtype.family != "opaque":
         return is_number(dtype)
     return any(is_number(inner) for _, inner in columns(np.empty(0, dtype.numpy), dtype))
 
@@ -56,10 +44,9 @@ def blocks(flat: Array) -> Iterator[Array]:
 
 def computable(values: Array, dtype: DType) -> Array:
     """Returns the same values in a type that numpy is quick with: int8 or float32 at least."""
-    kind = family(dtype)
-    if kind == "floating-point" and dtype.itemsize < 4:
+    if dtype.family == "floating-point" and dtype.itemsize < 4:
         return values.astype(np.float32)
-    if kind in ("bool", "integer") and values.dtype.kind not in "iu":
+    if dtype.family in ("bool", "integer") and values.dtype.kind not in "iu":
         return values.astype(np.int8)
     return values
 
@@ -68,7 +55,7 @@ def count_non_finite(flat: Array, dtype: DType) -> tuple[int, int]:
     """Returns how many numbers in a flat, contiguous array are NaN, and how many are infinite."""
     nans = infinities = 0
     for column, inner in columns(flat, dtype):
-        if family(inner) in ("floating-point", "complex") and not _all_finite(column, inner):
+        if inner.family in ("floating-point", "complex") and not _all_finite(column, inner):
             for block in blocks(column):
                 values = computable(block, inner)
                 found = int(np.count_nonzero(np.isnan(values)))

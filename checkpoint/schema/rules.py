@@ -9,7 +9,7 @@ from fsio.checkpoint.schema.dtypes import BY_NAME
 from fsio.checkpoint.schema.names import suggestion
 from fsio.errors import InvalidArgumentError
 
-_ONLY_READ = ("float8_e8m0fnu", "float128", "complex256")
+_ONLY_READ = ("float128", "complex256")
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fsio.checkpoint.schema import dtypes
+from fsio.checkpoint.schema import dtypes, tf_types
 from fsio.checkpoint.schema.dtypes import Array, DType, Shape
 from fsio.checkpoint.schema.protos.tensor_pb2 import DataType, TensorProto, TensorShapeProto
 from fsio.errors import DataLossError, InvalidArgumentError, UnimplementedError
@@ -53,7 +53,7 @@ def decode(
     A tiny message can declare a huge tensor, so `check_size` gets the number of bytes before any
     are allocated, and raises to refuse them. Give `dtype` and `shape` where the message has none.
     """
-    dtype = dtype or dtypes.from_code(tensor.dtype)
+    dtype = dtype or tf_types.from_code(tensor.dtype)
     shape = decode_shape(tensor.tensor_shape) if shape is None else shape
     if dtype in (dtypes.RESOURCE, dtypes.VARIANT):
         raise UnimplementedError(f"stored tensors of type {dtype} are not supported")
@@ -81,9 +81,10 @@ def decode_in_full(tensor: TensorProto, dtype: DType, shape: Shape) -> Array:
 def encode(array: Array) -> TensorProto:
     """Returns the message that holds `array`. Strings must be `bytes`."""
     dtype = dtypes.from_numpy(array.dtype)
-    if dtype is None:
+    if dtype not in tf_types.CODES:
         raise InvalidArgumentError(f"TensorFlow has no type for {array.dtype}")
-    tensor = TensorProto(dtype=DataType.Name(dtype.code), tensor_shape=encode_shape(array.shape))
+    code = DataType.Name(tf_types.CODES[dtype])
+    tensor = TensorProto(dtype=code, tensor_shape=encode_shape(array.shape))
     if dtype is dtypes.STRING:
         tensor.string_val.extend(array.flat)
     else:
@@ -120,7 +121,7 @@ def _unpack_strings(content: bytes, count: int) -> Array:
 
 
 def _listed(tensor: TensorProto, dtype: DType) -> Array:
-    if dtype.name.startswith(("float8", "float4")):
+    if dtype.family == "floating-point" and dtype.itemsize == 1:
         return np.frombuffer(tensor.float8_val, dtype.numpy)
     field, held_as = _LISTS.get(dtype.name, ("int_val", "int32"))
     listed = getattr(tensor, field)

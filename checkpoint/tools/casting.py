@@ -20,6 +20,8 @@ Cast = npt.DTypeLike | Mapping[str, npt.DTypeLike]
 _SHORT_NAMES = {"bf16": "bfloat16"} | {
     f"{short}{bits}": f"float{bits}" for short in ("f", "fp") for bits in (16, 32, 64)
 }
+_SATURATING = {"float4_e2m1fn": 7, "float6_e2m3fn": 7.75, "float6_e3m2fn": 30}
+"""The types with no NaN or infinity, and the least magnitude that rounds to beyond their range."""
 
 
 def targets(cast: Cast, reader: Reader, descriptions: Mapping[str, Structure]) -> dict[str, DType]:
@@ -34,7 +36,7 @@ def targets(cast: Cast, reader: Reader, descriptions: Mapping[str, Structure]) -
     matches = Patterns(t for t in terms_of(by_term) if t not in descriptions).matches(descriptions)
     for term, wanted in by_term.items():
         target = _dtype(wanted)
-        kind = numeric.family(target)
+        kind = target.family
         if term in descriptions:
             _check_possible(term, tensors[term].dtype, target)
             found[term] = target
@@ -44,7 +46,7 @@ def targets(cast: Cast, reader: Reader, descriptions: Mapping[str, Structure]) -
         names = [
             name
             for name in matches[term]
-            if numeric.family(tensors[name].dtype) == kind and _is_plain(descriptions[name])
+            if tensors[name].dtype.family == kind and _is_plain(descriptions[name])
         ]
         if not names:
             message = f"no {kind} array matches {term!r}; give a tensor's exact name to cast it"
@@ -77,8 +79,8 @@ def _is_plain(description: Structure) -> bool:
 
 
 def _check_possible(name: str, dtype: DType, target: DType) -> None:
-    kind = numeric.family(dtype)
-    if kind in ("string", "opaque", "complex") and numeric.family(target) != kind:
+    kind = dtype.family
+    if kind in ("string", "opaque", "complex") and target.family != kind:
         raise InvalidArgumentError(f"{name!r} is {dtype}, which cannot be cast to {target}")
 
 
@@ -111,10 +113,10 @@ class CastSource(Source):
 
     def _lost(self, values: Array, out: Array) -> Array:
         """Returns the values that the cast did more than round."""
-        if numeric.family(self.dtype) in ("bool", "integer"):
+        if self.dtype.family in ("bool", "integer"):
             lost = numeric.computable(out, self.dtype) != values
-        elif self.dtype.name == "float4_e2m1fn":  # It saturates, having no NaN or infinity.
-            lost = ~(np.abs(values) < 7)
+        elif self.dtype.name in _SATURATING:
+            lost = ~(np.abs(values) < _SATURATING[self.dtype.name])
         elif any(numeric.count_non_finite(out, self.dtype)):
             new = numeric.computable(out, self.dtype)
             lost = _finiteness_differs(values.real, new.real)

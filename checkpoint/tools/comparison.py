@@ -181,7 +181,7 @@ def _node_differences(old: _Side, new: _Side) -> list[comparing.Difference]:
 def _retyping(old: _Side, new: _Side, name: str, tolerance: _Tolerance) -> tuple[str, str] | None:
     a, b = old.dtype(name), new.dtype(name)
     if a is not b:
-        is_excused = any(tolerance) and {numeric.family(a), numeric.family(b)} == {"floating-point"}
+        is_excused = any(tolerance) and {a.family, b.family} == {"floating-point"}
         return None if is_excused else (a.name, b.name)
     if old.descriptions[name] == new.descriptions[name]:
         return None

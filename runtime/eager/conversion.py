@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from fsio.checkpoint.schema import dtypes
+from fsio.checkpoint.schema import dtypes, tf_types
 from fsio.checkpoint.schema.dtypes import Array
 from fsio.checkpoint.trees.frameworks.protocols import adapt_by_protocol
 from fsio.errors import InvalidArgumentError
@@ -26,7 +26,7 @@ def as_dtype(dtype: Any) -> DType:
         known = known or dtypes.from_numpy(np.dtype(getattr(dtype, "as_numpy_dtype", dtype)))
     except TypeError:
         known = None
-    if known is None:
+    if known not in tf_types.CODES:
         raise InvalidArgumentError(f"{dtype!r} is not a type that a tensor can have")
     return known.numpy
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fsio.checkpoint.schema import dtypes, tensor_proto
+from fsio.checkpoint.schema import dtypes, tensor_proto, tf_types
 from fsio.checkpoint.schema.dtypes import Array, Shape
 from fsio.checkpoint.schema.protos.graph_pb2 import AttrValue
 from fsio.checkpoint.schema.protos.saved_model_pb2 import MetaGraphDef, SaverDef, TensorInfo
@@ -175,7 +175,7 @@ def _attribute(kind: str, value: Any) -> AttrValue:
 def _encoded(kind: str, value: Any) -> Any:
     match _FIELDS[kind]:
         case "type":
-            return dtypes.for_reading(as_dtype(value)).code
+            return tf_types.CODES[dtypes.for_reading(as_dtype(value))]
         case "shape":
             return tensor_proto.encode_shape(value)
         case "tensor":

@@ -8,7 +8,7 @@ import pytest
 import tensorflow as tf
 
 from fsio import checkpoint
-from fsio.checkpoint.schema import dtypes
+from fsio.checkpoint.schema import dtypes, tf_types
 from fsio.checkpoint.transfer.checksums import crc32c, mask
 from tests.support import bundles
 from tests.support.trees import FIXED_WIDTH, assert_same, random_array
@@ -33,7 +33,7 @@ def tf_save(prefix, tensors, specs=None):
 
 
 def in_tensorflows_dtype(dtype, array):
-    return array.view(tf.as_dtype(dtype.code).as_numpy_dtype) if dtype.held_as else array
+    return array.view(tf.as_dtype(tf_types.CODES[dtype]).as_numpy_dtype) if dtype.held_as else array
 
 
 @pytest.mark.parametrize("dtype", FIXED_WIDTH, ids=repr)
@@ -42,7 +42,7 @@ def test_every_dtype_goes_both_ways_bit_for_bit(tmp_path, dtype):
         tree = {f"t{i}": random_array(dtype, shape, turn) for i, shape in enumerate(SHAPES)}
         typed = {name: in_tensorflows_dtype(dtype, array) for name, array in tree.items()}
         checkpoint.save(tmp_path / "ours", typed, overwrite=True)
-        restored = {name: restore(tmp_path / "ours", name, dtype.code) for name in tree}
+        restored = {name: restore(tmp_path / "ours", name, tf_types.CODES[dtype]) for name in tree}
         for name, tensor in restored.items():
             assert tensor.shape == tree[name].shape
             assert np.asarray(tensor.numpy()).tobytes() == tree[name].tobytes()
@@ -87,7 +87,7 @@ def test_tensorflows_strings_and_variants(tmp_path):
     with checkpoint.open(tmp_path / "model") as reader:
         assert reader.tensors["list"].type.name == "variant"
     checkpoint.convert(tmp_path / "model", tmp_path / "copy")
-    copied = restore(tmp_path / "copy", "list", dtypes.VARIANT.code)
+    copied = restore(tmp_path / "copy", "list", tf_types.CODES[dtypes.VARIANT])
     stacked = tf.raw_ops.TensorListStack(
         input_handle=copied, element_shape=tf.constant([], "int32"), element_dtype=tf.float32
     )

@@ -3,7 +3,7 @@
 import numpy as np
 
 from fsio import runtime
-from fsio.checkpoint.schema import dtypes, tensor_proto
+from fsio.checkpoint.schema import dtypes, tensor_proto, tf_types
 from fsio.checkpoint.schema.protos.graph_pb2 import AttrValue, FunctionDef, GraphDef, NodeDef
 from fsio.checkpoint.schema.protos.saved_model_pb2 import SavedModel
 
@@ -22,7 +22,7 @@ def attribute(value):
         case str():
             return AttrValue(s=value.encode())
         case np.dtype():
-            return AttrValue(type=dtypes.from_numpy(value).code)
+            return AttrValue(type=tf_types.CODES[dtypes.from_numpy(value)])
         case tuple() | None:
             return AttrValue(shape=tensor_proto.encode_shape(value))
         case list():

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from fsio.checkpoint.schema import dtypes
+from fsio.checkpoint.schema import tf_types
 
-FIXED_WIDTH = [dtype for dtype in dtypes.ALL if dtype.itemsize]
+FIXED_WIDTH = [dtype for dtype in tf_types.CODES if dtype.itemsize]
 _BITS = {"bool": 1, "int4": 4, "uint4": 4, "int2": 2, "uint2": 2, "float4_e2m1fn": 4}
 
 

@@ -2,7 +2,7 @@
 
 from fsio.checkpoint.formats.common import slice_keys
 from fsio.checkpoint.formats.common.sstable_builder import build_table
-from fsio.checkpoint.schema import dtypes, tensor_proto
+from fsio.checkpoint.schema import dtypes, tensor_proto, tf_types
 from fsio.checkpoint.schema.protos.tensor_pb2 import TensorProto, TensorSliceProto
 from fsio.checkpoint.schema.protos.v1_pb2 import SavedTensorSlices
 
@@ -13,7 +13,9 @@ def v1_file(tensors):
     listing.meta.SetInParent()
     records = []
     for name, (shape, slices) in tensors.items():
-        listed = listing.meta.tensor.add(name=name.encode(), type=dtypes.BY_NAME["float32"].code)
+        listed = listing.meta.tensor.add(
+            name=name.encode(), type=tf_types.CODES[dtypes.BY_NAME["float32"]]
+        )
         listed.shape.CopyFrom(tensor_proto.encode_shape(shape))
         for rows, values in slices.items():
             extent = TensorSliceProto(extent=[{} for _ in shape])

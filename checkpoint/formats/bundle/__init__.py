@@ -8,6 +8,7 @@ from fsio.checkpoint.formats.common.destination import Destination, Terms
 from fsio.checkpoint.formats.common.format import Contents, Format, Original
 from fsio.checkpoint.formats.common.members import Member, Members, Role, starting_with
 from fsio.checkpoint.formats.common.sstable_builder import build_table
+from fsio.checkpoint.schema import tf_types
 from fsio.checkpoint.schema.policy import Policy
 from fsio.checkpoint.schema.table import Table
 from fsio.checkpoint.transfer.files import FileSet
@@ -20,6 +21,7 @@ class Bundle(Format):
     head_end = INDEX
     extra_ends = (".meta",)
     is_written = takes_team = keeps_ties = True
+    types = frozenset(tf_types.CODES)
 
     def find(self, uri: str, files: FileSet) -> str | None:
         prefixes = dict.fromkeys([uri, MEMBER_SUFFIX.sub("", uri)])
@@ -79,6 +81,7 @@ class ObjectBundle(Format):
 
     name = "tf-object"
     is_written = keeps_ties = True
+    types = frozenset(tf_types.CODES)
 
     def read_table(self, uri: str, files: FileSet, policy: Policy) -> Table:
         return read.read_table(uri, files, policy)

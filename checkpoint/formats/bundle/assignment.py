@@ -16,7 +16,7 @@ from fsio.checkpoint.formats.bundle.write import encode_shape, keys_of
 from fsio.checkpoint.formats.common import slice_keys
 from fsio.checkpoint.formats.common.format import Contents
 from fsio.checkpoint.formats.common.sstable import Record
-from fsio.checkpoint.schema import boxes, dtypes
+from fsio.checkpoint.schema import boxes, tf_types
 from fsio.checkpoint.schema.boxes import Box
 from fsio.checkpoint.schema.dtypes import Shape
 from fsio.checkpoint.schema.protos.bundle_pb2 import BundleEntryProto
@@ -47,7 +47,7 @@ class Offer:
 
     def encode(self) -> bytes:
         """Returns two lines: the tree, which most ranks have in common, then the pieces."""
-        tensors = [[n, t.dtype.code, t.shape] for n, t in self._contents.tensors.items()]
+        tensors = [[n, tf_types.CODES[t.dtype], t.shape] for n, t in self._contents.tensors.items()]
         ties: dict[Source, int] = {}
         pieces = [
             [number, _bounds(box), ties.setdefault(piece, len(ties))]
@@ -133,8 +133,8 @@ class Assignment:
         known = self._tensors.setdefault(name, _Tensor(name, code, tuple(shape), defaultdict(list)))
         if (known.code, known.shape) != (code, tuple(shape)):
             raise InvalidArgumentError(
-                f"{name!r} is {dtypes.BY_CODE[code]} {tuple(shape)} on rank {rank}, but "
-                f"{dtypes.BY_CODE[known.code]} {known.shape} on an earlier rank; "
+                f"{name!r} is {tf_types.BY_CODE[code]} {tuple(shape)} on rank {rank}, but "
+                f"{tf_types.BY_CODE[known.code]} {known.shape} on an earlier rank; "
                 "give a rank's part of a tensor as a checkpoint.Shard"
             )
         return known
@@ -166,7 +166,7 @@ class Assignment:
         loads = [0] * len(self.duties)
         contested = []
         for tensor in self._tensors.values():
-            itemsize = dtypes.BY_CODE[tensor.code].itemsize
+            itemsize = tf_types.BY_CODE[tensor.code].itemsize
             for bounds, holders in tensor.holders.items():
                 size = count(bounds) * itemsize
                 if len(holders) > 1:

@@ -9,7 +9,7 @@ from google.protobuf.message import DecodeError
 from fsio.checkpoint.formats.bundle.names import INDEX, OBJECT_GRAPH, VARIABLE, data_file
 from fsio.checkpoint.formats.common import slice_keys, sstable, strings
 from fsio.checkpoint.formats.common.sstable import Record
-from fsio.checkpoint.schema import dtypes, gc_pause
+from fsio.checkpoint.schema import dtypes, gc_pause, tf_types
 from fsio.checkpoint.schema.boxes import Box
 from fsio.checkpoint.schema.dtypes import DType, Shape
 from fsio.checkpoint.schema.manifest import Manifest
@@ -128,7 +128,7 @@ class _EntryParser:
         size = entry.size
         if not size and entry.slices:
             return None
-        dtype = dtypes.BY_CODE.get(entry.dtype) or dtypes.listed(entry.dtype)
+        dtype = tf_types.BY_CODE.get(entry.dtype) or tf_types.listed(entry.dtype)
         file = self.shards.get(entry.shard_id) or self._shard(entry.shard_id)
         shape, crc = self._shape(entry.shape), unmask(entry.crc32c)
         stored = Range(dtype, shape, file, entry.offset, size, crc, self._big_endian)
@@ -169,7 +169,7 @@ def _parse_cuts(value: bytes) -> tuple[DType, Shape, list[tuple[bytes, Box]]]:
     entry = BundleEntryProto.FromString(value)
     shape = _parse_shape(entry.shape)
     cuts = [(slice_keys.key_end(listed), slice_keys.box(listed, shape)) for listed in entry.slices]
-    return dtypes.listed(entry.dtype), shape, cuts
+    return tf_types.listed(entry.dtype), shape, cuts
 
 
 def _parse_shape(encoded: bytes) -> Shape:

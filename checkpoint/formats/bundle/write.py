@@ -8,7 +8,7 @@ from fsio.checkpoint.formats.bundle.read import BUNDLE_VERSION
 from fsio.checkpoint.formats.common import slice_keys, sstable, strings
 from fsio.checkpoint.formats.common.destination import Terms
 from fsio.checkpoint.formats.common.sstable_builder import build_table
-from fsio.checkpoint.schema import dtypes
+from fsio.checkpoint.schema import dtypes, tf_types
 from fsio.checkpoint.schema.dtypes import Shape
 from fsio.checkpoint.schema.manifest import Manifest
 from fsio.checkpoint.schema.protos.bundle_pb2 import BundleEntryProto, BundleHeaderProto
@@ -75,7 +75,10 @@ class DataFile:
         placed = zip(self._distinct, self._layout.sources, self._layout.offsets, sums, strict=True)
         for source, payload, offset, (crc, chunk_crcs) in placed:
             own.offset, own.crc32c = offset, mask(crc)
-            entry = common(source.dtype.code, source.shape, payload.size) + own.SerializeToString()
+            entry = (
+                common(tf_types.CODES[source.dtype], source.shape, payload.size)
+                + own.SerializeToString()
+            )
             if chunk_crcs:
                 chunks = BundleEntryProto(chunk_size=CHUNK_SIZE, chunk_crc32c=chunk_crcs)
                 entry += chunks.SerializeToString()

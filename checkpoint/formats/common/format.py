@@ -13,6 +13,7 @@ from fsio.checkpoint.formats.common import zips
 from fsio.checkpoint.formats.common.destination import Destination, Terms
 from fsio.checkpoint.formats.common.members import Member, Members, Role, file_names
 from fsio.checkpoint.formats.common.team import Team
+from fsio.checkpoint.schema.dtypes import NAMED, DType
 from fsio.checkpoint.schema.manifest import Manifest
 from fsio.checkpoint.schema.policy import Policy
 from fsio.checkpoint.schema.table import Scaffold, Table
@@ -83,6 +84,8 @@ class Format(abc.ABC):
     usual_names: ClassVar[tuple[str, ...]] = ()
     """What a model hub calls its weights in this format, best first."""
     is_written: ClassVar[bool] = False
+    types: ClassVar[frozenset[DType]] = NAMED
+    """Those that it writes, as its own or under another label."""
     takes_max_shard_size: ClassVar[bool] = False
     takes_team: ClassVar[bool] = False
     keeps_ties: ClassVar[bool] = False

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from fsio.checkpoint.schema import dtypes
+from fsio.checkpoint.schema import dtypes, numeric
 from fsio.checkpoint.schema.dtypes import Array, DType, Shape
 from fsio.checkpoint.schema.policy import Policy
 from fsio.checkpoint.schema.table import Range, Table, Unreadable
@@ -57,7 +57,7 @@ class Header:
     @functools.cached_property
     def is_plain(self) -> bool:
         """Whether the stored bytes are those of the loaded array, but for their byte order."""
-        return bool(self.dtype.code and self.dtype.itemsize) and not self.is_transposed
+        return numeric.is_plain(self.dtype) and not self.is_transposed
 
     def range(self, file: str, offset: int) -> Range:
         """Returns the array whose header is at `offset`."""

@@ -21,7 +21,7 @@ from fsio.checkpoint.formats.hdf5.links import Paths
 from fsio.checkpoint.formats.hdf5.names import KERAS_WEIGHTS
 from fsio.checkpoint.formats.hdf5.process import Hdf5File
 from fsio.checkpoint.formats.hdf5.tiles import Tiling
-from fsio.checkpoint.schema import boxes, dtypes
+from fsio.checkpoint.schema import boxes, dtypes, numeric
 from fsio.checkpoint.schema.boxes import Box
 from fsio.checkpoint.schema.dtypes import Array, DType
 from fsio.checkpoint.schema.manifest import Manifest, checked_metadata
@@ -162,7 +162,7 @@ class _Survey:
             return Unreadable(path, facts["unreadable"], dtype, shape, facts["size"])
         if not stored_as.itemsize:
             return Unreadable(path, "its elements have no width", shape=shape)
-        is_direct = self._content.unpacked is None and dtype.code and dtype.itemsize
+        is_direct = self._content.unpacked is None and numeric.is_plain(dtype)
         if is_direct and "offset" in facts:
             offset, size = self._content.located(facts["offset"], facts["size"]), facts["size"]
             return Range(dtype, shape, self._file.uri, offset, size, None, not stored_as.isnative)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fsio.checkpoint.formats.common import relabeling, seals, strict_json
-from fsio.checkpoint.schema import dtypes, gc_pause
+from fsio.checkpoint.schema import blocks, dtypes, gc_pause
 from fsio.checkpoint.schema.dtypes import Array, DType, Shape
 from fsio.checkpoint.schema.manifest import Manifest
 from fsio.checkpoint.schema.policy import Policy
@@ -30,6 +30,7 @@ TYPE_NAMES = {
     "bool": "BOOL",
     "bfloat16": "BF16",
     "complex64": "C64",
+    "float8_e8m0fnu": "F8_E8M0",
     "float8_e5m2": "F8_E5M2",
     "float8_e4m3fn": "F8_E4M3",
     "float8_e4m3fnuz": "F8_E4M3FNUZ",
@@ -39,11 +40,9 @@ TYPE_NAMES = {
     **{f"uint{bits}": f"U{bits}" for bits in (8, 16, 32, 64)},
 }
 _TYPE_NAME = re.compile(r"[ -~]{1,64}")
-_PACKED_FLOAT4 = dtypes.BY_NAME["float4_e2m1fn"]
 _TYPES = {
     **{theirs: dtypes.BY_NAME[ours] for ours, theirs in TYPE_NAMES.items()},
-    "F8_E8M0": DType("float8_e8m0fnu", 0, 1),
-    "F4": _PACKED_FLOAT4,
+    "F4": dtypes.FLOAT4,
 }
 
 
@@ -110,7 +109,7 @@ def _ranges(uri: str, entries: dict[str, Any], base: int) -> dict[str, Range]:
         except (KeyError, TypeError, ValueError):
             raise DataLossError(f"the header's entry for {name!r} is malformed") from None
         stored = tensors[name] = Range(dtype, tuple(sizes), uri, base + start, stop - start)
-        if stored.dtype is _PACKED_FLOAT4:
+        if stored.dtype is dtypes.FLOAT4:
             stored.decode, stored.unpacked_size = _unpack_float4, 2 * stored.size
     return tensors
 
@@ -146,8 +145,7 @@ def _unpack_float4(stored: Range, data: memoryview) -> Array:
     shape = stored.shape
     if math.prod(shape) != 2 * len(data):
         raise DataLossError(f"{len(data):,} bytes do not match the shape {shape}")
-    pairs = np.frombuffer(data, np.uint8)
-    return np.stack([pairs & 0xF, pairs >> 4], axis=1).view(stored.dtype.numpy).reshape(shape)
+    return blocks.unpack_float4(np.frombuffer(data, np.uint8)).reshape(shape)
 
 
 def _ordinary_metadata(notes: dict[str, str], policy: Policy) -> dict[str, Any]:

@@ -16,7 +16,8 @@ from fsio.checkpoint.formats.safetensors.read import (
     TYPE_NAMES,
     carrier,
 )
-from fsio.checkpoint.schema.dtypes import Shape
+from fsio.checkpoint.schema import blocks, dtypes
+from fsio.checkpoint.schema.dtypes import Array, Shape
 from fsio.checkpoint.schema.manifest import Manifest
 from fsio.checkpoint.transfer.checksums import Sums
 from fsio.checkpoint.transfer.sources import Source
@@ -44,15 +45,28 @@ def entries_of(tensors: Mapping[str, Source]) -> dict[str, Declaration]:
     if METADATA in tensors:
         raise InvalidArgumentError(f"safetensors reserves the name {METADATA!r}; rename it")
     relabeling.check_names(tensors)
+    converted = functools.cache(_converted)  # Tied tensors must stay one source.
     return {
         name: Declaration(source, TYPE_NAMES[source.dtype.name], source.shape)
         if source.dtype.name in TYPE_NAMES
-        else _carried(source)
+        else converted(source)
         for name, source in tensors.items()
     }
 
 
-def _carried(source: Source) -> Declaration:
+class _Float4Pairs(Source):
+    def __init__(self, source: Source) -> None:
+        super().__init__(dtypes.BY_NAME["uint8"], (source.size // 2,))
+        self._source = source
+
+    def read(self, start: int, stop: int) -> Array:
+        return blocks.pack_float4(self._source.read(2 * start, 2 * stop))
+
+
+def _converted(source: Source) -> Declaration:
+    """The library reads packed float4 only where each row is a whole number of bytes."""
+    if source.dtype is dtypes.FLOAT4 and source.shape and source.shape[-1] % 2 == 0:
+        return Declaration(_Float4Pairs(source), "F4", source.shape)
     label = relabeling.label(source)
     if not source.dtype.itemsize:
         encoded = relabeling.string_bytes(source.read_all())

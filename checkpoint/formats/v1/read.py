@@ -14,7 +14,7 @@ from google.protobuf.message import DecodeError
 
 from fsio import parallel, store
 from fsio.checkpoint.formats.common import slice_keys, sstable, varints
-from fsio.checkpoint.schema import boxes, dtypes, tensor_proto
+from fsio.checkpoint.schema import boxes, dtypes, tensor_proto, tf_types
 from fsio.checkpoint.schema.boxes import Box
 from fsio.checkpoint.schema.dtypes import Array, DType, Shape
 from fsio.checkpoint.schema.policy import Policy
@@ -139,7 +139,7 @@ class _File:
             yield listed.name.decode(errors="surrogateescape"), self._tensor(listed)
 
     def _tensor(self, listed: SavedSliceMeta) -> Sliced:
-        dtype, shape = dtypes.listed(listed.type), tensor_proto.decode_shape(listed.shape)
+        dtype, shape = tf_types.listed(listed.type), tensor_proto.decode_shape(listed.shape)
         if shape is None or min(shape, default=0) < 0:
             raise DataLossError(f"the shape of {listed.name!r} is unknown", self._uri)
         if len(shape) > self._policy.max_rank:

@@ -14,11 +14,14 @@ _CPU = 1
 _UNSIGNED = 1
 _NOT_IN_NUMPY = {
     4: "bfloat16",
+    7: "float8_e3m4",
+    8: "float8_e4m3",
     9: "float8_e4m3b11fnuz",
     10: "float8_e4m3fn",
     11: "float8_e4m3fnuz",
     12: "float8_e5m2",
     13: "float8_e5m2fnuz",
+    14: "float8_e8m0fnu",
 }
 _TYPE_CODE_AT = {b"dltensor": 20, b"dltensor_versioned": 52}  # In dlpack.h's structs, on 64 bits.
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from fsio.checkpoint.schema import dtypes
+from fsio.checkpoint.schema import blocks, dtypes
 from fsio.checkpoint.schema.boxes import Box
 from fsio.checkpoint.schema.dtypes import Array, DType
 from fsio.checkpoint.schema.table import TensorInfo
@@ -13,6 +13,8 @@ from fsio.checkpoint.trees.frameworks.foreign import Foreign
 from fsio.errors import InvalidArgumentError
 
 _SAME_WIDTH = {1: torch.uint8, 2: torch.int16}
+_FLOAT4_PAIRS = "float4_e2m1fn_x2"
+"""Each element is two values, so the stored tensor's last axis is twice as long."""
 
 
 def adapt_torch(tensor: Any) -> Foreign:
@@ -33,12 +35,18 @@ class _Local(Foreign):
             raise InvalidArgumentError(f"a {type(tensor).__name__} is more than its values")
         if torch.nn.parameter.is_lazy(tensor):
             raise InvalidArgumentError("it belongs to a lazy module that has not run yet")
-        stored = dtypes.BY_NAME.get(str(tensor.dtype).removeprefix("torch."))
+        name = str(tensor.dtype).removeprefix("torch.")
+        self.is_paired = name == _FLOAT4_PAIRS
+        if self.is_paired and not tensor.ndim:
+            raise InvalidArgumentError("it is a pair of values with no axis; reshape it to (1,)")
+        stored = dtypes.FLOAT4 if self.is_paired else dtypes.BY_NAME.get(name)
         if stored is None:
             raise InvalidArgumentError(f"no checkpoint format has the dtype {tensor.dtype}")
         self._tensor = tensor
         self._memory: Array | None = None
         self.dtype, self.shape = stored.numpy, tuple(tensor.shape)
+        if self.is_paired:
+            self.shape = (*self.shape[:-1], 2 * self.shape[-1])
 
     def identity(self) -> object:
         tensor = self._tensor
@@ -59,10 +67,10 @@ class _Local(Foreign):
                 "it is on the meta device, so it cannot be filled; use like="
             )
         if any(
-            size > 1 and not step for size, step in zip(self.shape, tensor.stride(), strict=True)
+            size > 1 and not step for size, step in zip(tensor.shape, tensor.stride(), strict=True)
         ):
             raise InvalidArgumentError("it is an expanded view, so it cannot be filled")
-        if not tensor.is_cpu or tensor.is_conj() or tensor.is_neg():
+        if not tensor.is_cpu or tensor.is_conj() or tensor.is_neg() or self.is_paired:
             return None
         torch.autograd.graph.increment_version(tensor)
         self._memory = self._as_numpy(tensor.detach())
@@ -83,10 +91,12 @@ class _Local(Foreign):
     def _as_numpy(self, tensor: Any) -> Array:
         if self.dtype.isbuiltin != 1:  # One of ml_dtypes', which torch cannot hand to numpy.
             tensor = tensor.view(_SAME_WIDTH[self.dtype.itemsize])
-        array: Array = tensor.numpy().view(self.dtype)
-        return array
+        array: Array = tensor.numpy()
+        return blocks.unpack_float4(array) if self.is_paired else array.view(self.dtype)
 
     def _as_torch(self, array: Array) -> Any:
+        if self.is_paired:
+            array = blocks.pack_float4(array)
         if self.dtype.isbuiltin != 1:
             return torch.from_numpy(array.view(f"i{array.itemsize}")).view(self._tensor.dtype)
         return torch.from_numpy(array)
@@ -109,6 +119,9 @@ class _Distributed(Foreign):
             self._local = _Local(tensor.to_local())
         self.dtype, self.shape = self._local.dtype, tuple(tensor.shape)
         self.boxes = [] if tensor.device_mesh.get_coordinate() is None else [_own_box(tensor)]
+        if self._local.is_paired:
+            self.shape = (*self.shape[:-1], 2 * self.shape[-1])
+            self.boxes = [(*b[:-1], range(2 * b[-1].start, 2 * b[-1].stop)) for b in self.boxes]
 
     def identity(self) -> object:
         return self._local.identity(), self.shape, *(self.boxes or ())

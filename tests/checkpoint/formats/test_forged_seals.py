@@ -179,7 +179,7 @@ def test_verify_refuses_a_hidden_external_link(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("is_surveyed", [False, True])
 def test_a_true_seal_passes_for_every_type_and_name(tmp_path, monkeypatch, is_surveyed):
-    fixed = [dtype for dtype in dtypes.BY_NAME.values() if dtype.code and dtype.itemsize]
+    fixed = [dtype for dtype in dtypes.BY_NAME.values() if dtype.itemsize]
     tree = {f"{d.name}/{n}": np.zeros(n, d.numpy) for d in fixed for n in (0, 3)}
     tree |= {"w": 1, "w/Adam": 2, "/": b"a\0b", "tree": small_tree()}
     checkpoint.save(tmp_path / "m.h5", tree)
