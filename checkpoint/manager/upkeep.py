@@ -46,7 +46,7 @@ class Upkeep:
         self._sieve: Sieve | None = None
         self._newest: dict[int, float | None] = {}
         """What the state file should list."""
-        self._is_untidy = False
+        self._is_untidy = self._has_warned = False
         self._next_rewrite = -math.inf
 
     @property
@@ -242,6 +242,10 @@ class Upkeep:
         """Leaves alone another run's state file, and anything else of that name."""
         listing = self.listing
         if not listing.claim.admits(listing.name):
+            if listing.claim.is_foreign and not self._has_warned:
+                self._has_warned = True
+                uri = printable(redacted(uris.join(self._folder, STATE_FILE)))
+                _log.warning("%s is not ours to replace, so this run has no state file.", uri)
             return
         if not self._newest:
             store.delete([uris.join(self._folder, STATE_FILE)])

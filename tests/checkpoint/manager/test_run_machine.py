@@ -151,6 +151,11 @@ class RunFolder(RuleBasedStateMachine):
         self.look(who, pick)
         self.save_next(who, stride, fault)
 
+    @rule(who=WHO, calls=st.integers(0, 40))
+    def recover_on_a_nearly_full_disk(self, who, calls):
+        self.save_next(who, 1, calls)
+        self.save_next(who, 1, "nearly full")
+
     def save(self, run, number, overwrite, fault):
         self.values += 1
         goes_back = run.base is not None and number > run.base

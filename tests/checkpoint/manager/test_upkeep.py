@@ -177,7 +177,7 @@ NAMESAKES = {
 
 
 @pytest.mark.parametrize("make", NAMESAKES.values(), ids=NAMESAKES)
-def test_something_else_called_checkpoint_is_left_alone(tmp_path, make):
+def test_something_else_called_checkpoint_is_left_alone(tmp_path, caplog, make):
     (run := tmp_path / "run").mkdir()
     make(run / "checkpoint")
     before, inode = contents(tmp_path), os.lstat(run / "checkpoint").st_ino
@@ -187,6 +187,7 @@ def test_something_else_called_checkpoint_is_left_alone(tmp_path, make):
     assert {f: c for f, c in contents(tmp_path).items() if "ckpt-2" not in f.name} == before
     assert os.lstat(run / "checkpoint").st_ino == inode
     assert Manager(run).restore()[0] == 2
+    assert caplog.text.count("no state file") == 1
 
 
 def test_retention_spares_links_and_what_they_lead_to(tmp_path):
