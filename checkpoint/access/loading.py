@@ -5,6 +5,7 @@ from typing import Any
 from fsio import uris
 from fsio.checkpoint.access import restoring
 from fsio.checkpoint.access.reader import Reader, restarting, with_reader
+from fsio.checkpoint.schema import gc_pause
 from fsio.checkpoint.schema.names import Select, Selection, terms_of
 from fsio.checkpoint.schema.policy import DEFAULT, Policy
 from fsio.checkpoint.transfer.read import Transfer
@@ -55,12 +56,11 @@ def load(
     return with_reader(uri, policy, read)
 
 
+@gc_pause.paused()
 def _stored_tree(reader: Reader, transfer: Transfer, chosen: Selection | None) -> object:
-    tensors = reader.table.tensors
+    tensors = reader.stored
     if chosen is not None:
-        tensors = {name: stored for name, stored in tensors.items() if name in chosen}
-    transfer.load(list(tensors.values()))
-    loaded = transfer.run()
-    arrays = {name: loaded[stored] for name, stored in tensors.items()}
+        tensors = tensors.only([name for name in tensors if name in chosen])
+    arrays = dict(zip(tensors.names, transfer.run_with(tensors.rows), strict=True))
     reader.enforce(arrays)
     return reader.build_tree(arrays, reader.decoder(), pruning=chosen is not None)

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, Self, TypeVar
 
 from fsio import uris
@@ -11,13 +11,14 @@ from fsio.checkpoint.formats.locate import locate
 from fsio.checkpoint.schema import boxes
 from fsio.checkpoint.schema.audit import Audit, RuleBook
 from fsio.checkpoint.schema.budget import Budget, footprint
+from fsio.checkpoint.schema.columns import Ints, Tensors
 from fsio.checkpoint.schema.dtypes import Array
 from fsio.checkpoint.schema.manifest import Structure
 from fsio.checkpoint.schema.names import no_such_tensor
 from fsio.checkpoint.schema.policy import DEFAULT, Policy
 from fsio.checkpoint.schema.table import Range, Table, TensorInfo, pieces_of
 from fsio.checkpoint.schema.validation import validate
-from fsio.checkpoint.transfer import stream
+from fsio.checkpoint.transfer import batches, stream
 from fsio.checkpoint.transfer.files import FileSet
 from fsio.checkpoint.transfer.ranges import DamagedTensorError
 from fsio.checkpoint.transfer.read import Transfer, empty
@@ -43,6 +44,8 @@ class Reader:
     """The prefix or file that the caller's path led to."""
     format: str
     table: Table
+    stored: Tensors
+    """The table's tensors, in columns."""
     files: dict[str, int]
     """The size of each of its files."""
     problems: dict[str, Error]
@@ -68,6 +71,7 @@ class Reader:
         self.format = self.table.format or format.name
         self.files = self._files.sizes(self.table.files)
         self.problems = validate(self.table, self.files, self.policy)
+        self.stored = Tensors.of(self.table.tensors)
         for file in {error.uri or "" for error in self.problems.values()} & self.files.keys():
             refuse_stand_in(file, self._files)
         if self.problems and (not lenient or self._files.replaced()):
@@ -78,7 +82,10 @@ class Reader:
     @cached_property
     def tensors(self) -> dict[str, TensorInfo]:
         """The type and size of each tensor, by name."""
-        return {n: TensorInfo(t.dtype, t.shape, t.nbytes) for n, t in self.table.tensors.items()}
+        kinds = self.stored.columns.kinds
+        info = cache(lambda kind, nbytes: TensorInfo(*kinds[kind][:2], nbytes))
+        facts = (self.stored.column(field).tolist() for field in ("kind", "nbytes"))
+        return dict(zip(self.stored.names, map(info, *facts), strict=True))
 
     @property
     def metadata(self) -> dict[str, Any]:
@@ -133,6 +140,11 @@ class Reader:
         by_stored = stream.sources(self._files, chosen.values())
         return {name: by_stored[stored] for name, stored in chosen.items()}
 
+    def sift(self, numbers: Ints, passes: batches.Test, progress: Progress | None) -> Ints:
+        """Returns those of some small, plain rows that may be damaged or may fail a test."""
+        self._verify_table()
+        return batches.sift(self._files, self.stored.columns, numbers, passes, progress)
+
     def _verify_table(self) -> None:
         if verify := self.table.verify:
             verify()
@@ -143,16 +155,19 @@ class Reader:
         structure = self.table.manifest.structure
         if structure is None:
             return dict.fromkeys(self.table.tensors, leaves.ARRAY)
-        unclaimed = set(self.table.tensors)
-        try:
-            found = dict(flattening.descriptions(structure, self.policy, unclaimed.remove))
-        except KeyError as absent:
-            raise _lacking(absent) from None
-        if unclaimed:
-            raise _unplaced(unclaimed)
-        for name, description in found.items():
-            if description != leaves.ARRAY and name not in self.problems:
+        self.special_leaves()
+        return dict(flattening.descriptions(structure, self.policy))
+
+    def special_leaves(self) -> dict[str, Structure]:
+        """Does `descriptions` for the leaves that are more than plain arrays."""
+        found: dict[str, Structure] = {}
+
+        def note(name: str, description: Structure, _: object) -> None:
+            found[name] = description
+            if name not in self.problems:
                 self._charge(name, description)
+
+        self.build_tree(dict.fromkeys(self.stored.names), note, pruning=False)
         return found
 
     @cached_property
@@ -173,20 +188,19 @@ class Reader:
             self.budget.check(nbytes, "copies of its tied tensors", chosen_by_caller)
 
     def build_tree(
-        self, values: Mapping[str, object], decode: flattening.Decode, pruning: bool
+        self, values: dict[str, Any], decode: flattening.Decode, pruning: bool
     ) -> object:
-        """Returns the stored tree, or a flat dict. When `pruning`, `values` may lack tensors."""
+        """Moves `values` into the stored tree, if any. When `pruning`, they may lack tensors."""
         structure, tensors = self.table.manifest.structure, self.table.tensors
         if structure is None:
-            return dict(values)
-        unused = dict.fromkeys(tensors, flattening.LEFT_OUT) if pruning else {}
-        unused.update(values)
+            return values
+        unused = dict.fromkeys(tensors, flattening.LEFT_OUT) | values if pruning else values
         try:
             tree = flattening.unflatten(structure, unused.pop, decode, self.policy, pruning)
         except KeyError as absent:
-            raise _lacking(absent) from None
+            raise DataLossError(f"the stored tree needs {absent}, which is absent") from None
         if unused:
-            raise _unplaced(unused)
+            raise DataLossError(f"the tensor {min(unused)!r} has no place in the stored tree")
         return {} if tree is flattening.LEFT_OUT else tree
 
     def decoder(self) -> flattening.Decode:
@@ -240,14 +254,6 @@ class Reader:
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-
-def _lacking(absent: KeyError) -> DataLossError:
-    return DataLossError(f"the stored tree needs {absent}, which is absent")
-
-
-def _unplaced(names: Iterable[str]) -> DataLossError:
-    return DataLossError(f"the tensor {min(names)!r} has no place in the stored tree")
 
 
 def with_reader(

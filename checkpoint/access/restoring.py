@@ -70,7 +70,7 @@ class _Restoration:
         in_place: bool,
     ) -> None:
         self._reader = reader
-        self._tensors = reader.table.tensors
+        self._tensors = dict(reader.stored.items())
         self._wanted = wanted
         self._descriptions = descriptions
         self._in_place = in_place

@@ -10,10 +10,14 @@ first `free_bytes` of metadata, to `max_total_bytes`.
 
 import math
 import threading
-from collections.abc import Container, Hashable, Mapping
+from collections.abc import Collection, Hashable, Mapping
 
+import numpy as np
+
+from fsio.checkpoint.schema.columns import UNREADABLE, Columns, Tensors, clipped, slice_rows
+from fsio.checkpoint.schema.dtypes import Array
 from fsio.checkpoint.schema.policy import Policy
-from fsio.checkpoint.schema.table import Range, Stored, Table, Unreadable, pieces_of
+from fsio.checkpoint.schema.table import Sliced, Stored, Table, Unreadable
 
 STRING_BYTES = 64
 """What Python needs for a string beside its text: an object's header, and pointers to it."""
@@ -32,27 +36,32 @@ class Budget:
     """Starts with a table's tensors and metadata, and raises whenever the sum is over a limit."""
 
     def __init__(
-        self, table: Table, unsound: Container[str], sizes: Mapping[str, int], policy: Policy
+        self, table: Table, unsound: Collection[str], sizes: Mapping[str, int], policy: Policy
     ) -> None:
         self._policy = policy
         self._stored = sum(sizes.values())
         self._charged: set[Hashable] = set()
         self._lock = threading.Lock()
-        named = table.tensors
-        tensors = {named[n] for n in named if n not in unsound} if unsound else set(named.values())
-        values = sum(
-            [t.size if type(t) is Range and not t.decode else footprint(t) for t in tensors]
-        )
-        metadata = sum(map(len, named)) + table.manifest.footprint
+        named = Tensors.of(table.tensors)
+        columns = named.columns
+        is_loaded = np.zeros(len(columns.rows), bool)
+        is_loaded[named.rows.numbers] = True
+        is_loaded[named.only(list(unsound)).rows.numbers if unsound else []] = False
+        is_loaded &= columns.rows["form"] != UNREADABLE
+        strings = (0 if k.dtype.itemsize else clipped(math.prod(k.shape)) for k in columns.kinds)
+        values = _sum(columns.rows["nbytes"][is_loaded])
+        values += STRING_BYTES * _sum(columns.by_kind(strings)[is_loaded])
+        metadata = len("".join(named.names)) + table.manifest.footprint
         self._used = values + max(0, metadata - policy.free_bytes)
         self.check(0, "")
         if values > self._stored + policy.free_bytes:
-            self._check_overlap(tensors)
+            self._check_overlap(columns, is_loaded)
 
-    def _check_overlap(self, tensors: set[Stored]) -> None:
+    def _check_overlap(self, columns: Columns, is_loaded: Array) -> None:
         """Tied tensors load as one array. Ranges that merely overlap would each take memory."""
-        pieces = (piece for stored in tensors for piece in pieces_of(stored))
-        claimed = sum(piece.size for piece in pieces if isinstance(piece, Range))
+        sliced = [t for n, t in columns.objects.items() if isinstance(t, Sliced) and is_loaded[n]]
+        sizes = columns.rows["size"]
+        claimed = _sum(sizes[is_loaded]) + sum(_sum(sizes[slice_rows(t)]) for t in sliced)
         if claimed > self._stored + self._policy.free_bytes:
             what = f"the overlap of tensors that claim {claimed:,} bytes out of {self._stored:,}"
             raise self._policy.exceeded("free_bytes", what)
@@ -71,3 +80,8 @@ class Budget:
         self._policy.check_total(total, f"a total of {total:,} bytes{cause}")
         if not chosen_by_caller:
             self._policy.check_expansion(total, self._stored, f"this checkpoint{cause[:-1]}")
+
+
+def _sum(column: Array) -> int:
+    """Adds up numbers that are 0 or more, in halves so that it cannot wrap around."""
+    return (int((column >> 32).sum()) << 32) + int((column & 0xFFFFFFFF).sum())

@@ -1,16 +1,16 @@
 """The table of tensors: what every format's reader produces, and the engine consumes."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 import numpy as np
 
 from fsio.checkpoint.schema.boxes import Box
+from fsio.checkpoint.schema.checksums import CRC32C, Checksum
 from fsio.checkpoint.schema.dtypes import Array, DType, Shape, placeholder
 from fsio.checkpoint.schema.manifest import Manifest
-from fsio.checkpoint.transfer.checksums import CRC32C, Checksum
 from fsio.errors import UnimplementedError, printable
 
 _UNKNOWN = placeholder("unknown")
@@ -88,21 +88,19 @@ class Unreadable(Encoded):
 
 @dataclass(slots=True, eq=False)
 class Sliced:
-    """A tensor stored in pieces, each with the box that it fills."""
+    """A tensor stored in pieces, each of which fills its extent."""
 
     dtype: DType
     shape: Shape
-    pieces: list[tuple[Box, Range | Encoded]]
+    extents: Sequence[Box]
+    """Tensors that are cut alike may share this."""
+    pieces: Sequence[Range | Encoded]
 
     @property
     def nbytes(self) -> int:
         if self.dtype.itemsize:
             return math.prod(self.shape) * self.dtype.itemsize
-        return sum(piece.nbytes for _, piece in self.pieces)
-
-    @property
-    def checksummed(self) -> bool:
-        return all(piece.checksummed for _, piece in self.pieces)
+        return sum(piece.nbytes for piece in self.pieces)
 
 
 Stored = Range | Encoded | Sliced
@@ -110,7 +108,7 @@ Stored = Range | Encoded | Sliced
 
 def pieces_of(stored: Stored) -> list[Range | Encoded]:
     """Returns the parts of a sliced tensor, or else the tensor itself."""
-    return [piece for _, piece in stored.pieces] if isinstance(stored, Sliced) else [stored]
+    return list(stored.pieces) if isinstance(stored, Sliced) else [stored]
 
 
 Scaffold = dict[str, dict[str, Array | np.dtype[Any]]]
@@ -124,8 +122,8 @@ An attribute with no value is just its dtype.
 class Table:
     """What a checkpoint claims to hold. Nothing in it is trusted until it has been validated."""
 
-    tensors: dict[str, Stored]
-    """Tied tensors are one object under several names."""
+    tensors: Mapping[str, Stored]
+    """Tied tensors are one object under several names. A long table comes as `Tensors`."""
     files: list[str]
     """The files that hold the checkpoint, starting with the one that names the others."""
     manifest: Manifest = field(default_factory=Manifest)

@@ -2,21 +2,37 @@
 
 import functools
 import math
+import operator
 import os
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
 
 from fsio.checkpoint.schema import boxes
 from fsio.checkpoint.schema.budget import Budget
+from fsio.checkpoint.schema.columns import (
+    DECODED,
+    OTHER,
+    PLAIN,
+    Columns,
+    Ints,
+    Tensors,
+    clipped,
+    numbered,
+    numbering,
+    slice_rows,
+)
+from fsio.checkpoint.schema.damage import cut_short, missing_shard
 from fsio.checkpoint.schema.dtypes import Shape
 from fsio.checkpoint.schema.policy import Policy
-from fsio.checkpoint.schema.table import Range, Sliced, Stored, Table, Unreadable
-from fsio.checkpoint.transfer.files import cut_short, missing_shard
-from fsio.checkpoint.transfer.memory import PAGE
+from fsio.checkpoint.schema.table import Sliced, Stored, Table
 from fsio.errors import DataLossError, Error
 
 MAX_ELEMENTS = 2**58  # Even empty, numpy needs the product of the other sizes to fit in 63 bits.
 _NUMPY_MAX_RANK = 64
+_CHUNK_UNIT = 4096  # No element straddles two chunks.
 
 
 def validate(table: Table, sizes: dict[str, int], policy: Policy) -> dict[str, Error]:
@@ -30,78 +46,126 @@ def validate(table: Table, sizes: dict[str, int], policy: Policy) -> dict[str, E
     if len(longest) > policy.max_name_length:
         raise policy.exceeded("max_name_length", f"the name {longest[:40]!r}...")
 
-    judge = _Judge(sizes, policy)
-    problems: dict[str, Error] = {}
-    for name, stored in table.tensors.items():
-        try:
-            judge.check(stored)
-        except Error as error:
-            problems[name] = error
+    table.tensors = tensors = Tensors.of(table.tensors)
+    faults = _Judge(tensors.columns, sizes, policy).faults()
+    unsound = np.flatnonzero(np.isin(tensors.rows.numbers, list(faults))).tolist() if faults else []
+    problems = {tensors.names[at]: faults[tensors.rows.numbers[at]] for at in unsound}
     Budget(table, problems, sizes, policy)
     return problems
 
 
 class _Judge:
-    def __init__(self, sizes: dict[str, int], policy: Policy) -> None:
+    """Puts each question to a whole column."""
+
+    def __init__(self, columns: Columns, sizes: dict[str, int], policy: Policy) -> None:
+        self._columns = columns
         self._sizes = sizes
         self._policy = policy
-        self._counts: dict[Shape, int] = {}
-        self._piece_shapes = functools.cache(_piece_shapes)  # Tensors are usually cut alike.
+        self._shape_faults = functools.cache(self._shape_fault)
+        self._cuts: dict[tuple[Shape, int], Ints] = {}
+        self._shapes = numbering()
 
-    def check(self, stored: Stored) -> None:
-        count = self._counts.get(stored.shape)
-        if count is None:
-            count = self._counts[stored.shape] = self._count(stored.shape)
-        if type(stored) is not Range:
-            if isinstance(stored, Sliced):
-                self._check_slices(stored)
-            elif isinstance(stored, Unreadable):
-                return
-            elif stored.nbytes < count * (stored.dtype.itemsize or 1):
-                raise DataLossError(f"{stored.nbytes:,} bytes cannot hold the shape {stored.shape}")
+    def faults(self) -> dict[int, Error]:
+        """Returns what is wrong with each unsound row."""
+        columns, rows = self._columns, self._columns.rows
+        form, offset, size, nbytes = rows["form"], rows["offset"], rows["size"], rows["nbytes"]
+        counts = [0 if self._shape_faults(k.shape) else math.prod(k.shape) for k in columns.kinds]
+        itemsizes = [kind.dtype.itemsize for kind in columns.kinds]
+        count = columns.by_kind(counts)
+        needed = columns.by_kind(map(clipped, map(operator.mul, counts, itemsizes)))
+        file_size = np.array([self._sizes.get(file, -1) for file in columns.files], np.int64)
+        is_inside = (offset >= 0) & (size >= 0) & (offset <= file_size[rows["file"]] - size)
+        chunk = rows["chunk_size"]
+        chunks_fit = (chunk > 0) & (chunk % _CHUNK_UNIT == 0)
+        chunks_fit &= rows["chunk_count"] == -(-size // np.maximum(chunk, 1))
+        tests = [  # A row that fails several is given the last.
+            ((chunk != 0) & ~chunks_fit, _wrong_chunks),
+            ((form <= DECODED) & ~is_inside, self._outside_file),
+            (
+                np.where(form == PLAIN, size != needed, (form == DECODED) & (nbytes < count)),
+                _wrong_size,
+            ),
+            ((form == OTHER) & (nbytes < np.maximum(needed, count)), _too_few_bytes),
+            (
+                columns.by_kind(
+                    (self._shape_faults(k.shape) is not None for k in columns.kinds), bool
+                ),
+                self._wrong_shape,
+            ),
+        ]
+        faults: dict[int, Error] = {}
+        for fails, describe in tests:
+            numbers = np.flatnonzero(fails).tolist()
+            faults.update(zip(numbers, map(describe, columns.stored(numbers)), strict=True))
+        self._check_sliced(faults)
+        return faults
+
+    def _check_sliced(self, faults: dict[int, Error]) -> None:
+        columns = self._columns
+        others = np.flatnonzero(columns.rows["form"] == OTHER).tolist()
+        sliced = {n: t for n in others if isinstance(t := columns.objects[n], Sliced)}
+        if not sliced:
             return
+        shapes = columns.by_kind(self._shapes[kind.shape] for kind in columns.kinds)
+        dtypes = columns.by_kind(id(kind.dtype) for kind in columns.kinds)
+        is_unsound = np.isin(np.arange(len(shapes)), list(faults))
+        for number, stored in sliced.items():
+            pieces = slice_rows(stored)
+            try:
+                if self._shape_faults(stored.shape):
+                    continue
+                expected = self._slice_shapes(stored)
+                for piece in pieces[is_unsound[pieces]][:1].tolist():
+                    raise faults[piece]
+                if (shapes[pieces] != expected).any() or (dtypes[pieces] != id(stored.dtype)).any():
+                    raise DataLossError("a slice's dtype or shape is not what the tensor lists")
+            except Error as error:
+                faults[number] = error
 
-        size = stored.size
-        if stored.nbytes < count if stored.decode else size != count * stored.dtype.itemsize:
-            raise DataLossError(
-                f"{size:,} bytes do not match {stored.dtype} of shape {stored.shape}"
-            )
-        if not 0 <= stored.offset <= self._sizes.get(stored.file, -1) - size:
-            raise self._outside_file(stored)
-        if stored.chunk_size and (
-            stored.chunk_size < 0
-            or stored.chunk_size % PAGE
-            or len(stored.chunk_crcs) != -(-size // stored.chunk_size)
-        ):
-            raise DataLossError("its chunk checksums do not match its size")
+    def _slice_shapes(self, stored: Sliced) -> Ints:
+        key = stored.shape, id(stored.extents)
+        if key not in self._cuts:
+            shapes = _piece_shapes(stored.shape, stored.extents)
+            self._cuts[key] = numbered(shapes, self._shapes, len(shapes))
+        return self._cuts[key]
 
-    def _count(self, shape: Shape) -> int:
+    def _shape_fault(self, shape: Shape) -> Error | None:
         if len(shape) > self._policy.max_rank:
-            raise self._policy.exceeded("max_rank", f"a rank of {len(shape)}")
+            return self._policy.exceeded("max_rank", f"a rank of {len(shape)}")
         if (
             len(shape) > _NUMPY_MAX_RANK
             or min(shape, default=0) < 0
             or math.prod(filter(None, shape)) > MAX_ELEMENTS
         ):
-            raise DataLossError(f"no array can have the shape {shape}")
-        return math.prod(shape)
+            return DataLossError(f"no array can have the shape {shape}")
+        return None
 
-    def _outside_file(self, stored: Range) -> DataLossError:
+    def _wrong_shape(self, stored: Stored) -> Any:
+        return self._shape_faults(stored.shape)
+
+    def _outside_file(self, stored: Any) -> DataLossError:
         if stored.file not in self._sizes:
             return missing_shard(stored.file)
         if stored.offset < 0:
             return DataLossError(f"its offset {stored.offset} is negative")
         return cut_short(stored.file, self._sizes[stored.file], stored.offset + stored.size)
 
-    def _check_slices(self, stored: Sliced) -> None:
-        shapes = self._piece_shapes(stored.shape, tuple([extent for extent, _ in stored.pieces]))
-        for (_, piece), shape in zip(stored.pieces, shapes, strict=True):
-            self.check(piece)
-            if piece.dtype is not stored.dtype or piece.shape != shape:
-                raise DataLossError("a slice's dtype or shape is not what the tensor lists")
+
+def _wrong_chunks(_: Stored) -> Error:
+    return DataLossError("its chunk checksums do not match its size")
 
 
-def _piece_shapes(shape: Shape, extents: tuple[boxes.Box, ...]) -> list[Shape]:
+def _wrong_size(stored: Any) -> Error:
+    return DataLossError(
+        f"{stored.size:,} bytes do not match {stored.dtype} of shape {stored.shape}"
+    )
+
+
+def _too_few_bytes(stored: Stored) -> Error:
+    return DataLossError(f"{stored.nbytes:,} bytes cannot hold the shape {stored.shape}")
+
+
+def _piece_shapes(shape: Shape, extents: Sequence[boxes.Box]) -> list[Shape]:
     """Returns the shape of each box, having checked that together they make up `shape`."""
     for extent in extents:
         if len(extent) != len(shape) or not all(

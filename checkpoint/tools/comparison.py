@@ -100,7 +100,7 @@ class _Side:
 
     def __init__(self, reader: Reader) -> None:
         self.reader = reader
-        self.tensors = reader.table.tensors
+        self.tensors = dict(reader.stored.items())
         self.structure = reader.table.manifest.structure
         with reader.explaining():
             self.descriptions: dict[str, Structure] = reader.descriptions()

@@ -1,21 +1,26 @@
 """`verify`: reads everything, and reports all that is wrong."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+
+import numpy as np
 
 from fsio import uris
 from fsio.checkpoint.access.reader import Reader, tied_groups, with_reader
 from fsio.checkpoint.formats.bundle.names import OBJECT_GRAPH
 from fsio.checkpoint.formats.bundle.objects import ObjectGraph
-from fsio.checkpoint.schema import numeric
+from fsio.checkpoint.schema import gc_pause, numeric
 from fsio.checkpoint.schema.audit import Audit, Finding
-from fsio.checkpoint.schema.dtypes import Array
+from fsio.checkpoint.schema.columns import PLAIN
+from fsio.checkpoint.schema.dtypes import Array, DType
 from fsio.checkpoint.schema.policy import Policy
 from fsio.checkpoint.schema.table import Unreadable
+from fsio.checkpoint.transfer.checksums import CHUNK_SIZE
 from fsio.checkpoint.transfer.scanning import scan
 from fsio.checkpoint.trees import leaves
 from fsio.errors import DataLossError, Error
-from fsio.progress import Progress
+from fsio.progress import Meter, Progress
 from fsio.uris import UriLike
 
 
@@ -67,29 +72,41 @@ class _Verifier:
     def __init__(self, reader: Reader, finite: bool) -> None:
         self._reader = reader
         self._finite = finite
-        self._kinds = reader.descriptions()
-        self._sound = {n: t for n, t in reader.table.tensors.items() if n not in reader.problems}
-        self._unreadable = {n: t for n, t in self._sound.items() if type(t) is Unreadable}
-        self._groups = tied_groups(reader, (n for n in self._sound if n not in self._unreadable))
-        self._sources = reader.sources(self._groups)
+        with gc_pause.paused():
+            self._kinds = reader.special_leaves()
         self._audit = Audit(reader.rule_book)
         self._damage = dict(reader.problems)
         self._non_finite: dict[str, list[tuple[int, int]]] = {}
 
     def run(self, progress: Progress | None) -> Report:
-        reader = self._reader
-        scan([reader.uri], self._sources, self._visit, progress)
-        for name, stored in self._unreadable.items():
+        reader, tensors = self._reader, self._reader.stored
+        is_sound = ~self._among(reader.problems)
+        nbytes = tensors.column("nbytes")
+        meter = Meter(progress, sum(nbytes[is_sound].tolist()))
+        # Most small tensors need only their checksum and a look for NaN, which they can share.
+        is_simple = is_sound & (tensors.column("form") == PLAIN) & (nbytes <= CHUNK_SIZE)
+        is_simple &= ~self._among([*self._kinds, *reader.rule_book.conditions])
+        simple_bytes = int(nbytes[is_simple].sum())
+        simple = np.flatnonzero(np.bincount(tensors.rows.numbers[is_simple]))
+        suspects = reader.sift(simple, self._passes, meter.share(simple_bytes))
+        is_simple &= ~np.isin(tensors.rows.numbers, suspects)
+        rest = {name: tensors[name] for name in tensors.where(is_sound & ~is_simple)}
+        not_read = {name: stored for name, stored in rest.items() if type(stored) is Unreadable}
+        self._groups = tied_groups(reader, (name for name in rest if name not in not_read))
+        self._sources = reader.sources(self._groups)
+        scan([reader.uri], self._sources, self._visit, meter.share(meter.total - simple_bytes))
+        for name, stored in not_read.items():
             try:
                 stored.verify()
             except DataLossError as error:
                 self._damage[name] = error
-        unreadable = {n: t.reason for n, t in self._unreadable.items() if n not in self._damage}
+        unreadable = {n: t.reason for n, t in not_read.items() if n not in self._damage}
         if self._damage:
             reader.check_current()
         # What was read from a damaged tensor is not its values, so nothing is said of them.
-        damaged = [name for name in reader.table.tensors if name in self._damage]
-        whole = [name for name in self._sound if name not in self._damage]
+        is_damaged = self._among(self._damage)
+        damaged = tensors.where(is_damaged)
+        whole = tensors.where(~is_damaged & self._among([*rest, *reader.rule_book.mistyped]))
         findings = [
             *(_damage(name, self._damage[name], reader.uri) for name in damaged),
             *self._audit.findings(whole),
@@ -105,10 +122,20 @@ class _Verifier:
             findings,
             reader.format,
             len(reader.table.tensors),
-            sum(stored.nbytes for stored in self._sound.values()),
-            [name for name, stored in self._sound.items() if not stored.checksummed],
+            meter.total,
+            tensors.where(is_sound & ~tensors.column("checksummed")),
             unreadable,
         )
+
+    def _among(self, names: Iterable[str]) -> Array:
+        """Returns, for each tensor, whether it is one of those."""
+        tensors = self._reader.stored
+        is_one = np.zeros(len(tensors), bool)
+        is_one[[tensors.positions[name] for name in names]] = True
+        return is_one
+
+    def _passes(self, flat: Array, dtype: DType) -> bool:
+        return not (self._finite and any(numeric.count_non_finite(flat, dtype)))
 
     def _visit(self, first: str, start: int, stop: int) -> None:
         source, names = self._sources[first], self._groups[first]
@@ -126,14 +153,18 @@ class _Verifier:
                 self._non_finite.setdefault(name, []).append(counts)
 
     def _one_of_each_meaning(self, tied: list[str]) -> list[str]:
-        return list({(leaves.form(self._kinds[n]), n == OBJECT_GRAPH): n for n in tied}.values())
+        return list(
+            {
+                (leaves.form(self._kinds.get(n, leaves.ARRAY)), n == OBJECT_GRAPH): n for n in tied
+            }.values()
+        )
 
     def _check_meaning(self, name: str, array: Array) -> None:
         """Decodes a tensor that stands for something else: a Python value, or an object graph."""
-        if self._kinds[name] != leaves.ARRAY:
+        if name in self._kinds:
             leaves.decode(self._kinds[name], array)
         elif name == OBJECT_GRAPH and array.dtype == object and not array.ndim:
-            ObjectGraph(array.item(), self._sound, self._reader.policy)
+            ObjectGraph(array.item(), self._reader.stored, self._reader.policy)
 
 
 def _damage(name: str | None, error: Error, uri: str) -> Finding:

@@ -1,13 +1,10 @@
 """CRCs of data that is seen in pieces, in any order, on several threads."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
-from awscrt import checksums as _crt
-
-from fsio.checkpoint.schema.dtypes import Array
-from fsio.plugin import MIB, Bytes
+from fsio.checkpoint.schema.checksums import CRC32C, Checksum
+from fsio.plugin import MIB
 
 CHUNK_SIZE = MIB
 """fsio stores a checksum for each such stretch of a larger tensor."""
@@ -16,18 +13,6 @@ _MASK_DELTA = 0xA282EAD8
 _WORD = 0xFFFFFFFF
 
 
-@dataclass(frozen=True)
-class Checksum:
-    """A CRC whose values for adjacent pieces can be joined. Both kinds release the GIL."""
-
-    update: Callable[[Bytes | Array, int], int]
-    combine: Callable[[int, int, int], int]
-    initial: int = 0
-    """The CRC of any bytes that the stored checksum covers ahead of the tensor's own."""
-
-
-CRC32C = Checksum(_crt.crc32c, _crt.combine_crc32c)
-CRC32 = Checksum(_crt.crc32, _crt.combine_crc32)
 crc32c = CRC32C.update
 
 
@@ -36,8 +21,8 @@ def mask(crc: int) -> int:
     return ((crc >> 15 | crc << 17) + _MASK_DELTA) & _WORD
 
 
-def unmask(masked: int) -> int:
-    """Undoes `mask`."""
+def unmask(masked: Any) -> Any:
+    """Undoes `mask`, for an int or a column of int64s."""
     rotated = (masked - _MASK_DELTA) & _WORD
     return (rotated >> 17 | rotated << 15) & _WORD
 

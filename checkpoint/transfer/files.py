@@ -7,11 +7,15 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from fsio import parallel, store, uris
+from fsio.buffers import filled_bytes
+from fsio.checkpoint.schema.damage import cut_short
 from fsio.checkpoint.schema.policy import Policy
+from fsio.checkpoint.transfer import requests
 from fsio.errors import (
     AbortedError,
-    DataLossError,
     Error,
     FailedPreconditionError,
     IsDirectoryError,
@@ -124,9 +128,12 @@ class FileSet:
         """Returns exactly that range, having checked it against the file's size."""
         if offset < 0 or size < 0 or offset + size > self.size(uri):
             raise cut_short(uri, self.size(uri), offset + size)
-        buffer = bytearray(size)
-        self.readinto(uri, offset, memoryview(buffer))
-        return bytes(buffer)
+
+        def fill(buffer: memoryview) -> int:
+            self.readinto(uri, offset, buffer)
+            return size
+
+        return filled_bytes(size, fill)
 
     def read_index(self, uri: str, policy: Policy) -> bytes:
         """Returns a whole file of metadata, if the policy admits one of its size."""
@@ -138,15 +145,19 @@ class FileSet:
         """Does `read` for many scraps, each an offset and a size, in few round trips."""
         found = [b""] * len(spans)
 
-        def fetch(run: list[int]) -> None:
-            start = spans[run[0]][0]
-            content = self.read(uri, start, max([sum(spans[number]) for number in run]) - start)
-            for number in run:
+        order = sorted(range(len(spans)), key=spans.__getitem__)
+        starts, sizes = np.array([spans[number] for number in order], np.int64).reshape(-1, 2).T
+
+        def fetch(run: tuple[int, int, slice]) -> None:
+            start, stop, members = run
+            content = self.read(uri, start, stop - start)
+            for number in order[members]:
                 offset, size = spans[number]
                 found[number] = content[offset - start : offset - start + size]
 
         tuning = store.tuning(uri)
-        runs = _runs(spans, min(tuning.read_gap, _MOST_SKIPPED), tuning.read_size)
+        gap = min(tuning.read_gap, _MOST_SKIPPED)
+        runs = list(requests.runs(starts, starts + sizes, gap, tuning.read_size))
         parallel.for_each(fetch, runs, tuning.concurrency)
         return found
 
@@ -185,29 +196,3 @@ def _listed_sizes(files: list[str]) -> dict[str, int]:
         for entry in entries
         if entry.name in by_name and entry.stat is not None and not entry.is_dir
     }
-
-
-def _runs(spans: Sequence[tuple[int, int]], gap: int, most: int) -> list[list[int]]:
-    """Groups the numbers of spans that are close enough to be read in one request."""
-    runs: list[list[int]] = []
-    start = end = 0
-    for number in sorted(range(len(spans)), key=spans.__getitem__):
-        offset, size = spans[number]
-        if not runs or offset > end + gap or offset + size > start + most:
-            runs.append([])
-            start = end = offset
-        runs[-1].append(number)
-        end = max(end, offset + size)
-    return runs
-
-
-def missing_shard(uri: str) -> DataLossError:
-    """Returns the error for a file that its checkpoint names, and that is not there."""
-    return DataLossError("this shard is missing; copy all the files again", uri)
-
-
-def cut_short(uri: str, size: int, needed: int) -> DataLossError:
-    """Returns the error for a file that ends before its metadata says it does."""
-    return DataLossError(
-        f"the file is cut short: it has {size:,} bytes and needs {needed:,}; copy it again", uri
-    )

@@ -42,11 +42,11 @@ class Scratch(threading.local):
 
     _block = memoryview(b"")
 
-    def take(self, size: int) -> memoryview:
+    def take(self, size: int, phase: int = 0) -> memoryview:
         """Returns `size` bytes that are this thread's until it calls again."""
-        if len(self._block) < size:
-            self._block = allocate(size).data
-        return self._block[:size]
+        if len(self._block) < size + PAGE:
+            self._block = allocate(size + PAGE).data
+        return self._block[phase % PAGE :][:size]
 
     def holding(self, data: bytes) -> memoryview:
         """Returns a copy on a page boundary, which a disk can take with no copy of its own."""

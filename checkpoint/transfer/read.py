@@ -9,16 +9,24 @@ import numpy as np
 from fsio import parallel, store
 from fsio.checkpoint.schema import boxes
 from fsio.checkpoint.schema.boxes import Box
+from fsio.checkpoint.schema.columns import DECODED, PLAIN, Columns, Ints, Rows
+from fsio.checkpoint.schema.damage import cut_short
 from fsio.checkpoint.schema.dtypes import Array
 from fsio.checkpoint.schema.table import Encoded, Range, Sliced, Stored, Unreadable
 from fsio.checkpoint.transfer import memory, requests
+from fsio.checkpoint.transfer.batches import Batch, Batches
 from fsio.checkpoint.transfer.checksums import CHUNK_SIZE, Tally
-from fsio.checkpoint.transfer.files import FileSet, cut_short
-from fsio.checkpoint.transfer.ranges import check, damaged, decode_range, new_tally, read_elements
+from fsio.checkpoint.transfer.files import FileSet
+from fsio.checkpoint.transfer.ranges import check, decode_range, new_tally, read_elements
 from fsio.plugin import Tuning
 from fsio.progress import Meter, Progress
 
 _DECODING = Tuning()  # For tensors that name no file: their format fetches them.
+_MAX_SHARED = 512 * 1024  # The largest block that arrays share: the most that one keeps alive.
+_LEAST_FILLED = 0.9  # Of a block that arrays share. An emptier one would keep much else alive.
+
+_Deliver = Callable[[Ints, list[Array]], None]
+"""Takes the arrays of those rows."""
 
 
 class Transfer:
@@ -35,6 +43,7 @@ class Transfer:
         self._arrays: dict[Stored, Array] = {}
         self._small: dict[Range, None] = {}
         self._copies: dict[Range, list[tuple[Box | None, Array]]] = {}
+        self._finders: dict[int, boxes.Finder] = {}
         self._tallies: list[tuple[Range, Tally, bool]] = []
 
     def load(self, tensors: list[Stored]) -> None:
@@ -70,9 +79,11 @@ class Transfer:
             return
         box = boxes.whole(stored.shape) if box is None else box
         if isinstance(stored, Sliced):
-            for extent, piece in stored.pieces:
-                if common := boxes.overlap(box, extent):
-                    self.fill(piece, boxes.view(out, common[0]), common[1])
+            if id(stored.extents) not in self._finders:
+                self._finders[id(stored.extents)] = boxes.Finder(stored.extents)
+            for number in self._finders[id(stored.extents)].touching(box) if out.size else ():
+                if common := boxes.overlap(box, stored.extents[number]):
+                    self.fill(stored.pieces[number], boxes.view(out, common[0]), common[1])
         elif isinstance(stored, Unreadable):
             stored.refuse()
         elif not out.size:
@@ -82,10 +93,29 @@ class Transfer:
         else:
             self._fill_large(stored, box, out)
 
+    def run_with(self, rows: Rows) -> list[Array]:
+        """Does `load` and `run` for those rows, and makes no object for a small one."""
+        table = rows.columns.rows
+        is_wanted = np.zeros(len(table), bool)
+        is_wanted[rows.numbers] = True
+        is_small = (table["form"] == DECODED) | (table["form"] == PLAIN) & (
+            table["size"] <= CHUNK_SIZE
+        )
+        arrays = np.empty(len(table), object)
+
+        def deliver(numbers: Ints, found: list[Array]) -> None:
+            arrays[numbers] = np.fromiter(found, object, len(found))
+
+        self._add_batches(rows.columns, np.flatnonzero(is_wanted & is_small), is_wanted, deliver)
+        others = np.flatnonzero(is_wanted & ~is_small)
+        self.load(large := rows.columns.stored(others.tolist()))
+        deliver(others, list(map(self.run().__getitem__, large)))
+        found: list[Array] = arrays[rows.numbers].tolist()
+        return found
+
     def run(self) -> dict[Stored, Array]:
         """Reads and verifies everything that was asked for."""
-        for batch in requests.batches([*self._small, *(self._copies.keys() - self._small.keys())]):
-            self._add_batch(batch)
+        self._add_small(list(self._small | self._copies))
         try:
             parallel.for_each(
                 lambda job: job(), self._jobs, self._tuning.workers(self._meter.total)
@@ -169,49 +199,76 @@ class Transfer:
                 self._add(partial(read, start, stop), stop - start, stored.file)
         self._tallies.append((stored, tally, spans == [(0, stored.size)]))
 
-    def _add_batch(self, batch: list[Range]) -> None:
-        file = batch[0].file
-        start, stop = batch[0].offset, batch[-1].offset + batch[-1].size
-        start -= start % 64  # So that what is aligned in the file is aligned in memory.
-        wanted = sum([stored.size for stored in batch if stored in self._small])
-        # A mapping holds a descriptor, which slices in a thousand shards must not each take.
-        mapped = self._mapped(file, start, stop - start) if wanted else None
-        # Arrays share the batch's memory, unless that would keep much else alive.
-        is_small = len(batch) == 1 or wanted <= requests.MAX_SHARED
-        share = mapped is not None or (is_small and wanted >= 0.9 * (stop - start))
-        kept = mapped or (memory.allocate(stop - start, start).data if share else None)
+    def _add_small(self, small: list[Range]) -> None:
+        def hand_out(stored: Range, array: Array) -> None:
+            for box, out in self._copies.get(stored, ()):
+                out[...] = array if box is None else boxes.view(array, box)
+            if stored in self._small:
+                self._arrays[stored] = array
 
-        def read() -> None:
-            data = np.empty(stop - start, np.uint8).data if kept is None else kept
-            if not mapped:
-                self._files.readinto(file, start, data)
-            self._unpack(batch, data, start, share)
-            self._meter.advance(stop - start)
+        def deliver(numbers: Ints, arrays: list[Array]) -> None:
+            for number, array in zip(numbers.tolist(), arrays, strict=True):
+                hand_out(small[number], array)
 
-        self._add(read, stop - start, file)
+        def read_alone(stored: Range) -> None:
+            data = np.empty(stored.size, np.uint8).data
+            self._files.readinto(stored.file, stored.offset, data)
+            hand_out(stored, decode_range(stored, data))
+            self._meter.advance(stored.size)
 
-    def _unpack(self, batch: list[Range], data: memoryview, base: int, share: bool) -> None:
-        arrays, copies, loading = self._arrays, self._copies, self._small
+        if len(small) == 1 and not self._mmap:  # Columns would cost more than the read.
+            self._add(partial(read_alone, small[0]), small[0].size, small[0].file)
+        elif small:
+            is_kept = np.fromiter(map(self._small.__contains__, small), bool, len(small))
+            self._add_batches(Columns.of(small), np.arange(len(small)), is_kept, deliver)
+
+    def _add_batches(
+        self, columns: Columns, numbers: Ints, is_kept: Array, deliver: _Deliver
+    ) -> None:
+        batches = Batches(columns, numbers)
+        is_kept = is_kept[batches.numbers]
+        for batch in batches:
+            keeps = is_kept[batch.members].any()
+            # A mapping holds a descriptor, which slices in a thousand shards must not each take.
+            mapped = self._mapped(batch.file, batch.start, batch.size) if keeps else None
+            blocks: list[tuple[Batch, Array | None, bool]] = [(batch, None, not keeps)]
+            if mapped:
+                blocks = [(batch, None, batches.fill_share(batch) >= 0)]
+            elif keeps:
+                blocks = [
+                    (block, memory.allocate(block.size, block.start), True)
+                    if batches.fill_share(block) >= _LEAST_FILLED
+                    else (block, None, False)
+                    for block in batches.cut(batch, batch.size, _MAX_SHARED)
+                ]
+            read = partial(self._read_batch, batches, batch, mapped, blocks, deliver)
+            self._add(read, batch.size, batch.file)
+
+    def _read_batch(
+        self,
+        batches: Batches,
+        batch: Batch,
+        mapped: memoryview | None,
+        blocks: list[tuple[Batch, Array | None, bool]],
+        deliver: _Deliver,
+    ) -> None:
+        """Each block comes with any memory of its own, and whether its arrays may be views."""
+        in_place = blocks[0][1] if len(blocks) == 1 else None
+        data = mapped or (
+            self._scratch.take(batch.size, batch.start) if in_place is None else in_place.data
+        )
+        if not mapped:
+            self._files.readinto(batch.file, batch.start, data)
         content = np.frombuffer(data, np.uint8)
-        for stored in batch:
-            start = stored.offset - base
-            if stored.decode or stored.chunk_size or stored.big_endian:
-                array = decode_range(stored, data[start : start + stored.size])
-            else:
-                dtype, checksum = stored.dtype, stored.checksum
-                array = np.ndarray(stored.shape, dtype.numpy, content, start)
-                if stored.crc is not None and stored.crc != checksum.update(
-                    data[start : start + stored.size], checksum.initial
-                ):
-                    raise damaged(stored)
-                if (not share or start % dtype.itemsize) and stored in loading:
-                    array = array.copy()
-            if copies:
-                for box, out in copies.get(stored, ()):
-                    out[...] = array if box is None else boxes.view(array, box)
-                if stored not in loading:
-                    continue
-            arrays[stored] = array
+        for block, own, as_views in blocks:
+            part = content[block.start - batch.start : block.stop - batch.start]
+            if own is not None and own is not in_place:
+                own[...] = part
+            deliver(
+                batches.numbers[block.members],
+                batches.arrays(block, part if own is None else own, as_views),
+            )
+        self._meter.advance(batch.size)
 
 
 def empty(stored: Stored, shape: tuple[int, ...], phase: int = 0) -> Array:

@@ -1,16 +1,15 @@
 """Decides which stretches of a file to ask for."""
 
+import bisect
 from collections.abc import Iterator
-from operator import attrgetter
 
-from fsio import store
+import numpy as np
+
 from fsio.checkpoint.schema import boxes
 from fsio.checkpoint.schema.boxes import Box
+from fsio.checkpoint.schema.columns import Ints
 from fsio.checkpoint.schema.table import Range
 from fsio.checkpoint.transfer.checksums import CHUNK_SIZE
-
-MAX_SHARED = 512 * 1024
-"""The largest block that several arrays may share, and so the most that a small one keeps alive."""
 
 
 def covering_spans(
@@ -34,22 +33,17 @@ def covering_spans(
     return spans
 
 
-def batches(tensors: list[Range]) -> Iterator[list[Range]]:
-    """Groups tensors that are close together in a file, and do not overlap."""
-    by_file: dict[str, list[Range]] = {file: [] for file in {stored.file for stored in tensors}}
-    for stored in tensors:
-        by_file[stored.file].append(stored)
-    for file, neighbours in by_file.items():
-        tuning = store.tuning(file)
-        # Where requests are cheap, each is small enough for its arrays to stay where they land.
-        gap = tuning.read_gap
-        read_size = min(tuning.read_size, MAX_SHARED) if gap < MAX_SHARED else tuning.read_size
-        neighbours.sort(key=attrgetter("offset"))
-        first, end, limit = 0, neighbours[0].offset, neighbours[0].offset + read_size
-        for i, stored in enumerate(neighbours):
-            offset = stored.offset
-            if i and (not end <= offset <= end + gap or offset + stored.size > limit):
-                yield neighbours[first:i]
-                first, limit = i, offset + read_size
-            end = offset + stored.size
-        yield neighbours[first:]
+def runs(starts: Ints, stops: Ints, gap: int, most: int) -> Iterator[tuple[int, int, slice]]:
+    """Joins spans, sorted by their starts, into stretches of `most` bytes with no wider `gap`.
+
+    Yields each stretch's start and stop, and which of the spans it holds: at least one.
+    """
+    reach = np.maximum.accumulate(stops)
+    breaks = [*(np.flatnonzero(starts[1:] > reach[:-1] + gap) + 1).tolist(), len(starts)]
+    first = 0
+    while first < len(starts):
+        start = int(starts[first])
+        fitting = int(reach.searchsorted(start + most, "right"))
+        last = max(first + 1, min(fitting, breaks[bisect.bisect_right(breaks, first)]))
+        yield start, int(stops[first:last].max()), slice(first, last)
+        first = last

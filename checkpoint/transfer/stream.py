@@ -50,7 +50,7 @@ def _is_in_thin_columns(stored: Sliced) -> bool:
     """Every stretch would visit all such pieces, and they would all be held until the last."""
     return all(
         piece.nbytes <= CHUNK_SIZE and len(extent[0]) == stored.shape[0] > 1
-        for extent, piece in stored.pieces
+        for extent, piece in zip(stored.extents, stored.pieces, strict=True)
     )
 
 
@@ -59,8 +59,11 @@ def _streaming_source(files: FileSet, stored: Stored) -> Source:
         return _RangeSource(files, stored)
     if isinstance(stored, Encoded):
         return _EncodedSource(stored)
-    by_piece = sources(files, (piece for _, piece in stored.pieces))
-    pieces = [(extent, by_piece[piece]) for extent, piece in stored.pieces]
+    by_piece = sources(files, stored.pieces)
+    pieces = [
+        (extent, by_piece[piece])
+        for extent, piece in zip(stored.extents, stored.pieces, strict=True)
+    ]
     return PiecedSource(stored.dtype, stored.shape, pieces)
 
 

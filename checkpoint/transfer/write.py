@@ -11,9 +11,10 @@ from collections.abc import Callable
 import numpy as np
 
 from fsio import parallel, store
+from fsio.checkpoint.schema.checksums import CRC32C, Checksum
 from fsio.checkpoint.schema.dtypes import Array
 from fsio.checkpoint.transfer import memory
-from fsio.checkpoint.transfer.checksums import CRC32C, Checksum, Sums, Tally
+from fsio.checkpoint.transfer.checksums import Sums, Tally
 from fsio.checkpoint.transfer.sources import Source
 from fsio.plugin import MIB, Bytes, WriteOptions
 from fsio.progress import Meter, Progress

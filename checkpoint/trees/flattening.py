@@ -215,23 +215,14 @@ def unflatten(
     return _Builder(take, decode, policy, pruning).visit(structure, None, 0)
 
 
-def descriptions(
-    structure: Structure, policy: Policy, claim: Callable[[str], object] = str
-) -> list[tuple[str, Structure]]:
-    """Returns the name and the description of each leaf that has a tensor, in order.
-
-    `claim` sees each name before it is kept, and may raise.
-    """
+def descriptions(structure: Structure, policy: Policy) -> list[tuple[str, Structure]]:
+    """Returns the name and the description of each leaf that has a tensor, in order."""
     found: list[tuple[str, Structure]] = []
-
-    def take(name: str) -> None:
-        claim(name)
-        found.append((name, ARRAY))
 
     def describe(name: str, description: Structure, _: object) -> None:
         found[-1] = name, description
 
-    unflatten(structure, take, describe, policy, pruning=False)
+    unflatten(structure, lambda name: found.append((name, ARRAY)), describe, policy, pruning=False)
     return found
 
 

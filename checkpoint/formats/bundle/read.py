@@ -1,17 +1,32 @@
 """Turns a bundle's index into a table."""
 
+import bisect
+import contextlib
 import itertools
-from collections.abc import Iterable, Iterator
+import operator
+from collections.abc import Iterator
 from functools import cache, partial
+from typing import NamedTuple
 
+import numpy as np
 from google.protobuf.message import DecodeError
 
+from fsio.checkpoint.formats.bundle import bulk
 from fsio.checkpoint.formats.bundle.names import INDEX, OBJECT_GRAPH, VARIABLE, data_file
 from fsio.checkpoint.formats.common import slice_keys, sstable, strings
-from fsio.checkpoint.formats.common.sstable import Record
 from fsio.checkpoint.schema import dtypes, gc_pause, tf_types
 from fsio.checkpoint.schema.boxes import Box
-from fsio.checkpoint.schema.dtypes import DType, Shape
+from fsio.checkpoint.schema.columns import (
+    ROW,
+    Columns,
+    Ints,
+    Kind,
+    Rows,
+    Tensors,
+    numbered,
+    numbering,
+)
+from fsio.checkpoint.schema.dtypes import Array, DType, Shape
 from fsio.checkpoint.schema.manifest import Manifest
 from fsio.checkpoint.schema.policy import Policy
 from fsio.checkpoint.schema.protos.bundle_pb2 import BundleEntryProto, BundleHeaderProto
@@ -20,11 +35,13 @@ from fsio.checkpoint.schema.table import Range, Sliced, Stored, Table, Unreadabl
 from fsio.checkpoint.transfer.checksums import unmask
 from fsio.checkpoint.transfer.files import FileSet
 from fsio.errors import DataLossError, Error, UnimplementedError
+from fsio.plugin import MIB, Bytes
 
 BUNDLE_VERSION = 1
 
+_PARSED_TOGETHER = MIB  # Of blocks, so that their columns stay in the processor's cache.
 _FIRST_NAME = b"\x01"
-_REPEATED = "the index has two tensors of one name"
+_NUMBERS = ("dtype", "shard_id", "offset", "size", "crc32c", "chunk_size")
 
 
 def read_table(prefix: str, files: FileSet, policy: Policy) -> Table:
@@ -39,46 +56,14 @@ def read_table(prefix: str, files: FileSet, policy: Policy) -> Table:
 
 def parse_header(content: bytes) -> BundleHeaderProto:
     """Returns the header of an index, reading no further than its first block."""
-    return _header(next(itertools.chain.from_iterable(sstable.parse(content)), None))
+    return _header(bulk.records(list(itertools.islice(sstable.blocks(content), 1))))
 
 
-@gc_pause.paused()
-def parse_index(prefix: str, content: bytes, policy: Policy) -> Table:
-    """Returns what the index `content` says of the bundle at `prefix`."""
-    records = itertools.chain.from_iterable(_within_budget(sstable.parse(content, policy), policy))
-    header = _header(next(records, None))
-    version = header.version
-    if version.min_consumer > BUNDLE_VERSION or BUNDLE_VERSION in version.bad_consumers:
-        raise UnimplementedError("written in a newer version of TensorFlow's bundle format")
-    manifest = Manifest.decode(header.manifest, policy) if header.manifest else Manifest()
-
-    parser = _EntryParser(prefix, header)
-    tensors = parser.tensors(records)
-    format = "tf-object" if OBJECT_GRAPH in tensors else None
-    if header.variable_keys:
-        tensors = {k.removesuffix(VARIABLE): t for k, t in tensors.items() if k != OBJECT_GRAPH}
-    files = [prefix + INDEX, *sorted(parser.shards.values())]
-    return Table(tensors, files, manifest, format=format)
-
-
-def _within_budget(blocks: Iterable[list[Record]], policy: Policy) -> Iterator[list[Record]]:
-    count = size = 0
-    for block in blocks:
-        count += len(block)
-        size += sum(map(len, itertools.chain.from_iterable(block)))
-        if size > policy.max_header_bytes:
-            raise policy.exceeded("max_header_bytes", "the unpacked index")
-        policy.check_metadata(size, "the index")
-        if count > policy.max_tensors + 1:
-            raise policy.exceeded("max_tensors", "the number of tensors and slices")
-        yield block
-
-
-def _header(first: Record | None) -> BundleHeaderProto:
-    if first is None or first[0]:
+def _header(first: bulk.Records) -> BundleHeaderProto:
+    if first.keys[:1] != [b""]:
         raise DataLossError("the index has no header")
     try:
-        header = BundleHeaderProto.FromString(first[1])
+        header = BundleHeaderProto.FromString(first.value(0))
     except DecodeError:
         raise DataLossError("the index's header is malformed") from None
     if header.endianness not in (0, 1):
@@ -86,90 +71,226 @@ def _header(first: Record | None) -> BundleHeaderProto:
     return header
 
 
-class _EntryParser:
+@gc_pause.paused()
+def parse_index(prefix: str, content: bytes, policy: Policy) -> Table:
+    """Returns what the index `content` says of the bundle at `prefix`."""
+    groups = _within_budget(sstable.blocks(content, policy), policy)
+    header = _header(first := next(groups, None) or bulk.records([]))
+    version = header.version
+    if version.min_consumer > BUNDLE_VERSION or BUNDLE_VERSION in version.bad_consumers:
+        raise UnimplementedError("written in a newer version of TensorFlow's bundle format")
+    manifest = Manifest.decode(header.manifest, policy) if header.manifest else Manifest()
+    index = _Index(prefix, header)
+    for records in itertools.chain([first.without_first()], groups):
+        index.add(records)
+    tensors = index.tensors()
+    format = "tf-object" if OBJECT_GRAPH in tensors.names else None
+    if header.variable_keys:
+        tensors = tensors.only([name for name in tensors.names if name != OBJECT_GRAPH])
+        tensors = Tensors([name.removesuffix(VARIABLE) for name in tensors.names], tensors.rows)
+    if len(set(tensors.names)) < len(tensors):
+        raise DataLossError("the index has two tensors of one name")
+    return Table(tensors, [prefix + INDEX, *index.data_files], manifest, format=format)
+
+
+def _within_budget(blocks: Iterator[Bytes], policy: Policy) -> Iterator[bulk.Records]:
+    count = size = 0
+    for block in blocks:
+        group, unpacked = [block], len(block)
+        while unpacked < _PARSED_TOGETHER and (following := next(blocks, None)) is not None:
+            group.append(following)
+            unpacked += len(following)
+        if size + unpacked > policy.max_header_bytes:
+            raise policy.exceeded("max_header_bytes", "the unpacked index")
+        records = bulk.records(group)
+        count += len(records.keys)
+        size += len(b"".join(records.keys)) + int((records.stops - records.starts).sum())
+        if size > policy.max_header_bytes:
+            raise policy.exceeded("max_header_bytes", "the unpacked index")
+        if count > policy.max_tensors + 1:
+            raise policy.exceeded("max_tensors", "the number of tensors and slices")
+        yield records
+
+
+class _Cut(NamedTuple):
+    """How a tensor is sliced. The ends of the slices' keys are sorted, as the index is."""
+
+    dtype: DType
+    shape: Shape
+    key_ends: list[bytes]
+    extents: tuple[Box, ...]
+
+
+class _Index:
+    """Gives each entry a row. Those of slices come first, and their tensors' lead to them."""
+
     def __init__(self, prefix: str, header: BundleHeaderProto) -> None:
-        self.shards: dict[int, str] = {}
+        self.data_files: list[str] = []
         self._prefix = prefix
-        self._count = header.num_shards
-        self._big_endian = header.endianness == 1
-        self._slices: dict[bytes, bytes] = {}
-        self._entry = BundleEntryProto()
-        self._shape = cache(_parse_shape)
-        self._cuts = cache(_parse_cuts)  # Tensors of one shape are usually cut alike.
+        self._header = header
+        self._keys: list[bytes] = []
+        self._rows: list[Array] = []
+        self._chunk_crcs: list[Array] = []
+        self._chunk_count = 0
+        self._shapes, self._kinds, self._shards = numbering(), numbering(), numbering()
+        self._sliced: dict[int, _Cut] = {}
+        self._cut = cache(_parse_cut)  # Tensors of one shape are usually cut alike.
 
-    def tensors(self, records: Iterable[Record]) -> dict[str, Stored]:
-        tensors: dict[str, Stored] = {}
-        tied: dict[bytes, Stored] = {}
-        for key, value in records:
-            if key < _FIRST_NAME:  # Slices come first. Their tensors' entries lead to them.
-                if not key or self._slices.setdefault(key, value) is not value:
-                    raise DataLossError(_REPEATED)
-                continue
-            name = key.decode("utf-8", "surrogateescape")
-            if name in tensors:
-                raise DataLossError(_REPEATED)
+    def add(self, records: bulk.Records) -> None:
+        values, lengths, is_usual = bulk.fields(records)
+        rows = np.zeros(len(records.keys), ROW)
+        shapes = records.spans(values["shape"], values["shape"] + lengths["shape"] * is_usual)
+        counts = rows["chunk_count"] = lengths["chunk_crc32c"] // 4 * is_usual
+        rows["first_chunk"] = np.cumsum(counts) - counts + self._chunk_count
+        self._add_chunks(bulk.uint32s(records.content, values["chunk_crc32c"], counts))
+        for i in np.flatnonzero(~is_usual).tolist():
+            with _blaming(records.keys[i]):
+                entry = self._parse(len(self._keys) + i, records.value(i))
+            for name in _NUMBERS:
+                values[name][i] = getattr(entry, name)
+            shapes[i] = entry.shape
+            if crcs := list(entry.chunk_crc32c):
+                rows["first_chunk"][i], rows["chunk_count"][i] = self._chunk_count, len(crcs)
+                self._add_chunks(np.array(crcs, np.uint32))
+        rows["offset"], rows["chunk_size"] = values["offset"], values["chunk_size"]
+        rows["size"] = rows["nbytes"] = values["size"]
+        rows["crc"], rows["checksummed"] = unmask(values["crc32c"]), True
+        kinds = numbered(shapes, self._shapes, len(shapes)) << 32 | values["dtype"] & 0xFFFFFFFF
+        rows["kind"] = _renumbered(kinds, self._kinds)
+        rows["file"] = _renumbered(values["shard_id"], self._shards)
+        self._keys += records.keys
+        self._rows.append(rows)
+
+    def _add_chunks(self, crcs: Array) -> None:
+        self._chunk_crcs.append(crcs)
+        self._chunk_count += len(crcs)
+
+    def _parse(self, number: int, value: bytes) -> BundleEntryProto:
+        if cut := self._cut(value):
+            self._sliced[number] = cut
+            return BundleEntryProto()
+        return BundleEntryProto.FromString(value)
+
+    def tensors(self) -> Tensors:
+        keys, rows = self._keys, np.concatenate(self._rows)
+        self._rows.clear()
+        slice_count = bisect.bisect_left(keys, _FIRST_NAME)
+        slices, names = keys[:slice_count], _decoded(keys[slice_count:])
+        is_in_order = all(map(operator.lt, [b"", *slices], [*slices, _FIRST_NAME]))
+        if not is_in_order or min(keys[slice_count:], default=_FIRST_NAME) < _FIRST_NAME:
+            raise DataLossError("the index repeats a slice, or has its slices out of order")
+        files = [data_file(self._prefix, shard, self._header.num_shards) for shard in self._shards]
+        columns = Columns(rows, self._parse_kinds(rows), files, np.concatenate(self._chunk_crcs))
+        is_used = np.arange(len(rows)) >= slice_count
+        sliced: dict[int, Stored] = {}
+        for number, (dtype, shape, key_ends, extents) in self._sliced.items():
+            with _blaming(keys[number]):
+                pieces = self._find_slices(slices, slice_keys.key_start(keys[number]), key_ends)
+            is_used[number], is_used[pieces] = False, True
+            sliced[number] = Sliced(dtype, shape, extents, Rows(columns, pieces))
+        self._note_files(columns, is_used)
+        numbers = _with_ties(rows, np.arange(slice_count, len(rows)), is_used)
+        varies = np.flatnonzero(
+            is_used & columns.by_kind((not k.dtype.itemsize for k in columns.kinds), bool)
+        ).tolist()
+        columns.put(
+            varies,
+            [
+                self._if_readable(n, _with_decoder(t))
+                for n, t in zip(varies, columns.stored(varies), strict=True)
+            ],
+        )
+        columns.put(list(sliced), [self._if_readable(*item) for item in sliced.items()])
+        return Tensors(names, Rows(columns, numbers))
+
+    def _parse_kinds(self, rows: Array) -> list[Kind]:
+        shapes, kinds = list(self._shapes), []
+        is_big_endian = self._header.endianness == 1
+        for number, key in enumerate(self._kinds):
             try:
-                stored: Stored | None = tied.get(value) or self._range(value)
-                if stored is None:
-                    stored = self._sliced(key, value)
-                else:
-                    tied[value] = stored
-                tensors[name] = stored if stored.dtype.itemsize else _if_readable(name, stored)
-            except DecodeError:
-                raise DataLossError(f"the entry of {name!r} is malformed") from None
-            except Error as error:
-                raise type(error)(f"tensor {name!r}: {error.message}") from None
-        return tensors
+                shape = _parse_shape(shapes[key >> 32])
+            except (DecodeError, Error):
+                with _blaming(self._keys[int(np.argmax(rows["kind"] == number))]):
+                    raise
+            kinds.append(Kind(tf_types.listed(key & 0xFFFFFFFF), shape, big_endian=is_big_endian))
+        return kinds
 
-    def _range(self, value: bytes) -> Range | None:
-        """Returns None for the entry of a sliced tensor."""
-        entry = self._entry
-        entry.ParseFromString(value)
-        size = entry.size
-        if not size and entry.slices:
-            return None
-        dtype = tf_types.BY_CODE.get(entry.dtype) or tf_types.listed(entry.dtype)
-        file = self.shards.get(entry.shard_id) or self._shard(entry.shard_id)
-        shape, crc = self._shape(entry.shape), unmask(entry.crc32c)
-        stored = Range(dtype, shape, file, entry.offset, size, crc, self._big_endian)
-        if not dtype.itemsize:
-            decode = strings.decode_strings if dtype is dtypes.STRING else strings.decode_variants
-            stored.decode, stored.crc = partial(decode, crc), None
-            stored.decoder_verifies = True
-        elif entry.chunk_size:
-            stored.chunk_size, stored.chunk_crcs = entry.chunk_size, list(entry.chunk_crc32c)
-        return stored
+    def _find_slices(self, slices: list[bytes], key_start: bytes, key_ends: list[bytes]) -> Ints:
+        wanted = [key_start + end for end in key_ends]
+        first = bisect.bisect_left(slices, wanted[0])
+        if slices[first : first + len(wanted)] == wanted:
+            return np.arange(first, first + len(wanted))
+        found = [bisect.bisect_left(slices, key) for key in wanted]
+        if any(slices[at : at + 1] != [key] for at, key in zip(found, wanted, strict=True)):
+            raise DataLossError("one of its slices is not in the index")
+        return np.array(found)
 
-    def _sliced(self, name: bytes, value: bytes) -> Sliced:
-        dtype, shape, cuts = self._cuts(value)
-        sliced, start = Sliced(dtype, shape, []), slice_keys.key_start(name)
-        for end, box in cuts:
-            entry = self._slices.get(start + end)
-            piece = None if entry is None else self._range(entry)
-            if piece is None:
-                raise DataLossError("one of its slices is not in the index")
-            sliced.pieces.append((box, piece))
-        return sliced
+    def _note_files(self, columns: Columns, is_used: Array) -> None:
+        shards, files = list(self._shards), columns.rows["file"]
+        used = np.flatnonzero(np.bincount(files[is_used])).tolist()
+        for number in used:
+            if not 0 <= shards[number] < self._header.num_shards:
+                with _blaming(self._keys[int(np.argmax(is_used & (files == number)))]):
+                    raise DataLossError(
+                        f"it is in shard {shards[number]} of {self._header.num_shards}"
+                    )
+        self.data_files = sorted(columns.files[number] for number in used)
 
-    def _shard(self, shard: int) -> str:
-        if not 0 <= shard < self._count:
-            raise DataLossError(f"it is in shard {shard} of {self._count}")
-        return self.shards.setdefault(shard, data_file(self._prefix, shard, self._count))
+    def _if_readable(self, number: int, stored: Stored) -> Stored:
+        if stored.dtype.itemsize or stored.dtype in (dtypes.STRING, dtypes.VARIANT):
+            return stored
+        [name] = _decoded([self._keys[number]])
+        reason = f"fsio has no array for TensorFlow's {stored.dtype}"
+        return Unreadable(name, reason, stored.dtype, stored.shape, max(stored.nbytes, 0))
 
 
-def _if_readable(name: str, stored: Stored) -> Stored:
-    if stored.dtype in (dtypes.STRING, dtypes.VARIANT):
-        return stored
-    reason = f"fsio has no array for TensorFlow's {stored.dtype}"
-    return Unreadable(name, reason, stored.dtype, stored.shape, max(stored.nbytes, 0))
+@contextlib.contextmanager
+def _blaming(key: bytes) -> Iterator[None]:
+    try:
+        yield
+    except (DecodeError, Error) as error:
+        cause = error.message if isinstance(error, Error) else "its entry is malformed"
+        raise DataLossError(f"tensor {_decoded([key])[0]!r}: {cause}") from None
 
 
-def _parse_cuts(value: bytes) -> tuple[DType, Shape, list[tuple[bytes, Box]]]:
-    """Returns a sliced tensor's type and shape, and for each slice its key's end and its box."""
+def _decoded(keys: list[bytes]) -> list[str]:
+    return [key.decode("utf-8", "surrogateescape") for key in keys]
+
+
+def _renumbered(keys: Ints, numbers: dict[int, int]) -> Ints:
+    distinct, inverse = np.unique(keys, return_inverse=True)
+    return np.array([numbers[key] for key in distinct.tolist()], np.int64)[inverse]
+
+
+def _with_ties(rows: Array, numbers: Ints, is_range: Array) -> Ints:
+    """Returns the rows of the tensors, with the first in place of each that says the same."""
+    places = rows["offset"][numbers] + (rows["file"][numbers].astype(np.int64) << 48)
+    in_order = np.sort(places)
+    shared = np.isin(places, in_order[1:][in_order[1:] == in_order[:-1]]) & is_range[numbers]
+    claims = rows[["file", "offset", "size", "kind", "crc"]][numbers[shared]].tolist()
+    firsts: dict[object, int] = {}
+    numbers[shared] = list(map(firsts.setdefault, claims, numbers[shared].tolist()))
+    return numbers
+
+
+def _with_decoder(stored: Stored) -> Stored:
+    """The checksum of strings is not that of their stored bytes, so the decoder verifies it."""
+    assert isinstance(stored, Range) and stored.crc is not None
+    decode = strings.decode_strings if stored.dtype is dtypes.STRING else strings.decode_variants
+    stored.decode, stored.decoder_verifies = partial(decode, stored.crc), True
+    stored.crc, stored.chunk_size, stored.chunk_crcs = None, 0, ()
+    return stored
+
+
+def _parse_cut(value: bytes) -> _Cut | None:
+    """Returns None for the entry of a tensor that is in one piece."""
     entry = BundleEntryProto.FromString(value)
+    if entry.size or not entry.slices:
+        return None
     shape = _parse_shape(entry.shape)
     cuts = [(slice_keys.key_end(listed), slice_keys.box(listed, shape)) for listed in entry.slices]
-    return tf_types.listed(entry.dtype), shape, cuts
+    ends, extents = zip(*sorted(cuts, key=operator.itemgetter(0)), strict=True)
+    return _Cut(tf_types.listed(entry.dtype), shape, list(ends), extents)
 
 
 def _parse_shape(encoded: bytes) -> Shape:

@@ -16,10 +16,11 @@ from typing import Any
 import numpy as np
 
 from fsio.checkpoint.schema import dtypes, numeric
+from fsio.checkpoint.schema.damage import cut_short
 from fsio.checkpoint.schema.dtypes import Array, DType, Shape
 from fsio.checkpoint.schema.policy import Policy
 from fsio.checkpoint.schema.table import Range, Table, Unreadable
-from fsio.checkpoint.transfer.files import FileSet, cut_short
+from fsio.checkpoint.transfer.files import FileSet
 from fsio.checkpoint.trees import flattening
 from fsio.errors import DataLossError, PermissionDeniedError, UnimplementedError
 from fsio.plugin import Bytes

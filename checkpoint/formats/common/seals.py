@@ -14,6 +14,8 @@ from typing import Any
 import numpy as np
 
 from fsio.checkpoint.formats.common import strict_json
+from fsio.checkpoint.schema.columns import Columns, Ints, clipped
+from fsio.checkpoint.schema.dtypes import Array
 from fsio.checkpoint.schema.policy import Policy
 from fsio.checkpoint.schema.table import Range
 from fsio.checkpoint.transfer.checksums import CHUNK_SIZE, Sums, crc32c
@@ -111,16 +113,29 @@ def pack_sums(sums: Iterable[Sums]) -> bytes:
 
 def attach_sums(ranges: list[Range], packed: bytes) -> None:
     """Gives each range its part of what `pack_sums` returned."""
-    sizes = [stored.size for stored in ranges]
-    if min(sizes, default=0) < 0 or len(packed) != sums_size(sizes):
-        raise DataLossError("fsio's checksums do not match the file's tensors")
-    crcs = np.frombuffer(packed, "<u4").tolist()
-    used = 0
-    for stored in ranges:
-        if stored.size <= CHUNK_SIZE:
-            stored.crc = crcs[used]
-            used += 1
+    crcs, firsts, counts = _split_sums(
+        np.array([clipped(r.size) for r in ranges], np.int64), packed
+    )
+    for stored, first, count in zip(ranges, firsts.tolist(), counts.tolist(), strict=True):
+        if count == 1:
+            stored.crc = int(crcs[first])
         else:
-            count = -(-stored.size // CHUNK_SIZE)
-            stored.chunk_size, stored.chunk_crcs = CHUNK_SIZE, crcs[used : used + count]
-            used += count
+            stored.chunk_size, stored.chunk_crcs = CHUNK_SIZE, crcs[first : first + count].tolist()
+
+
+def attach_to_rows(columns: Columns, packed: bytes) -> None:
+    """Does `attach_sums` for every row, before any has an object."""
+    rows = columns.rows
+    columns.chunk_crcs, rows["first_chunk"], counts = _split_sums(rows["size"], packed)
+    is_chunked = counts > 1
+    rows["crc"] = np.where(is_chunked, rows["crc"], columns.chunk_crcs[rows["first_chunk"]])
+    rows["chunk_size"], rows["chunk_count"] = CHUNK_SIZE * is_chunked, counts * is_chunked
+    rows["checksummed"] = True
+
+
+def _split_sums(sizes: Ints, packed: bytes) -> tuple[Array, Ints, Ints]:
+    """Returns the checksums, and for each size its first among them and their count."""
+    counts = np.maximum(-(-sizes // CHUNK_SIZE), 1)
+    if sizes.min(initial=0) < 0 or len(packed) != 4 * counts.sum(dtype=np.float64):
+        raise DataLossError("fsio's checksums do not match the file's tensors")
+    return np.frombuffer(packed, "<u4"), np.cumsum(counts) - counts, counts

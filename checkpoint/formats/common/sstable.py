@@ -80,12 +80,12 @@ def _handle(data: bytes, position: int, end: int) -> tuple[Handle, int]:
 
 def read_block(read: ReadRange, handle: Handle) -> list[Record]:
     """Returns the records of one block, verified."""
-    return _parse_block(bytes(_unpacked(read(handle.offset, handle.size + TRAILER_SIZE))))
+    return parse_block(bytes(_unpacked(read(handle.offset, handle.size + TRAILER_SIZE))))
 
 
 def view_block(stored: memoryview) -> list[tuple[bytes, memoryview]]:
     """Does `read_block` for a block with its trailer in memory, without copying the values."""
-    return _parse_block(memoryview(_unpacked(stored)))
+    return parse_block(memoryview(_unpacked(stored)))
 
 
 def _unpacked(stored: Bytes) -> Bytes:
@@ -108,7 +108,8 @@ def _unsnappy(block: Bytes) -> bytes:
         raise DataLossError(f"a Snappy block is malformed: {error}") from None
 
 
-def _parse_block(block: _Data) -> list[tuple[bytes, _Data]]:
+def parse_block(block: _Data) -> list[tuple[bytes, _Data]]:
+    """Returns the records of an unpacked block."""
     end = len(block) - 4 * (1 + int.from_bytes(block[-4:], "little"))
     if end < 0:
         raise DataLossError("a block of the table is malformed")
@@ -139,14 +140,16 @@ def _parse_block(block: _Data) -> list[tuple[bytes, _Data]]:
     return records
 
 
-def parse(content: bytes, policy: Policy = DEFAULT) -> Iterator[list[Record]]:
-    """Yields the records of a whole table, a block at a time."""
-
-    def read(offset: int, size: int) -> bytes:
-        return content[offset : offset + size]
-
-    for _, handle in data_blocks(read, len(content)):
-        if content[handle.offset + handle.size] == _SNAPPY:  # It multiplies what keys can share.
-            unpacked = min(varints.decode(content, handle.offset)[0], _MAX_EXPANSION * handle.size)
+def blocks(content: bytes, policy: Policy = DEFAULT) -> Iterator[Bytes]:
+    """Yields the data blocks of a whole table, verified and unpacked."""
+    view = memoryview(content)
+    for _, (offset, size) in data_blocks(lambda at, n: content[at : at + n], len(content)):
+        if content[offset + size] == _SNAPPY:  # It multiplies what keys can share.
+            unpacked = min(varints.decode(content, offset)[0], _MAX_EXPANSION * size)
             policy.check_metadata(_MOST_PARSED * unpacked, "a compressed block of the index")
-        yield read_block(read, handle)
+        yield _unpacked(view[offset : offset + size + TRAILER_SIZE])
+
+
+def parse(content: bytes) -> Iterator[list[Record]]:
+    """Yields the records of a whole table, a block at a time."""
+    return (parse_block(bytes(block)) for block in blocks(content))

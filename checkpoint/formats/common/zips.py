@@ -15,9 +15,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from fsio import parallel, store
+from fsio.checkpoint.schema.checksums import CRC32
 from fsio.checkpoint.schema.policy import DEFAULT, Policy
 from fsio.checkpoint.transfer import deflate
-from fsio.checkpoint.transfer.checksums import CRC32, Tally
+from fsio.checkpoint.transfer.checksums import Tally
 from fsio.checkpoint.transfer.files import FileSet
 from fsio.errors import DataLossError
 from fsio.plugin import Bytes

@@ -138,9 +138,10 @@ class _Survey:
             except Error as error:
                 raise type(error)(f"tensor {facts['path']!r}: {error.message}") from None
         places = self._paths.others.items()
-        table = Table({n: by_address[at] for n, at in places if at in by_address}, [self._file.uri])
+        tensors = {name: by_address[at] for name, at in places if at in by_address}
         for path in self._paths.cycles:
-            table.tensors[path] = Unreadable(path, "it is a link that makes a cycle")
+            tensors[path] = Unreadable(path, "it is a link that makes a cycle")
+        table = Table(tensors, [self._file.uri])
         with contextlib.suppress(Error):
             text = self._metadata.encode(errors="replace")
             table.manifest = Manifest(None, checked_metadata(strict_json.parse(text, "metadata")))

@@ -1,6 +1,5 @@
 """Turns an `.npz` archive into a table."""
 
-import dataclasses
 import functools
 
 import numpy as np
@@ -8,12 +7,13 @@ import numpy as np
 from fsio.checkpoint.formats.common import npy, relabeling, seals, zips
 from fsio.checkpoint.formats.common.zips import Member
 from fsio.checkpoint.schema import dtypes
+from fsio.checkpoint.schema.checksums import CRC32, Checksum
 from fsio.checkpoint.schema.dtypes import Array, DType, Shape
 from fsio.checkpoint.schema.manifest import Manifest
 from fsio.checkpoint.schema.policy import Policy
 from fsio.checkpoint.schema.table import Range, Stored, Table, Unreadable
 from fsio.checkpoint.transfer import deflate
-from fsio.checkpoint.transfer.checksums import CHUNK_SIZE, CRC32, Checksum
+from fsio.checkpoint.transfer.checksums import CHUNK_SIZE
 from fsio.checkpoint.transfer.files import FileSet
 from fsio.errors import DataLossError, Error, UnimplementedError
 
@@ -113,7 +113,7 @@ def _range(uri: str, member: Member, header: npy.Header | None) -> Range:
 
 @functools.lru_cache(1024)
 def _checksum_after(header: bytes) -> Checksum:
-    return dataclasses.replace(CRC32, initial=CRC32.update(header, 0))
+    return CRC32._replace(initial=CRC32.update(header, 0))
 
 
 def _unpack(member: Member, header: npy.Header | None, _: Range, data: memoryview) -> Array:

@@ -12,9 +12,10 @@ from fsio.checkpoint.formats.common.destination import Destination
 from fsio.checkpoint.formats.common.format import Contents
 from fsio.checkpoint.formats.npz.read import SUFFIX, carrier, headers_crc
 from fsio.checkpoint.schema import dtypes
+from fsio.checkpoint.schema.checksums import CRC32
 from fsio.checkpoint.schema.dtypes import Array, Shape
 from fsio.checkpoint.transfer import memory
-from fsio.checkpoint.transfer.checksums import CHUNK_SIZE, CRC32, Sums, Tally
+from fsio.checkpoint.transfer.checksums import CHUNK_SIZE, Sums, Tally
 from fsio.checkpoint.transfer.scanning import scan
 from fsio.checkpoint.transfer.sources import Source, bytes_source
 from fsio.checkpoint.transfer.write import Layout, write_file

@@ -27,7 +27,11 @@ class Safetensors(Format):
         return specimen.start[5:9] == b"\0\0\0{"
 
     def resembles(self, specimen: Specimen) -> bool:
-        return specimen.start[8:10] == b'{"' and not specimen.start[:8].isascii()
+        """The size of its header may be damaged, and white space may come before the brace."""
+        size, text = specimen.start[:8], specimen.start[8:]
+        if size.endswith(bytes(4)) and text.lstrip().startswith(b"{"):
+            return True
+        return text.startswith(b'{"') and not size.isascii()
 
     def read_table(self, uri: str, files: FileSet, policy: Policy) -> Table:
         return read.read_header(uri, files, policy).table

@@ -5,19 +5,32 @@ header = JSON: {name: {"dtype", "shape", "data_offsets"}, "__metadata__": {key: 
 """
 
 import contextlib
+import itertools
 import math
 import re
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fsio.checkpoint.formats.common import relabeling, seals, strict_json
 from fsio.checkpoint.schema import blocks, dtypes, gc_pause
+from fsio.checkpoint.schema.columns import (
+    NO_CRC,
+    ROW,
+    Columns,
+    Kind,
+    Rows,
+    Tensors,
+    numbered,
+    numbering,
+)
+from fsio.checkpoint.schema.damage import cut_short
 from fsio.checkpoint.schema.dtypes import Array, DType, Shape
 from fsio.checkpoint.schema.manifest import Manifest
 from fsio.checkpoint.schema.policy import Policy
-from fsio.checkpoint.schema.table import Range, Stored, Table, Unreadable
-from fsio.checkpoint.transfer.files import FileSet, cut_short
+from fsio.checkpoint.schema.table import Range, Table, Unreadable
+from fsio.checkpoint.transfer.files import FileSet
 from fsio.errors import DataLossError, Error
 
 METADATA = "__metadata__"
@@ -30,15 +43,16 @@ TYPE_NAMES = {
     "bool": "BOOL",
     "bfloat16": "BF16",
     "complex64": "C64",
-    "float8_e8m0fnu": "F8_E8M0",
     "float8_e5m2": "F8_E5M2",
     "float8_e4m3fn": "F8_E4M3",
     "float8_e4m3fnuz": "F8_E4M3FNUZ",
     "float8_e5m2fnuz": "F8_E5M2FNUZ",
+    "float8_e8m0fnu": "F8_E8M0",
     **{f"float{bits}": f"F{bits}" for bits in (16, 32, 64)},
     **{f"int{bits}": f"I{bits}" for bits in (8, 16, 32, 64)},
     **{f"uint{bits}": f"U{bits}" for bits in (8, 16, 32, 64)},
 }
+_MALFORMED = (KeyError, TypeError, ValueError, OverflowError)
 _TYPE_NAME = re.compile(r"[ -~]{1,64}")
 _TYPES = {
     **{theirs: dtypes.BY_NAME[ours] for ours, theirs in TYPE_NAMES.items()},
@@ -70,23 +84,37 @@ def read_header(uri: str, files: FileSet, policy: Policy) -> Header:
 @gc_pause.paused()
 def _parse(uri: str, text: bytes, file_size: int, policy: Policy) -> Header:
     is_sealed = seals.is_sealed_json(text)
-    entries = strict_json.parse(text, "the header")
+    entries = strict_json.parse(text, "the header", strictly=False)
     notes = entries.pop(METADATA, None) or {}
     if not isinstance(notes, dict) or set(map(type, notes.values())) - {str}:
         raise DataLossError(f"the header's {METADATA} must map text to text")
-    tensors = _ranges(uri, entries, 8 + len(text))
-    _check_coverage(uri, list(tensors.values()), 8 + len(text), file_size)
+    tensors = _tensors(uri, entries, 8 + len(text))
+    if _may_repeat_a_key(text, entries, notes):
+        strict_json.parse(text, "the header")
+    del entries
+    _check_coverage(uri, tensors.columns.rows, 8 + len(text), file_size)
     if not is_sealed:
-        ordinary = Manifest(None, _ordinary_metadata(notes, policy))
-        return Header(Table(_listed(tensors), [uri], ordinary), None)
+        _put_objects(tensors, {})
+        return Header(
+            Table(tensors, [uri], Manifest(None, _ordinary_metadata(notes, policy))), None
+        )
     try:
         manifest, labels, sums = notes[MANIFEST], notes[LABELS], bytes.fromhex(notes[SUMS])
     except (KeyError, ValueError):
         raise DataLossError("fsio's metadata is malformed") from None
-    seals.attach_sums(list(tensors.values()), sums)
-    types = strict_json.parse(labels.encode(errors="replace"), LABELS)
-    relabeling.relabel_all(tensors, types, carrier)
-    return Header(Table(_listed(tensors), [uri], Manifest.decode(manifest, policy)), notes)
+    seals.attach_to_rows(tensors.columns, sums)
+    _put_objects(tensors, strict_json.parse(labels.encode(errors="replace"), LABELS))
+    return Header(Table(tensors, [uri], Manifest.decode(manifest, policy)), notes)
+
+
+def _may_repeat_a_key(text: bytes, entries: dict[str, Any], notes: dict[str, str]) -> bool:
+    """Each colon follows a key or is inside a string. A key that was dropped leaves one over.
+
+    This spares the usual header a Python call for each of its objects.
+    """
+    keys = len(entries) + sum(map(len, entries.values())) + bool(notes) + len(notes)
+    inside = "".join([*entries, *notes, *notes.values()]).count(":")
+    return text.count(b":") != keys + inside or b"\\u003" in text
 
 
 def carrier(dtype: DType, shape: Shape) -> tuple[DType, Shape]:
@@ -98,20 +126,34 @@ def carrier(dtype: DType, shape: Shape) -> tuple[DType, Shape]:
     return dtypes.BY_NAME[dtype.held_as or "uint8"], shape
 
 
-def _ranges(uri: str, entries: dict[str, Any], base: int) -> dict[str, Range]:
-    tensors = {}
-    for name, entry in entries.items():
-        try:
-            dtype, sizes, (start, stop) = entry["dtype"], entry["shape"], entry["data_offsets"]
-            if type(sizes) is not list or {type(start), type(stop), *map(type, sizes)} != {int}:
-                raise TypeError
-            dtype = _TYPES.get(dtype) or _unknown(dtype)
-        except (KeyError, TypeError, ValueError):
-            raise DataLossError(f"the header's entry for {name!r} is malformed") from None
-        stored = tensors[name] = Range(dtype, tuple(sizes), uri, base + start, stop - start)
-        if stored.dtype is dtypes.FLOAT4:
-            stored.decode, stored.unpacked_size = _unpack_float4, 2 * stored.size
-    return tensors
+def _tensors(uri: str, entries: dict[str, Any], base: int) -> Tensors:
+    try:
+        columns = _columns(uri, list(entries.values()), base)
+    except _MALFORMED:
+        for name, entry in entries.items():
+            try:
+                _columns(uri, [entry], base)
+            except _MALFORMED:
+                raise DataLossError(f"the header's entry for {name!r} is malformed") from None
+        raise
+    return Tensors(list(entries), Rows(columns, np.arange(len(entries))))
+
+
+def _columns(uri: str, entries: list[Any], base: int) -> Columns:
+    shapes = list(map(itemgetter("shape"), entries))
+    spans = list(map(itemgetter("data_offsets"), entries))
+    edges = list(itertools.chain.from_iterable(spans))
+    if set(map(type, shapes)) - {list} or set(map(len, spans)) - {2}:
+        raise TypeError
+    if set(map(type, itertools.chain(edges, itertools.chain.from_iterable(shapes)))) - {int}:
+        raise TypeError
+    rows, kinds = np.zeros(len(entries), ROW), numbering()
+    keys = zip(map(itemgetter("dtype"), entries), map(tuple, shapes), strict=True)
+    starts, stops = np.array(edges, np.int64).clip(-(2**60), 2**60).reshape(-1, 2).T
+    rows["kind"] = numbered(keys, kinds, len(rows))
+    rows["offset"], rows["crc"] = base + starts, NO_CRC
+    rows["size"] = rows["nbytes"] = stops - starts
+    return Columns(rows, [Kind(_TYPES.get(t) or _unknown(t), shape) for t, shape in kinds], [uri])
 
 
 def _unknown(name: object) -> DType:
@@ -120,21 +162,31 @@ def _unknown(name: object) -> DType:
     return dtypes.placeholder(name)
 
 
-def _listed(tensors: dict[str, Range]) -> dict[str, Stored]:
-    listed: dict[str, Stored] = {**tensors}
-    for name, stored in tensors.items():
+def _put_objects(tensors: Tensors, labels: dict[str, Any]) -> None:
+    """Gives an object to each tensor that is more than a plain range."""
+    columns = tensors.columns
+    is_odd = (kind.dtype is dtypes.FLOAT4 or not kind.dtype.itemsize for kind in columns.kinds)
+    names = [*tensors.where(columns.by_kind(is_odd, bool)), *filter(tensors.__contains__, labels)]
+    ranges: dict[str, Any] = {name: tensors[name] for name in names}
+    for stored in ranges.values():
+        if stored.dtype is dtypes.FLOAT4:
+            stored.decode, stored.unpacked_size = _unpack_float4, 2 * stored.size
+    relabeling.relabel_all(ranges, labels, carrier)
+    for name, stored in ranges.items():
         if not (stored.dtype.itemsize or stored.decode):
             reason = f"fsio lacks its dtype {stored.dtype}"
-            listed[name] = Unreadable(name, reason, stored.dtype, stored.shape, stored.size)
-    return listed
+            ranges[name] = Unreadable(name, reason, stored.dtype, stored.shape, stored.size)
+    columns.put([tensors.positions[name] for name in ranges], list(ranges.values()))
 
 
-def _check_coverage(uri: str, ranges: list[Range], position: int, file_size: int) -> None:
+def _check_coverage(uri: str, rows: Array, position: int, file_size: int) -> None:
     """The format allows no overlap and no spare bytes, so that a file cannot be two things."""
-    for offset, size in sorted([(stored.offset, stored.size) for stored in ranges]):
-        if offset != position or size < 0:
-            raise DataLossError("the header's tensors overlap or leave holes")
-        position += size
+    order = np.lexsort((rows["size"], rows["offset"]))
+    starts, sizes = rows["offset"][order], rows["size"][order]
+    edges = np.concatenate([[position], starts + sizes])
+    if (starts != edges[:-1]).any() or (sizes < 0).any():
+        raise DataLossError("the header's tensors overlap or leave holes")
+    position = int(edges[-1])
     if position > file_size:
         raise cut_short(uri, file_size, position)
     if position < file_size:

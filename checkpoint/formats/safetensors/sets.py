@@ -6,6 +6,7 @@ index stays plain JSON that anyone may rewrite. The tree is in the first shard, 
 
 import json
 import os
+from collections import Counter
 from collections.abc import Callable, Iterator
 
 from fsio import directories, parallel, store, uris
@@ -18,10 +19,12 @@ from fsio.checkpoint.formats.safetensors.read import Header, read_header
 from fsio.checkpoint.formats.safetensors.set_index import INDEX, SAVE
 from fsio.checkpoint.formats.safetensors.write import Declaration, entries_of
 from fsio.checkpoint.formats.safetensors.write import write as write_one
+from fsio.checkpoint.schema.columns import Tensors
+from fsio.checkpoint.schema.damage import missing_shard
 from fsio.checkpoint.schema.manifest import Manifest
 from fsio.checkpoint.schema.policy import Policy
-from fsio.checkpoint.schema.table import Stored, Table
-from fsio.checkpoint.transfer.files import FileSet, missing_shard
+from fsio.checkpoint.schema.table import Table
+from fsio.checkpoint.transfer.files import FileSet
 from fsio.errors import AbortedError, AlreadyExistsError, DataLossError, InvalidArgumentError
 from fsio.plugin import WriteOptions
 from fsio.progress import Meter, Progress
@@ -57,17 +60,18 @@ def read_table(index: str, files: FileSet, policy: Policy) -> Table:
     return Table(_tensors(places, in_order), [index, *shards.values()], manifest)
 
 
-def _tensors(places: dict[str, str], headers: dict[str, Header]) -> dict[str, Stored]:
-    tensors = {}
+def _tensors(places: dict[str, str], headers: dict[str, Header]) -> Tensors:
+    """Returns the tensors that the index lists, in its order, and then any others."""
+    parts = {shard: Tensors.of(header.table.tensors) for shard, header in headers.items()}
+    homes = {name: shard for shard, part in parts.items() for name in part.names}
+    tensors = Tensors.joined(list(parts.values()))
+    if len(homes) < len(tensors):
+        [(name, _)] = Counter(tensors.names).most_common(1)
+        raise DataLossError(f"{name!r} has a duplicate in the shard {homes[name]!r}")
     for name, shard in places.items():
-        if name not in headers[shard].table.tensors:
+        if homes.get(name) != shard:
             raise DataLossError(f"the index puts {name!r} in {shard!r}, which does not have it")
-        tensors[name] = headers[shard].table.tensors[name]
-    for shard, header in headers.items():
-        for name, stored in header.table.tensors.items():
-            if tensors.setdefault(name, stored) is not stored:
-                raise DataLossError(f"{name!r} has a duplicate in the shard {shard!r}")
-    return tensors
+    return tensors.only(list(places | homes))
 
 
 def _manifest(headers: list[Header], policy: Policy) -> Manifest:

@@ -16,13 +16,14 @@ from fsio import parallel, store
 from fsio.checkpoint.formats.common import slice_keys, sstable, varints
 from fsio.checkpoint.schema import boxes, dtypes, tensor_proto, tf_types
 from fsio.checkpoint.schema.boxes import Box
+from fsio.checkpoint.schema.damage import missing_shard
 from fsio.checkpoint.schema.dtypes import Array, DType, Shape
 from fsio.checkpoint.schema.policy import Policy
 from fsio.checkpoint.schema.protos.tensor_pb2 import TensorProto
 from fsio.checkpoint.schema.protos.v1_pb2 import SavedSliceMeta, SavedTensorSlices
 from fsio.checkpoint.schema.table import Encoded, Sliced, Stored, Table, Unreadable
 from fsio.checkpoint.transfer import memory
-from fsio.checkpoint.transfer.files import FileSet, missing_shard
+from fsio.checkpoint.transfer.files import FileSet
 from fsio.errors import DataLossError, UnimplementedError
 from fsio.plugin import MIB
 
@@ -43,10 +44,11 @@ def read_table(names: list[str], files: FileSet, policy: Policy) -> Table:
     tensors: dict[str, Sliced] = {}
     for shard in shards:
         for name, part in shard.tensors():
-            whole = tensors.setdefault(name, Sliced(part.dtype, part.shape, []))
+            whole = tensors.setdefault(name, Sliced(part.dtype, part.shape, [], []))
             if (whole.dtype, whole.shape) != (part.dtype, part.shape):
                 raise DataLossError(f"tensor {name!r} is listed with two types or shapes")
-            whole.pieces += part.pieces
+            whole.extents = [*whole.extents, *part.extents]
+            whole.pieces = [*whole.pieces, *part.pieces]
 
     def verify_lists() -> None:
         for shard in shards:
@@ -60,8 +62,8 @@ def _simplified(name: str, sliced: Sliced) -> Stored:
     if not sliced.dtype.itemsize and sliced.dtype is not dtypes.STRING:
         reason = f"fsio has no array for TensorFlow's {sliced.dtype}"
         return Unreadable(name, reason, sliced.dtype, sliced.shape)
-    is_whole = [box for box, _ in sliced.pieces] == [boxes.whole(sliced.shape)]
-    return sliced.pieces[0][1] if is_whole else sliced
+    is_whole = sliced.extents == [boxes.whole(sliced.shape)]
+    return sliced.pieces[0] if is_whole else sliced
 
 
 class _Text:
@@ -144,7 +146,7 @@ class _File:
             raise DataLossError(f"the shape of {listed.name!r} is unknown", self._uri)
         if len(shape) > self._policy.max_rank:
             raise self._policy.exceeded("max_rank", f"a rank of {len(shape)}", self._uri)
-        sliced = Sliced(dtype, shape, [])
+        extents, pieces = [], []
         for extent in listed.slice:
             box = slice_keys.box(extent, shape)
             own = boxes.shape_of(box)
@@ -153,8 +155,9 @@ class _File:
             )
             nbytes = math.prod(own) * dtype.numpy.itemsize
             piece = Encoded(dtype, own, nbytes, decode, checksummed=True, seekable=False)
-            sliced.pieces.append((box, piece))
-        return sliced
+            extents.append(box)
+            pieces.append(piece)
+        return Sliced(dtype, shape, extents, pieces)
 
     def _decode(self, key: bytes, dtype: DType, shape: Shape, box: Box) -> Array:
         try:

@@ -11,9 +11,9 @@ from fsio import checkpoint, uris
 from fsio.checkpoint.formats import registry
 from fsio.checkpoint.formats.common.format import FolderFormat
 from fsio.checkpoint.schema import dtypes
+from fsio.checkpoint.schema.checksums import CRC32
 from fsio.checkpoint.schema.table import Range, Table
 from fsio.checkpoint.tools import copying
-from fsio.checkpoint.transfer.checksums import CRC32
 from fsio.cli import main
 from tests.support.trees import assert_same
 
