@@ -126,8 +126,7 @@ class Upkeep:
         if listing.going_back is None:
             return
         aside, base = listing.going_back
-        self._sift()
-        self._write_state()
+        self._delete_expired(always_state=True)
         steps.move(listing, [number for number in listing.files if number > base], aside)
         remove_files([f"{aside}.after-{base}"])
         self.damaged -= {number for number in self.damaged if number > base}

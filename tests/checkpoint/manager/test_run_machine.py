@@ -193,6 +193,8 @@ class RunFolder(RuleBasedStateMachine):
         """Beside what retention keeps, and nothing that a killed run left."""
         if run.damaged or run.base is not None or self.links or number <= max([-1, *run.sound]):
             return
+        if any(self.folder.glob(f"{run.stem}-abandoned-*.after-*")):  # Moving frees no space.
+            return
         kept = [file for n in run.kept_among(run.sound) for file in self.files(run, n)]
         quota = sum(file.stat().st_size for file in kept) + STEP_BYTES * 7 // 4
         self.disk.room = lambda: quota - sum(file.stat().st_size for file in self.files(run))
