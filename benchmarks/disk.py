@@ -101,11 +101,12 @@ def touched(map_file: Callable[[], Mapping]) -> Mapping:
 def time_loads(contenders: dict[str, Contender], root: Path, rounds: int) -> Results:
     loads = {name: contender.load for name, contender in contenders.items()}
     maps = {name: functools.partial(touched, c.map) for name, c in contenders.items() if c.map}
-    can_race = any(not name.startswith(("fsio", "raw")) for name in maps)
-    return {
-        "cold load": race(loads, rounds, lambda name: each_file(root / name, evict)),
-        "cached load": race(loads, rounds, lambda name: warm(root / name)),
-    } | ({"mapped load": race(maps, rounds, lambda name: warm(root / name))} if can_race else {})
+    results = {"cold load": race(loads, rounds, lambda name: each_file(root / name, evict))}
+    each_file(root, evict)  # How a file came to be cached decides the size of its pages.
+    results["cached load"] = race(loads, rounds, lambda name: warm(root / name))
+    if any(not name.startswith(("fsio", "raw")) for name in maps):
+        results["mapped load"] = race(maps, rounds, lambda name: warm(root / name))
+    return results
 
 
 def compare(job: str, root: Path, names: list[str], rounds: int) -> Results:

@@ -1,9 +1,10 @@
 """CRCs of data that is seen in pieces, in any order, on several threads."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from fsio.checkpoint.schema.checksums import CRC32C, Checksum
+from fsio.checkpoint.schema.dtypes import Array
 from fsio.plugin import MIB
 
 CHUNK_SIZE = MIB
@@ -12,12 +13,14 @@ CHUNK_SIZE = MIB
 _MASK_DELTA = 0xA282EAD8
 _WORD = 0xFFFFFFFF
 
+_Crcs = TypeVar("_Crcs", int, Array)
+
 
 crc32c = CRC32C.update
 
 
-def mask(crc: int) -> int:
-    """Returns a CRC as TensorFlow stores it."""
+def mask(crc: _Crcs) -> _Crcs:
+    """Returns a CRC, or an array of them, as TensorFlow stores it."""
     return ((crc >> 15 | crc << 17) + _MASK_DELTA) & _WORD
 
 

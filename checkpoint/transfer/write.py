@@ -4,9 +4,10 @@ Each part is copied first, and the copy is both checksummed and sent. So the che
 another thread changes an array meanwhile, and a disk can take the part with no page cache.
 """
 
-import bisect
 import dataclasses
-from collections.abc import Callable
+from array import array
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,15 +15,23 @@ from fsio import parallel, store
 from fsio.checkpoint.schema.checksums import CRC32C, Checksum
 from fsio.checkpoint.schema.dtypes import Array
 from fsio.checkpoint.transfer import memory
-from fsio.checkpoint.transfer.checksums import Sums, Tally
+from fsio.checkpoint.transfer.checksums import Tally
 from fsio.checkpoint.transfer.sources import Source
-from fsio.plugin import MIB, Bytes, WriteOptions
+from fsio.plugin import MIB, WriteOptions
 from fsio.progress import Meter, Progress
 
-_LEAST_COPIED_ALONE = 32 * 1024  # Smaller tensors cost less to join than to copy one by one.
+_LEAST_COPIED_ALONE = 64 * 1024  # Smaller tensors cost less to join than to copy one by one.
 _LEAST_IN_FLIGHT = 96 * MIB
 
-Head = Callable[[list[Sums]], bytes]
+
+class FileSums(NamedTuple):
+    """The checksum of each source in a layout, and by row, those of the chunks of large ones."""
+
+    crcs: Array
+    chunk_crcs: dict[int, Sequence[int]]
+
+
+Head = Callable[[FileSums], bytes]
 
 
 class Layout:
@@ -33,15 +42,22 @@ class Layout:
         self.head_size = self.size = head_size
         self.tail_size = 0
         self.sources: list[Source] = []
-        self.offsets: list[int] = []
+        self.offsets = array("q")
 
     def add(self, source: Source, alignment: int) -> int:
         """Places `source` next and returns its offset. The item size must divide `alignment`."""
-        offset = self.size + -self.size % alignment
-        self.sources.append(source)
-        self.offsets.append(offset)
-        self.size = offset + source.size
-        return offset
+        self.add_all([source], [alignment])
+        return self.offsets[-1]
+
+    def add_all(self, sources: list[Source], alignments: Iterable[int]) -> None:
+        """Does `add` for each."""
+        offset = self.size
+        for source, alignment in zip(sources, alignments, strict=True):
+            offset += -offset % alignment
+            self.offsets.append(offset)
+            offset += source.size
+        self.sources += sources
+        self.size = offset
 
     def reserve_tail(self, size: int) -> int:
         """Ends the file with `size` bytes that are made last too, and returns their offset."""
@@ -58,8 +74,8 @@ def write_file(
     checksum: Checksum = CRC32C,
     progress: Progress | None = None,
     tail: Head = lambda sums: b"",
-) -> list[Sums]:
-    """Publishes the file whole or not at all, and returns each source's checksums, in order."""
+) -> FileSums:
+    """Publishes the file whole or not at all, and returns its sources' checksums."""
     part_size = -(-store.part_size(uri, layout.size) // MIB) * MIB  # No element straddles two.
     room = max(_LEAST_IN_FLIGHT, layout.size // 32) // part_size
     workers = min(store.tuning(uri).workers(layout.size), max(room, 2))
@@ -68,10 +84,17 @@ def write_file(
     meter = Meter(progress, layout.size)
     end = layout.size - layout.tail_size
 
+    def completed(start: int, part: memoryview) -> memoryview:
+        early = header[start : start + len(part)]
+        late = trailer[max(start - end, 0) : max(start + len(part) - end, 0)]
+        part[: len(early)], part[len(part) - len(late) :] = early, late
+        return part
+
     if layout.size <= part_size:
-        body = parts.gather(layout.head_size, memory.allocate(end - layout.head_size).data)
+        whole = parts.gather(0, memory.allocate(layout.size).data)
         sums = parts.sums()
-        store.put(uri, [head(sums), body, tail(sums)], options)
+        header, trailer = head(sums), tail(sums)
+        store.put(uri, [completed(0, whole)], options)
         meter.advance(layout.size)
         return sums
 
@@ -80,22 +103,18 @@ def write_file(
         scratch = memory.Scratch()
 
         def send(start: int) -> None:
-            stop = min(start + part_size, layout.size)
-            first, last = max(start, layout.head_size), min(stop, end)
-            if start < layout.head_size or stop > end:
-                held[start] = parts.gather(first, memory.allocate(max(last - first, 0)).data)
+            size = min(part_size, layout.size - start)
+            if start < layout.head_size or start + size > end:
+                held[start] = parts.gather(start, memory.allocate(size).data)
             else:
-                body = parts.gather(start, scratch.take(stop - start))
-                upload.write(start // part_size, start, [body])
-            meter.advance(stop - start)
+                upload.write(start // part_size, start, [parts.gather(start, scratch.take(size))])
+            meter.advance(size)
 
         parallel.for_each(send, range(0, layout.size, part_size), workers)
         sums = parts.sums()
         header, trailer = head(sums), tail(sums)
-        for start, body in held.items():
-            stop = start + part_size
-            late = trailer[max(start - end, 0) : max(stop - end, 0)]
-            upload.write(start // part_size, start, [header[start:stop], body, late])
+        for start, part in held.items():
+            upload.write(start // part_size, start, [completed(start, part)])
     return sums
 
 
@@ -103,53 +122,52 @@ class _Parts:
     """Assembles any stretch of a layout, and keeps the checksums of what has gone by."""
 
     def __init__(self, layout: Layout, checksum: Checksum) -> None:
-        self._layout = layout
+        self._sources = layout.sources
+        self._starts = np.array(layout.offsets, np.int64)
+        self._stops = self._starts + np.array([source.size for source in layout.sources], np.int64)
         self._checksum = checksum
-        self._crcs = [0] * len(layout.sources)
+        self._crcs = np.zeros(len(layout.sources), np.uint32)
         self._tallies: dict[int, Tally] = {}
 
     def gather(self, start: int, part: memoryview) -> memoryview:
-        """Fills `part` with the bytes from `start`, and returns it."""
-        sources, offsets, stop = self._layout.sources, self._layout.offsets, start + len(part)
-        small: list[Array | Bytes] = []
-        whole: list[int] = []
-        position = filled = start
-        first = max(bisect.bisect_left(offsets, start) - 1, 0)
-        for i in range(first, bisect.bisect_left(offsets, stop) if part else 0):
-            source, offset = sources[i], offsets[i]
-            end = offset + source.size
-            if end <= position:
-                continue
-            if offset > position:
-                small.append(bytes(offset - position))
-            if offset >= start and end <= stop and source.size < _LEAST_COPIED_ALONE:
-                small.append(source.read_all())
-                whole.append(i)
-            else:
-                begin, end = max(offset, start), min(end, stop)
-                part[filled - start : begin - start] = _join(small)
-                self._copy_stretch(i, begin - offset, part[begin - start : end - start])
-                small, filled = [], end
-            position = end
-        part[filled - start :] = _join([*small, bytes(stop - position)])
-        for i in whole:
-            at = offsets[i] - start
-            self._crcs[i] = self._checksum.update(part[at : at + sources[i].size], 0)
+        """Fills `part` with the bytes from `start`, and returns it. Sources are read in order."""
+        first = int(self._stops.searchsorted(start, "right"))
+        last = max(first, int(self._starts.searchsorted(start + len(part))))
+        starts, stops = self._starts[first:last] - start, self._stops[first:last] - start
+        is_alone = (stops - starts >= _LEAST_COPIED_ALONE) | (starts < 0) | (stops > len(part))
+        filled = done = 0
+        for i in np.flatnonzero(is_alone).tolist():
+            begin, end = max(int(starts[i]), 0), min(int(stops[i]), len(part))
+            self._join(first + done, first + i, start + filled, part[filled:begin])
+            self._copy(first + i, begin - int(starts[i]), part[begin:end])
+            filled, done = end, i + 1
+        self._join(first + done, last, start + filled, part[filled:])
         return part
 
-    def _copy_stretch(self, i: int, start: int, target: memoryview) -> None:
-        source = self._layout.sources[i]
+    def _join(self, first: int, last: int, offset: int, target: memoryview) -> None:
+        """Fills `target`, which goes at `offset`, with those whole sources and zeros between."""
+        if first == last:
+            target[:] = bytes(len(target))
+            return
+        starts, stops = self._starts[first:last] - offset, self._stops[first:last] - offset
+        pieces: list[Any] = [source.read_all() for source in self._sources[first:last]]
+        gaps = np.append(starts[1:], len(target)) - stops
+        for i in np.flatnonzero(gaps).tolist():
+            pieces[i] = b"".join([pieces[i], bytes(int(gaps[i]))])
+        target[: starts[0]], target[starts[0] :] = bytes(int(starts[0])), b"".join(pieces)
+        update, spans = self._checksum.update, zip(starts.data, stops.data, strict=True)
+        self._crcs[first:last] = [update(target[start:stop], 0) for start, stop in spans]
+
+    def _copy(self, row: int, start: int, target: memoryview) -> None:
+        """Fills `target` with one source's bytes from `start`."""
+        source = self._sources[row]
         itemsize = source.dtype.itemsize
         elements = source.read(start // itemsize, (start + len(target)) // itemsize)
         np.frombuffer(target, np.uint8)[:] = elements.view(np.uint8)
-        self._tallies.setdefault(i, Tally(source.size, self._checksum)).add(start, target)
+        self._tallies.setdefault(row, Tally(source.size, self._checksum)).add(start, target)
 
-    def sums(self) -> list[Sums]:
-        found = list(map(Sums, self._crcs))
-        for i, tally in self._tallies.items():
-            found[i] = tally.sums()
-        return found
-
-
-def _join(pieces: list[Array | Bytes]) -> bytes:
-    return b"".join(pieces)  # type: ignore[arg-type]  # Arrays are buffers; the stubs say so from 3.12.
+    def sums(self) -> FileSums:
+        chunk_crcs = {}
+        for row, tally in self._tallies.items():
+            self._crcs[row], chunk_crcs[row] = tally.sums()
+        return FileSums(self._crcs, {row: crcs for row, crcs in chunk_crcs.items() if crcs})

@@ -4,23 +4,27 @@ from collections.abc import Mapping
 from functools import cache
 from operator import itemgetter
 
+import numpy as np
+
 from fsio.checkpoint.formats.bundle.read import BUNDLE_VERSION
-from fsio.checkpoint.formats.common import slice_keys, sstable, strings
+from fsio.checkpoint.formats.common import slice_keys, sstable, strings, varints
 from fsio.checkpoint.formats.common.destination import Terms
 from fsio.checkpoint.formats.common.sstable_builder import build_table
 from fsio.checkpoint.schema import dtypes, tf_types
-from fsio.checkpoint.schema.dtypes import Shape
+from fsio.checkpoint.schema.dtypes import Array, DType, Shape
 from fsio.checkpoint.schema.manifest import Manifest
 from fsio.checkpoint.schema.protos.bundle_pb2 import BundleEntryProto, BundleHeaderProto
 from fsio.checkpoint.schema.protos.tensor_pb2 import TensorShapeProto, VersionDef
-from fsio.checkpoint.transfer.checksums import CHUNK_SIZE, Sums, mask
+from fsio.checkpoint.transfer.checksums import CHUNK_SIZE, mask
 from fsio.checkpoint.transfer.memory import PAGE
 from fsio.checkpoint.transfer.sources import Source, bytes_source
-from fsio.checkpoint.transfer.write import Layout, write_file
+from fsio.checkpoint.transfer.write import FileSums, Layout, write_file
 from fsio.errors import InvalidArgumentError
 from fsio.progress import Progress
 
 _LEAST_PAGE_ALIGNED = 64 * 1024
+_OFFSET_TAG = BundleEntryProto.OFFSET_FIELD_NUMBER << 3
+_CRC_TAG = BundleEntryProto.CRC32C_FIELD_NUMBER << 3 | 5  # The wire type of 32 fixed bits.
 
 
 def keys_of(names: Mapping[str, object]) -> list[bytes]:
@@ -40,50 +44,66 @@ class DataFile:
     def __init__(self, tensors: Mapping[bytes, Source]) -> None:
         self._tensors = tensors
         self._distinct = list(dict.fromkeys(tensors.values()))
-        self._layout = Layout()
         self._encoded_crcs: dict[int, int] = {}
-        for i, source in enumerate(self._distinct):
-            if not source.dtype.itemsize:
-                is_string = source.dtype is dtypes.STRING
-                encode = strings.encode_strings if is_string else strings.encode_variants
-                data, self._encoded_crcs[i] = encode(source.read_all())
-                source = bytes_source(data)
-            large = source.size >= _LEAST_PAGE_ALIGNED
-            self._layout.add(source, PAGE if large else source.dtype.itemsize)
+        payloads = [
+            source if source.dtype.itemsize else self._encode(row, source)
+            for row, source in enumerate(self._distinct)
+        ]
+        self._layout = Layout()
+        self._layout.add_all(
+            payloads, [p.dtype.itemsize if p.size < _LEAST_PAGE_ALIGNED else PAGE for p in payloads]
+        )
+
+    def _encode(self, row: int, source: Source) -> Source:
+        is_string = source.dtype is dtypes.STRING
+        encode = strings.encode_strings if is_string else strings.encode_variants
+        data, self._encoded_crcs[row] = encode(source.read_all())
+        return bytes_source(data)
 
     def write(
         self, file: str, shard: int, terms: Terms, progress: Progress | None
     ) -> list[sstable.Record]:
         """Creates the file, exclusively and durably, and returns its records for the index."""
         sums = write_file(file, self._layout, terms.creating(), progress=progress)
-        for i, crc in self._encoded_crcs.items():
-            sums[i] = Sums(crc)
-        entries = dict(zip(self._distinct, self._entries(shard, sums), strict=True))
-        return [(key, entries[source]) for key, source in self._tensors.items()]
+        for row, crc in self._encoded_crcs.items():
+            sums.crcs[row] = crc
+            sums.chunk_crcs.pop(row, None)
+        entries = self._entries(shard, sums)
+        if len(entries) < len(self._tensors):
+            by_source = dict(zip(self._distinct, entries, strict=True))
+            entries = [by_source[source] for source in self._tensors.values()]
+        return list(zip(self._tensors, entries, strict=True))
 
-    def _entries(self, shard: int, sums: list[Sums]) -> list[bytes]:
+    def _entries(self, shard: int, sums: FileSums) -> list[bytes]:
         # Messages merge when they are joined, so the fields that tensors share are encoded once.
         @cache
-        def common(code: int, shape: Shape, size: int) -> bytes:
+        def common(dtype: DType, shape: Shape, size: int) -> bytes:
             entry = BundleEntryProto(
-                dtype=code, shape=encode_shape(shape), shard_id=shard, size=size
+                dtype=tf_types.CODES[dtype], shape=encode_shape(shape), shard_id=shard, size=size
             )
             return entry.SerializeToString()
 
-        entries = []
-        own = BundleEntryProto()
-        placed = zip(self._distinct, self._layout.sources, self._layout.offsets, sums, strict=True)
-        for source, payload, offset, (crc, chunk_crcs) in placed:
-            own.offset, own.crc32c = offset, mask(crc)
-            entry = (
-                common(tf_types.CODES[source.dtype], source.shape, payload.size)
-                + own.SerializeToString()
-            )
-            if chunk_crcs:
-                chunks = BundleEntryProto(chunk_size=CHUNK_SIZE, chunk_crc32c=chunk_crcs)
-                entry += chunks.SerializeToString()
-            entries.append(entry)
+        own, ends = _offsets_and_crcs(np.array(self._layout.offsets, np.int64), sums.crcs)
+        rows = zip(self._distinct, self._layout.sources, ends[:-1], ends[1:], strict=True)
+        entries = [
+            common(source.dtype, source.shape, payload.size) + own[start:stop]
+            for source, payload, start, stop in rows
+        ]
+        for row, crcs in sums.chunk_crcs.items():
+            chunks = BundleEntryProto(chunk_size=CHUNK_SIZE, chunk_crc32c=crcs)
+            entries[row] += chunks.SerializeToString()
         return entries
+
+
+def _offsets_and_crcs(offsets: Array, crcs: Array) -> tuple[bytes, memoryview]:
+    """Encodes those two fields of every entry. Returns them joined, and the bounds of each."""
+    digits, is_digit = varints.encode_rows(offsets)
+    fields = np.empty((len(offsets), digits.shape[1] + 6), np.uint8)
+    fields[:, 0], fields[:, 1:-5], fields[:, -5] = _OFFSET_TAG, digits, _CRC_TAG
+    fields[:, -4:] = mask(crcs).astype("<u4").view(np.uint8).reshape(-1, 4)
+    used = np.ones(fields.shape, bool)
+    used[:, 1:-5] = is_digit
+    return fields[used].tobytes(), np.append(0, np.cumsum(6 + sum(is_digit.T))).data
 
 
 def encode_shape(shape: Shape) -> bytes:

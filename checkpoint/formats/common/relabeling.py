@@ -5,6 +5,7 @@ bundle. The seal records each true type and shape.
 """
 
 import functools
+import itertools
 import math
 import threading
 from collections.abc import Callable, Iterable, Mapping
@@ -27,7 +28,7 @@ _decode_strings = functools.partial(strings.decode_strings, None)
 def check_names(names: Iterable[str]) -> None:
     """Refuses a name that UTF-8 cannot hold."""
     try:
-        for name in names:
+        for name in itertools.filterfalse(str.isascii, names):
             name.encode()
     except UnicodeEncodeError as error:
         raise InvalidArgumentError(f"the name {error.object!r} is not valid Unicode") from None

@@ -18,8 +18,9 @@ from fsio.checkpoint.schema.columns import Columns, Ints, clipped
 from fsio.checkpoint.schema.dtypes import Array
 from fsio.checkpoint.schema.policy import Policy
 from fsio.checkpoint.schema.table import Range
-from fsio.checkpoint.transfer.checksums import CHUNK_SIZE, Sums, crc32c
+from fsio.checkpoint.transfer.checksums import CHUNK_SIZE, crc32c
 from fsio.checkpoint.transfer.files import FileSet
+from fsio.checkpoint.transfer.write import FileSums
 from fsio.errors import DataLossError
 
 MARK = b"\x93fsio seal\r\n\x1a\xf5\x10\xa7"
@@ -105,10 +106,10 @@ def sums_size(sizes: Iterable[int]) -> int:
     return 4 * sum([-(-size // CHUNK_SIZE) or 1 for size in sizes])
 
 
-def pack_sums(sums: Iterable[Sums]) -> bytes:
-    """Returns a little-endian CRC for each tensor, or for each chunk of one that has several."""
-    crcs = [crc for whole, chunks in sums for crc in chunks or (whole,)]
-    return np.array(crcs, "<u4").tobytes()
+def pack_sums(sums: FileSums, rows: Iterable[int]) -> bytes:
+    """Returns a little-endian CRC for each of those rows, or each chunk of one that has several."""
+    crcs, chunks = sums.crcs.data, sums.chunk_crcs
+    return np.array([c for row in rows for c in chunks.get(row) or (crcs[row],)], "<u4").tobytes()
 
 
 def attach_sums(ranges: list[Range], packed: bytes) -> None:

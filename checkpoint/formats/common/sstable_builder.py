@@ -2,6 +2,7 @@
 
 import bisect
 import functools
+import io
 import itertools
 import struct
 
@@ -11,32 +12,42 @@ from fsio.checkpoint.transfer.checksums import crc32c, mask
 
 _BLOCK_SIZE = 256 * 1024
 _RESTART_INTERVAL = 16
+_RECORDS_AT_ONCE = 4096
 
 
 def build_table(records: list[Record]) -> bytes:
     """Returns the table of `records`, whose keys are unique and sorted. No prefix is shared."""
-    content = bytearray()
+    content = io.BytesIO()
 
-    def add_block(encoded: list[bytes], restart_interval: int) -> bytes:
-        restarts = [0, *itertools.accumulate(map(len, encoded[:-1]))][::restart_interval]
+    def add_block(encoded: list[bytes], restarts: list[int]) -> bytes:
         tail = struct.pack(f"<{len(restarts) + 1}IB", *restarts, len(restarts), PLAIN)
         block = b"".join([*encoded, tail])
-        handle = varints.encode(len(content)) + varints.encode(len(block) - 1)
-        content.extend(block + struct.pack("<I", mask(crc32c(block, 0))))
+        handle = varints.encode(content.tell()) + varints.encode(len(block) - 1)
+        content.writelines([block, struct.pack("<I", mask(crc32c(block, 0)))])
         return handle
 
-    encoded = _encode(records)
-    offsets = [0, *itertools.accumulate(map(len, encoded))]
     index = []
-    first = 0
-    while first < len(records):
-        last = min(bisect.bisect_left(offsets, offsets[first] + _BLOCK_SIZE), len(records))
-        index.append((records[last - 1][0], add_block(encoded[first:last], _RESTART_INTERVAL)))
-        first = last
-    handles = add_block([], 1) + add_block(_encode(index), 1)
-    return bytes(content + handles.ljust(FOOTER_SIZE - len(MAGIC), b"\0") + MAGIC)
+    for start in range(0, len(records), _RECORDS_AT_ONCE):
+        batch = records[start : start + _RECORDS_AT_ONCE]
+        encoded, offsets = _encode(batch)
+        first = 0
+        while first < len(batch):
+            last = min(bisect.bisect_left(offsets, offsets[first] + _BLOCK_SIZE), len(batch))
+            restarts = [at - offsets[first] for at in offsets[first:last:_RESTART_INTERVAL]]
+            index.append((batch[last - 1][0], add_block(encoded[first:last], restarts)))
+            first = last
+    encoded, offsets = _encode(index)
+    handles = add_block([], [0]) + add_block(encoded, offsets[:-1] or [0])
+    content.write(handles.ljust(FOOTER_SIZE - len(MAGIC), b"\0") + MAGIC)
+    return content.getvalue()
 
 
-def _encode(records: list[Record]) -> list[bytes]:
-    length = functools.cache(varints.encode)
-    return [b"".join((b"\0", length(len(k)), length(len(v)), k, v)) for k, v in records]
+def _encode(records: list[Record]) -> tuple[list[bytes], list[int]]:
+    """Returns the records' bytes, and where each would start and the last end if joined."""
+    encoded = [_lengths(len(key), len(value)) + key + value for key, value in records]
+    return encoded, [0, *itertools.accumulate(map(len, encoded))]
+
+
+@functools.lru_cache(4096)
+def _lengths(key_size: int, value_size: int) -> bytes:
+    return b"\0" + varints.encode(key_size) + varints.encode(value_size)

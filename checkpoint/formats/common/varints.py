@@ -32,13 +32,23 @@ def decode(data: Bytes, position: int) -> tuple[int, int]:
 
 def encode_all(values: npt.NDArray[np.int64]) -> bytes:
     """Encodes non-negative integers, one after another."""
+    digits, used = encode_rows(values)
+    return digits[used].tobytes()
+
+
+def encode_rows(
+    values: npt.NDArray[np.int64],
+) -> tuple[npt.NDArray[np.uint8], npt.NDArray[np.bool]]:
+    """Returns a row of bytes for each non-negative integer, and which of them are its encoding."""
     width = max(1, -(-int(values.max(initial=0)).bit_length() // 7))
-    if width == 1:
-        return values.astype(np.uint8).tobytes()
-    rest = values[:, None] >> 7 * np.arange(width)
-    used = rest > 0
-    used[:, 0] = True
-    return ((rest & 0x7F) | (rest > 0x7F) << 7).astype(np.uint8)[used].tobytes()
+    digits = np.empty((len(values), width), np.uint8)
+    used = np.ones(digits.shape, bool)
+    for place in range(width - 1):
+        used[:, place + 1] = has_more = values > 0x7F
+        digits[:, place] = values.astype(np.uint8) | has_more.view(np.uint8) << 7
+        values = values >> 7
+    digits[:, -1] = values
+    return digits, used
 
 
 def decode_all(data: Bytes, count: int) -> tuple[npt.NDArray[np.int64], int]:

@@ -18,9 +18,8 @@ from fsio.checkpoint.formats.hdf5.names import dataset_paths, parents
 from fsio.checkpoint.formats.hdf5.skeleton import MAX_RANK, METADATA_ATTRIBUTE, TYPE_ATTRIBUTE
 from fsio.checkpoint.schema import dtypes
 from fsio.checkpoint.schema.table import Scaffold
-from fsio.checkpoint.transfer.checksums import Sums
 from fsio.checkpoint.transfer.sources import bytes_source
-from fsio.checkpoint.transfer.write import Layout, write_file
+from fsio.checkpoint.transfer.write import FileSums, Layout, write_file
 from fsio.errors import InvalidArgumentError
 from fsio.plugin import WriteOptions
 from fsio.progress import Progress
@@ -48,6 +47,7 @@ def _write(uri: str, contents: Contents, options: WriteOptions, progress: Progre
     if contents.scaffold:
         built = _with_scaffold(built, contents.scaffold(), set(dataset_paths(tensors).values()))
     layout = Layout()
+    layout.add(bytes_source(b""), 1)  # Its checksum is that of every empty tensor.
     layout.add(bytes_source(built.superblock), 1)
     numbers = relabeling.untied({name: tensors[name] for name in built.offsets})
     offsets = {name: layout.add(t, skeleton.ALIGNMENT) for name, t in numbers.items()}
@@ -65,9 +65,9 @@ def _write(uri: str, contents: Contents, options: WriteOptions, progress: Progre
     seal = seals.Block(record, seals.sums_size(size for _, size in spans))
     seal_offset = layout.reserve_tail(seal.size)
 
-    def tail(sums: list[Sums]) -> bytes:
-        at = dict(zip(layout.offsets, sums, strict=True))
-        packed = seals.pack_sums(at[offset] if size else Sums(0) for offset, size in spans)
+    def tail(sums: FileSums) -> bytes:
+        rows = {offset: row for row, offset in enumerate(layout.offsets)}
+        packed = seals.pack_sums(sums, (rows[offset] if size else 0 for offset, size in spans))
         return seal.encode(packed, seal_offset)
 
     write_file(uri, layout, options, progress=progress, tail=tail)

@@ -18,7 +18,7 @@ from fsio.checkpoint.transfer import memory
 from fsio.checkpoint.transfer.checksums import CHUNK_SIZE, Sums, Tally
 from fsio.checkpoint.transfer.scanning import scan
 from fsio.checkpoint.transfer.sources import Source, bytes_source
-from fsio.checkpoint.transfer.write import Layout, write_file
+from fsio.checkpoint.transfer.write import FileSums, Layout, write_file
 from fsio.errors import AbortedError, InvalidArgumentError
 from fsio.plugin import WriteOptions
 from fsio.progress import Progress
@@ -54,9 +54,9 @@ def _write(uri: str, contents: Contents, options: WriteOptions, progress: Progre
     seal = _seal(arrays, sums, contents, layout.size)
     layout.add(bytes_source(seal + zips.build_directory(members, layout.size + len(seal))), 1)
 
-    def check_unchanged(written: list[Sums]) -> bytes:
-        for name, found in zip(sums, written[1 : 2 * len(sums) : 2], strict=True):
-            if found.crc != sums[name].crc:
+    def check_unchanged(written: FileSums) -> bytes:
+        for name, crc in zip(sums, written.crcs.data[1 : 2 * len(sums) : 2], strict=True):
+            if crc != sums[name].crc:
                 raise AbortedError(f"{name!r} changed while it was being saved", uri)
         return b""
 
@@ -134,5 +134,5 @@ def _seal(arrays: dict[str, _Array], sums: dict[str, Sums], contents: Contents, 
         "types": {name: array.label for name, array in arrays.items() if array.label},
         "headers": headers_crc(list(arrays), [array.header for array in arrays.values()]),
     }
-    packed = seals.pack_sums(found for found in sums.values() if found.chunk_crcs)
+    packed = np.array([crc for found in sums.values() for crc in found.chunk_crcs], "<u4").tobytes()
     return seals.Block(record, len(packed)).encode(packed, at)

@@ -4,6 +4,7 @@ New shards never take the names of old ones, so replacing the index is the one c
 index stays plain JSON that anyone may rewrite. The tree is in the first shard, under its seal.
 """
 
+import functools
 import json
 import os
 from collections import Counter
@@ -17,7 +18,7 @@ from fsio.checkpoint.formats.common.members import tidying
 from fsio.checkpoint.formats.safetensors import set_index
 from fsio.checkpoint.formats.safetensors.read import Header, read_header
 from fsio.checkpoint.formats.safetensors.set_index import INDEX, SAVE
-from fsio.checkpoint.formats.safetensors.write import Declaration, entries_of
+from fsio.checkpoint.formats.safetensors.write import Declaration, convert
 from fsio.checkpoint.formats.safetensors.write import write as write_one
 from fsio.checkpoint.schema.columns import Tensors
 from fsio.checkpoint.schema.damage import missing_shard
@@ -25,6 +26,7 @@ from fsio.checkpoint.schema.manifest import Manifest
 from fsio.checkpoint.schema.policy import Policy
 from fsio.checkpoint.schema.table import Table
 from fsio.checkpoint.transfer.files import FileSet
+from fsio.checkpoint.transfer.sources import Source
 from fsio.errors import AbortedError, AlreadyExistsError, DataLossError, InvalidArgumentError
 from fsio.plugin import WriteOptions
 from fsio.progress import Meter, Progress
@@ -91,41 +93,41 @@ def _flat_manifest(headers: list[Header]) -> Manifest:
 
 def write(destination: Destination, contents: Contents, progress: Progress | None) -> None:
     """Saves one file, or a set if the tensors need several or the name is an index's."""
-    entries, manifest = entries_of(contents.tensors), contents.manifest
-    shards = list(_split(entries, contents.max_shard_size))
+    (tensors, declared), manifest = convert(contents.tensors), contents.manifest
+    shards = list(_split(tensors, contents.max_shard_size))
     named = destination._replace(uri=destination.uri.removesuffix(INDEX))
-    if len(shards) > 1 or (entries and named != destination):
-        _write_set(named, shards, manifest, progress)
+    if len(shards) > 1 or (tensors and named != destination):
+        _write_set(named, shards, declared, manifest, progress)
     else:
-        named.publish(
-            "", lambda t: write_one(named.uri, entries, manifest, {}, t.replacing(), progress)
-        )
+        write_file = functools.partial(write_one, named.uri, tensors, declared, manifest, {})
+        named.publish("", lambda terms: write_file(terms.replacing(), progress))
 
 
-def _split(entries: dict[str, Declaration], limit: int | None) -> Iterator[dict[str, Declaration]]:
+def _split(tensors: dict[str, Source], limit: int | None) -> Iterator[dict[str, Source]]:
     if limit is None:
-        yield entries
+        yield tensors
         return
     if type(limit) is not int or limit <= 0:
         raise InvalidArgumentError(f"max_shard_size must be a number of bytes, not {limit!r}")
-    shard: dict[str, Declaration] = {}
+    shard: dict[str, Source] = {}
     size = 0
-    for name, entry in entries.items():
-        if shard and size + entry.source.size > limit:
+    for name, source in tensors.items():
+        if shard and size + source.size > limit:
             yield shard
             shard, size = {}, 0
-        shard[name] = entry
-        size += entry.source.size
+        shard[name] = source
+        size += source.size
     yield shard
 
 
 def _write_set(
     destination: Destination,
-    shards: list[dict[str, Declaration]],
+    shards: list[dict[str, Source]],
+    declared: dict[str, Declaration],
     manifest: Manifest,
     progress: Progress | None,
 ) -> None:
-    sizes = [sum(entry.source.size for entry in shard.values()) for shard in shards]
+    sizes = [sum(source.size for source in shard.values()) for shard in shards]
     save, meter = os.urandom(6).hex(), Meter(progress, sum(sizes))
 
     def write_shard(number: int, file: str, options: WriteOptions) -> None:
@@ -133,7 +135,7 @@ def _write_set(
         if number == 0:
             notes[_TREE] = manifest.encode()
         own = Manifest(None, manifest.metadata)
-        write_one(file, shards[number], own, notes, options, meter.share(sizes[number]))
+        write_one(file, shards[number], declared, own, notes, options, meter.share(sizes[number]))
 
     places = {name: number for number, shard in enumerate(shards) for name in shard}
     commit(destination, places, {"total_size": sum(sizes), SAVE: save}, write_shard)

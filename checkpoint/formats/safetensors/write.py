@@ -5,6 +5,8 @@ import json
 from collections.abc import Mapping
 from typing import NamedTuple
 
+import numpy as np
+
 from fsio.checkpoint.formats.common import relabeling, seals
 from fsio.checkpoint.formats.safetensors.read import (
     LABELS,
@@ -19,9 +21,8 @@ from fsio.checkpoint.formats.safetensors.read import (
 from fsio.checkpoint.schema import blocks, dtypes
 from fsio.checkpoint.schema.dtypes import Array, Shape
 from fsio.checkpoint.schema.manifest import Manifest
-from fsio.checkpoint.transfer.checksums import Sums
 from fsio.checkpoint.transfer.sources import Source
-from fsio.checkpoint.transfer.write import Layout, write_file
+from fsio.checkpoint.transfer.write import FileSums, Layout, write_file
 from fsio.errors import InvalidArgumentError
 from fsio.plugin import WriteOptions
 from fsio.progress import Progress
@@ -32,7 +33,7 @@ _compact = json.JSONEncoder(separators=(",", ":")).encode
 
 
 class Declaration(NamedTuple):
-    """A tensor as the header shows it, and its true type and shape if those differ."""
+    """A tensor of a type that needs converting, as the header shows it, and any true type."""
 
     source: Source
     dtype: str
@@ -40,18 +41,14 @@ class Declaration(NamedTuple):
     label: tuple[str, Shape] | None = None
 
 
-def entries_of(tensors: Mapping[str, Source]) -> dict[str, Declaration]:
-    """Returns how each tensor will be stored."""
+def convert(tensors: Mapping[str, Source]) -> tuple[dict[str, Source], dict[str, Declaration]]:
+    """Returns the tensors as they will be stored, and how to declare those that had to change."""
     if METADATA in tensors:
         raise InvalidArgumentError(f"safetensors reserves the name {METADATA!r}; rename it")
     relabeling.check_names(tensors)
     converted = functools.cache(_converted)  # Tied tensors must stay one source.
-    return {
-        name: Declaration(source, TYPE_NAMES[source.dtype.name], source.shape)
-        if source.dtype.name in TYPE_NAMES
-        else converted(source)
-        for name, source in tensors.items()
-    }
+    declared = {name: converted(s) for name, s in tensors.items() if s.dtype.name not in TYPE_NAMES}
+    return dict(tensors) | {name: entry.source for name, entry in declared.items()}, declared
 
 
 class _Float4Pairs(Source):
@@ -77,55 +74,52 @@ def _converted(source: Source) -> Declaration:
 
 def write(
     uri: str,
-    entries: dict[str, Declaration],
+    tensors: Mapping[str, Source],
+    declared: Mapping[str, Declaration],
     manifest: Manifest,
     notes: dict[str, str],
     options: WriteOptions,
     progress: Progress | None,
 ) -> None:
-    """Publishes one file, with `notes` added to its `__metadata__`."""
-    sources = relabeling.untied({name: entry.source for name, entry in entries.items()})
-    order = _aligned_order(sources)
-    spans, position = {}, 0
-    for name in order:
-        spans[name] = position, (position := position + sources[name].size)
-    text = _header(entries, spans, _notes(entries, manifest) | notes)
+    """Publishes one file of what `convert` returned, with `notes` added to its `__metadata__`."""
+    sources = list(relabeling.untied(tensors).values())
+    sizes = np.array([source.size for source in sources], np.int64)
+    order = _aligned_order(sizes, np.array([source.dtype.itemsize for source in sources], int))
+    rows = np.argsort(order, kind="stable")
+    stops = np.cumsum(sizes[order])[rows]
+    declared = {name: declared[name] for name in filter(declared.__contains__, tensors)}
+    text = _header(tensors, declared, stops - sizes, stops, _notes(declared, manifest) | notes)
 
-    sums_size = 2 * seals.sums_size(source.size for source in sources.values())
-    size = seals.sealed_json_size(len(text) + sums_size)
+    size = seals.sealed_json_size(len(text) + 2 * seals.sums_size(sizes.data))
     size += -(8 + size) % _DATA_ALIGNMENT
     if size > MAX_HEADER_BYTES:
         limit = f"safetensors allows {MAX_HEADER_BYTES:,}; use max_shard_size, or a bundle"
         raise InvalidArgumentError(f"the header would have {size:,} bytes, and {limit}")
 
-    def head(sums: list[Sums]) -> bytes:
-        by_name = dict(zip(order, sums, strict=True))
-        packed = seals.pack_sums(map(by_name.__getitem__, entries)).hex().encode()
+    def head(sums: FileSums) -> bytes:
+        packed = seals.pack_sums(sums, rows.data).hex().encode()
         filled = text[:_BEFORE_SUMS] + packed + text[_BEFORE_SUMS:]
         return size.to_bytes(8, "little") + seals.seal_json(filled, size)
 
     layout = Layout(8 + size)
-    for name in order:
-        layout.add(sources[name], 1)
+    layout.add_all([sources[i] for i in order.data], [1] * len(sources))
     write_file(uri, layout, options, head, progress=progress)
 
 
-def _aligned_order(sources: dict[str, Source]) -> list[str]:
+def _aligned_order(sizes: Array, itemsizes: Array) -> Array:
     """With no gaps allowed, a tensor that would misalign the next goes last, widest first."""
-    widest = max([source.dtype.itemsize for source in sources.values()], default=1)
-    odd = [name for name, source in sources.items() if source.size % widest]
-    odd.sort(key=lambda name: -sources[name].dtype.itemsize)
-    return [name for name, source in sources.items() if not source.size % widest] + odd
+    widest = itemsizes.max(initial=1)
+    return np.argsort(np.where(sizes % widest, widest - itemsizes, 0), kind="stable")
 
 
-def _notes(entries: dict[str, Declaration], manifest: Manifest) -> dict[str, str]:
+def _notes(declared: Mapping[str, Declaration], manifest: Manifest) -> dict[str, str]:
     """Text in the user's metadata is also put where other programs look for it."""
     plain = {
         key: value
         for key, value in manifest.metadata.items()
         if isinstance(value, str) and not key.startswith(OWN_PREFIX) and _is_unicode(key + value)
     }
-    labels = {name: entry.label for name, entry in entries.items() if entry.label}
+    labels = {name: entry.label for name, entry in declared.items() if entry.label}
     return {SUMS: "", MANIFEST: manifest.encode(), LABELS: json.dumps(labels), **plain}
 
 
@@ -134,13 +128,27 @@ def _is_unicode(text: str) -> bool:
 
 
 def _header(
-    entries: dict[str, Declaration], spans: dict[str, tuple[int, int]], notes: dict[str, str]
+    tensors: Mapping[str, Source],
+    declared: Mapping[str, Declaration],
+    starts: Array,
+    stops: Array,
+    notes: dict[str, str],
 ) -> bytes:
     """Filling in text is much faster than building and dumping a dict for each tensor."""
-    members = [f'"{METADATA}":{_compact(notes)}']
-    shape_text = functools.cache(_compact)
-    for name, (_, dtype, shape, _) in entries.items():
-        start, stop = spans[name]
-        facts = f'"dtype":"{dtype}","shape":{shape_text(shape)},"data_offsets":[{start},{stop}]'
-        members.append(f"{_compact(name)}:{{{facts}}}")
-    return f"{{{','.join(members)}}}".encode()
+
+    @functools.cache
+    def facts(dtype: str, shape: Shape) -> str:
+        return f'"dtype":"{dtype}","shape":[{",".join(map(str, shape))}]'
+
+    kinds = [
+        facts(own.dtype, own.shape)
+        if (own := declared.get(name))
+        else facts(TYPE_NAMES[source.dtype.name], source.shape)
+        for name, source in tensors.items()
+    ]
+    names = map(json.encoder.encode_basestring_ascii, tensors)
+    members = [
+        f',{name}:{{{kind},"data_offsets":[{start},{stop}]}}'
+        for name, kind, start, stop in zip(names, kinds, starts.data, stops.data, strict=True)
+    ]
+    return "".join([f'{{"{METADATA}":{_compact(notes)}', *members, "}"]).encode()
