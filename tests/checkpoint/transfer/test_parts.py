@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fsio import store
-from fsio.checkpoint.transfer.checksums import CRC32
+from fsio.checkpoint.schema.checksums import CRC32
 from fsio.checkpoint.transfer.sources import bytes_source
 from fsio.checkpoint.transfer.write import Layout, write_file
 from fsio.plugin import MIB, WriteOptions
