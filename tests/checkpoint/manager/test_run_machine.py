@@ -26,6 +26,7 @@ from fsio import checkpoint
 from fsio.plugins.local import LocalFileSystem
 from tests.support.crashes import FaultyDisk, PowerCut
 
+SEQUENCES = int(os.environ.get("FSIO_SEQUENCES", "400"))
 STEP_BYTES = 8000
 WHO = st.sampled_from([None, None, "best"])
 PICK = st.integers(0, 5)
@@ -342,15 +343,15 @@ class RunFolder(RuleBasedStateMachine):
         assert all(map(os.path.lexists, self.links))
 
 
+@pytest.mark.timeout(max(300, SEQUENCES))
 def test_a_runs_folder_follows_the_model():
-    sequences = int(os.environ.get("FSIO_SEQUENCES", "400"))
     log = logging.getLogger("fsio")
     log.propagate = False
     try:
         run_state_machine_as_test(
             RunFolder,
             settings=settings(
-                phases=[Phase.generate], max_examples=sequences, stateful_step_count=12
+                phases=[Phase.generate], max_examples=SEQUENCES, stateful_step_count=12
             ),
         )
     finally:
