@@ -1,5 +1,6 @@
 """The memory that tensors are read into and written from."""
 
+import mmap
 import threading
 from collections.abc import Mapping
 from typing import TypeVar
@@ -35,6 +36,21 @@ def allocate(size: int, phase: int = 0) -> Array:
     # numpy's own advice skips a block's first page, so no huge page could span two neighbours.
     prefer_huge_pages(address, block.size)
     return block[(phase - address) % PAGE :][:size]
+
+
+def allocate_shared(size: int, phase: int) -> Array:
+    """Returns a block for small tensors to share. Ask for all such blocks before touching any.
+
+    Fresh mappings join up, so huge pages can span them, and yet each is given back by itself.
+    """
+    if size < _LEAST_ALIGNED or not hasattr(mmap, "MADV_HUGEPAGE"):
+        return allocate(size, phase)
+    try:
+        pages = mmap.mmap(-1, phase % PAGE + size, access=mmap.ACCESS_COPY)
+        pages.madvise(mmap.MADV_HUGEPAGE)
+    except OSError:
+        return allocate(size, phase)
+    return np.frombuffer(pages, np.uint8, size, phase % PAGE)
 
 
 class Scratch(threading.local):

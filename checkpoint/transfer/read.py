@@ -236,7 +236,7 @@ class Transfer:
                 blocks = [(batch, None, batches.fill_share(batch) >= 0)]
             elif keeps:
                 blocks = [
-                    (block, memory.allocate(block.size, block.start), True)
+                    (block, memory.allocate_shared(block.size, block.start), True)
                     if batches.fill_share(block) >= _LEAST_FILLED
                     else (block, None, False)
                     for block in batches.cut(batch, batch.size, _MAX_SHARED)
