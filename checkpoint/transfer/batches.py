@@ -2,7 +2,7 @@
 
 import itertools
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -37,6 +37,13 @@ class Batch(NamedTuple):
         return self.stop - self.start
 
 
+class Block(NamedTuple):
+    """A part of a batch, and the memory that holds it for its arrays to share."""
+
+    part: Batch
+    content: Array
+
+
 class Batches:
     """The requests that read some rows, each a range, and the arrays that their bytes make."""
 
@@ -52,10 +59,11 @@ class Batches:
         self._stops = self._starts + rows["size"][numbers]
         used, self._kinds = np.unique(rows["kind"][numbers], return_inverse=True)
         kinds = [columns.kinds[number] for number in used.tolist()]
-        self._dtypes = [kind.dtype for kind in kinds]
-        self._shapes = [kind.shape for kind in kinds]
-        self._held_as = [kind.dtype.numpy for kind in kinds]
-        self._checksums = [kind.checksum for kind in kinds]
+        self._dtypes = _objects(kind.dtype for kind in kinds)
+        self._shapes = _objects(kind.shape for kind in kinds)
+        self._held_as = _objects(kind.dtype.numpy for kind in kinds)
+        self._updates = _objects(kind.checksum.update for kind in kinds)
+        self._initials = _objects(kind.checksum.initial for kind in kinds)
         is_swapped = np.array([kind.big_endian for kind in kinds], bool)[self._kinds]
         itemsizes = np.array([dtype.itemsize or 1 for dtype in self._dtypes], np.int64)
         self._is_decoded = is_swapped | (rows["form"][numbers] != PLAIN)
@@ -80,48 +88,39 @@ class Batches:
             members = slice(first + run.start, first + run.stop)
             yield Batch(batch.file, start - start % _ALIGNMENT, stop, members)
 
-    def fill_share(self, batch: Batch) -> float:
+    def density(self, batch: Batch) -> float:
         """Returns how much of the stretch its tensors fill, or -1 if any of them overlap."""
         starts, stops = self._starts[batch.members], self._stops[batch.members]
         if (starts[1:] < stops[:-1]).any():
             return -1
         return float((stops - starts).sum()) / max(batch.size, 1)
 
-    def _verified(self, batch: Batch, data: memoryview) -> list[memoryview]:
-        """Returns each member's bytes, having compared those that have a checksum with it."""
-        starts = (self._starts[batch.members] - batch.start).tolist()
-        stops = (self._stops[batch.members] - batch.start).tolist()
-        pieces = [data[start:stop] for start, stop in zip(starts, stops, strict=True)]
-        expected = self._crcs[batch.members]
-        if (is_checked := expected != NO_CRC).any():
-            sums = list(map(self._checksums.__getitem__, self._kinds[batch.members].tolist()))
-            updates, initials = map(operator.itemgetter(0), sums), map(operator.itemgetter(2), sums)
-            found = np.fromiter(map(operator.call, updates, pieces, initials), np.int64, len(sums))
-            for member in np.flatnonzero(is_checked & (found != expected)).tolist():
-                raise damaged(self._range(batch, member))
-        return pieces
+    def arrays(self, batch: Batch, data: memoryview, blocks: list[Block]) -> list[Array]:
+        """Returns each member's array, verified, given the batch's bytes.
 
-    def arrays(self, batch: Batch, content: Array, as_views: bool) -> list[Array]:
-        """Returns each member's array, verified, given the batch's bytes."""
-        data, members = content.data, batch.members
+        It is a view of its block, where it can be. With no blocks, each has memory of its own.
+        """
+        members = batch.members
         if self._crcs[members].max() != NO_CRC:
             self._verified(batch, data)
-        is_decoded = self._is_decoded[members]
-        plain = np.flatnonzero(~is_decoded) + members.start
-        kinds = self._kinds[plain].tolist()
-        shapes, dtypes = map(self._shapes.__getitem__, kinds), map(self._held_as.__getitem__, kinds)
-        starts = (self._starts[plain] - batch.start).tolist()
+        is_copied = self._is_misaligned[members] | (not blocks)
+        blocks = blocks or [Block(batch, np.frombuffer(data, np.uint8))]
+        counts = [part.members.stop - part.members.start for part, _ in blocks]
+        starts = self._starts[members] - np.repeat([part.start for part, _ in blocks], counts)
+        homes = _objects(content for _, content in blocks).repeat(counts)
+        is_plain = ~self._is_decoded[members]
+        kinds = self._kinds[members][is_plain]
+        facts = self._shapes[kinds], self._held_as[kinds], homes[is_plain], starts[is_plain]
         view: Callable[..., Array] = np.ndarray
-        views = map(view, shapes, dtypes, itertools.repeat(content), starts)
-        if as_views and not self._is_misaligned[members].any():
-            found = views
-        else:
-            found = map(np.ndarray.copy, views)
-        if len(plain) == len(is_decoded):
-            return list(found)
+        arrays = list(map(view, *(column.tolist() for column in facts)))
+        for position in np.flatnonzero(is_copied[is_plain]).tolist():
+            arrays[position] = arrays[position].copy()
+        if is_plain.all():
+            return arrays
+        plain = iter(arrays)
         return [
-            self._decode(batch, member, data) if decodes else next(found)
-            for member, decodes in enumerate(is_decoded.tolist())
+            next(plain) if is_next else self._decode(batch, member, data)
+            for member, is_next in enumerate(is_plain.tolist())
         ]
 
     def passes(self, batch: Batch, data: memoryview, test: Test) -> bool:
@@ -129,12 +128,25 @@ class Batches:
         if self._is_decoded[batch.members].any():
             return False
         pieces = self._verified(batch, data)
-        dtypes = list(map(self._dtypes.__getitem__, self._kinds[batch.members].tolist()))
+        dtypes = self._dtypes[self._kinds[batch.members]].tolist()
         for dtype in set(dtypes):
             own = itertools.compress(pieces, map(operator.is_, dtypes, itertools.repeat(dtype)))
             if not test(np.frombuffer(b"".join(own), dtype.numpy), dtype):
                 return False
         return True
+
+    def _verified(self, batch: Batch, data: memoryview) -> list[memoryview]:
+        """Returns each member's bytes, having compared those that have a checksum with it."""
+        starts = (self._starts[batch.members] - batch.start).tolist()
+        stops = (self._stops[batch.members] - batch.start).tolist()
+        pieces = [data[start:stop] for start, stop in zip(starts, stops, strict=True)]
+        expected, kinds = self._crcs[batch.members], self._kinds[batch.members]
+        if (is_checked := expected != NO_CRC).any():
+            updates, initials = self._updates[kinds].tolist(), self._initials[kinds].tolist()
+            found = np.fromiter(map(operator.call, updates, pieces, initials), np.int64, len(kinds))
+            for member in np.flatnonzero(is_checked & (found != expected)).tolist():
+                raise damaged(self._range(batch, member))
+        return pieces
 
     def _decode(self, batch: Batch, member: int, data: memoryview) -> Array:
         stored = self._range(batch, member)
@@ -144,6 +156,10 @@ class Batches:
         [stored] = self._columns.stored([int(self.numbers[batch.members.start + member])])
         assert isinstance(stored, Range)
         return stored
+
+
+def _objects(values: Iterable[object]) -> Array:
+    return np.fromiter(values, object)
 
 
 def sift(

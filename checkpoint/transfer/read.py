@@ -14,7 +14,7 @@ from fsio.checkpoint.schema.damage import cut_short
 from fsio.checkpoint.schema.dtypes import Array
 from fsio.checkpoint.schema.table import Encoded, Range, Sliced, Stored, Unreadable
 from fsio.checkpoint.transfer import memory, requests
-from fsio.checkpoint.transfer.batches import Batch, Batches
+from fsio.checkpoint.transfer.batches import Batch, Batches, Block
 from fsio.checkpoint.transfer.checksums import CHUNK_SIZE, Tally
 from fsio.checkpoint.transfer.files import FileSet
 from fsio.checkpoint.transfer.ranges import check, decode_range, new_tally, read_elements
@@ -23,7 +23,7 @@ from fsio.progress import Meter, Progress
 
 _DECODING = Tuning()  # For tensors that name no file: their format fetches them.
 _MAX_SHARED = 512 * 1024  # The largest block that arrays share: the most that one keeps alive.
-_LEAST_FILLED = 0.9  # Of a block that arrays share. An emptier one would keep much else alive.
+_LEAST_DENSE = 0.9  # Arrays that shared an emptier block would keep much else alive.
 
 _Deliver = Callable[[Ints, list[Array]], None]
 """Takes the arrays of those rows."""
@@ -231,43 +231,37 @@ class Transfer:
             keeps = is_kept[batch.members].any()
             # A mapping holds a descriptor, which slices in a thousand shards must not each take.
             mapped = self._mapped(batch.file, batch.start, batch.size) if keeps else None
-            blocks: list[tuple[Batch, Array | None, bool]] = [(batch, None, not keeps)]
-            if mapped:
-                blocks = [(batch, None, batches.fill_share(batch) >= 0)]
-            elif keeps:
-                blocks = [
-                    (block, memory.allocate_shared(block.size, block.start), True)
-                    if batches.fill_share(block) >= _LEAST_FILLED
-                    else (block, None, False)
-                    for block in batches.cut(batch, batch.size, _MAX_SHARED)
-                ]
-            read = partial(self._read_batch, batches, batch, mapped, blocks, deliver)
+            density, blocks = batches.density(batch), []
+            if mapped and density >= 0:
+                blocks = [Block(batch, np.frombuffer(mapped, np.uint8))]
+            elif keeps and density >= _LEAST_DENSE:
+                parts = batches.cut(batch, batch.size, _MAX_SHARED)
+                blocks = [Block(p, memory.allocate_shared(p.size, p.start)) for p in parts]
+            read = partial(
+                self._read_batch, batches, batch, mapped, blocks if keeps else None, deliver
+            )
             self._add(read, batch.size, batch.file)
 
     def _read_batch(
         self,
         batches: Batches,
         batch: Batch,
-        mapped: memoryview | None,
-        blocks: list[tuple[Batch, Array | None, bool]],
+        data: memoryview | None,
+        blocks: list[Block] | None,
         deliver: _Deliver,
     ) -> None:
-        """Each block comes with any memory of its own, and whether its arrays may be views."""
-        in_place = blocks[0][1] if len(blocks) == 1 else None
-        data = mapped or (
-            self._scratch.take(batch.size, batch.start) if in_place is None else in_place.data
-        )
-        if not mapped:
-            self._files.readinto(batch.file, batch.start, data)
-        content = np.frombuffer(data, np.uint8)
-        for block, own, as_views in blocks:
-            part = content[block.start - batch.start : block.stop - batch.start]
-            if own is not None and own is not in_place:
-                own[...] = part
-            deliver(
-                batches.numbers[block.members],
-                batches.arrays(block, part if own is None else own, as_views),
+        """`data` is given if it is mapped. `blocks` is None if no array will be kept."""
+        if data is None and blocks and len(blocks) == 1:
+            self._files.readinto(batch.file, batch.start, data := blocks[0].content.data)
+        elif data is None:
+            self._files.readinto(
+                batch.file, batch.start, data := self._scratch.take(batch.size, batch.start)
             )
+            content = np.frombuffer(data, np.uint8)
+            for part, own in blocks or ():
+                own[...] = content[part.start - batch.start : part.stop - batch.start]
+            blocks = [Block(batch, content)] if blocks is None else blocks
+        deliver(batches.numbers[batch.members], batches.arrays(batch, data, blocks or []))
         self._meter.advance(batch.size)
 
 
