@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fsio import parallel, store
+from fsio.checkpoint.schema import gc_pause
 from fsio.checkpoint.schema.columns import NO_CRC, PLAIN, Columns, Ints
 from fsio.checkpoint.schema.dtypes import Array, DType
 from fsio.checkpoint.schema.table import Range
@@ -162,6 +163,7 @@ def _objects(values: Iterable[object]) -> Array:
     return np.fromiter(values, object)
 
 
+@gc_pause.paused()
 def sift(
     files: FileSet, columns: Columns, numbers: Ints, test: Test, progress: Progress | None
 ) -> Ints:

@@ -11,6 +11,8 @@ from fsio.checkpoint.schema.columns import Ints
 from fsio.checkpoint.schema.table import Range
 from fsio.checkpoint.transfer.checksums import CHUNK_SIZE
 
+_MOST_SPANS = 8192  # In one stretch, so that the objects made for them stay in cache.
+
 
 def covering_spans(
     stored: Range, box: Box, first: int, last: int, dense: bool
@@ -44,6 +46,7 @@ def runs(starts: Ints, stops: Ints, gap: int, most: int) -> Iterator[tuple[int, 
     while first < len(starts):
         start = int(starts[first])
         fitting = int(reach.searchsorted(start + most, "right"))
-        last = max(first + 1, min(fitting, breaks[bisect.bisect_right(breaks, first)]))
+        unbroken = breaks[bisect.bisect_right(breaks, first)]
+        last = max(first + 1, min(fitting, unbroken, first + _MOST_SPANS))
         yield start, int(stops[first:last].max()), slice(first, last)
         first = last

@@ -4,6 +4,7 @@ The structure is JSON. A container is `{"kind": ..., "keys": [...], "items": [..
 "none", and any other leaf is described as in `leaves`. A tensor's name is its path joined by "/".
 """
 
+import itertools
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -247,13 +248,14 @@ class _Builder(NamedTuple):
         kind, keys, items = _parts(node)
         if name is not None and items and len(name) > policy.max_name_length:
             raise policy.exceeded("max_name_length", f"the name {name[:40]!r}...")
-        values = [
-            take(child) if item == ARRAY else self.visit(item, child, depth + 1)
-            for child, item in zip(child_names(name, keys), items, strict=True)
-        ]
+        names = child_names(name, keys)
+        if items.count(ARRAY) == len(items):
+            values = list(map(take, names))
+        else:
+            values = list(map(self.visit, items, names, itertools.repeat(depth + 1)))
         if pruning:
             return _pruned(kind, keys, values)
-        return kind(zip(keys, values, strict=True) if issubclass(kind, dict) else values)
+        return kind(values if kind is list or kind is tuple else zip(keys, values, strict=False))
 
 
 def _pruned(kind: Any, keys: list[object], values: list[object]) -> object:
@@ -265,13 +267,11 @@ def _pruned(kind: Any, keys: list[object], values: list[object]) -> object:
 
 
 def _parts(node: dict[str, Any]) -> tuple[Any, list[object], list[Structure]]:
-    match node:
-        case {"kind": str(kind), "items": list(items)} if kind in containers.PLAIN:
-            keys = node["keys"] if "keys" in node else list(range(len(items)))
-            if (
-                isinstance(keys, list)
-                and set(map(type, keys)) <= _KEY_TYPES
-                and len(set(keys)) == len(keys) == len(items)
-            ):
-                return containers.PLAIN[kind], keys, items
+    try:  # Of JSON's values, just those that can be keys can be hashed.
+        kind, items = containers.PLAIN[node["kind"]], node["items"]
+        keys = node["keys"] if "keys" in node else list(range(len(items)))
+        if type(keys) is type(items) is list and len(set(keys)) == len(keys) == len(items):
+            return kind, keys, items
+    except (KeyError, TypeError):
+        pass
     raise DataLossError("the stored tree is malformed")

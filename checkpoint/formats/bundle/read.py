@@ -88,8 +88,8 @@ def parse_index(prefix: str, content: bytes, policy: Policy) -> Table:
     if header.variable_keys:
         tensors = tensors.only([name for name in tensors.names if name != OBJECT_GRAPH])
         tensors = Tensors([name.removesuffix(VARIABLE) for name in tensors.names], tensors.rows)
-    if len(set(tensors.names)) < len(tensors):
-        raise DataLossError("the index has two tensors of one name")
+        if len(tensors.positions) < len(tensors):
+            raise DataLossError("the index has two variables of one name")
     return Table(tensors, [prefix + INDEX, *index.data_files], manifest, format=format)
 
 
@@ -174,11 +174,10 @@ class _Index:
     def tensors(self) -> Tensors:
         keys, rows = self._keys, np.concatenate(self._rows)
         self._rows.clear()
+        if not all(map(operator.lt, itertools.chain([b""], keys), keys)):
+            raise DataLossError("the index has two tensors of one name, or has them out of order")
         slice_count = bisect.bisect_left(keys, _FIRST_NAME)
         slices, names = keys[:slice_count], _decoded(keys[slice_count:])
-        is_in_order = all(map(operator.lt, [b"", *slices], [*slices, _FIRST_NAME]))
-        if not is_in_order or min(keys[slice_count:], default=_FIRST_NAME) < _FIRST_NAME:
-            raise DataLossError("the index repeats a slice, or has its slices out of order")
         files = [data_file(self._prefix, shard, self._header.num_shards) for shard in self._shards]
         columns = Columns(rows, self._parse_kinds(rows), files, np.concatenate(self._chunk_crcs))
         is_used = np.arange(len(rows)) >= slice_count
