@@ -23,7 +23,7 @@ from fsio.checkpoint.transfer.files import FileSet
 from fsio.checkpoint.transfer.ranges import DamagedTensorError
 from fsio.checkpoint.transfer.read import Transfer, empty
 from fsio.checkpoint.transfer.sources import Source
-from fsio.checkpoint.trees import flattening, leaves
+from fsio.checkpoint.trees import leaves, structures
 from fsio.errors import AbortedError, DataLossError, Error, NotFoundError
 from fsio.progress import Progress
 from fsio.uris import UriLike
@@ -156,7 +156,7 @@ class Reader:
         if structure is None:
             return dict.fromkeys(self.table.tensors, leaves.ARRAY)
         self.special_leaves()
-        return dict(flattening.descriptions(structure, self.policy))
+        return dict(structures.descriptions(structure, self.policy))
 
     def special_leaves(self) -> dict[str, Structure]:
         """Does `descriptions` for the leaves that are more than plain arrays."""
@@ -188,22 +188,22 @@ class Reader:
             self.budget.check(nbytes, "copies of its tied tensors", chosen_by_caller)
 
     def build_tree(
-        self, values: dict[str, Any], decode: flattening.Decode, pruning: bool
+        self, values: dict[str, Any], decode: structures.Decode, pruning: bool
     ) -> object:
         """Moves `values` into the stored tree, if any. When `pruning`, they may lack tensors."""
         structure, tensors = self.table.manifest.structure, self.table.tensors
         if structure is None:
             return values
-        unused = dict.fromkeys(tensors, flattening.LEFT_OUT) | values if pruning else values
+        unused = dict.fromkeys(tensors, structures.LEFT_OUT) | values if pruning else values
         try:
-            tree = flattening.unflatten(structure, unused.pop, decode, self.policy, pruning)
+            tree = structures.unflatten(structure, unused.pop, decode, self.policy, pruning)
         except KeyError as absent:
             raise DataLossError(f"the stored tree needs {absent}, which is absent") from None
         if unused:
             raise DataLossError(f"the tensor {min(unused)!r} has no place in the stored tree")
-        return {} if tree is flattening.LEFT_OUT else tree
+        return {} if tree is structures.LEFT_OUT else tree
 
-    def decoder(self) -> flattening.Decode:
+    def decoder(self) -> structures.Decode:
         """Returns a function from tensors to the leaves that they stand for, which keeps ties."""
         known: dict[tuple[int, leaves.Form], tuple[object, Array]] = {}
 

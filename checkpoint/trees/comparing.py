@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from fsio.checkpoint.schema.manifest import Structure
-from fsio.checkpoint.trees import flattening
+from fsio.checkpoint.trees import structures
 
 ROOT = "(root)"
 
@@ -33,7 +33,7 @@ def differences(
         yield Difference(ROOT if name is None else name, *kinds)
     for text in old | new:
         (old_key, x), (new_key, y) = old.get(text, (None, None)), new.get(text, (None, None))
-        [child] = flattening.child_names(name, [old_key if text in old else new_key])
+        [child] = structures.child_names(name, [old_key if text in old else new_key])
         if kinds[0] == kinds[1] and text in old and text in new:
             types = [f"{type(key).__name__} key" for key in (old_key, new_key)]
             if types[0] != types[1]:
@@ -44,7 +44,7 @@ def differences(
 def _kind(node: Structure | None) -> str | None:
     if isinstance(node, dict) and "items" in node:
         return str(node["kind"]).replace("OrderedDict", "dict")
-    return None if node is None else "None" if node == flattening.NONE else "tensor"
+    return None if node is None else "None" if node == structures.NONE else "tensor"
 
 
 def _children(node: Structure | None) -> dict[object, tuple[object, Structure]]:

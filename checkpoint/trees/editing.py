@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from fsio.checkpoint.schema.manifest import Structure
 from fsio.checkpoint.schema.policy import Policy
-from fsio.checkpoint.trees import flattening
+from fsio.checkpoint.trees import structures
 from fsio.errors import DataLossError
 
 
@@ -17,12 +17,12 @@ def edited(
     `kinds` describes them, by old name. Where the new names do not fit the old nesting, the result
     is a flat dict, whose leaves still keep their types.
     """
-    stored = [name for name, _ in flattening.descriptions(structure, policy)]
+    stored = [name for name, _ in structures.descriptions(structure, policy)]
     editor = _Editor(names, kinds, pruning=len(names) < len(stored))
     candidate = editor.visit(structure, None)
     if candidate is not None:
         with contextlib.suppress(DataLossError):  # Two keys of one dict became the same.
-            found = [name for name, _ in flattening.descriptions(candidate, policy)]
+            found = [name for name, _ in structures.descriptions(candidate, policy)]
             if found == [names[name] for name in stored if name in names]:
                 return candidate
     return {"kind": "dict", "keys": list(names.values()), "items": [kinds[name] for name in names]}
@@ -45,15 +45,15 @@ class _Editor:
 
     def visit(self, node: Structure, name: str | None) -> Structure | None:
         """Returns None for a node that is left out."""
-        if node == flattening.NONE:
+        if node == structures.NONE:
             return None if self._pruning else node
         if not isinstance(node, dict) or "items" not in node:
-            return self._kinds.get(flattening.ROOT_NAME if name is None else name)
+            return self._kinds.get(structures.ROOT_NAME if name is None else name)
         keys = node.get("keys", range(len(node["items"])))
         children = [
             (self._key(key, child), self.visit(item, child))
             for key, child, item in zip(
-                keys, flattening.child_names(name, keys), node["items"], strict=True
+                keys, structures.child_names(name, keys), node["items"], strict=True
             )
         ]
         if self._pruning and all(item is None for _, item in children):
@@ -61,7 +61,7 @@ class _Editor:
         if node["kind"] not in ("list", "tuple"):
             children = [(key, item) for key, item in children if item is not None]
         new_keys = {"keys": [key for key, _ in children]} if "keys" in node else {}
-        return node | new_keys | {"items": [item or flattening.NONE for _, item in children]}
+        return node | new_keys | {"items": [item or structures.NONE for _, item in children]}
 
     def _key(self, key: object, name: str) -> object:
         if name not in self._paths:

@@ -8,7 +8,7 @@ import numpy as np
 
 from fsio.checkpoint.schema.policy import DEFAULT
 from fsio.checkpoint.schema.table import TensorInfo
-from fsio.checkpoint.trees import containers, flattening
+from fsio.checkpoint.trees import containers, structures
 from fsio.checkpoint.trees.containers import Parts
 from fsio.errors import InvalidArgumentError
 
@@ -43,14 +43,14 @@ class Template:
             return None
         parts = _parts_of(node)
         if parts is None:
-            name = flattening.ROOT_NAME if name is None else name
+            name = structures.ROOT_NAME if name is None else name
             if name in self.leaves:
                 raise InvalidArgumentError(f"two leaves are both named {name!r}")
             self.leaves[name] = node
             return name
         if depth >= DEFAULT.max_depth:
             raise InvalidArgumentError(f"the tree holds itself, or is nested over {depth} deep")
-        names = list(flattening.child_names(name, parts.keys or range(len(parts.values))))
+        names = list(structures.child_names(name, parts.keys or range(len(parts.values))))
         values = parts.values
         if _is_unused_optimizer(parts):
             values = [self._optimizer_state(node, names[0]), *values[1:]]
@@ -106,6 +106,6 @@ def _subtree(node: object, name: str | None, wanted: str) -> Any:
     parts = _parts_of(node) if name is None or wanted.startswith(f"{name}/") else None
     if parts is None:
         return None
-    names = flattening.child_names(name, parts.keys or range(len(parts.values)))
+    names = structures.child_names(name, parts.keys or range(len(parts.values)))
     found = (_subtree(child, n, wanted) for n, child in zip(names, parts.values, strict=True))
     return next((subtree for subtree in found if subtree is not None), None)

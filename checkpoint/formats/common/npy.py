@@ -21,7 +21,7 @@ from fsio.checkpoint.schema.dtypes import Array, DType, Shape
 from fsio.checkpoint.schema.policy import Policy
 from fsio.checkpoint.schema.table import Range, Table, Unreadable
 from fsio.checkpoint.transfer.files import FileSet
-from fsio.checkpoint.trees import flattening
+from fsio.checkpoint.trees import structures
 from fsio.errors import DataLossError, PermissionDeniedError, UnimplementedError
 from fsio.plugin import Bytes
 
@@ -98,11 +98,11 @@ def read_table(uri: str, files: FileSet, policy: Policy) -> Table:
     try:
         header = parse_header(files.read(uri, 0, min(size, MAX_HEADER_BYTES)), size)
     except UnimplementedError as error:
-        unreadable = Unreadable(flattening.ROOT_NAME, error.message, nbytes=size)
-        return Table({flattening.ROOT_NAME: unreadable}, [uri])
+        unreadable = Unreadable(structures.ROOT_NAME, error.message, nbytes=size)
+        return Table({structures.ROOT_NAME: unreadable}, [uri])
     if size < len(header.content) + header.nbytes:
         raise cut_short(uri, size, len(header.content) + header.nbytes)
-    return Table({flattening.ROOT_NAME: header.range(uri, 0)}, [uri])
+    return Table({structures.ROOT_NAME: header.range(uri, 0)}, [uri])
 
 
 def header_size(start: bytes) -> int:
