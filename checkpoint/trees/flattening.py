@@ -1,6 +1,7 @@
 """Takes a tree apart into named tensors and the structure that `structures` describes."""
 
 import math
+import operator
 from collections import Counter, defaultdict
 from collections.abc import Collection
 from typing import Any
@@ -61,40 +62,53 @@ class _Flattener:
     def __init__(self, partial: bool) -> None:
         self._partial = partial
         self.tensors: dict[str, Source] = {}
-        self._tied: dict[object, Source] = {}
+        self._tied: dict[DType, dict[object, Source]] = defaultdict(dict)
         self._seen: dict[object, tuple[Structure, Source, object]] = {}
         """By identity, with the leaf itself so that nothing else can take its place in memory."""
         self._plain: dict[np.dtype[Any], DType] = {}
+        """The dtypes met so far whose arrays are stored as they are."""
+        self._leaf_types: set[type] = set()
 
     def visit(self, node: object, name: str | None, depth: int) -> Structure:
         if node is None:
             return NONE
-        parts = containers.take_apart(node)
+        parts = None if type(node) in self._leaf_types else containers.take_apart(node)
         if parts is None:
             return self._leaf(node, ROOT_NAME if name is None else name)
-        where = "the tree" if name is None else repr(name[:200])
+        kind, keys, values, _ = parts
         if depth >= DEFAULT.max_depth:
-            raise InvalidArgumentError(f"{where} holds itself, or is nested over {depth} deep")
+            raise InvalidArgumentError(
+                f"{_place(name)} holds itself, or is nested over {depth} deep"
+            )
         _check_length(name or "")
-        _check_keys(parts.keys or [], where)
+        if keys and operator.countOf(map(type, keys), str) < len(keys):
+            _check_keys(keys, _place(name))
 
-        items: list[Structure] = []
-        names = child_names(name, parts.keys or range(len(parts.values)))
-        for child, value in zip(names, parts.values, strict=True):
-            if type(value) is np.ndarray and (dtype := self._plain.get(value.dtype)):
-                self._add(child, self._source(dtype, value))
-                items.append(ARRAY)
+        items: list[Structure] = [ARRAY] * len(values)
+        tensors, plain, tied = self.tensors, self._plain, self._tied
+        for i, child in enumerate(child_names(name, keys or range(len(values)))):
+            value = values[i]
+            dtype = plain.get(value.dtype) if type(value) is np.ndarray else None
+            if dtype and value.size and child not in tensors:
+                source = ArraySource(dtype, value)
+                tensors[child] = tied[dtype].setdefault(memory.identity(value), source)
             else:
-                items.append(self.visit(value, child, depth + 1))
-        keys = {} if parts.keys is None else {"keys": parts.keys}
-        return {"kind": parts.kind, **keys, "items": items}
+                items[i] = self.visit(value, child, depth + 1)
+        if keys is None:
+            return {"kind": kind, "items": items}
+        return {"kind": kind, "keys": keys, "items": items}
 
     def _leaf(self, leaf: object, name: str) -> Structure:
         try:
             description, source = self._encoded(leaf)
         except InvalidArgumentError as error:
             raise InvalidArgumentError(f"cannot save {name!r}: {error.message}") from None
-        self._add(name, source)
+        if name in self.tensors:
+            raise _named_twice(name)
+        if not source.size and math.prod(filter(None, source.shape)) > MAX_ELEMENTS:
+            raise InvalidArgumentError(f"cannot save {name!r}: {source.shape} is too large a shape")
+        self.tensors[name] = source
+        self._leaf_types.add(type(leaf))
         return description
 
     def _encoded(self, leaf: object) -> tuple[Structure, Source]:
@@ -107,10 +121,12 @@ class _Flattener:
             description, source = self._pieced(foreign, foreign.boxes)
         else:
             description, dtype, array = leaves.encode(foreign.read()[0] if foreign else leaf)
-            source = ArraySource(dtype, array) if foreign else self._source(dtype, array)
+            source = ArraySource(dtype, array)
+            if not foreign:
+                source = self._tied[dtype].setdefault(memory.identity(array), source)
             if description == ARRAY and dtype is not dtypes.STRING:
                 self._plain[array.dtype] = dtype
-        if isinstance(source, ArraySource) and (foreign or isinstance(leaf, np.ndarray)):
+        if type(source) is ArraySource and (foreign or isinstance(leaf, np.ndarray)):
             self._seen[identity] = description, source, foreign or leaf
         return description, source
 
@@ -130,16 +146,9 @@ class _Flattener:
             raise InvalidArgumentError("this process holds only a part of it; pass group=")
         return description, PiecedSource(dtype, foreign.shape, pieces)
 
-    def _source(self, dtype: DType, array: dtypes.Array) -> Source:
-        source = self._tied.setdefault(memory.identity(array), ArraySource(dtype, array))
-        return source if source.dtype is dtype else ArraySource(dtype, array)
 
-    def _add(self, name: str, source: Source) -> None:
-        if name in self.tensors:
-            raise _named_twice(name)
-        if not source.size and math.prod(filter(None, source.shape)) > MAX_ELEMENTS:
-            raise InvalidArgumentError(f"cannot save {name!r}: {source.shape} is too large a shape")
-        self.tensors[name] = source
+def _place(name: str | None) -> str:
+    return "the tree" if name is None else repr(name[:200])
 
 
 def _check_keys(keys: list[object], where: str) -> None:
