@@ -41,8 +41,17 @@ class Records(NamedTuple):
         return self.content[self.starts[number] : self.stops[number]]
 
     def spans(self, starts: Ints, stops: Ints) -> list[bytes]:
-        content = self.content
-        return [content[a:b] for a, b in zip(starts.tolist(), stops.tolist(), strict=True)]
+        """Cuts out all those of one length together."""
+        found, lengths = np.full(len(starts), b"", object), stops - starts
+        order = np.argsort(lengths.astype(np.uint16), kind="stable")  # A radix sort.
+        for alike in np.split(order, np.flatnonzero(np.diff(lengths[order])) + 1):
+            if len(alike) and (length := int(lengths[alike[0]])):
+                windows = np.ndarray(
+                    len(self.content) - length, f"V{length}", self.content, strides=1
+                )
+                found[alike] = windows[starts[alike]]
+        spans: list[bytes] = found.tolist()
+        return spans
 
 
 class Fields(NamedTuple):
@@ -126,6 +135,8 @@ def fields(entries: Records) -> Fields:
             value, after = after, after + value
         np.copyto(values[name], value, where=has)
         at = np.where(has, np.minimum(after, stops + 1), at)
+        if (at >= stops).all():
+            break
         word = words[at]
     fits = (values["dtype"] | values["shard_id"] < 2**31) & (lengths["chunk_crc32c"] % 4 == 0)
     return Fields(values, lengths, (at == stops) & fits)
