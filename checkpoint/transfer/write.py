@@ -7,7 +7,7 @@ another thread changes an array meanwhile, and a disk can take the part with no 
 import dataclasses
 from array import array
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from fsio.checkpoint.transfer.sources import Source
 from fsio.plugin import MIB, WriteOptions
 from fsio.progress import Meter, Progress
 
-_LEAST_COPIED_ALONE = 64 * 1024  # Smaller tensors cost less to join than to copy one by one.
+_LEAST_TALLIED = 128 * 1024  # For a smaller tensor, a second copy costs less than a tally.
 _LEAST_IN_FLIGHT = 96 * MIB
 
 
@@ -134,29 +134,19 @@ class _Parts:
         first = int(self._stops.searchsorted(start, "right"))
         last = max(first, int(self._starts.searchsorted(start + len(part))))
         starts, stops = self._starts[first:last] - start, self._stops[first:last] - start
-        is_alone = (stops - starts >= _LEAST_COPIED_ALONE) | (starts < 0) | (stops > len(part))
-        filled = done = 0
-        for i in np.flatnonzero(is_alone).tolist():
-            begin, end = max(int(starts[i]), 0), min(int(stops[i]), len(part))
-            self._join(first + done, first + i, start + filled, part[filled:begin])
-            self._copy(first + i, begin - int(starts[i]), part[begin:end])
-            filled, done = end, i + 1
-        self._join(first + done, last, start + filled, part[filled:])
+        gaps = np.array([np.append(0, stops), np.append(starts, len(part))])
+        for begin, end in gaps[:, gaps[0] < gaps[1]].T.tolist():
+            part[begin:end] = bytes(end - begin)
+        is_tallied = (stops - starts >= _LEAST_TALLIED) | (starts < 0) | (stops > len(part))
+        sources, crcs, update = self._sources, self._crcs.data, self._checksum.update
+        rows = zip(range(first, last), starts.data, stops.data, is_tallied.data, strict=True)
+        for row, begin, end, tallied in rows:
+            if tallied:
+                self._copy(row, max(-begin, 0), part[max(begin, 0) : end])
+            else:
+                part[begin:end] = data = sources[row].read_all().tobytes()
+                crcs[row] = update(data, 0)
         return part
-
-    def _join(self, first: int, last: int, offset: int, target: memoryview) -> None:
-        """Fills `target`, which goes at `offset`, with those whole sources and zeros between."""
-        if first == last:
-            target[:] = bytes(len(target))
-            return
-        starts, stops = self._starts[first:last] - offset, self._stops[first:last] - offset
-        pieces: list[Any] = [source.read_all() for source in self._sources[first:last]]
-        gaps = np.append(starts[1:], len(target)) - stops
-        for i in np.flatnonzero(gaps).tolist():
-            pieces[i] = b"".join([pieces[i], bytes(int(gaps[i]))])
-        target[: starts[0]], target[starts[0] :] = bytes(int(starts[0])), b"".join(pieces)
-        update, spans = self._checksum.update, zip(starts.data, stops.data, strict=True)
-        self._crcs[first:last] = [update(target[start:stop], 0) for start, stop in spans]
 
     def _copy(self, row: int, start: int, target: memoryview) -> None:
         """Fills `target` with one source's bytes from `start`."""

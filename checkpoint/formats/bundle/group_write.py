@@ -11,7 +11,7 @@ import itertools
 import json
 import zlib
 from array import array
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 
 from fsio import parallel
 from fsio.checkpoint.formats.bundle import incremental
@@ -66,14 +66,15 @@ class _Save:
             self._agree_on_shares()
             return
         tensors = contents.tensors
-        self._files = self._arrange(dict(zip(keys_of(tensors), tensors.values(), strict=True)))
-        self._files = self._files or [DataFile({})]  # Creating shard 0 is what claims a count.
+        self._files = self._arrange(keys_of(tensors), tensors.values())
+        self._files = self._files or [DataFile([], [])]  # Creating shard 0 is what claims a count.
         self.file_counts = [len(self._files)]
 
-    def _arrange(self, tensors: Mapping[bytes, Source]) -> list[DataFile]:
+    def _arrange(self, keys: Iterable[bytes], sources: Iterable[Source]) -> list[DataFile]:
         if self._contents.incremental:
+            tensors = dict(zip(keys, sources, strict=True))
             return incremental.arrange(self._contents.base, tensors)
-        return [DataFile(tensors)]
+        return [DataFile(keys, sources)]
 
     def _agree_on_shares(self) -> None:
         team = self._team
@@ -84,7 +85,8 @@ class _Save:
             return _pack(self._assignment.duties)
 
         def get_ready() -> bytes:
-            self._files = self._arrange(offer().to_write(duties))
+            share = offer().to_write(duties)
+            self._files = self._arrange(share, share.values())
             return _pack([b"%d" % len(self._files), offer().fingerprints(duties)])
 
         def check_replicas() -> None:

@@ -119,7 +119,8 @@ def _version(file: str) -> str:
 
 class _NewFile(DataFile):
     def __init__(self, tensors: _Tensors, hashes: _Hashes) -> None:
-        super().__init__(tensors)
+        super().__init__(tensors, tensors.values())
+        self._tensors = tensors
         self._hashes = hashes
 
     def write(self, file: str, shard: int, terms: Terms, progress: Progress | None) -> list[Record]:

@@ -1,6 +1,6 @@
 """Lays tensors out in a bundle's shards, and builds its index."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cache
 from operator import itemgetter
 
@@ -10,7 +10,7 @@ from fsio.checkpoint.formats.bundle.read import BUNDLE_VERSION
 from fsio.checkpoint.formats.common import slice_keys, sstable, strings, varints
 from fsio.checkpoint.formats.common.destination import Terms
 from fsio.checkpoint.formats.common.sstable_builder import build_table
-from fsio.checkpoint.schema import dtypes, tf_types
+from fsio.checkpoint.schema import dtypes, gc_pause, tf_types
 from fsio.checkpoint.schema.dtypes import Array, DType, Shape
 from fsio.checkpoint.schema.manifest import Manifest
 from fsio.checkpoint.schema.protos.bundle_pb2 import BundleEntryProto, BundleHeaderProto
@@ -41,9 +41,9 @@ def keys_of(names: Mapping[str, object]) -> list[bytes]:
 class DataFile:
     """The tensors of one data file, by key."""
 
-    def __init__(self, tensors: Mapping[bytes, Source]) -> None:
-        self._tensors = tensors
-        self._distinct = list(dict.fromkeys(tensors.values()))
+    def __init__(self, keys: Iterable[bytes], sources: Iterable[Source]) -> None:
+        self._keys, self._sources = list(keys), list(sources)
+        self._distinct = list(dict.fromkeys(self._sources))
         self._encoded_crcs: dict[int, int] = {}
         payloads = [
             source if source.dtype.itemsize else self._encode(row, source)
@@ -69,10 +69,11 @@ class DataFile:
             sums.crcs[row] = crc
             sums.chunk_crcs.pop(row, None)
         entries = self._entries(shard, sums)
-        if len(entries) < len(self._tensors):
+        if len(entries) < len(self._sources):
             by_source = dict(zip(self._distinct, entries, strict=True))
-            entries = [by_source[source] for source in self._tensors.values()]
-        return list(zip(self._tensors, entries, strict=True))
+            entries = [by_source[source] for source in self._sources]
+        with gc_pause.paused():
+            return list(zip(self._keys, entries, strict=True))
 
     def _entries(self, shard: int, sums: FileSums) -> list[bytes]:
         # Messages merge when they are joined, so the fields that tensors share are encoded once.

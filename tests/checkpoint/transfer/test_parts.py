@@ -13,7 +13,9 @@ from fsio.checkpoint.transfer.write import Layout, write_file
 from fsio.plugin import MIB, WriteOptions
 
 NOISE = np.random.default_rng(0).bytes(6 * MIB)
-SIZES = st.sampled_from([0, 1, 7, 4096, 65535, 65536, MIB, MIB + 1, 4 * MIB - 5, 4 * MIB, 5 * MIB])
+SIZES = st.sampled_from(
+    [0, 1, 7, 4096, 2**17 - 1, 2**17, MIB, MIB + 1, 4 * MIB - 5, 4 * MIB, 5 * MIB]
+)
 
 
 @settings(max_examples=60, deadline=None, derandomize=True)
