@@ -15,6 +15,7 @@ from fsio.errors import ResourceExhaustedError
 K = TypeVar("K")
 
 PAGE = 4096
+_HUGE_PAGE = 512 * PAGE
 _LEAST_ALIGNED = 256 * 1024
 
 
@@ -60,15 +61,13 @@ class Scratch(threading.local):
 
     def take(self, size: int, phase: int = 0) -> memoryview:
         """Returns `size` bytes that are this thread's until it calls again."""
-        if len(self._block) < size + PAGE:
-            self._block = allocate(size + PAGE).data
-        return self._block[phase % PAGE :][:size]
-
-    def holding(self, data: bytes) -> memoryview:
-        """Returns a copy on a page boundary, which a disk can take with no copy of its own."""
-        block = self.take(len(data))
-        block[:] = data
-        return block
+        phase %= PAGE
+        if len(self._block) < (end := phase + size):
+            if end < _HUGE_PAGE:
+                self._block = allocate(size + PAGE).data
+            else:  # What numpy reuses may be in small pages, which split a disk's requests in four.
+                self._block = allocate_shared(end + -end % _HUGE_PAGE, 0).data
+        return self._block[phase:end]
 
 
 def flat_bytes(array: Array) -> memoryview:
