@@ -43,7 +43,9 @@ def natural(name: str) -> str:
 def flat_rows(tensors: Mapping[str, TensorInfo], order: Order) -> list[Row]:
     """Returns a row for each tensor, under its full name."""
     names = list(tensors) if order == "stored" else sorted(tensors, key=natural)
-    rows = [Row(name, name, 1, parameters(tensors[name]), tensors[name].nbytes) for name in names]
+    rows = [
+        Row(name, name, 1, parameters(tensors[name]), tensors[name].stored_nbytes) for name in names
+    ]
     return sorted(rows, key=lambda row: -row.nbytes) if order == "size" else rows
 
 
@@ -82,8 +84,8 @@ class _Node:
         contents: list[object] = []
         if self.name is not None:
             info = tensors[self.name]
-            self.tensors, self.parameters, self.nbytes = 1, parameters(info), info.nbytes
-            contents.append((info.type, info.shape))
+            self.tensors, self.parameters, self.nbytes = 1, parameters(info), info.stored_nbytes
+            contents.append((info.stored_type, info.shape))
         for child in self.children.values():
             while child.name is None and len(child.children) == 1:
                 (only,) = child.children.values()
@@ -133,7 +135,7 @@ class _Drawing(NamedTuple):
         node, times = group.node, copies * group.copies
         if node.name is not None and is_open:  # A variable, with its slots to follow.
             own = self.tensors[node.name]
-            return Row(label, node.name, times, parameters(own) * times, own.nbytes * times)
+            return Row(label, node.name, times, parameters(own) * times, own.stored_nbytes * times)
         totals = node.tensors * times, node.parameters * times, group.nbytes * copies
         return Row(label, None if node.children else node.name, *totals, is_open)
 

@@ -53,7 +53,7 @@ def summary(reader: Reader, tensors: Mapping[str, TensorInfo]) -> list[str]:
 def _bytes_by_dtype(tensors: Mapping[str, TensorInfo]) -> dict[str, int]:
     sizes: Counter[str] = Counter()
     for info in tensors.values():
-        sizes[info.type.name] += info.nbytes
+        sizes[info.stored_type] += info.stored_nbytes
     return dict(sizes.most_common())
 
 
@@ -90,7 +90,7 @@ def sizes_table(rows: list[Row], tensors: Mapping[str, TensorInfo]) -> list[str]
 def _type_and_shape(row: Row, tensors: Mapping[str, TensorInfo]) -> tuple[str, str]:
     if row.name is None:
         return "", "" if row.is_open else figures.counted(row.tensors, "tensor")
-    return tensors[row.name].type.name, figures.shape(tensors[row.name].shape)
+    return tensors[row.name].stored_type, figures.shape(tensors[row.name].shape)
 
 
 def statistics_table(
@@ -153,7 +153,9 @@ def as_json(
 
 def tensor_json(name: str, info: TensorInfo) -> dict[str, object]:
     """Returns one tensor's name, type and size."""
-    return {"name": name, "dtype": info.type.name, "shape": info.shape, "nbytes": info.nbytes}
+    stored = {"stored_type": info.stored_type, "stored_nbytes": info.stored_nbytes}
+    facts = {"name": name, "dtype": info.type.name, "shape": info.shape, "nbytes": info.nbytes}
+    return {**facts, **(stored if info.blocks else {})}
 
 
 def statistics_json(stats: Statistics) -> dict[str, object]:

@@ -1,6 +1,7 @@
 """An open checkpoint: its validated table, and reads from it."""
 
 import contextlib
+import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache, cached_property
 from typing import Any, Self, TypeVar
@@ -11,12 +12,13 @@ from fsio.checkpoint.formats.locate import locate
 from fsio.checkpoint.schema import boxes
 from fsio.checkpoint.schema.audit import Audit, RuleBook
 from fsio.checkpoint.schema.budget import Budget, footprint
-from fsio.checkpoint.schema.columns import Ints, Tensors
+from fsio.checkpoint.schema.columns import OTHER, Ints, Tensors
 from fsio.checkpoint.schema.dtypes import Array
+from fsio.checkpoint.schema.grid import Grid
 from fsio.checkpoint.schema.manifest import Structure
 from fsio.checkpoint.schema.names import no_such_tensor
 from fsio.checkpoint.schema.policy import DEFAULT, Policy
-from fsio.checkpoint.schema.table import Range, Table, TensorInfo, pieces_of
+from fsio.checkpoint.schema.table import Stored, Table, TensorInfo, View, pieces_of
 from fsio.checkpoint.schema.validation import validate
 from fsio.checkpoint.transfer import batches, stream
 from fsio.checkpoint.transfer.files import FileSet
@@ -85,7 +87,12 @@ class Reader:
         kinds = self.stored.columns.kinds
         info = cache(lambda kind, nbytes: TensorInfo(*kinds[kind][:2], nbytes))
         facts = (self.stored.column(field).tolist() for field in ("kind", "nbytes"))
-        return dict(zip(self.stored.names, map(info, *facts), strict=True))
+        found = dict(zip(self.stored.names, map(info, *facts), strict=True))
+        for name in self.stored.where(self.stored.column("form") == OTHER):
+            stored = self.stored[name]
+            if isinstance(grid := stored.storage if isinstance(stored, View) else stored, Grid):
+                found[name] = dataclasses.replace(found[name], blocks=grid.blocks)
+        return found
 
     @property
     def metadata(self) -> dict[str, Any]:
@@ -241,7 +248,7 @@ class Reader:
             message = "this checkpoint was replaced or removed while open; open it again"
             raise ReplacedError(message, self.uri)
 
-    def _name(self, piece: Range) -> str | None:
+    def _name(self, piece: Stored) -> str | None:
         names = (name for name, stored in self.table.tensors.items() if piece in pieces_of(stored))
         return next(names, None)
 

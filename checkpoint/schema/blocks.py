@@ -37,4 +37,4 @@ def pack_float4(values: Array) -> Array:
     return pairs
 
 
-PACKED_FLOAT4 = BlockType("packed float4_e2m1fn", FLOAT4, 2, 1, unpack_float4)
+PACKED_FLOAT4 = BlockType("float4_e2m1fn_x2", FLOAT4, 2, 1, unpack_float4)

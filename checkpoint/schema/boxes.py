@@ -1,5 +1,6 @@
 """Boxes of elements: the geometry of slices, pieces and byte ranges."""
 
+import itertools
 import math
 import operator
 from collections.abc import Iterator, Sequence
@@ -128,6 +129,21 @@ def split(flat: Array, shape: Shape, start: int) -> Iterator[tuple[Box, Array]]:
         part = flat[done : done + math.prod(shape_of(block))].reshape(shape_of(block))
         done += part.size
         yield block, part
+
+
+def block_within(shape: Shape, most: int) -> Shape:
+    """Returns the largest row-major block of `shape` with one to `most` cells."""
+    block = []
+    for size in reversed(shape):
+        block.append(max(min(size, most), 1))
+        most //= block[-1]
+    return tuple(reversed(block))
+
+
+def tiles(shape: Shape, tile: Shape) -> Iterator[Box]:
+    """Cuts a shape into boxes of the shape `tile`, or less at its far edges, in row-major order."""
+    axes = zip(whole(shape), tile, strict=True)
+    return itertools.product(*([span[at : at + n] for at in span[::n]] for span, n in axes))
 
 
 def bounds(box: Box, shape: Shape) -> tuple[int, int]:

@@ -16,8 +16,9 @@ import numpy as np
 
 from fsio.checkpoint.schema.columns import UNREADABLE, Columns, Tensors, clipped, slice_rows
 from fsio.checkpoint.schema.dtypes import Array
+from fsio.checkpoint.schema.grid import Grid
 from fsio.checkpoint.schema.policy import Policy
-from fsio.checkpoint.schema.table import Sliced, Stored, Table, Unreadable
+from fsio.checkpoint.schema.table import Range, Sliced, Stored, Table, Unreadable, View, pieces_of
 
 STRING_BYTES = 64
 """What Python needs for a string beside its text: an object's header, and pointers to it."""
@@ -56,12 +57,32 @@ class Budget:
         self.check(0, "")
         if values > self._stored + policy.free_bytes:
             self._check_overlap(columns, is_loaded)
+        self._check_work(columns, is_loaded)
 
     def _check_overlap(self, columns: Columns, is_loaded: Array) -> None:
         """Tied tensors load as one array. Ranges that merely overlap would each take memory."""
         sliced = [t for n, t in columns.objects.items() if isinstance(t, Sliced) and is_loaded[n]]
         sizes = columns.rows["size"]
-        claimed = _sum(sizes[is_loaded]) + sum(_sum(sizes[slice_rows(t)]) for t in sliced)
+        self._check_claim(_sum(sizes[is_loaded]) + sum(_sum(sizes[slice_rows(t)]) for t in sliced))
+
+    def _check_work(self, columns: Columns, is_loaded: Array) -> None:
+        """A small tensor can make a large storage be read, or large chunks be decoded."""
+        if {Grid, View}.isdisjoint(map(type, columns.objects.values())):
+            return
+        tensors = [t for n, t in columns.objects.items() if type(t) is not Range and is_loaded[n]]
+        claimed = decoded = 0
+        for piece in {piece for stored in tensors for piece in pieces_of(stored)}:
+            if isinstance(piece, Grid):
+                claimed += _sum(piece.chunks["size"])
+                count = 0 if piece.cuts_edges else len(piece.chunks) * math.prod(piece.chunk_shape)
+                decoded += max(count * piece.dtype.itemsize, piece.nbytes)
+            else:
+                claimed += piece.size if isinstance(piece, Range) else 0
+                decoded += footprint(piece)
+        self._check_claim(claimed)
+        self._policy.check_expansion(decoded, self._stored, "its chunks and storages")
+
+    def _check_claim(self, claimed: int) -> None:
         if claimed > self._stored + self._policy.free_bytes:
             what = f"the overlap of tensors that claim {claimed:,} bytes out of {self._stored:,}"
             raise self._policy.exceeded("free_bytes", what)

@@ -1,19 +1,23 @@
 """The table of tensors: what every format's reader produces, and the engine consumes."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 import numpy as np
 
+from fsio.checkpoint.schema.blocks import BlockType
 from fsio.checkpoint.schema.boxes import Box
 from fsio.checkpoint.schema.checksums import CRC32C, Checksum
 from fsio.checkpoint.schema.dtypes import Array, DType, Shape, placeholder
+from fsio.checkpoint.schema.grid import Grid, chunk_rows
 from fsio.checkpoint.schema.manifest import Manifest
-from fsio.errors import UnimplementedError, printable
+from fsio.checkpoint.schema.strides import Strides
+from fsio.errors import DataLossError, UnimplementedError, printable
 
 _UNKNOWN = placeholder("unknown")
+_BLOCKS_READ_TOGETHER = 1 << 20
 
 
 @dataclass(slots=True, eq=False)
@@ -55,11 +59,13 @@ class Encoded:
     shape: Shape
     nbytes: int
     """The most that `decode` allocates for the whole tensor."""
-    decode: Callable[[Box], Array]
+    decode: Callable[[Box], Array] | None
     """Returns those elements, verified. It may be called from any thread."""
     checksummed: bool = False
-    seekable: bool = True
-    """Whether a part costs less to decode than the whole."""
+    grain: Shape | None = None
+    """The shape of the tiles that `decode` can give at their own cost, if less than the whole."""
+    scan: Callable[[], Iterator[Array]] | None = None
+    """Yields all the elements in order, in small stretches, and then verifies them."""
 
 
 class Unreadable(Encoded):
@@ -87,6 +93,58 @@ class Unreadable(Encoded):
 
 
 @dataclass(slots=True, eq=False)
+class View:
+    """Elements of a storage with one axis, which other views may share."""
+
+    storage: Range | Grid | Encoded
+    """Its elements have a fixed size. An encoded one has a `scan`."""
+    strides: Strides
+
+    @classmethod
+    def of_blocks(cls, stored: Range, blocks: BlockType) -> "View":
+        """Returns the tensor whose blocks fill a range, which must lie inside its file."""
+        count = math.prod(stored.shape)
+        step = stored.chunk_size or _BLOCKS_READ_TOGETHER // blocks.size * blocks.size
+        step = step if stored.crc is None else max(stored.size, blocks.size)
+        starts = np.arange(0, stored.size, step)
+        sizes = np.minimum(step, stored.size - starts)
+        chunks = chunk_rows(starts // step, stored.offset + starts, sizes)
+        length = step // blocks.size * blocks.length
+        grid = Grid(blocks.dtype, (count,), (length,), [stored.file], chunks, blocks=blocks)
+        grid.cuts_edges = True
+        if stored.chunk_size or stored.crc is not None:
+            grid.checksum, chunks["crc"] = stored.checksum, stored.chunk_crcs or stored.crc
+        return cls(grid, Strides.row_major(stored.shape))
+
+    @property
+    def dtype(self) -> DType:
+        return self.storage.dtype
+
+    @property
+    def shape(self) -> Shape:
+        return self.strides.shape
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    @property
+    def checksummed(self) -> bool:
+        return self.storage.checksummed
+
+    def check(self) -> None:
+        """Raises unless it lies inside its storage."""
+        offset, shape, steps = self.strides
+        if len(steps) != len(shape) or min((offset, *steps)) < 0 or not self.dtype.itemsize:
+            raise DataLossError(f"no {self.dtype} of shape {shape} has the strides {steps}")
+        if math.prod(shape) and self.strides.stop > (count := math.prod(self.storage.shape)):
+            raise DataLossError(f"it reaches beyond the {count:,} elements of its storage")
+
+
+Piece = Range | Encoded | Grid | View
+
+
+@dataclass(slots=True, eq=False)
 class Sliced:
     """A tensor stored in pieces, each of which fills its extent."""
 
@@ -94,7 +152,7 @@ class Sliced:
     shape: Shape
     extents: Sequence[Box]
     """Tensors that are cut alike may share this."""
-    pieces: Sequence[Range | Encoded]
+    pieces: Sequence[Piece]
 
     @property
     def nbytes(self) -> int:
@@ -103,12 +161,13 @@ class Sliced:
         return sum(piece.nbytes for piece in self.pieces)
 
 
-Stored = Range | Encoded | Sliced
+Stored = Piece | Sliced
 
 
-def pieces_of(stored: Stored) -> list[Range | Encoded]:
-    """Returns the parts of a sliced tensor, or else the tensor itself."""
-    return list(stored.pieces) if isinstance(stored, Sliced) else [stored]
+def pieces_of(stored: Stored) -> list[Range | Encoded | Grid]:
+    """Returns what holds a tensor's bytes: its slices, its storage, or else itself."""
+    pieces = stored.pieces if isinstance(stored, Sliced) else [stored]
+    return [piece.storage if isinstance(piece, View) else piece for piece in pieces]
 
 
 Scaffold = dict[str, dict[str, Array | np.dtype[Any]]]
@@ -142,6 +201,18 @@ class TensorInfo:
     type: DType
     shape: Shape
     nbytes: int
+    blocks: BlockType | None = None
+    """The block type that it is stored as, if it is not stored as `type`."""
+
+    @property
+    def stored_type(self) -> str:
+        return (self.blocks or self.type).name
+
+    @property
+    def stored_nbytes(self) -> int:
+        """Its size in `stored_type`, before any compression."""
+        blocks = self.blocks
+        return math.prod(self.shape) // blocks.length * blocks.size if blocks else self.nbytes
 
     @property
     def dtype(self) -> np.dtype[Any]:

@@ -62,7 +62,7 @@ def decode(
     count = math.prod(shape)
     check_size(count * dtype.numpy.itemsize)
     content = tensor.tensor_content
-    values = _unpack(content, dtype, count) if content else _listed(tensor, dtype)[:count]
+    values = _unpack(content, dtype, count) if content else listed_values(tensor, dtype)[:count]
     try:
         return _extended(values, shape, count)
     except ValueError:  # An empty tensor's other sizes can overflow.
@@ -72,7 +72,7 @@ def decode(
 def decode_in_full(tensor: TensorProto, dtype: DType, shape: Shape) -> Array:
     """Returns the values of a message that must list every one, as in a V1 checkpoint."""
     content, count = tensor.tensor_content, math.prod(shape)
-    values = _unpack(content, dtype, count).copy() if content else _listed(tensor, dtype)
+    values = _unpack(content, dtype, count).copy() if content else listed_values(tensor, dtype)
     if len(values) != count:
         raise DataLossError(f"{len(values):,} values are stored for the shape {shape}")
     return values.reshape(shape)
@@ -120,7 +120,8 @@ def _unpack_strings(content: bytes, count: int) -> Array:
     return strings
 
 
-def _listed(tensor: TensorProto, dtype: DType) -> Array:
+def listed_values(tensor: TensorProto, dtype: DType) -> Array:
+    """Returns the values in the field that lists those of such a type."""
     if dtype.family == "floating-point" and dtype.itemsize == 1:
         return np.frombuffer(tensor.float8_val, dtype.numpy)
     field, held_as = _LISTS.get(dtype.name, ("int_val", "int32"))

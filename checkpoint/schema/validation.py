@@ -26,12 +26,13 @@ from fsio.checkpoint.schema.columns import (
 )
 from fsio.checkpoint.schema.damage import cut_short, missing_shard
 from fsio.checkpoint.schema.dtypes import Shape
+from fsio.checkpoint.schema.grid import Grid
 from fsio.checkpoint.schema.policy import Policy
-from fsio.checkpoint.schema.table import Sliced, Stored, Table
+from fsio.checkpoint.schema.table import Sliced, Stored, Table, View
 from fsio.errors import DataLossError, Error
 
 MAX_ELEMENTS = 2**58  # Even empty, numpy needs the product of the other sizes to fit in 63 bits.
-_NUMPY_MAX_RANK = 64
+NUMPY_MAX_RANK = 64
 _CHUNK_UNIT = 4096  # No element straddles two chunks.
 
 
@@ -97,8 +98,25 @@ class _Judge:
         for fails, describe in tests:
             numbers = np.flatnonzero(fails).tolist()
             faults.update(zip(numbers, map(describe, columns.stored(numbers)), strict=True))
+        self._check_grids_and_views(faults)
         self._check_sliced(faults)
         return faults
+
+    def _check_grids_and_views(self, faults: dict[int, Error]) -> None:
+        objects = {n: t for n, t in self._columns.objects.items() if isinstance(t, Grid | View)}
+        storages = list({t.storage: None for t in objects.values() if isinstance(t, View)})
+        found = _Judge(Columns.of(storages), self._sizes, self._policy).faults() if storages else {}
+        unsound = {storages[number]: fault for number, fault in found.items()}
+        for number in objects.keys() - faults.keys():
+            try:
+                if isinstance(stored := objects[number], Grid):
+                    stored.check(self._sizes)
+                elif stored.storage in unsound:
+                    faults[number] = unsound[stored.storage]
+                else:
+                    stored.check()
+            except Error as error:
+                faults[number] = error
 
     def _check_sliced(self, faults: dict[int, Error]) -> None:
         columns = self._columns
@@ -133,7 +151,7 @@ class _Judge:
         if len(shape) > self._policy.max_rank:
             return self._policy.exceeded("max_rank", f"a rank of {len(shape)}")
         if (
-            len(shape) > _NUMPY_MAX_RANK
+            len(shape) > NUMPY_MAX_RANK
             or min(shape, default=0) < 0
             or math.prod(filter(None, shape)) > MAX_ELEMENTS
         ):

@@ -135,6 +135,10 @@ class FileSet:
 
         return filled_bytes(size, fill)
 
+    def stream(self, uri: str, start: int, stop: int, step: int) -> Iterator[bytes]:
+        """Yields those bytes, `step` at a time."""
+        return (self.read(uri, at, min(step, stop - at)) for at in range(start, stop, step))
+
     def read_index(self, uri: str, policy: Policy) -> bytes:
         """Returns a whole file of metadata, if the policy admits one of its size."""
         if (size := self.size(uri)) > policy.max_header_bytes:

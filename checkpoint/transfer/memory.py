@@ -75,6 +75,17 @@ def flat_bytes(array: Array) -> memoryview:
     return array.reshape(-1).view(np.uint8).data
 
 
+def copy(target: Array, source: Array) -> None:
+    """Copies in strips where the source is transposed, so that each cache line is fetched once."""
+    strip = 64
+    if source.ndim < 2 or abs(source.strides[-1]) <= abs(source.strides[-2]) or source.size < 65536:
+        target[...] = source
+        return
+    strip = max(strip, 16384 * source.shape[-1] // source.size)
+    for start in range(0, source.shape[-1], strip):
+        target[..., start : start + strip] = source[..., start : start + strip]
+
+
 def swap_bytes(array: Array) -> None:
     """Turns a C-contiguous array's elements from one byte order to the other, in place."""
     width = array.itemsize // 2 if array.dtype.kind == "c" else array.itemsize

@@ -1,9 +1,12 @@
 """Turns the bytes of one stored range into verified elements."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
+from fsio import parallel, store
 from fsio.checkpoint.schema.dtypes import Array
-from fsio.checkpoint.schema.table import Range
+from fsio.checkpoint.schema.table import Encoded, Range, Stored
 from fsio.checkpoint.transfer import memory
 from fsio.checkpoint.transfer.checksums import CHUNK_SIZE, Tally
 from fsio.checkpoint.transfer.files import FileSet
@@ -13,14 +16,27 @@ from fsio.errors import DataLossError
 class DamagedTensorError(DataLossError):
     """Damage to the bytes of `stored`. Only the caller knows the tensor's name."""
 
-    stored: Range
+    stored: Stored
 
 
-def damaged(stored: Range, cause: str = "its checksum does not match") -> DamagedTensorError:
+def damaged(
+    stored: Stored, cause: str = "its checksum does not match", file: str | None = None
+) -> DamagedTensorError:
     """Returns the error for damage inside `stored`."""
-    error = DamagedTensorError(cause, stored.file)
+    error = DamagedTensorError(cause, stored.file if isinstance(stored, Range) else file)
     error.stored = stored
     return error
+
+
+def scanned(stored: Encoded) -> Iterator[Array]:
+    """Yields what its `scan` does."""
+    assert stored.scan
+    try:
+        for flat in stored.scan():
+            parallel.check_cancelled()
+            yield flat
+    except DataLossError as error:
+        raise damaged(stored, error.message, error.uri) from None
 
 
 def new_tally(stored: Range) -> Tally:
@@ -34,6 +50,20 @@ def check(stored: Range, tally: Tally, complete: bool) -> None:
         raise damaged(stored)
     if complete and stored.crc is not None and tally.sums().crc != stored.crc:
         raise damaged(stored)
+
+
+def verify(files: FileSet, stored: Range) -> Tally:
+    """Checks all the bytes, in bounded memory."""
+    tuning, tally, scratch = store.tuning(stored.file), new_tally(stored), memory.Scratch()
+
+    def add(start: int) -> None:
+        buffer = scratch.take(min(tuning.read_size, stored.size - start))
+        files.readinto(stored.file, stored.offset + start, buffer)
+        tally.add(start, buffer)
+
+    parallel.for_each(add, range(0, stored.size, tuning.read_size), tuning.workers(stored.size))
+    check(stored, tally, complete=True)
+    return tally
 
 
 def read_elements(

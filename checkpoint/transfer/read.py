@@ -12,12 +12,14 @@ from fsio.checkpoint.schema.boxes import Box
 from fsio.checkpoint.schema.columns import DECODED, PLAIN, Columns, Ints, Rows
 from fsio.checkpoint.schema.damage import cut_short
 from fsio.checkpoint.schema.dtypes import Array
-from fsio.checkpoint.schema.table import Encoded, Range, Sliced, Stored, Unreadable
-from fsio.checkpoint.transfer import memory, requests
+from fsio.checkpoint.schema.grid import Grid
+from fsio.checkpoint.schema.strides import Strides
+from fsio.checkpoint.schema.table import Encoded, Range, Sliced, Stored, Unreadable, View
+from fsio.checkpoint.transfer import grids, memory, requests, views
 from fsio.checkpoint.transfer.batches import Batch, Batches, Block
 from fsio.checkpoint.transfer.checksums import CHUNK_SIZE, Tally
 from fsio.checkpoint.transfer.files import FileSet
-from fsio.checkpoint.transfer.ranges import check, decode_range, new_tally, read_elements
+from fsio.checkpoint.transfer.ranges import check, decode_range, new_tally, read_elements, scanned
 from fsio.plugin import Tuning
 from fsio.progress import Meter, Progress
 
@@ -43,6 +45,8 @@ class Transfer:
         self._arrays: dict[Stored, Array] = {}
         self._small: dict[Range, None] = {}
         self._copies: dict[Range, list[tuple[Box | None, Array]]] = {}
+        self._selections: list[grids.Selection] = []
+        self._targets: dict[Range | Encoded, views.Targets] = {}
         self._finders: dict[int, boxes.Finder] = {}
         self._tallies: list[tuple[Range, Tally, bool]] = []
 
@@ -57,7 +61,7 @@ class Transfer:
     def _load_large(self, stored: Stored) -> None:
         if isinstance(stored, Unreadable):
             stored.refuse()
-        if isinstance(stored, Encoded):
+        if isinstance(stored, Encoded) and stored.decode:
             self._arrays[stored] = np.empty(0)
             self._add(partial(self._decode, stored, boxes.whole(stored.shape), None), stored.nbytes)
             return
@@ -88,10 +92,51 @@ class Transfer:
             stored.refuse()
         elif not out.size:
             return
-        elif isinstance(stored, Encoded):
+        elif isinstance(stored, Range):
+            self._fill_large(stored, box, out)
+        elif isinstance(stored, Grid):
+            self._fill_grid(grids.Selection(stored, box, out))
+        elif isinstance(stored, View):
+            self._fill_strided(stored.storage, stored.strides.sliced(box), out)
+        elif stored.decode:
             self._add(partial(self._decode, stored, box, out), out.nbytes)
         else:
-            self._fill_large(stored, box, out)
+            self._fill_strided(stored, Strides.row_major(stored.shape).sliced(box), out)
+
+    def _fill_grid(self, selection: grids.Selection) -> None:
+        grid = selection.grid
+        if grid.is_raw and math.prod(grid.chunk_shape) * grid.dtype.itemsize > CHUNK_SIZE:
+            for chunk, out, box in selection.ranges():
+                self.fill(chunk, out, box)
+        else:
+            self._selections.append(selection)
+
+    def _fill_strided(self, storage: Range | Grid | Encoded, strides: Strides, out: Array) -> None:
+        if isinstance(storage, Grid):
+            self._selections.append(grids.StridedSelection(storage, strides, out))
+        else:
+            self._targets.setdefault(storage, []).append((strides, out))
+
+    def _add_gathered(self) -> None:
+        """Adds the reads that several requests may share: those of storages, and of chunks."""
+        jobs = [*grids.jobs(self._files, self._selections, self._scratch)]
+        for storage, targets in self._targets.items():
+            if isinstance(storage, Encoded):
+                scan = partial(views.scatter_all, scanned(storage), targets)
+                self._add(partial(self._metered, scan, storage.nbytes), storage.nbytes)
+            elif storage.size <= CHUNK_SIZE or storage.decode:
+                self._copies.setdefault(storage, [])
+            else:
+                tally = new_tally(storage)
+                reads = [*views.range_jobs(self._files, storage, targets, tally, self._scratch)]
+                self._tallies.append((storage, tally, sum(r.size for r in reads) == storage.size))
+                jobs += reads
+        for work, size, file in jobs:
+            self._add(partial(self._metered, work, size), size, file)
+
+    def _metered(self, work: Callable[[], None], size: int) -> None:
+        work()
+        self._meter.advance(size)
 
     def run_with(self, rows: Rows) -> list[Array]:
         """Does `load` and `run` for those rows, and makes no object for a small one."""
@@ -115,6 +160,7 @@ class Transfer:
 
     def run(self) -> dict[Stored, Array]:
         """Reads and verifies everything that was asked for."""
+        self._add_gathered()
         self._add_small(list(self._small | self._copies))
         try:
             parallel.for_each(
@@ -133,6 +179,7 @@ class Transfer:
             self._tuning = store.tuning(file)
 
     def _decode(self, stored: Encoded, box: Box, out: Array | None) -> None:
+        assert stored.decode
         array = stored.decode(box)
         if out is None:
             self._arrays[stored] = array
@@ -203,6 +250,8 @@ class Transfer:
         def hand_out(stored: Range, array: Array) -> None:
             for box, out in self._copies.get(stored, ()):
                 out[...] = array if box is None else boxes.view(array, box)
+            if stored in self._targets:
+                views.scatter_all([array.reshape(-1)], self._targets[stored])
             if stored in self._small:
                 self._arrays[stored] = array
 

@@ -1,7 +1,8 @@
 """Decides which stretches of a file to ask for."""
 
 import bisect
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,6 +13,14 @@ from fsio.checkpoint.schema.table import Range
 from fsio.checkpoint.transfer.checksums import CHUNK_SIZE
 
 _MOST_SPANS = 8192  # In one stretch, so that the objects made for them stay in cache.
+
+
+class Job(NamedTuple):
+    """One request, with whatever is done with its bytes."""
+
+    run: Callable[[], None]
+    size: int
+    file: str
 
 
 def covering_spans(

@@ -7,6 +7,7 @@ import numpy as np
 
 from fsio.checkpoint.schema import boxes
 from fsio.checkpoint.schema.dtypes import BY_NAME, Array, DType, Shape
+from fsio.checkpoint.transfer import memory
 
 
 class Source(abc.ABC):
@@ -49,7 +50,7 @@ class ArraySource(Source):
             return self.array.reshape(-1)[start:stop]
         flat = np.empty(stop - start, self.array.dtype.newbyteorder("="))
         for block, part in boxes.split(flat, self.shape, start):
-            _copy(part, boxes.view(self.array, block))
+            memory.copy(part, boxes.view(self.array, block))
         return flat
 
     def read_all(self) -> Array:
@@ -57,17 +58,6 @@ class ArraySource(Source):
         if not self.size:  # Strings are gone through more than once, and must not change between.
             return array.copy()
         return array if array.flags.c_contiguous and array.dtype.isnative else super().read_all()
-
-
-def _copy(target: Array, source: Array) -> None:
-    """Copies in strips where the source is transposed, so that each cache line is fetched once."""
-    strip = 64
-    if source.ndim < 2 or abs(source.strides[-1]) <= abs(source.strides[-2]) or source.size < 65536:
-        target[...] = source
-        return
-    strip = max(strip, 16384 * source.shape[-1] // source.size)
-    for start in range(0, source.shape[-1], strip):
-        target[..., start : start + strip] = source[..., start : start + strip]
 
 
 class PiecedSource(Source):

@@ -2,14 +2,16 @@
 
 import math
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 
 import numpy as np
 
-from fsio.checkpoint.schema import boxes
+from fsio.checkpoint.schema.boxes import Box
 from fsio.checkpoint.schema.dtypes import Array
-from fsio.checkpoint.schema.table import Encoded, Range, Sliced, Stored, Unreadable
-from fsio.checkpoint.transfer import ranges, read
+from fsio.checkpoint.schema.grid import Grid
+from fsio.checkpoint.schema.table import Encoded, Range, Sliced, Stored, Unreadable, View
+from fsio.checkpoint.transfer import bands, layouts, ranges, read
 from fsio.checkpoint.transfer.checksums import CHUNK_SIZE
 from fsio.checkpoint.transfer.files import FileSet
 from fsio.checkpoint.transfer.sources import ArraySource, PiecedSource, Source
@@ -21,50 +23,91 @@ _BATCH_BYTES = 4 * MIB
 
 def sources(files: FileSet, tensors: Iterable[Stored]) -> dict[Stored, Source]:
     """Returns a source for each tensor. Read in this order, small ones share their requests."""
-    found: dict[Stored, Source] = {}
-    batch = _Batch(files)
-    for stored in dict.fromkeys(tensors):
-        if isinstance(stored, Unreadable):
-            stored.refuse()
-        if not math.prod(stored.shape):  # Nobody will read it, so a batch would be kept for it.
-            found[stored] = ArraySource(stored.dtype, read.empty(stored, stored.shape))
-            continue
-        if _streams(stored):
-            found[stored] = _streaming_source(files, stored)
-            continue
-        if batch.nbytes + stored.nbytes > _BATCH_BYTES:
-            batch = _Batch(files)
-        found[stored] = batch.add(stored)
-    return found
+    return _Streams(files).sources(tensors)
+
+
+class _Streams:
+    def __init__(self, files: FileSet) -> None:
+        self._files = files
+        self._damage: dict[Range, DataLossError] = {}
+        self._lock = threading.Lock()
+
+    def sources(self, tensors: Iterable[Stored]) -> dict[Stored, Source]:
+        found: dict[Stored, Source] = {}
+        batch = _Batch(self._load)
+        for stored in dict.fromkeys(tensors):
+            if isinstance(stored, Unreadable):
+                stored.refuse()
+            if not math.prod(stored.shape):  # Nobody will read it, so a batch would be kept for it.
+                found[stored] = ArraySource(stored.dtype, read.empty(stored, stored.shape))
+            elif _streams(stored):
+                found[stored] = self._streaming(stored)
+            else:
+                if batch.nbytes + stored.nbytes > _BATCH_BYTES:
+                    batch = _Batch(self._load)
+                found[stored] = batch.add(stored)
+        return found
+
+    def _alone(self, stored: Stored) -> Source:
+        return self.sources([stored])[stored]
+
+    def _streaming(self, stored: Stored) -> Source:
+        if isinstance(stored, Range):
+            return _RangeSource(self._files, stored)
+        if isinstance(stored, Sliced) and not layouts.is_in_thin_columns(stored):
+            by_piece = self.sources(stored.pieces)
+            pieces = zip(stored.extents, map(by_piece.__getitem__, stored.pieces), strict=True)
+            return PiecedSource(stored.dtype, stored.shape, list(pieces))
+        return bands.BandedSource(stored.dtype, stored.shape, partial(self._bands, stored))
+
+    def _bands(self, stored: Sliced | View | Grid | Encoded) -> bands.Bands:
+        if isinstance(stored, Sliced):
+            return layouts.by_slice(stored, self._fetch, self._alone)
+        if isinstance(stored, View) and stored.strides.permutes(math.prod(stored.storage.shape)):
+            return layouts.permuted(stored, self._alone(stored.storage))
+        if isinstance(stored, Encoded) and stored.scan:
+            return bands.ready(ranges.scanned(stored))
+        return layouts.by_grain(stored, self._fetch)
+
+    def _load(self, tensors: list[Stored]) -> dict[Stored, Array]:
+        transfer = self._transfer(tensors)
+        transfer.load(tensors)
+        return transfer.run()
+
+    def _fetch(self, wanted: list[tuple[Stored, Box | None, Array]]) -> None:
+        transfer = self._transfer([stored for stored, _, _ in wanted])
+        for stored, box, out in wanted:
+            transfer.fill(stored, out, box)
+        transfer.run()
+
+    def _transfer(self, tensors: list[Stored]) -> read.Transfer:
+        for stored in tensors:
+            for piece in stored.pieces if isinstance(stored, Sliced) else [stored]:
+                if isinstance(piece, View) and isinstance(piece.storage, Range):
+                    self._divide_checksum(piece.storage)
+        return read.Transfer(self._files)
+
+    def _divide_checksum(self, storage: Range) -> None:
+        """Verifies a storage once, and notes a checksum for each part, which can then be read."""
+        if storage.crc is None or storage.size <= CHUNK_SIZE:
+            return
+        with self._lock:
+            if not storage.chunk_size and storage not in self._damage:
+                try:
+                    storage.chunk_crcs = ranges.verify(self._files, storage).sums().chunk_crcs
+                    storage.chunk_size = CHUNK_SIZE
+                except DataLossError as error:
+                    self._damage[storage] = error
+            if storage in self._damage:
+                raise self._damage[storage].with_traceback(None)
 
 
 def _streams(stored: Stored) -> bool:
+    if isinstance(stored, Encoded) and stored.scan:
+        return True
     if stored.nbytes <= CHUNK_SIZE or not stored.dtype.itemsize:
         return False
-    if isinstance(stored, Range):
-        return stored.decode is None
-    return not _is_in_thin_columns(stored) if isinstance(stored, Sliced) else stored.seekable
-
-
-def _is_in_thin_columns(stored: Sliced) -> bool:
-    """Every stretch would visit all such pieces, and they would all be held until the last."""
-    return all(
-        piece.nbytes <= CHUNK_SIZE and len(extent[0]) == stored.shape[0] > 1
-        for extent, piece in zip(stored.extents, stored.pieces, strict=True)
-    )
-
-
-def _streaming_source(files: FileSet, stored: Stored) -> Source:
-    if isinstance(stored, Range):
-        return _RangeSource(files, stored)
-    if isinstance(stored, Encoded):
-        return _EncodedSource(stored)
-    by_piece = sources(files, stored.pieces)
-    pieces = [
-        (extent, by_piece[piece])
-        for extent, piece in zip(stored.extents, stored.pieces, strict=True)
-    ]
-    return PiecedSource(stored.dtype, stored.shape, pieces)
+    return not (isinstance(stored, Range) and stored.decode)
 
 
 class _RangeSource(Source):
@@ -87,24 +130,12 @@ class _RangeSource(Source):
         return flat
 
 
-class _EncodedSource(Source):
-    def __init__(self, stored: Encoded) -> None:
-        super().__init__(stored.dtype, stored.shape)
-        self._stored = stored
-
-    def read(self, start: int, stop: int) -> Array:
-        flat = np.empty(stop - start, self.dtype.numpy)
-        for block, part in boxes.split(flat, self.shape, start):
-            part[...] = self._stored.decode(block)
-        return flat
-
-
 class _Batch:
     """Tensors that are read whole and together when one is first needed, and dropped once used."""
 
-    def __init__(self, files: FileSet) -> None:
+    def __init__(self, read: Callable[[list[Stored]], dict[Stored, Array]]) -> None:
         self.nbytes = 0
-        self._files = files
+        self._read = read
         self._members: list[Stored] = []
         self._arrays: dict[Stored, Array] = {}
         self._lock = threading.Lock()
@@ -124,11 +155,6 @@ class _Batch:
             if stored not in self._arrays:
                 self._arrays |= self._read([stored])
             return self._arrays[stored]
-
-    def _read(self, members: list[Stored]) -> dict[Stored, Array]:
-        transfer = read.Transfer(self._files)
-        transfer.load(members)
-        return transfer.run()
 
     def drop(self, stored: Stored) -> None:
         with self._lock:

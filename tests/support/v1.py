@@ -7,14 +7,14 @@ from fsio.checkpoint.schema.protos.tensor_pb2 import TensorProto, TensorSlicePro
 from fsio.checkpoint.schema.protos.v1_pb2 import SavedTensorSlices
 
 
-def v1_file(tensors):
-    """`tensors` maps a name to a shape and `{(first row, rows) or None: float values}`."""
+def v1_file(tensors, dtype="float32", field="float_val"):
+    """`tensors` maps a name to a shape and `{(first row, rows) or None: values}`."""
     listing = SavedTensorSlices()
     listing.meta.SetInParent()
     records = []
     for name, (shape, slices) in tensors.items():
         listed = listing.meta.tensor.add(
-            name=name.encode(), type=tf_types.CODES[dtypes.BY_NAME["float32"]]
+            name=name.encode(), type=tf_types.CODES[dtypes.BY_NAME[dtype]]
         )
         listed.shape.CopyFrom(tensor_proto.encode_shape(shape))
         for rows, values in slices.items():
@@ -23,7 +23,7 @@ def v1_file(tensors):
                 extent.extent[0].start, extent.extent[0].length = rows
             listed.slice.append(extent)
             record = SavedTensorSlices(
-                data={"data": TensorProto(float_val=values).SerializeToString()}
+                data={"data": TensorProto(**{field: values}).SerializeToString()}
             )
             records.append((slice_keys.key(name.encode(), extent), record.SerializeToString()))
     return build_table([(b"", listing.SerializeToString()), *sorted(records)])

@@ -10,6 +10,7 @@ import functools
 import io
 import math
 import re
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,7 +20,9 @@ from fsio.checkpoint.schema import dtypes, numeric
 from fsio.checkpoint.schema.damage import cut_short
 from fsio.checkpoint.schema.dtypes import Array, DType, Shape
 from fsio.checkpoint.schema.policy import Policy
-from fsio.checkpoint.schema.table import Range, Table, Unreadable
+from fsio.checkpoint.schema.strides import Strides
+from fsio.checkpoint.schema.table import Encoded, Range, Table, Unreadable, View
+from fsio.checkpoint.transfer.checksums import CHUNK_SIZE
 from fsio.checkpoint.transfer.files import FileSet
 from fsio.checkpoint.trees import structures
 from fsio.errors import DataLossError, PermissionDeniedError, UnimplementedError
@@ -30,6 +33,7 @@ ALIGNMENT = 64
 MAX_HEADER_BYTES = 10_000 + 12
 """numpy's own limit, as parsing a longer literal is not safe."""
 
+_SCANNED_TOGETHER = 2 * CHUNK_SIZE
 _VERSIONS = (1, 2, 3)
 _FIELDS = {"descr", "fortran_order", "shape"}
 _PYTHON2_LONG = re.compile(r"(?<=\d)L(?=[,)])")
@@ -58,7 +62,35 @@ class Header:
     @functools.cached_property
     def is_plain(self) -> bool:
         """Whether the stored bytes are those of the loaded array, but for their byte order."""
-        return numeric.is_plain(self.dtype) and not self.is_transposed
+        dtype = self.dtype
+        is_raw = self.stored_as == dtype.numpy and CHUNK_SIZE % self.stored_as.itemsize == 0
+        return (numeric.is_plain(dtype) or is_raw) and not self.is_transposed
+
+    @functools.cached_property
+    def storage(self) -> "Header":
+        """Itself, or for elements of a fixed size in Fortran order, those as they are stored."""
+        if self.is_transposed and self.dtype.itemsize:
+            return Header(self.content, self.stored_as, (math.prod(self.shape),), False)
+        return self
+
+    def arranged(self, stored: Range | Encoded) -> Range | Encoded | View:
+        """Returns the array, given its `storage`."""
+        return stored if self.storage is self else View(stored, Strides.column_major(self.shape))
+
+    @property
+    def is_large(self) -> bool:
+        """Whether it can and should be decoded a stretch at a time."""
+        return self.nbytes > CHUNK_SIZE and bool(self.dtype.itemsize)
+
+    def scanned(self, stream: Callable[[int], Iterator[bytes]], checksummed: bool) -> Encoded:
+        """Returns a row-major array, given a way to go through its bytes so many at a time."""
+        step = -(-_SCANNED_TOGETHER // self.dtype.itemsize) * self.dtype.itemsize
+
+        def scan() -> Iterator[Array]:
+            for data in stream(step):
+                yield np.frombuffer(data, self.stored_as).astype(self.dtype.numpy, copy=False)
+
+        return Encoded(self.dtype, self.shape, self.nbytes, None, checksummed, scan=scan)
 
     def range(self, file: str, offset: int) -> Range:
         """Returns the array whose header is at `offset`."""
@@ -102,7 +134,12 @@ def read_table(uri: str, files: FileSet, policy: Policy) -> Table:
         return Table({structures.ROOT_NAME: unreadable}, [uri])
     if size < len(header.content) + header.nbytes:
         raise cut_short(uri, size, len(header.content) + header.nbytes)
-    return Table({structures.ROOT_NAME: header.range(uri, 0)}, [uri])
+    storage, start = header.storage, len(header.content)
+    stored: Range | Encoded = storage.range(uri, 0)
+    if storage.is_large and not storage.is_plain:
+        stream = functools.partial(files.stream, uri, start, start + header.nbytes)
+        stored = storage.scanned(stream, checksummed=False)
+    return Table({structures.ROOT_NAME: header.arranged(stored)}, [uri])
 
 
 def header_size(start: bytes) -> int:

@@ -83,7 +83,6 @@ def relabel(stored: Range, label: object) -> None:
         case [str(name), list(shape)] if name in dtypes.BY_NAME and set(map(type, shape)) <= {int}:
             stored.dtype, stored.shape = dtypes.BY_NAME[name], tuple(shape)
             stored.decode = None if stored.dtype.itemsize else _decode_strings
-            stored.unpacked_size = None
         case _:
             raise DataLossError("fsio's record of a tensor's type is malformed")
 

@@ -7,6 +7,7 @@
 `zipfile` takes a failed read for a bad archive, and cannot fetch or write members in parallel.
 """
 
+import collections
 import itertools
 import struct
 import zlib
@@ -14,14 +15,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from fsio import parallel, store
+from fsio import store
 from fsio.checkpoint.schema.checksums import CRC32
+from fsio.checkpoint.schema.dtypes import BY_NAME
 from fsio.checkpoint.schema.policy import DEFAULT, Policy
-from fsio.checkpoint.transfer import deflate
-from fsio.checkpoint.transfer.checksums import Tally
+from fsio.checkpoint.schema.table import Range
+from fsio.checkpoint.transfer import deflate, ranges
 from fsio.checkpoint.transfer.files import FileSet
 from fsio.errors import DataLossError
-from fsio.plugin import Bytes
+from fsio.plugin import MIB, Bytes
 
 LOCAL_HEADER, END = b"PK\3\4", b"PK\5\6"
 _ENTRY, _END64, _LOCATOR = b"PK\1\2", b"PK\6\6", b"PK\6\7"
@@ -199,18 +201,37 @@ def unpack(member: Member, data: Bytes) -> bytes:
     return content
 
 
+def stream(uri: str, files: FileSet, member: Member, skip: int, step: int) -> Iterator[bytes]:
+    """Yields a member's content after `skip` bytes, `step` at a time, and then verifies it."""
+    edges = [0, *range(skip, member.size, step), member.size]
+    stored = (member.offset, member.offset + member.stored_size)
+    inflater = deflate.Inflater(files.stream(uri, *stored, store.tuning(uri).read_size))
+    crc = 0
+    for number, (start, stop) in enumerate(itertools.pairwise(edges)):
+        if member.is_deflated:
+            data = inflater.read(stop - start)
+        else:
+            data = files.read(uri, member.offset + start, stop - start)
+        crc = CRC32.update(data, crc)
+        if number:
+            yield data
+    if member.is_deflated:
+        inflater.finish()
+    if crc != member.crc:
+        raise DataLossError("its checksum does not match", uri)
+
+
 def verify(uri: str, files: FileSet, member: Member) -> None:
-    """Checks a stored member's checksum, in bounded memory."""
-    tuning, tally = store.tuning(uri), Tally(member.size, CRC32)
-
-    def add(start: int) -> None:
-        buffer = memoryview(bytearray(min(tuning.read_size, member.size - start)))
-        files.readinto(uri, member.offset + start, buffer)
-        tally.add(start, buffer)
-
-    parallel.for_each(add, range(0, member.size, tuning.read_size), tuning.concurrency)
-    if tally.sums().crc != member.crc:
-        raise DataLossError(f"{member.name} is damaged: its checksum does not match", uri)
+    """Checks a member's checksum, in bounded memory."""
+    try:
+        if member.is_deflated:
+            collections.deque(stream(uri, files, member, 0, MIB), 0)
+        else:
+            content = Range(BY_NAME["uint8"], (member.size,), uri, member.offset, member.size)
+            content.crc, content.checksum = member.crc, CRC32
+            ranges.verify(files, content)
+    except DataLossError as error:
+        raise DataLossError(f"{member.name} is damaged: {error.message}", uri) from None
 
 
 def local_header(member: Member, alignment: int) -> bytes:

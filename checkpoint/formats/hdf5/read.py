@@ -16,7 +16,6 @@ import numpy as np
 from fsio import store
 from fsio.checkpoint.formats.common import strict_json, zips
 from fsio.checkpoint.formats.hdf5 import elements, seal
-from fsio.checkpoint.formats.hdf5.chunks import DEFLATE, FLETCHER32, Chunks
 from fsio.checkpoint.formats.hdf5.links import Paths
 from fsio.checkpoint.formats.hdf5.names import KERAS_WEIGHTS
 from fsio.checkpoint.formats.hdf5.process import Hdf5File
@@ -24,15 +23,18 @@ from fsio.checkpoint.formats.hdf5.tiles import Tiling
 from fsio.checkpoint.schema import boxes, dtypes, numeric
 from fsio.checkpoint.schema.boxes import Box
 from fsio.checkpoint.schema.dtypes import Array, DType
+from fsio.checkpoint.schema.grid import Grid, chunk_rows
 from fsio.checkpoint.schema.manifest import Manifest, checked_metadata
 from fsio.checkpoint.schema.policy import Policy
 from fsio.checkpoint.schema.table import Encoded, Range, Scaffold, Table, Unreadable
+from fsio.checkpoint.transfer.codecs import FLETCHER32, ZLIB, byte_order, shuffled
 from fsio.checkpoint.transfer.files import FileSet
 from fsio.checkpoint.transfer.read import Transfer
+from fsio.checkpoint.transfer.spill import Spill
 from fsio.errors import DataLossError, Error, UnimplementedError
 from fsio.plugin import MIB
 
-_WIDEST_SEEKABLE_BAND = 32 * MIB
+_DEFLATE, _SHUFFLE, _FLETCHER32 = 1, 2, 3
 _USUAL_ROUND_TRIPS = 6
 _LARGEST_FETCHED_WHOLE = 256 * MIB
 _BYTES_PER_STRING = 256
@@ -62,13 +64,17 @@ def read_keras_table(uri: str, files: FileSet, policy: Policy) -> Table:
     content = _Content(uri, files, member.offset, member.size)
     if member.is_deflated:
         policy.check_expansion(member.size, member.stored_size, KERAS_WEIGHTS)
-        content.unpacked = zips.unpack(member, files.read(uri, member.offset, member.stored_size))
+        content.unpacked = Spill(member.size)
+        for number, data in enumerate(zips.stream(uri, files, member, 0, MIB)):
+            content.unpacked.write(number * MIB, data)
     table = _Survey(content, policy).table()
     for stored in table.tensors.values():
         if isinstance(stored, Range):
             stored.decoder_verifies = True
         elif isinstance(stored, Encoded):
             stored.checksummed = True
+        elif isinstance(stored, Grid):
+            stored.is_verified = True
     if not member.is_deflated:  # One checksum covers all the weights.
         table.verify = functools.partial(zips.verify, uri, files, member)
     return table
@@ -82,11 +88,13 @@ class _Content:
         self.files = files
         self.offset = offset
         self.size = size
-        self.unpacked: bytes | None = None
+        self.unpacked: Spill | None = None
         self._whole: memoryview | None = None
         self._round_trips = 0
 
     def read_spans(self, spans: Sequence[tuple[int, int]]) -> list[bytes]:
+        if self.unpacked:
+            return [self.unpacked.read(*span) for span in spans]
         if self._whole is None:
             self._whole = self._whole_if_cheaper()
         if self._whole is not None:
@@ -96,8 +104,6 @@ class _Content:
 
     def _whole_if_cheaper(self) -> memoryview | None:
         """Metadata can be strewn so widely that asking for each scrap costs more than the file."""
-        if self.unpacked is not None:
-            return memoryview(self.unpacked)
         tuning = store.tuning(self.uri)
         per_trip = tuning.read_gap * 8 if self.files.will_read else tuning.read_gap // 8
         wasted = (self._round_trips - _USUAL_ROUND_TRIPS) * per_trip
@@ -148,7 +154,7 @@ class _Survey:
         table.scaffold = self.scaffold
         return table
 
-    def _stored(self, facts: dict[str, Any]) -> Range | Encoded:
+    def _stored(self, facts: dict[str, Any]) -> Range | Encoded | Grid:
         path, shape = facts["path"], tuple(facts["shape"])
         if not facts.get("dtype"):
             dtype = dtypes.placeholder(facts.get("label", "unknown"))
@@ -163,8 +169,8 @@ class _Survey:
             return Unreadable(path, facts["unreadable"], dtype, shape, facts["size"])
         if not stored_as.itemsize:
             return Unreadable(path, "its elements have no width", shape=shape)
-        is_direct = self._content.unpacked is None and numeric.is_plain(dtype)
-        if is_direct and "offset" in facts:
+        is_stored = self._content.unpacked is None
+        if is_stored and numeric.is_plain(dtype) and "offset" in facts:
             offset, size = self._content.located(facts["offset"], facts["size"]), facts["size"]
             return Range(dtype, shape, self._file.uri, offset, size, None, not stored_as.isnative)
 
@@ -178,17 +184,24 @@ class _Survey:
         tiling = Tiling(shape, chunk_shape, len(inner), cost)
         decode = functools.partial(self._read, path, dtype, stored_as, tiling)
         stored = Encoded(dtype, shape, math.prod(shape) * stored_as.itemsize, decode)
-        stored.checksummed = DEFLATE in filters or FLETCHER32 in filters
-        band = math.prod(chunk_shape[:1] + shape[1:]) * stored_as.itemsize
-        stored.seekable = not chunk_shape or band <= _WIDEST_SEEKABLE_BAND
-        if is_direct and facts.get("chunks") and not inner:
-            locate, files = self._content.located, self._content.files
-            places = {tuple(at): (locate(offset, n), n) for at, offset, n in facts["chunks"]}
-            self._policy.check_expansion(len(places) * chunk_size, self._content.size, "its chunks")
-            chunks = Chunks(files, self._file.uri, dtype, stored_as, chunk_shape, filters, places)
-            if chunks.covers(shape):  # Or else libhdf5 knows what fills the gaps.
-                stored.decode = functools.partial(chunks.read, path)
+        stored.checksummed = _DEFLATE in filters or _FLETCHER32 in filters
+        stored.grain = tiling.grain
+        if is_stored and dtype.itemsize and "chunks" in facts and not inner:
+            return self._grid(facts, dtype, stored_as)
         return stored
+
+    def _grid(self, facts: dict[str, Any], dtype: DType, stored_as: np.dtype[Any]) -> Grid:
+        chunks = chunk_rows(*np.array(facts["chunks"], np.int64))
+        for edge in chunks["offset"], chunks["size"], chunks["offset"] + chunks["size"]:
+            self._content.located(0, int(edge.view(np.uint64).max(initial=0)))
+        chunks["offset"] += self._content.offset
+        known = {_DEFLATE: ZLIB, _SHUFFLE: shuffled(dtype.itemsize), _FLETCHER32: FLETCHER32}
+        codecs = [known[number] for number in facts["filters"]]
+        fill = np.frombuffer(bytes.fromhex(facts.get("fill", "")), stored_as)
+        if stored_as != (native := stored_as.newbyteorder("=")):
+            codecs, fill = [byte_order(stored_as), *codecs], fill.astype(native)
+        shapes = tuple(facts["shape"]), tuple(facts["chunk_shape"])
+        return Grid(dtype, *shapes, [self._file.uri], chunks, codecs=codecs, fill=fill.tobytes())
 
     def _read(
         self, path: str, dtype: DType, stored_as: np.dtype[Any], tiling: Tiling, box: Box

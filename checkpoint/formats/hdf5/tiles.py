@@ -26,9 +26,9 @@ class Tiling:
         self.rank = len(shape) - inner_rank
         self._shape = shape
         inner = shape[self.rank :]
-        run = _block_within(shape[: self.rank], _RUN_BYTES // (cost * math.prod(inner) or 1))
-        self._chunk = chunk_shape or run + inner  # With no chunks, runs of the file stand in.
-        self._chunk_work = math.prod(self._chunk) * cost + _CHUNK_OVERHEAD
+        run = boxes.block_within(shape[: self.rank], _RUN_BYTES // (cost * math.prod(inner) or 1))
+        self.grain = chunk_shape or run + inner  # With no chunks, runs of the file stand in.
+        self._chunk_work = math.prod(self.grain) * cost + _CHUNK_OVERHEAD
 
     def work(self, box: Box) -> int:
         """Returns the work of decoding every chunk that `box` reaches over."""
@@ -36,22 +36,13 @@ class Tiling:
 
     def tiles(self, box: Box) -> Iterator[tuple[Box, Box, Box]]:
         """Yields each tile with what it holds of `box`: as a part of that, and of the tile."""
-        counts = _block_within(self._counts(box), _TILE_BYTES // self._chunk_work)
-        for tile in itertools.product(*map(_extents, box, self._shape, self._chunk, counts)):
+        counts = boxes.block_within(self._counts(box), _TILE_BYTES // self._chunk_work)
+        for tile in itertools.product(*map(_extents, box, self._shape, self.grain, counts)):
             if common := boxes.overlap(box, tile):
                 yield tile, *common
 
     def _counts(self, box: Box) -> Shape:
-        return tuple(s[-1] // n - s[0] // n + 1 for s, n in zip(box, self._chunk, strict=True))
-
-
-def _block_within(shape: Shape, most: int) -> Shape:
-    """Returns the largest row-major block of `shape` with one to `most` cells."""
-    block = []
-    for size in reversed(shape):
-        block.append(max(min(size, most), 1))
-        most //= block[-1]
-    return tuple(reversed(block))
+        return tuple(s[-1] // n - s[0] // n + 1 for s, n in zip(box, self.grain, strict=True))
 
 
 def _extents(span: range, size: int, chunk: int, count: int) -> list[range]:

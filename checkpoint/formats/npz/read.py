@@ -11,7 +11,7 @@ from fsio.checkpoint.schema.checksums import CRC32, Checksum
 from fsio.checkpoint.schema.dtypes import Array, DType, Shape
 from fsio.checkpoint.schema.manifest import Manifest
 from fsio.checkpoint.schema.policy import Policy
-from fsio.checkpoint.schema.table import Range, Stored, Table, Unreadable
+from fsio.checkpoint.schema.table import Encoded, Range, Stored, Table, Unreadable
 from fsio.checkpoint.transfer import deflate
 from fsio.checkpoint.transfer.checksums import CHUNK_SIZE
 from fsio.checkpoint.transfer.files import FileSet
@@ -37,7 +37,8 @@ def read_table(uri: str, files: FileSet, policy: Policy) -> Table:
             raise DataLossError(f"the archive has the duplicate name {name!r}")
         try:
             header = _read_header(uri, files, member, start)
-            tensors[name] = stored = _range(uri, member, header)
+            stored = _storage(uri, files, member, header and header.storage)
+            tensors[name] = header.arranged(stored) if header else stored
         except UnimplementedError as error:
             size = member.stored_size if member.obstacle else member.size
             tensors[name] = unreadable = Unreadable(name, error.message, nbytes=size)
@@ -45,7 +46,11 @@ def read_table(uri: str, files: FileSet, policy: Policy) -> Table:
             continue
         except Error as error:
             raise type(error)(f"tensor {name!r}: {error.message}") from None
-        if header and not header.is_transposed and not member.is_deflated:
+        if (
+            isinstance(stored, Range)
+            and header
+            and not (header.is_transposed or member.is_deflated)
+        ):
             carriers[name] = stored
         headers.append(header.content if header else b"")
 
@@ -53,21 +58,17 @@ def read_table(uri: str, files: FileSet, policy: Policy) -> Table:
     if seal is None:
         return Table(tensors, [uri])
     record, sums = seal
+    relabeling.relabel_all(carriers, record.get("types"), carrier)
     ranges = [stored for stored in tensors.values() if isinstance(stored, Range)]
     if len(ranges) < len(tensors) or record.get("headers") != headers_crc(list(tensors), headers):
         raise seals.broken()
     seals.attach_sums([stored for stored in ranges if stored.size > CHUNK_SIZE], sums)
-    relabeling.relabel_all(carriers, record.get("types"), carrier)
     return Table(tensors, [uri], Manifest.decode(str(record.get("manifest")), policy))
 
 
 def _verify_member(uri: str, files: FileSet, member: Member) -> None:
     """It may be damage that made a header ask for what fsio lacks."""
-    if member.obstacle:
-        return
-    if member.is_deflated:
-        zips.unpack(member, files.read(uri, member.offset, member.stored_size))
-    else:
+    if not member.obstacle:
         zips.verify(uri, files, member)
 
 
@@ -97,9 +98,14 @@ def _read_header(uri: str, files: FileSet, member: Member, start: bytes) -> npy.
     return npy.parse_header(start, member.size)
 
 
-def _range(uri: str, member: Member, header: npy.Header | None) -> Range:
+def _storage(
+    uri: str, files: FileSet, member: Member, header: npy.Header | None
+) -> Range | Encoded:
     if header and len(header.content) + header.nbytes != member.size:
         raise DataLossError(f"{member.size:,} bytes do not match the shape {header.shape}")
+    if header and header.is_large and (member.is_deflated or not header.is_plain):
+        stream = functools.partial(zips.stream, uri, files, member, len(header.content))
+        return header.scanned(stream, checksummed=True)
     if header and not member.is_deflated:
         stored = header.range(uri, member.offset)
         stored.crc, stored.checksum = member.crc, _checksum_after(header.content)

@@ -6,7 +6,6 @@ header = JSON: {name: {"dtype", "shape", "data_offsets"}, "__metadata__": {key: 
 
 import contextlib
 import itertools
-import math
 import re
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -29,7 +28,8 @@ from fsio.checkpoint.schema.damage import cut_short
 from fsio.checkpoint.schema.dtypes import Array, DType, Shape
 from fsio.checkpoint.schema.manifest import Manifest
 from fsio.checkpoint.schema.policy import Policy
-from fsio.checkpoint.schema.table import Range, Table, Unreadable
+from fsio.checkpoint.schema.table import Table, Unreadable, View
+from fsio.checkpoint.schema.validation import NUMPY_MAX_RANK
 from fsio.checkpoint.transfer.files import FileSet
 from fsio.errors import DataLossError, Error
 
@@ -168,12 +168,12 @@ def _put_objects(tensors: Tensors, labels: dict[str, Any]) -> None:
     is_odd = (kind.dtype is dtypes.FLOAT4 or not kind.dtype.itemsize for kind in columns.kinds)
     names = [*tensors.where(columns.by_kind(is_odd, bool)), *filter(tensors.__contains__, labels)]
     ranges: dict[str, Any] = {name: tensors[name] for name in names}
-    for stored in ranges.values():
-        if stored.dtype is dtypes.FLOAT4:
-            stored.decode, stored.unpacked_size = _unpack_float4, 2 * stored.size
+    packed = {name for name, stored in ranges.items() if stored.dtype is dtypes.FLOAT4}
     relabeling.relabel_all(ranges, labels, carrier)
     for name, stored in ranges.items():
-        if not (stored.dtype.itemsize or stored.decode):
+        if name in packed and len(stored.shape) <= NUMPY_MAX_RANK:
+            ranges[name] = View.of_blocks(stored, blocks.PACKED_FLOAT4)
+        elif not (stored.dtype.itemsize or stored.decode):
             reason = f"fsio lacks its dtype {stored.dtype}"
             ranges[name] = Unreadable(name, reason, stored.dtype, stored.shape, stored.size)
     columns.put([tensors.positions[name] for name in ranges], list(ranges.values()))
@@ -191,13 +191,6 @@ def _check_coverage(uri: str, rows: Array, position: int, file_size: int) -> Non
         raise cut_short(uri, file_size, position)
     if position < file_size:
         raise DataLossError(f"the file has {file_size - position:,} bytes after its last tensor")
-
-
-def _unpack_float4(stored: Range, data: memoryview) -> Array:
-    shape = stored.shape
-    if math.prod(shape) != 2 * len(data):
-        raise DataLossError(f"{len(data):,} bytes do not match the shape {shape}")
-    return blocks.unpack_float4(np.frombuffer(data, np.uint8)).reshape(shape)
 
 
 def _ordinary_metadata(notes: dict[str, str], policy: Policy) -> dict[str, Any]:

@@ -9,17 +9,17 @@ import math
 import threading
 from collections.abc import Iterator
 
-import numpy as np
 from google.protobuf.message import DecodeError
 
 from fsio import parallel, store
 from fsio.checkpoint.formats.common import slice_keys, sstable, varints
+from fsio.checkpoint.formats.v1 import large, records
+from fsio.checkpoint.formats.v1.large import LargeBlock
 from fsio.checkpoint.schema import boxes, dtypes, tensor_proto, tf_types
 from fsio.checkpoint.schema.boxes import Box
 from fsio.checkpoint.schema.damage import missing_shard
 from fsio.checkpoint.schema.dtypes import Array, DType, Shape
 from fsio.checkpoint.schema.policy import Policy
-from fsio.checkpoint.schema.protos.tensor_pb2 import TensorProto
 from fsio.checkpoint.schema.protos.v1_pb2 import SavedSliceMeta, SavedTensorSlices
 from fsio.checkpoint.schema.table import Encoded, Sliced, Stored, Table, Unreadable
 from fsio.checkpoint.transfer import memory
@@ -30,9 +30,6 @@ from fsio.plugin import MIB
 _VERSION = 1
 _LARGEST_READ_ON_OPENING = MIB
 _RECORD_HEADER_BYTES = 30
-_LENGTH_DELIMITED = 2  # Protobuf's wire type.
-_TENSOR_FIELDS = (2, 3)  # From a record to its slice, and from that to its `TensorProto`.
-_FLOAT_FIELDS = {"float32": 5, "float64": 6, "complex64": 9, "complex128": 12}
 
 
 def read_table(names: list[str], files: FileSet, policy: Policy) -> Table:
@@ -93,6 +90,7 @@ class _File:
         self._handles: list[sstable.Handle] = []
         self._listing = b""
         self._is_verified = False
+        self._large: dict[int, LargeBlock] = {}
         self._recent: dict[sstable.Handle, _Block] = {}
         self._lock = threading.Lock()
 
@@ -121,8 +119,11 @@ class _File:
         return bytes(self._record(b""))
 
     def verify_list(self) -> None:
+        if self._is_verified:
+            return
         try:
-            if not self._is_verified and self._record(b"") != self._listing:
+            block = self._large_block(b"")
+            if ((block and block.record(b"")) or self._record(b"")) != self._listing:
                 raise DataLossError("its list of tensors is malformed")
         except DataLossError as error:
             raise DataLossError(error.message, self._uri) from None
@@ -150,11 +151,12 @@ class _File:
         for extent in listed.slice:
             box = slice_keys.box(extent, shape)
             own = boxes.shape_of(box)
-            decode = functools.partial(
-                self._decode, slice_keys.key(listed.name, extent), dtype, own
-            )
+            key = slice_keys.key(listed.name, extent)
+            decode = functools.partial(self._decode, key, dtype, own)
             nbytes = math.prod(own) * dtype.numpy.itemsize
-            piece = Encoded(dtype, own, nbytes, decode, checksummed=True, seekable=False)
+            piece = Encoded(dtype, own, nbytes, decode, checksummed=True)
+            if dtype.itemsize and all(own) and (block := self._large_block(key)):
+                piece.scan = functools.partial(self._scan, block, key, dtype, own)
             extents.append(box)
             pieces.append(piece)
         return Sliced(dtype, shape, extents, pieces)
@@ -164,11 +166,28 @@ class _File:
             record = self._record(key)
             if not dtype.itemsize:
                 self._text.charge(key, record)
-            return boxes.view(_values(record, dtype, shape), box)
+            return boxes.view(records.values(record, dtype, shape), box)
         except (DecodeError, DataLossError) as error:
             name = key[1:].partition(b"\0\x01")[0].decode(errors="replace")
             cause = error.message if isinstance(error, DataLossError) else "its record is malformed"
             raise DataLossError(f"tensor {name!r}: {cause}", self._uri) from None
+
+    def _scan(self, block: LargeBlock, key: bytes, dtype: DType, shape: Shape) -> Iterator[Array]:
+        try:
+            if stretches := block.values(key, dtype, math.prod(shape)):
+                yield from stretches
+            else:
+                yield records.values(block.record(key) or self._record(key), dtype, shape)
+        except DecodeError:
+            raise DataLossError("its record is malformed", self._uri) from None
+
+    def _large_block(self, key: bytes) -> LargeBlock | None:
+        number = bisect.bisect_left(self._keys, key)
+        if number == len(self._keys) or self._handles[number].size < large.LEAST_SIZE:
+            return None
+        listed = 0 if number else len(self._listing)
+        block = LargeBlock(self._files, self._uri, self._handles[number], listed)
+        return self._large.setdefault(number, block)
 
     def _record(self, key: bytes) -> memoryview:
         number = bisect.bisect_left(self._keys, key)
@@ -207,36 +226,6 @@ class _Block:
         stored = memory.allocate(padding + self._size + sstable.TRAILER_SIZE).data[padding:]
         self._readinto(stored)
         listed = sstable.view_block(stored)
-        if len(records := dict(listed)) < len(listed):
+        if len(by_key := dict(listed)) < len(listed):
             raise DataLossError("the table has two records of one name")
-        return records
-
-
-def _values(record: memoryview, dtype: DType, shape: Shape) -> Array:
-    """A packed list of floats is already the bytes of an array, so protobuf need not copy it."""
-    if dtype.name in _FLOAT_FIELDS:
-        packed = _nested_field(record, [*_TENSOR_FIELDS, _FLOAT_FIELDS[dtype.name]])
-        if packed and len(packed) == math.prod(shape) * dtype.itemsize:
-            array = np.ndarray(shape, dtype.numpy, packed)
-            fills_block = 2 * len(packed) > memoryview(packed.obj).nbytes
-            return np.require(array, None, ["A", "W"]) if fills_block else array.copy()
-    message = SavedTensorSlices.FromString(bytes(record)).data.data
-    return tensor_proto.decode_in_full(TensorProto.FromString(message), dtype, shape)
-
-
-def _nested_field(message: memoryview, path: list[int]) -> memoryview | None:
-    """Follows field numbers inwards, or returns None if TensorFlow would not have written this."""
-    for number in path:
-        fields: dict[int, memoryview] = {}
-        while message:
-            tag = message[0]
-            if tag & 0x87 != _LENGTH_DELIMITED or tag >> 3 in fields:
-                return None
-            size, start = varints.decode(message, 1)
-            if start + size > len(message):
-                return None
-            fields[tag >> 3], message = message[start : start + size], message[start + size :]
-        if number not in fields:
-            return None
-        message = fields[number]
-    return message if len(fields) == 1 else None
+        return by_key

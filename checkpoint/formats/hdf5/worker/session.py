@@ -24,7 +24,7 @@ _BUILT_IN_FILTERS = {
 }
 _BYTE_SEQUENCES = h5t.vlen_create(h5t.STD_U8LE)
 NEWER_MESSAGE = re.compile("bad version number for (datatype|layout) message")
-_SIMPLE_PIPELINES = {(), (h5z.FILTER_DEFLATE,), (h5z.FILTER_SHUFFLE, h5z.FILTER_DEFLATE)}
+_FILTERS_OF_GRIDS = {h5z.FILTER_DEFLATE, h5z.FILTER_SHUFFLE, h5z.FILTER_FLETCHER32}
 
 
 class Session:
@@ -115,29 +115,49 @@ class Session:
             reason = f"it needs the plugin filter {unknown[0]}, which is foreign code"
             return self._unreadable(dataset, f"{reason}, so have it saved with gzip")
         facts = {"chunk_shape": properties.get_chunk(), "filters": filters}
-        if not is_plain or tuple(filters) not in _SIMPLE_PIPELINES or self.file.userblock_size:
+        is_decodable = len({*filters} & _FILTERS_OF_GRIDS) == len(filters)
+        if not is_plain or not is_decodable or self.file.userblock_size:
             return facts
-        sizes = zip(dataset.shape, properties.get_chunk(), strict=True)
-        count = math.prod(-(-size // step) for size, step in sizes)
-        if 4 * count > self._source.size:  # Most are missing, and each would be searched for.
-            return facts
+        if h5z.FILTER_SHUFFLE in filters:
+            _, width, _ = properties.get_filter_by_id(h5z.FILTER_SHUFFLE)
+            if width != (dataset.get_type().get_size(),):
+                return facts
+        return facts | self._list_chunks(dataset, path, properties.get_chunk(), filters)
+
+    def _list_chunks(self, dataset: Any, path: str, shape: Any, filters: list[int]) -> Json:
+        """Returns nothing for a dataset that only libhdf5 can be trusted to read."""
+        counts = [-(-size // step) for size, step in zip(dataset.shape, shape, strict=True)]
+        count = math.prod(counts)
+        if not 0 < 4 * count <= self._source.size:  # Most are missing: each would be searched for.
+            return {}
         chunks: dict[tuple[int, ...], Any] = {}
 
         def add(chunk: Any) -> None:
-            if chunk.chunk_offset in chunks:
+            if chunks.setdefault(chunk[0], chunk) is not chunk:
                 raise RefusedError("damaged", f"a chunk of {path!r} is listed twice")
-            chunks[chunk.chunk_offset] = chunk
             if not len(chunks) % _LOOKAHEAD:
                 allow(count)
 
         allow(count)
         dataset.chunk_iter(add)
-        allow(_ITEM_BYTES * len(chunks))
+        allow(_ITEM_BYTES * len(chunks) + count)
+        corners = np.array(list(chunks), np.uint64).astype(np.int64).reshape(-1, len(shape))
+        rows = np.array([chunk[1:] for chunk in chunks.values()], np.uint64).reshape(-1, 3)
+        skipped, offsets, sizes = rows.astype(np.int64).T
         # A filter may have been skipped. For chunks at an edge, only their size tells of that.
-        plain_size = filters and math.prod(facts["chunk_shape"]) * dataset.get_type().get_size()
-        if any(chunk.filter_mask or chunk.size == plain_size for chunk in chunks.values()):
-            return facts
-        return facts | {"chunks": [(at, c.byte_offset, c.size) for at, c in chunks.items()]}
+        is_edge = (corners + shape > dataset.shape).any(axis=1)
+        is_plain = sizes == math.prod(shape) * dataset.get_type().get_size()
+        is_stray = (corners < 0) | (corners >= dataset.shape) | (corners % shape != 0)
+        if skipped.any() or is_stray.any() or (filters and (is_edge & is_plain).any()):
+            return {}
+        numbers = np.ravel_multi_index(tuple((corners // shape).T), counts)
+        order = numbers.argsort()
+        found = {"chunks": [column[order].tolist() for column in (numbers, offsets, sizes)]}
+        if len(numbers) < count:  # Reading an element of a missing chunk shows what fills them.
+            missing = np.count_nonzero(numbers[order] == np.arange(len(numbers)))
+            corner = np.multiply(np.unravel_index(missing, counts), shape).tolist()
+            return found | {"fill": self.values(path, corner, [1] * len(shape))[1].hex()}
+        return found
 
     def values(self, path: str, start: list[int], shape: list[int]) -> Answer:
         """Reads the elements of a dataset that make up `shape`, from `start`."""

@@ -1,0 +1,214 @@
+"""Reads the chunks that slices of grids touch, with neighbours in one request."""
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import cached_property, partial
+
+import numpy as np
+
+from fsio import store
+from fsio.checkpoint.schema import boxes
+from fsio.checkpoint.schema.boxes import Box
+from fsio.checkpoint.schema.columns import numbered, numbering
+from fsio.checkpoint.schema.dtypes import Array, Shape
+from fsio.checkpoint.schema.grid import Codec, Grid
+from fsio.checkpoint.schema.strides import Strides
+from fsio.checkpoint.schema.table import Range
+from fsio.checkpoint.transfer import memory, requests, views
+from fsio.checkpoint.transfer.files import FileSet
+from fsio.checkpoint.transfer.ranges import damaged
+from fsio.errors import DataLossError
+from fsio.plugin import MIB
+
+_MOST_STACKED = 256 * 1024  # Bytes of small chunks that are put in place together.
+_MOST_STACKED_AXES = 16
+
+
+class Selection:
+    """The stored `chunks` that hold elements of `box`. `out` has the missing ones already."""
+
+    def __init__(self, grid: Grid, box: Box, out: Array) -> None:
+        self.grid = grid
+        self._box = box
+        self._out = out
+        self._choose()
+        if len(self.chunks) < self._count_touched():
+            out[...] = np.frombuffer(grid.fill or b"", grid.dtype.numpy)[0]
+
+    def _choose(self) -> None:
+        grid = self.grid
+        axes = list(zip(self._box, grid.chunk_shape, strict=True))
+        reached = tuple(range(span[0] // n, span[-1] // n + 1) for span, n in axes)
+        first, stop = np.searchsorted(grid.chunks["number"], boxes.bounds(reached, grid.counts))
+        self.chunks = grid.chunks[first:stop]
+        self._corners = grid.corners(self.chunks["number"])
+        if self._out.shape != grid.shape:
+            is_touched = np.ones(len(self.chunks), bool)
+            for corner, (span, size) in zip(self._corners.T, axes, strict=True):
+                taken = np.maximum(span.start, corner + (span.start - corner) % _step(span))
+                is_touched &= (taken < corner + size) & (taken <= span[-1])
+            self.chunks, self._corners = self.chunks[is_touched], self._corners[is_touched]
+
+    def _count_touched(self) -> int:
+        axes = zip(self._box, self.grid.chunk_shape, strict=True)
+        return math.prod(min(len(span), span[-1] // n - span[0] // n + 1) for span, n in axes)
+
+    def ranges(self) -> Iterator[tuple[Range, Array, Box]]:
+        """Yields each chunk of a raw grid, with its part of `out` and that part of itself."""
+        grid, shapes = self.grid, self.grid.shapes(self._corners).tolist()
+        places = zip(self.chunks.tolist(), self._corners.tolist(), shapes, strict=True)
+        for (_, file, offset, size, _), corner, shape in places:
+            chunk = Range(grid.dtype, tuple(shape), grid.files[file], offset, size)
+            yield chunk, *self._overlap(corner)
+
+    def _overlap(self, corner: list[int]) -> tuple[Array, Box]:
+        axes = zip(corner, self.grid.chunk_shape, strict=True)
+        common = boxes.overlap(self._box, tuple([range(at, at + size) for at, size in axes]))
+        assert common
+        return boxes.view(self._out, common[0]), common[1]
+
+    def deliver(self, members: Array, data: memoryview, base: int) -> None:
+        """Decodes those of `chunks` into `out`, given their file's bytes from `base`."""
+        grid = self.grid
+        if len(members) > 2 and len(grid.shape) <= _MOST_STACKED_AXES:
+            members = self._deliver_whole(members, data, base)
+        corners = self._corners[members]
+        chunks, shapes = self.chunks[members].tolist(), grid.shapes(corners).tolist()
+        for chunk, corner, shape in zip(chunks, corners.tolist(), shapes, strict=True):
+            packed = _decoded(grid, chunk, data, base, math.prod(shape))
+            self._put(corner, _elements(grid, packed, shape))
+
+    def _put(self, corner: list[int], chunk: Array) -> None:
+        target, part = self._overlap(corner)
+        target[...] = boxes.view(chunk, part)
+
+    def _deliver_whole(self, members: Array, data: memoryview, base: int) -> Array:
+        """Puts in place, many at a time, the chunks that are wanted whole. Returns the others."""
+        grid, (origin, cells) = self.grid, self._cells
+        places = (self._corners[members] - origin) // grid.chunk_shape
+        is_whole = ((places >= 0) & (places < cells.shape[: len(origin)])).all(axis=1)
+        chunks, places = self.chunks[members[is_whole]], places[is_whole]
+        count = math.prod(grid.chunk_shape)
+        size = int(grid.packed_size(count))
+        is_run = grid.is_raw and (np.diff(chunks["offset"]) == size).all()
+        step = max(len(chunks) if is_run else _MOST_STACKED // size, 1)
+        for first in range(0, len(chunks), step):
+            some = chunks[first : first + step]
+            if is_run:
+                packed = data[some["offset"][0] - base :][: len(some) * size]
+            else:
+                parts = [_decoded(grid, chunk, data, base, count) for chunk in some.tolist()]
+                packed = memoryview(b"".join(parts)) if len(parts) > 1 else parts[0]
+            stack = _elements(grid, packed, (len(some), *grid.chunk_shape))
+            cells[tuple(places[first : first + step].T)] = stack
+        others: Array = members[~is_whole]
+        return others
+
+    @cached_property
+    def _cells(self) -> tuple[list[int], Array]:
+        """The corner of the first chunk that `out` has all of, and all such by their place."""
+        origin, inner, shape = [], [], list[int]()
+        for span, size in zip(self._box, self.grid.chunk_shape, strict=True):
+            skipped = -span.start % size
+            count = max(len(span) - skipped, 0) // size if _step(span) == 1 else 0
+            origin.append(span.start + skipped)
+            inner.append(range(skipped, skipped + count * size))
+            shape += count, size
+        cells = boxes.view(self._out, tuple(inner)).reshape(shape)  # Splitting axes never copies.
+        return origin, cells.transpose(*range(0, cells.ndim, 2), *range(1, cells.ndim, 2))
+
+
+def _step(span: range) -> int:
+    return span.step if len(span) > 1 else 1
+
+
+class StridedSelection(Selection):
+    """Those that hold elements of a view, whose storage is a grid with one axis."""
+
+    def __init__(self, grid: Grid, strides: Strides, out: Array) -> None:
+        self._strides = strides
+        self._touched = list(strides.units(grid.chunk_shape[0]))
+        super().__init__(grid, (range(0),), out)
+
+    def _choose(self) -> None:
+        self.chunks = self.grid.chunks[np.isin(self.grid.chunks["number"], self._touched)]
+        self._corners = self.grid.corners(self.chunks["number"])
+
+    def _count_touched(self) -> int:
+        return len(self._touched)
+
+    def _put(self, corner: list[int], chunk: Array) -> None:
+        views.scatter(chunk, corner[0], self._strides, self._out)
+
+    def _deliver_whole(self, members: Array, data: memoryview, base: int) -> Array:
+        return members
+
+
+def _decoded(
+    grid: Grid, chunk: tuple[int, ...], data: memoryview, base: int, count: int
+) -> memoryview:
+    _, file, offset, size, crc = chunk
+    data = data[offset - base : offset - base + size]
+    if grid.checksum and grid.checksum.update(data, grid.checksum.initial) != crc:
+        raise damaged(grid, file=grid.files[file])
+    try:
+        return _undone(grid.codecs, data, int(grid.packed_size(count)))
+    except DataLossError as error:
+        raise damaged(grid, error.message, grid.files[file]) from None
+
+
+def _undone(codecs: Sequence[Codec], data: memoryview, size: int) -> memoryview:
+    """Sizes are known from the elements up to the compression, and from the file down to it."""
+    sizes = [size]
+    for codec in codecs:
+        if codec.overhead is None:
+            break
+        sizes.append(sizes[-1] + codec.overhead)
+    for number in reversed(range(len(codecs))):
+        decode, overhead, _ = codecs[number]
+        data = decode(data, sizes[number] if number < len(sizes) else len(data) - (overhead or 0))
+    return data
+
+
+def _elements(grid: Grid, packed: memoryview, shape: Shape) -> Array:
+    if grid.blocks:
+        rows = np.frombuffer(packed, np.uint8).reshape(-1, grid.blocks.size)
+        return grid.blocks.decode(rows).reshape(shape)
+    return np.ndarray(shape, grid.dtype.numpy, packed)
+
+
+def jobs(
+    files: FileSet, selections: list[Selection], scratch: memory.Scratch
+) -> Iterator[requests.Job]:
+    """Yields the requests that fill the selections, whichever of them their chunks belong to."""
+    if not selections:
+        return
+    uris = numbering()
+    own_files = [
+        numbered(s.grid.files, uris, len(s.grid.files))[s.chunks["file"]] for s in selections
+    ]
+    file = np.concatenate(own_files)
+    starts = np.concatenate([selection.chunks["offset"] for selection in selections])
+    stops = starts + np.concatenate([selection.chunks["size"] for selection in selections])
+    owners = np.repeat(np.arange(len(selections)), list(map(len, own_files)))
+    firsts = np.searchsorted(owners, np.arange(len(selections)))
+
+    def read(uri: str, start: int, stop: int, members: Array) -> None:
+        data = scratch.take(stop - start, start)
+        files.readinto(uri, start, data)
+        for own in _groups(members[np.argsort(owners[members], kind="stable")], owners):
+            owner = owners[own[0]]
+            selections[owner].deliver(own - firsts[owner], data, start)
+
+    names = list(uris)
+    for members in _groups(np.lexsort((starts, file)), file):
+        uri = names[file[members[0]]]
+        gap, most = store.tuning(uri).read_gap, store.tuning(uri).read_size
+        most = most if gap >= MIB else MIB  # Where requests are cheap, more threads share the work.
+        for start, stop, run in requests.runs(starts[members], stops[members], gap, most):
+            yield requests.Job(partial(read, uri, start, stop, members[run]), stop - start, uri)
+
+
+def _groups(members: Array, keys: Array) -> list[Array]:
+    """Cuts `members` wherever their key changes."""
+    return np.split(members, np.flatnonzero(np.diff(keys[members])) + 1) if len(members) else []
