@@ -8,7 +8,6 @@ from collections.abc import Mapping
 
 from fsio import uris
 from fsio.checkpoint import Reader, RuleError, TensorInfo, read_graph
-from fsio.checkpoint.formats.bundle.names import OBJECT_GRAPH
 from fsio.checkpoint.tools.statistics import Statistics
 from fsio.cli import figures, layout, terminal
 from fsio.cli.layout import Column
@@ -27,7 +26,7 @@ def shown_names(reader: Reader) -> dict[str, str]:
     """Maps each stored name to a distinct one without an object checkpoint's boilerplate."""
     stored = reader.table.tensors
     shown = {name: _BOILERPLATE.sub("", name) if "/." in name else name for name in stored}
-    if OBJECT_GRAPH in stored:
+    if reader.table.internal:
         with contextlib.suppress(DataLossError, ResourceExhaustedError, RuleError):
             graph = read_graph(reader)  # A listing can do without it.
             shown |= graph.names if graph else {}

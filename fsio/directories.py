@@ -24,7 +24,7 @@ def stat(uri: UriLike) -> Stat:
     """Returns the `size`, `is_dir`, `mtime_ns` and `version` of a file or directory."""
     name = uris.text(uri)
     cache = caches.current().stats
-    if cache is None or uris.parse(name)[0] == "file":
+    if cache is None or store.capabilities(name).local:
         return store.stat(name)
     return cache.get(name, lambda: store.stat(name))[0]
 
@@ -151,7 +151,7 @@ def rmtree(uri: UriLike) -> None:
     if not store.capabilities(name).directories:
         _rmtree_of_objects(name)
         return
-    if uris.parse(name)[0] == "file" and name and uris.is_root(name):
+    if uris.system_path(name) and uris.is_root(name):
         raise InvalidArgumentError("this is the root of the disk, which is never removed", name)
     if uris.split(name)[1] in (".", ".."):
         raise InvalidArgumentError("name the directory itself, not '.' or '..'", name)

@@ -315,7 +315,7 @@ def glob(pattern: Path | Iterable[Path]) -> list[str]:
     fixed, *wild = re.split(r"[*?[\\]", text, maxsplit=1)
     if wild:  # TensorFlow ignores a trailing slash, and spells the current directory out.
         text = text.rstrip("/") if "/" in fixed else f"./{text.rstrip('/')}"
-    is_local = uris.parse(text)[0] == "file"  # Elsewhere a denial may be a lapsed login.
+    is_local = store.capabilities(text).local  # Elsewhere a denial may be a lapsed login.
     return patterns.matches(text, (PermissionDeniedError,) if is_local else ())
 
 

@@ -11,8 +11,8 @@ _SNAPSHOT = re.compile(r"(.*)/snapshots/[^/]+(?:/.*)?", re.DOTALL)
 
 def canonical(uri: str) -> str:
     """Returns a local path with its links followed, and any other URI as it is."""
-    scheme, path = uris.parse(uri)
-    return os.path.realpath(path).replace(os.sep, "/") if scheme == "file" else uri
+    path = uris.system_path(uri)
+    return uri if path is None else os.path.realpath(path).replace(os.sep, "/")
 
 
 def is_inside(uri: str, folder: str) -> bool:

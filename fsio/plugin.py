@@ -37,6 +37,8 @@ class Capabilities:
     conditional_writes: bool = False
     """`create_only` and `if_version` hold against racing writers."""
     writable: bool = True
+    local: bool = False
+    """This machine's system serves and caches the files, so fsio adds no cache or large buffer."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,8 @@ class Tuning:
     max_parts: int = 10_000
     bytes_per_thread: int = 1
     """The least work that is worth a thread beyond one for each core."""
+    rewrite_seconds: float = 0.0
+    """The least time that the store wants between two writes of one name."""
 
     def workers(self, size: int) -> int:
         """Returns how many threads to move `size` bytes on."""

@@ -81,7 +81,7 @@ class RandomAccessFile:
         self._counters = filesystem.counters
         self._read_ahead = 16 * self._tuning.read_gap
         self._blocks = None
-        if settings.block_size is not None and self.size and uris.parse(uri)[0] != "file":
+        if settings.block_size is not None and self.size and not filesystem.capabilities.local:
             self._read_ahead = settings.block_size
             self._blocks = settings.blocks if self.stat.version else None
         self._window = _Window()

@@ -255,5 +255,5 @@ def _open_writer(uri: str, action: str) -> FileWriter:
 
 def _is_pipe_or_device(uri: str) -> bool:
     """An append closes its file after each flush, which a pipe's reader would take for the end."""
-    found = store.find(uri) if uris.parse(uri)[0] == "file" else None
+    found = store.find(uri) if store.capabilities(uri).local else None
     return found is not None and not found.is_dir and found.mode is None

@@ -55,6 +55,12 @@ def parse(uri: str) -> tuple[str, str]:
     return scheme, rest if os.path.splitdrive(rest)[0].endswith(":") else f"/{rest}"
 
 
+def system_path(uri: str) -> str | None:
+    """Returns the path that `os` takes for `uri`, if there is one."""
+    scheme, path = parse(uri)
+    return path if scheme == "file" else None
+
+
 def join(base: str, *names: str) -> str:
     """Appends trusted relative names to `base`. For untrusted ones, use `safe_join`."""
     for name in names:

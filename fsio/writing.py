@@ -28,7 +28,7 @@ class Replacement:
         self._abandon = weakref.finalize(self, _abandon, self._started, self._sending, os.getpid())
         self._pending = bytearray()
         self._parts = self._sent = 0
-        self._is_local = uris.parse(uri)[0] == "file"
+        self._is_local = store.capabilities(uri).local
         self._part_size = self._next_part_size()
         if store.capabilities(uri).directories:
             self._upload()  # So that a bad path fails now, and not at the first large write.

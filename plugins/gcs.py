@@ -1,5 +1,6 @@
 """`gs://`: Google Cloud Storage, through its JSON API."""
 
+import dataclasses
 from typing import Any
 
 from fsio.plugins.bucket import CONCURRENCY, BucketFileSystem
@@ -15,6 +16,7 @@ class GCSFileSystem(BucketFileSystem):
     def __init__(self, *, concurrency: int = CONCURRENCY, **options: Any) -> None:
         self._options = GCSOptions(**options)
         super().__init__(concurrency)
+        self.tuning = dataclasses.replace(self.tuning, rewrite_seconds=1.0)
 
     def connect(self) -> GCSClient:
         session = GCSSession(self._options, lambda: self.count("requests"))

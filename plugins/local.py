@@ -35,7 +35,11 @@ class LocalFileSystem(FileSystem):
     """The operating system's files. A write replaces the old content in one step."""
 
     capabilities = Capabilities(
-        directories=True, atomic_rename=True, append=True, conditional_writes=syscalls.HAS_FLOCK
+        directories=True,
+        atomic_rename=True,
+        append=True,
+        conditional_writes=syscalls.HAS_FLOCK,
+        local=True,
     )
     tuning = Tuning(
         concurrency=min(16, max(8, os.cpu_count() or 1)),

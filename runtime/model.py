@@ -145,8 +145,8 @@ class Model:
 
 def _absolute(folder: str) -> str:
     """The model must not lose its assets when the working directory changes."""
-    scheme, path = uris.parse(folder)
-    return os.path.abspath(path) if scheme == "file" else folder
+    path = uris.system_path(folder)
+    return folder if path is None else os.path.abspath(path)
 
 
 def _variables(meta_graph: MetaGraphDef, stored: dict[str, Stored]) -> "dict[str, Variable]":

@@ -10,7 +10,6 @@ from google.protobuf.message import DecodeError
 import fsio
 from fsio import store, uris
 from fsio.checkpoint.formats import registry, state_file
-from fsio.checkpoint.formats.bundle.names import MEMBER_SUFFIX
 from fsio.checkpoint.formats.pointers import SAVED_MODEL_FILES
 from fsio.checkpoint.schema.names import listed
 from fsio.checkpoint.schema.policy import Policy
@@ -72,14 +71,14 @@ def find(uri: str) -> str:
     if stat and uri.lower().endswith(GRAPH_SUFFIXES):
         return uri
     folder, name = uris.split(uri)
-    if stat and name == state_file.STATE_FILE:
+    if stat and name == registry.STATE_FILE:
         return _in_folder(folder)
     beside = prefix_of(uri) + META
     if store.find(beside):
         return beside
-    if stat and not MEMBER_SUFFIX.search(name):
+    if stat and not registry.DEFAULT.member(name):
         return uri
-    if stat or store.find(uri + ".index"):
+    if stat or store.find(uri + registry.DEFAULT.head_end):
         raise NotFoundError("this checkpoint has weights but no graph (no .meta file)", uri)
     raise NotFoundError("there is no model here", uri)
 
@@ -97,8 +96,8 @@ def _in_folder(folder: str) -> str:
             return uris.join(folder, name)
     if "saved_model.cpb" in names:
         raise UnimplementedError("SavedModels in chunks (.cpb) are not supported", folder)
-    if state_file.STATE_FILE in names:
-        state = state_file.read_state(uris.join(folder, state_file.STATE_FILE))
+    if registry.STATE_FILE in names:
+        state = state_file.read_state(uris.join(folder, registry.STATE_FILE))
         for prefix in state_file.candidates(folder, state.model_checkpoint_path):
             if store.find(meta := prefix_of(prefix) + META):
                 return meta

@@ -114,7 +114,7 @@ class Sandbox:
         uri = self._confine(os.fsdecode(path))
         size = fsio.stat(uri).size
         check_size(size)
-        if not size and uris.parse(uri)[0] == "file" and not os.path.isfile(uri):
+        if not size and (local := uris.system_path(uri)) and not os.path.isfile(local):
             # Reading a pipe would hang.
             raise PermissionDeniedError("a graph may read only ordinary files", uri)
         return fsio.read_bytes(uri)

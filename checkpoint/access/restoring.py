@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from fsio.checkpoint.access.reader import Reader
-from fsio.checkpoint.formats.bundle.names import OBJECT_GRAPH
 from fsio.checkpoint.schema import boxes, dtypes
 from fsio.checkpoint.schema.boxes import Box
 from fsio.checkpoint.schema.dtypes import Array
@@ -86,7 +85,9 @@ class _Restoration:
     def check(self) -> None:
         """Raises one error that lists every mismatch."""
         wanted, descriptions = self._wanted, self._descriptions
-        extra = [n for n in descriptions if n not in wanted and n != OBJECT_GRAPH]
+        extra = [
+            n for n in descriptions if n not in wanted and n not in self._reader.table.internal
+        ]
         missing = [name for name in wanted if name not in descriptions]
         problems = [
             f"missing from the checkpoint: {name!r}"

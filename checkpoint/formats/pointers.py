@@ -8,7 +8,7 @@ from fsio.checkpoint.formats import registry, state_file
 from fsio.checkpoint.formats.common.format import Format, Location
 from fsio.checkpoint.formats.common.impostors import refuse_stand_in
 from fsio.checkpoint.formats.common.members import Members, starting_with
-from fsio.checkpoint.formats.state_file import STATE_FILE
+from fsio.checkpoint.formats.registry import STATE_FILE
 from fsio.checkpoint.schema.policy import Policy
 from fsio.checkpoint.schema.table import Table
 from fsio.checkpoint.transfer.files import FileSet

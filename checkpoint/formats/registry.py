@@ -11,14 +11,13 @@ from fsio.checkpoint.formats.common.members import Member, Members, Role, starti
 from fsio.checkpoint.formats.hdf5 import Hdf5, KerasArchive
 from fsio.checkpoint.formats.npz import Npy, Npz
 from fsio.checkpoint.formats.safetensors import Safetensors, SafetensorsSet
-from fsio.checkpoint.formats.state_file import STATE_FILE
 from fsio.checkpoint.formats.v1 import V1File, V1Shards
 from fsio.checkpoint.schema.dtypes import DType
 from fsio.checkpoint.transfer.files import FileSet
 from fsio.errors import DataLossError, Error, InvalidArgumentError, NotFoundError
 from fsio.plugin import TEMPORARY, Entry
 
-DEFAULT: Format = Bundle()
+DEFAULT: Bundle = Bundle()
 """The format of a name that asks for no other."""
 
 FORMATS: list[Format] = [
@@ -35,6 +34,8 @@ FORMATS: list[Format] = [
 ]
 """Where several could claim a file or a name, the first does."""
 
+STATE_FILE = "checkpoint"
+"""The file that lists a run's steps. It takes no name from a checkpoint beside it."""
 PICKLE_SUFFIXES = frozenset({".bin", ".pickle", ".pkl", ".pt", ".pth"})
 _NO_CHECKPOINT = (DataLossError, InvalidArgumentError, NotFoundError)
 _NOT_WRITTEN = PICKLE_SUFFIXES | {".gguf", ".msgpack", ".onnx", ".pb", ".tflite"}

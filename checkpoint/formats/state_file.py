@@ -6,12 +6,11 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from fsio import store, uris
-from fsio.checkpoint.formats.bundle.names import INDEX
+from fsio.checkpoint.formats.registry import DEFAULT, STATE_FILE
 from fsio.checkpoint.schema.protos.bundle_pb2 import CheckpointState
 from fsio.errors import DataLossError, NotFoundError, PermissionDeniedError
 from fsio.plugin import WriteOptions
 
-STATE_FILE = "checkpoint"
 STEP_NUMBER = "0|[1-9][0-9]{0,18}"
 GOING_BACK = re.compile(rf"(?P<aside>(?P<name>.+)-abandoned-[0-9]+)\.after-(?P<step>{STEP_NUMBER})")
 """An empty file, there while the steps after `step` are moved to `aside`. They no longer count."""
@@ -141,7 +140,9 @@ def latest(state: CheckpointState, file_names: Iterable[str]) -> str:
     names = list(file_names)
     notes = (match for match in map(GOING_BACK.fullmatch, names) if match)
     last = min((int(note["step"]) for note in notes if note["name"] == stated[0]), default=math.inf)
-    found = (split_step(name.removesuffix(INDEX)) for name in names if name.endswith(INDEX))
+    found = (
+        split_step(n.removesuffix(DEFAULT.head_end)) for n in names if n.endswith(DEFAULT.head_end)
+    )
     steps = (step for step in found if step and step[0] == stated[0] and step[1] <= last)
     name, number = max(steps, default=stated)
     return f"{name}-{number}"

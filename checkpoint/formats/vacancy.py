@@ -9,7 +9,8 @@ from collections import deque
 from collections.abc import Callable, Iterator
 
 from fsio import store, uris
-from fsio.checkpoint.formats.bundle.names import DATA, INDEX
+from fsio.checkpoint.formats import registry
+from fsio.checkpoint.formats.common.members import Role
 from fsio.errors import (
     DataLossError,
     FailedPreconditionError,
@@ -79,11 +80,11 @@ def require_vacant(folder: str, known: Callable[[str], object] = lambda name: Fa
     elif not found.is_dir:
         raise FailedPreconditionError("this is a file; name a folder", folder)
     elif path := next(_checkpoints_under(folder, known), None):
-        if "/" not in path and DATA.search(path):
-            if store.find(uris.join(folder, DATA.sub(INDEX, path))) is None:
-                message = f"this folder has {path!r}, but its {INDEX} file is missing"
+        if "/" not in path and (member := registry.DEFAULT.member(path)):
+            path, end = member.checkpoint, registry.DEFAULT.head_end
+            if member.role is Role.DATA and store.find(uris.join(folder, path + end)) is None:
+                message = f"this folder has the data of {path!r}, but its {end} file is missing"
                 raise DataLossError(f"{message}; bring that back, or remove the data", folder)
-            path = DATA.sub("", path)
         raise FailedPreconditionError(
             f"there is nothing to resume here, but {path!r} looks like part of a checkpoint; load "
             "that by its own path, or use another folder to start afresh",
@@ -93,8 +94,7 @@ def require_vacant(folder: str, known: Callable[[str], object] = lambda name: Fa
 
 def _require_no_obstacle(missing: str) -> None:
     """A link to a disk that is not mounted hides a run, and nothing can be put inside a file."""
-    scheme, path = uris.parse(missing)
-    if scheme != "file":
+    if (path := uris.system_path(missing)) is None:
         return
     path = os.path.abspath(path)
     while not os.path.lexists(path) and path != os.path.dirname(path):
@@ -116,11 +116,14 @@ def _checkpoints_under(folder: str, known: Callable[[str], object]) -> Iterator[
         entries = [e for e in _entries(folder, parent) if parent or not known(e.name)]
         if entries and _STEP_FOLDER.fullmatch(parent):
             yield parent
-        unfinished = {e.name.partition(INDEX + TEMPORARY)[0] for e in entries if _is_staged(e)}
+        unfinished = {registry.owner_of(e.name) for e in entries if _is_staged(e)}
         for entry in entries:
             name = entry.name
             if not entry.is_dir:
-                is_leftover = _is_staged(entry) or DATA.sub("", name) in unfinished
+                is_data = (claimed := registry.claim(name)) and claimed[1].role is Role.DATA
+                is_leftover = _is_staged(entry) or (
+                    is_data and registry.owner_of(name) in unfinished
+                )
                 if _CHECKPOINT_FILE.fullmatch(name) and not (is_leftover or name[:2] == "._"):
                     yield parent + name
             elif parent.count("/") < _DEEPEST and not _NEVER_SEARCHED.fullmatch(name):

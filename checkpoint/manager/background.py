@@ -100,11 +100,10 @@ def _start_thread(run: Callable[[], None]) -> bool:
     return True
 
 
-def anchored(uri: UriLike) -> str:
-    """Returns a URI that will mean the same later, whatever the working directory is by then."""
-    text = uris.expanded(uri)
-    store.tuning(text)  # A plugin may not be importable once the interpreter is exiting.
-    return text if uris.has_scheme(text) else os.path.join(os.getcwd(), text)
+def resolved_now(uri: UriLike) -> str:
+    """Finds a URI's folder and its plugin, which may be out of reach when a save gets to them."""
+    store.tuning(text := uris.anchored(uris.expanded(uri)))
+    return text
 
 
 def save_async(
@@ -127,7 +126,7 @@ def save_async(
 
     With `copy=False` no snapshot is taken, and the arrays must not change until the future is done.
     """
-    uri = anchored(uri)
+    uri = resolved_now(uri)
     team, lane = Team(group), _shared_lane
 
     def prepare() -> saving.Prepared:

@@ -11,7 +11,7 @@ from fsio.checkpoint.access import saving
 from fsio.checkpoint.access.loading import load, open
 from fsio.checkpoint.formats import registry
 from fsio.checkpoint.formats.common.team import Group, Team
-from fsio.checkpoint.manager.background import Lane, anchored
+from fsio.checkpoint.manager.background import Lane, resolved_now
 from fsio.checkpoint.manager.resuming import Resumer
 from fsio.checkpoint.manager.retention import Retention
 from fsio.checkpoint.manager.stamps import STAMP, new_stamp, whole_number
@@ -70,7 +70,7 @@ class Manager:
     ) -> None:
         if name is not None and (uris.path_problem(name) or "/" in name or "\\" in name):
             raise InvalidArgumentError(f"name={name!r} must be a plain file name")
-        self.directory = anchored(directory)
+        self.directory = resolved_now(directory)
         self._retention = Retention(keep_last, keep_every, keep_best, minimize, maximize)
         self._save_every = whole_number("save_every", save_every, least=1)
         self._incremental = incremental

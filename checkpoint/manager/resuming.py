@@ -7,7 +7,7 @@ from typing import Any
 
 from fsio import uris
 from fsio.checkpoint.formats.common.team import Team
-from fsio.checkpoint.formats.state_file import STATE_FILE
+from fsio.checkpoint.formats.registry import STATE_FILE
 from fsio.checkpoint.formats.vacancy import require_vacant
 from fsio.checkpoint.manager.steps import Listing, run_of
 from fsio.errors import AbortedError, DataLossError, FailedPreconditionError, NotFoundError

@@ -10,12 +10,14 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from fsio import parallel, store, uris
 from fsio.checkpoint.access.loading import open
 from fsio.checkpoint.formats import registry, state_file
-from fsio.checkpoint.formats.bundle.names import DATA, INDEX
-from fsio.checkpoint.formats.state_file import GOING_BACK, STATE_FILE, STEP_NUMBER, Claim
+from fsio.checkpoint.formats.common.members import Role
+from fsio.checkpoint.formats.registry import STATE_FILE
+from fsio.checkpoint.formats.state_file import GOING_BACK, STEP_NUMBER, Claim
 from fsio.checkpoint.formats.vacancy import require_store
 from fsio.checkpoint.manager.stamps import STAMP, Metrics
 from fsio.directories import remove_files
@@ -33,10 +35,21 @@ from fsio.uris import UriLike
 
 DEFAULT_NAME = "ckpt"
 
-_MEMBER = re.compile(
-    rf"(?P<name>.+)-(?P<step>{STEP_NUMBER})(?P<end>\.index|\.meta|{DATA.pattern})"
-    rf"(?P<staged>{re.escape(TEMPORARY)}.*)?"
-)
+_HEAD_END = registry.DEFAULT.head_end
+
+
+class _StepFile(NamedTuple):
+    run: str
+    number: int
+    role: Role
+
+
+def _step_file(name: str) -> _StepFile | None:
+    final, is_staged, _ = name.partition(TEMPORARY)
+    member = registry.DEFAULT.member(final) if "\\" not in final else None
+    if member and (step := state_file.split_step(member.checkpoint)):
+        return _StepFile(*step, Role.STAGED if is_staged else member.role)
+    return None
 
 
 @dataclass(frozen=True)
@@ -119,7 +132,7 @@ def list_folder(folder: str, name: str | None) -> Listing:
 
 def _list_named(folder: str, name: str, claim: Claim) -> Listing:
     try:  # A disk reads every name anyway, and any of them may be a link.
-        entries = store.entries(folder, "" if _is_local(folder) else f"{name}-")
+        entries = store.entries(folder, "" if store.capabilities(folder).local else f"{name}-")
     except (NotFoundError, NotDirectoryError):
         require_store(folder)
         entries = []
@@ -131,16 +144,16 @@ def _list_named(folder: str, name: str, claim: Claim) -> Listing:
             listing.taken.add(int(start[1]))
         if entry.is_link:
             _note_link(listing, entry)
-        if not entry.is_dir and (match := _MEMBER.fullmatch(entry.name)):
-            if match["name"] != name:
+        if not entry.is_dir and (file := _step_file(entry.name)):
+            if file.run != name:
                 continue
-            number, uri = int(match["step"]), uris.join(folder, entry.name)
+            number, uri = file.number, uris.join(folder, entry.name)
             listing.files[number].append(uri)
-            if match["staged"]:
+            if file.role is Role.STAGED:
                 listing.unsettled.add(number)
-            elif match["end"] == INDEX and not (entry.is_link and store.find(uri) is None):
+            elif file.role is Role.HEAD and not (entry.is_link and store.find(uri) is None):
                 indexed.add(number)
-            elif match["end"] != ".meta":
+            elif file.role is not Role.EXTRA:
                 with_data.add(number)
         elif entry.name.startswith(f"{name}-abandoned-"):
             if (note := GOING_BACK.fullmatch(entry.name)) and note["name"] == name:
@@ -155,7 +168,9 @@ def _list_named(folder: str, name: str, claim: Claim) -> Listing:
     listing.numbers = sorted(number for number in indexed if number <= last)
     for number in (number for number in lost if number <= last):
         gone = (
-            f"its {INDEX} file is" if number in with_data else "the state file lists it, but it is"
+            f"its {_HEAD_END} file is"
+            if number in with_data
+            else "the state file lists it, but it is"
         )
         listing.lost[number] = str(DataLossError(f"{gone} missing", listing.prefix(number)))
     return listing
@@ -163,32 +178,26 @@ def _list_named(folder: str, name: str, claim: Claim) -> Listing:
 
 def _note_link(listing: Listing, link: Entry) -> None:
     names = [link.name]
-    if _is_local(listing.folder):
-        folder = uris.parse(listing.folder)[1]
+    if folder := uris.system_path(listing.folder):
         home, target = os.path.split(os.path.realpath(os.path.join(folder, link.name)))
         if home == os.path.realpath(folder):
-            names += [target, target + INDEX]  # A link to a prefix dangles, but shows a choice.
-    for match in map(_MEMBER.fullmatch, names):
-        if match and match["name"] == listing.name:
-            listing.linked.add(int(match["step"]))
+            names += [target, target + _HEAD_END]  # A link to a prefix dangles, but shows a choice.
+    files = filter(None, map(_step_file, names))
+    listing.linked.update(file.number for file in files if file.run == listing.name)
     if link.name == STATE_FILE:
         dangles = listing.claim.version is None and not link.is_dir
         problem = "is a link to nothing" if dangles else listing.claim.problem
         listing.claim = listing.claim._replace(is_foreign=True, problem=problem)
 
 
-def _is_local(folder: str) -> bool:
-    return uris.parse(folder)[0] == "file"
-
-
 def _workers(folder: str) -> int:
-    return 1 if _is_local(folder) else store.tuning(folder).concurrency  # They would take turns.
+    """On a local disk, threads would only take turns."""
+    return 1 if store.capabilities(folder).local else store.tuning(folder).concurrency
 
 
 def run_of(file_name: str) -> str | None:
     """Returns the name of the run that a step's file belongs to, if it is one."""
-    match = _MEMBER.fullmatch(file_name)
-    return match["name"] if match else None
+    return file.run if (file := _step_file(file_name)) else None
 
 
 def describe(listing: Listing, wanted: Sequence[int]) -> list[Step]:
@@ -210,7 +219,7 @@ def describe(listing: Listing, wanted: Sequence[int]) -> list[Step]:
 
 def _describe(number: int, prefix: str, stated_time: float | None) -> Step:
     def unstamped_time() -> float:
-        return stated_time or store.stat(prefix + INDEX).mtime_ns / 1e9
+        return stated_time or store.stat(prefix + _HEAD_END).mtime_ns / 1e9
 
     try:
         with open(prefix) as reader:
@@ -259,8 +268,8 @@ def delete_staged(listing: Listing, numbers: Iterable[int]) -> None:
 def move(listing: Listing, numbers: Iterable[int], folder: str) -> None:
     """Moves steps, each of which is whole in one folder or the other. It can be done again."""
     files = [file for number in numbers for file in listing.files[number]]
-    indexes = [file for file in files if file.endswith(INDEX)]
-    others = [file for file in files if not file.endswith(INDEX)]
+    indexes = [file for file in files if file.endswith(_HEAD_END)]
+    others = [file for file in files if not file.endswith(_HEAD_END)]
 
     def copy(file: str) -> None:
         target = uris.join(folder, uris.split(file)[1])

@@ -9,7 +9,8 @@ from collections.abc import Iterator
 
 from fsio import store, uris
 from fsio.checkpoint.formats import state_file
-from fsio.checkpoint.formats.state_file import STATE_FILE, Claim
+from fsio.checkpoint.formats.registry import STATE_FILE
+from fsio.checkpoint.formats.state_file import Claim
 from fsio.checkpoint.manager import steps
 from fsio.checkpoint.manager.retention import Retention, Sieve
 from fsio.checkpoint.manager.steps import DEFAULT_NAME, Listing, Step
@@ -17,7 +18,6 @@ from fsio.directories import remove_files
 from fsio.errors import Error, printable, redacted
 from fsio.plugin import WriteOptions
 
-_SECONDS_BETWEEN_REWRITES = {"gs": 1.0, "gcs": 1.0}
 _MOST_STATED = 100
 """The state file lists this many of the newest steps."""
 _NAMES_PER_SAVE = 128
@@ -255,5 +255,4 @@ class Upkeep:
         try:
             listing.claim = state_file.write_state(self._folder, claim)
         finally:
-            pause = _SECONDS_BETWEEN_REWRITES.get(uris.parse(self._folder)[0], 0.0)
-            self._next_rewrite = time.monotonic() + pause
+            self._next_rewrite = time.monotonic() + store.tuning(self._folder).rewrite_seconds

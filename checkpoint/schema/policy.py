@@ -57,9 +57,9 @@ class Policy:
     @staticmethod
     def from_toml(uri: UriLike) -> "Policy":
         """Reads limits and `[[rules]]` from a TOML file. Unknown keys are refused."""
-        from fsio.checkpoint.schema.policy_file import read_policy
+        from fsio.checkpoint.schema.policy_file import read_policy  # tomllib is slow to import.
 
-        return read_policy(uri)
+        return read_policy(uri, Policy)
 
     def exceeded(self, field: str, what: str, uri: str | None = None) -> ResourceExhaustedError:
         """Returns the error for `what` being over the limit `field`."""

@@ -190,6 +190,8 @@ class Table:
     """Checks what is too costly to check on opening. It is called before any tensor is read."""
     scaffold: Callable[[], Scaffold] | None = None
     """Reads what an HDF5 file holds beside its tensors, for a conversion to keep."""
+    internal: Mapping[str, Callable[[Array], object]] = field(default_factory=dict)
+    """The tensors that are the format's own records, each with a check of what it says."""
     format: str | None = None
     """The format's name, where only the metadata tells it."""
 

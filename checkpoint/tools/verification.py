@@ -8,8 +8,6 @@ import numpy as np
 
 from fsio import uris
 from fsio.checkpoint.access.reader import Reader, tied_groups, with_reader
-from fsio.checkpoint.formats.bundle.names import OBJECT_GRAPH
-from fsio.checkpoint.formats.bundle.objects import ObjectGraph
 from fsio.checkpoint.schema import gc_pause, numeric
 from fsio.checkpoint.schema.audit import Audit, Finding
 from fsio.checkpoint.schema.columns import PLAIN
@@ -153,18 +151,16 @@ class _Verifier:
                 self._non_finite.setdefault(name, []).append(counts)
 
     def _one_of_each_meaning(self, tied: list[str]) -> list[str]:
-        return list(
-            {
-                (leaves.form(self._kinds.get(n, leaves.ARRAY)), n == OBJECT_GRAPH): n for n in tied
-            }.values()
-        )
+        kinds, internal = self._kinds, self._reader.table.internal
+        meanings = {(leaves.form(kinds.get(n, leaves.ARRAY)), n in internal): n for n in tied}
+        return list(meanings.values())
 
     def _check_meaning(self, name: str, array: Array) -> None:
         """Decodes a tensor that stands for something else: a Python value, or an object graph."""
         if name in self._kinds:
             leaves.decode(self._kinds[name], array)
-        elif name == OBJECT_GRAPH and array.dtype == object and not array.ndim:
-            ObjectGraph(array.item(), self._reader.stored, self._reader.policy)
+        elif check := self._reader.table.internal.get(name):
+            check(array)
 
 
 def _damage(name: str | None, error: Error, uri: str) -> Finding:

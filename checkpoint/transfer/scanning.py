@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
-from fsio import parallel, store, uris
+from fsio import parallel, store
 from fsio.checkpoint.transfer.sources import Source
 from fsio.progress import Meter, Progress
 
@@ -25,7 +25,7 @@ def scan(
     `places` are where the visits read. A tied source must be listed once.
     """
     tuning = max(map(store.tuning, places), key=lambda tuning: tuning.concurrency)
-    is_local = all(uris.parse(place)[0] == "file" for place in places)
+    is_local = all(store.capabilities(place).local for place in places)
     job_size = _LOCAL_JOB if is_local else tuning.read_size
     meter = Meter(progress, sum(source.size for source in sources.values()))
 

@@ -7,7 +7,6 @@ import numpy as np
 from google.protobuf.message import DecodeError
 from google.protobuf.unknown_fields import UnknownFieldSet
 
-from fsio.checkpoint.formats.bundle.names import VARIABLE
 from fsio.checkpoint.schema.protos.saved_model_pb2 import MetaGraphDef
 from fsio.checkpoint.schema.protos.variables_pb2 import SavedObjectGraph, VariableDef
 from fsio.errors import DataLossError
@@ -23,6 +22,7 @@ from fsio.runtime.session import Session, handed_out
 from fsio.runtime.steps import Step
 
 _OBJECT_GRAPH_FIELD = 7
+_VARIABLE_KEY_END = "/.ATTRIBUTES/VARIABLE_VALUE"
 
 
 class _EagerExecutor(Executor):
@@ -99,7 +99,7 @@ def _frozen_objects(meta_graph: MetaGraphDef, variables: Mapping[str, Variable])
 
     def is_frozen(key: str) -> bool:
         node = 0
-        for label in key.removesuffix(VARIABLE).split("/"):
+        for label in key.removesuffix(_VARIABLE_KEY_END).split("/"):
             if (node, label) not in edges:
                 return label == ".OPTIMIZER_SLOT"
             node = edges[node, label]

@@ -1,5 +1,7 @@
 """TensorFlow's bundle: `NAME.index`, and data files that are named after their count."""
 
+from typing import ClassVar
+
 from fsio import store
 from fsio.checkpoint.formats.bundle import commit, group_write, object_write, read
 from fsio.checkpoint.formats.bundle.names import INDEX, MEMBER_SUFFIX, data_file
@@ -18,7 +20,7 @@ from fsio.progress import Progress
 
 class Bundle(Format):
     name = "tf-bundle"
-    head_end = INDEX
+    head_end: ClassVar[str] = INDEX
     extra_ends = (".meta",)
     is_written = takes_team = keeps_ties = True
     types = frozenset(tf_types.CODES)

@@ -13,6 +13,7 @@ from google.protobuf.message import DecodeError
 
 from fsio.checkpoint.formats.bundle import bulk
 from fsio.checkpoint.formats.bundle.names import INDEX, OBJECT_GRAPH, VARIABLE, data_file
+from fsio.checkpoint.formats.bundle.objects import ObjectGraph
 from fsio.checkpoint.formats.common import slice_keys, sstable, strings
 from fsio.checkpoint.schema import dtypes, gc_pause, tf_types
 from fsio.checkpoint.schema.boxes import Box
@@ -90,7 +91,15 @@ def parse_index(prefix: str, content: bytes, policy: Policy) -> Table:
         tensors = Tensors([name.removesuffix(VARIABLE) for name in tensors.names], tensors.rows)
         if len(tensors.positions) < len(tensors):
             raise DataLossError("the index has two variables of one name")
-    return Table(tensors, [prefix + INDEX, *index.data_files], manifest, format=format)
+    table = Table(tensors, [prefix + INDEX, *index.data_files], manifest, format=format)
+    if format and not header.variable_keys:
+        table.internal = {OBJECT_GRAPH: partial(_check_graph, tensors, policy)}
+    return table
+
+
+def _check_graph(tensors: Tensors, policy: Policy, graph: Array) -> None:
+    if graph.dtype == object and not graph.ndim:
+        ObjectGraph(graph.item(), tensors, policy)
 
 
 def _within_budget(blocks: Iterator[Bytes], policy: Policy) -> Iterator[bulk.Records]:
