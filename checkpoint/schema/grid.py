@@ -6,6 +6,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import NamedTuple
 
 import numpy as np
+import numpy.typing as npt
 
 from fsio.checkpoint.schema.blocks import BlockType
 from fsio.checkpoint.schema.checksums import Checksum
@@ -73,13 +74,13 @@ class Grid:
 
     def corners(self, numbers: Array) -> Array:
         """Returns a row for each of those chunks: the index of its first element."""
-        return np.stack(np.unravel_index(numbers, self.counts), axis=1) * self.chunk_shape
+        return np.array(np.unravel_index(numbers, self.counts)).T * self.chunk_shape
 
     def shapes(self, corners: Array) -> Array:
         """Returns a row for each of those chunks: the shape in which it is stored."""
         if self.cuts_edges:
             return np.asarray(np.minimum(self.chunk_shape, self.shape - corners))
-        return np.broadcast_to(self.chunk_shape, corners.shape)
+        return np.full(corners.shape, self.chunk_shape)
 
     def packed_size(self, count: int | Array) -> int | Array:
         """Returns the bytes that the codecs must give for that many elements."""
@@ -129,7 +130,7 @@ class Grid:
                 raise DataLossError(f"a chunk of {size:,} bytes does not match its shape")
 
 
-def chunk_rows(numbers: Array, offsets: Array, sizes: Array) -> Array:
+def chunk_rows(numbers: Array | list[int], offsets: npt.ArrayLike, sizes: npt.ArrayLike) -> Array:
     """Returns a `CHUNK` for each, in the first file and with no checksum."""
     chunks = np.zeros(len(numbers), CHUNK)
     chunks["number"], chunks["offset"], chunks["size"] = numbers, offsets, sizes

@@ -1,6 +1,5 @@
 """The encodings that a grid's chunks can have."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ from fsio.checkpoint.transfer import deflate
 from fsio.errors import DataLossError
 
 _MODULUS = 0xFFFF
-_MOST_SUMMED = 1 << 24  # Words at a time, so that no sum overflows.
+_ROW_LENGTH = 512  # A square of words stays in the cache, and none of its sums overflows.
 
 
 def shuffled(width: int) -> Codec:
@@ -52,10 +51,11 @@ def _fletcher32(data: memoryview) -> tuple[int, int]:
     words = np.frombuffer(data, "<u2", len(data) // 2)
     total = running = 0
     while words.size:  # A table's row and column sums give both in two quick passes.
-        height = math.isqrt(min(words.size, _MOST_SUMMED))
-        width = min(words.size, _MOST_SUMMED) // height
+        width = min(words.size, _ROW_LENGTH)
+        height = min(words.size // width, _ROW_LENGTH)
         table, words = words[: height * width].reshape(height, width), words[height * width :]
-        rows, columns = table.sum(1, np.uint32), table.sum(0, np.uint32)
+        table = table.astype(np.uint32)
+        rows, columns = np.einsum("ij->i", table), np.einsum("ij->j", table)
         running += table.size * total + width * int(rows @ np.arange(height - 1, -1, -1))
         running += int(columns @ np.arange(width, 0, -1))
         total += int(rows.sum(dtype=np.int64))

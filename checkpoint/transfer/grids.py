@@ -1,5 +1,7 @@
 """Reads the chunks that slices of grids touch, with neighbours in one request."""
 
+import bisect
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
@@ -39,7 +41,8 @@ class Selection:
         grid = self.grid
         axes = list(zip(self._box, grid.chunk_shape, strict=True))
         reached = tuple(range(span[0] // n, span[-1] // n + 1) for span, n in axes)
-        first, stop = np.searchsorted(grid.chunks["number"], boxes.bounds(reached, grid.counts))
+        find = partial(bisect.bisect_left, grid.chunks["number"])  # numpy's would copy the column.
+        first, stop = map(find, boxes.bounds(reached, grid.counts))
         self.chunks = grid.chunks[first:stop]
         self._corners = grid.corners(self.chunks["number"])
         if self._out.shape != grid.shape:
@@ -72,6 +75,8 @@ class Selection:
         grid = self.grid
         if len(members) > 2 and len(grid.shape) <= _MOST_STACKED_AXES:
             members = self._deliver_whole(members, data, base)
+        if not len(members):
+            return
         corners = self._corners[members]
         chunks, shapes = self.chunks[members].tolist(), grid.shapes(corners).tolist()
         for chunk, corner, shape in zip(chunks, corners.tolist(), shapes, strict=True):
@@ -90,17 +95,19 @@ class Selection:
         chunks, places = self.chunks[members[is_whole]], places[is_whole]
         count = math.prod(grid.chunk_shape)
         size = int(grid.packed_size(count))
-        is_run = grid.is_raw and (np.diff(chunks["offset"]) == size).all()
-        step = max(len(chunks) if is_run else _MOST_STACKED // size, 1)
-        for first in range(0, len(chunks), step):
-            some = chunks[first : first + step]
-            if is_run:
+        if grid.is_raw:  # Those that follow one another are a stack already.
+            firsts = np.flatnonzero(np.diff(chunks["offset"], prepend=-size - 1) != size).tolist()
+        else:
+            firsts = list(range(0, len(chunks), max(_MOST_STACKED // size, 1)))
+        for first, stop in itertools.pairwise([*firsts, len(chunks)]):
+            some = chunks[first:stop]
+            if grid.is_raw:
                 packed = data[some["offset"][0] - base :][: len(some) * size]
             else:
                 parts = [_decoded(grid, chunk, data, base, count) for chunk in some.tolist()]
                 packed = memoryview(b"".join(parts)) if len(parts) > 1 else parts[0]
             stack = _elements(grid, packed, (len(some), *grid.chunk_shape))
-            cells[tuple(places[first : first + step].T)] = stack
+            cells[tuple(places[first:stop].T)] = stack
         others: Array = members[~is_whole]
         return others
 
@@ -201,10 +208,12 @@ def jobs(
             selections[owner].deliver(own - firsts[owner], data, start)
 
     names = list(uris)
+    is_compressed = any(codec.overhead is None for s in selections for codec in s.grid.codecs)
     for members in _groups(np.lexsort((starts, file)), file):
         uri = names[file[members[0]]]
         gap, most = store.tuning(uri).read_gap, store.tuning(uri).read_size
-        most = most if gap >= MIB else MIB  # Where requests are cheap, more threads share the work.
+        if gap < MIB and is_compressed:  # Requests are cheap, so more threads can share the work.
+            most = MIB
         for start, stop, run in requests.runs(starts[members], stops[members], gap, most):
             yield requests.Job(partial(read, uri, start, stop, members[run]), stop - start, uri)
 

@@ -7,6 +7,7 @@ that need its conversions or filters. A file just as fsio built it loads without
 import contextlib
 import functools
 import math
+import operator
 import threading
 from collections.abc import Sequence
 from typing import Any
@@ -191,10 +192,10 @@ class _Survey:
         return stored
 
     def _grid(self, facts: dict[str, Any], dtype: DType, stored_as: np.dtype[Any]) -> Grid:
-        chunks = chunk_rows(*np.array(facts["chunks"], np.int64))
-        for edge in chunks["offset"], chunks["size"], chunks["offset"] + chunks["size"]:
-            self._content.located(0, int(edge.view(np.uint64).max(initial=0)))
-        chunks["offset"] += self._content.offset
+        numbers, offsets, sizes = facts["chunks"]
+        start = self._content.located(0, max(map(operator.add, offsets, sizes), default=0))
+        chunks = chunk_rows(numbers, offsets, sizes)
+        chunks["offset"] += start
         known = {_DEFLATE: ZLIB, _SHUFFLE: shuffled(dtype.itemsize), _FLETCHER32: FLETCHER32}
         codecs = [known[number] for number in facts["filters"]]
         fill = np.frombuffer(bytes.fromhex(facts.get("fill", "")), stored_as)

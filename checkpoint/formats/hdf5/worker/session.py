@@ -1,7 +1,9 @@
 """What the worker can be asked of a file."""
 
 import base64
+import itertools
 import math
+import operator
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -18,6 +20,7 @@ from .parent_file import ParentFile
 
 _ITEM_BYTES = 256  # What one link or chunk counts as, in a step that handles them all.
 _LOOKAHEAD = 256
+_MOST_SPARSE = 64  # Places in a grid for each chunk that is there.
 _BUILT_IN_FILTERS = {
     *(h5z.FILTER_DEFLATE, h5z.FILTER_SHUFFLE, h5z.FILTER_FLETCHER32, h5z.FILTER_SZIP),
     *(h5z.FILTER_NBIT, h5z.FILTER_SCALEOFFSET, h5z.FILTER_LZF),
@@ -33,6 +36,7 @@ class Session:
     def __init__(self, source: ParentFile) -> None:
         self._source = source
         self.file = h5py.File(source, "r")
+        self._base = self.file.userblock_size
 
     def survey(self, max_depth: int, max_name_length: int) -> Answer:
         """Describes each group and dataset once, by address, following no link but hard ones."""
@@ -72,12 +76,11 @@ class Session:
     def _opened(self, found: list[tuple[int, str, str, Any]]) -> Iterator[tuple[int, str, Any]]:
         """Fetching many headers at once saves a round trip for each."""
         found.sort(key=lambda item: item[0])
-        base = self.file.userblock_size
         for first in range(0, len(found), _LOOKAHEAD):
             batch = found[first : first + _LOOKAHEAD]
             allow(_ITEM_BYTES * len(batch))
             self._source.fetch(
-                (base + item[0] + far) // BLOCK for item in batch for far in (0, 2048)
+                (self._base + item[0] + far) // BLOCK for item in batch for far in (0, 2048)
             )
             for address, path, name, group in batch:
                 allow()
@@ -116,7 +119,7 @@ class Session:
             return self._unreadable(dataset, f"{reason}, so have it saved with gzip")
         facts = {"chunk_shape": properties.get_chunk(), "filters": filters}
         is_decodable = len({*filters} & _FILTERS_OF_GRIDS) == len(filters)
-        if not is_plain or not is_decodable or self.file.userblock_size:
+        if not is_plain or not is_decodable or self._base:
             return facts
         if h5z.FILTER_SHUFFLE in filters:
             _, width, _ = properties.get_filter_by_id(h5z.FILTER_SHUFFLE)
@@ -126,8 +129,9 @@ class Session:
 
     def _list_chunks(self, dataset: Any, path: str, shape: Any, filters: list[int]) -> Json:
         """Returns nothing for a dataset that only libhdf5 can be trusted to read."""
-        counts = [-(-size // step) for size, step in zip(dataset.shape, shape, strict=True)]
-        count = math.prod(counts)
+        sizes = dataset.shape
+        starts = [range(0, size, step) for size, step in zip(sizes, shape, strict=True)]
+        count = math.prod(-(-size // step) for size, step in zip(sizes, shape, strict=True))
         if not 0 < 4 * count <= self._source.size:  # Most are missing: each would be searched for.
             return {}
         chunks: dict[tuple[int, ...], Any] = {}
@@ -140,23 +144,21 @@ class Session:
 
         allow(count)
         dataset.chunk_iter(add)
-        allow(_ITEM_BYTES * len(chunks) + count)
-        corners = np.array(list(chunks), np.uint64).astype(np.int64).reshape(-1, len(shape))
-        rows = np.array([chunk[1:] for chunk in chunks.values()], np.uint64).reshape(-1, 3)
-        skipped, offsets, sizes = rows.astype(np.int64).T
-        # A filter may have been skipped. For chunks at an edge, only their size tells of that.
-        is_edge = (corners + shape > dataset.shape).any(axis=1)
-        is_plain = sizes == math.prod(shape) * dataset.get_type().get_size()
-        is_stray = (corners < 0) | (corners >= dataset.shape) | (corners % shape != 0)
-        if skipped.any() or is_stray.any() or (filters and (is_edge & is_plain).any()):
+        if count > _MOST_SPARSE * (len(chunks) + _LOOKAHEAD):
             return {}
-        numbers = np.ravel_multi_index(tuple((corners // shape).T), counts)
-        order = numbers.argsort()
-        found = {"chunks": [column[order].tolist() for column in (numbers, offsets, sizes)]}
+        if count > _LOOKAHEAD:
+            allow(_ITEM_BYTES * len(chunks) + 16 * count)
+        places = list(map(chunks.get, itertools.product(*starts)))
+        numbers = list(itertools.compress(range(count), places))
+        skipped, offsets, stored = ([c[i] for c in places if c] for i in (1, 2, 3))
+        # A filter may have been skipped. For chunks at an edge, only their size tells of that.
+        is_cut = filters and any(map(operator.mod, sizes, shape))
+        if any(skipped) or (is_cut and math.prod(shape) * dataset.get_type().get_size() in stored):
+            return {}
+        found = {"chunks": [numbers, offsets, stored]}
         if len(numbers) < count:  # Reading an element of a missing chunk shows what fills them.
-            missing = np.count_nonzero(numbers[order] == np.arange(len(numbers)))
-            corner = np.multiply(np.unravel_index(missing, counts), shape).tolist()
-            return found | {"fill": self.values(path, corner, [1] * len(shape))[1].hex()}
+            corner = next(at for at in itertools.product(*starts) if at not in chunks)
+            return found | {"fill": self.values(path, list(corner), [1] * len(shape))[1].hex()}
         return found
 
     def values(self, path: str, start: list[int], shape: list[int]) -> Answer:
