@@ -86,6 +86,11 @@ def overlap(wanted: Box, block: Box) -> tuple[Box, Box] | None:
     return tuple(in_wanted), tuple(in_block)
 
 
+def within(outer: Box, inner: Box) -> Box:
+    """Returns the part of `outer` that `inner` selects from it."""
+    return tuple(a[b.start : b.stop : b.step] for a, b in zip(outer, inner, strict=True))
+
+
 class Finder:
     """Tells which of thousands of unstrided boxes another one touches, all in one comparison."""
 

@@ -1,7 +1,7 @@
 """A tensor that is stored as a grid of chunks, each encoded by itself."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ from fsio.checkpoint.schema.checksums import Checksum
 from fsio.checkpoint.schema.damage import cut_short, missing_shard
 from fsio.checkpoint.schema.dtypes import Array, DType, Shape
 from fsio.errors import DataLossError
+from fsio.plugin import Bytes
 
 CHUNK = np.dtype([(name, np.int64) for name in ("number", "file", "offset", "size", "crc")])
 """A chunk's row-major `number` in the grid, and its bytes in `Grid.files[file]`."""
@@ -25,6 +26,8 @@ class Codec(NamedTuple):
 
     decode: Callable[[memoryview, int], memoryview]
     """Returns just that many bytes, never having made more, or raises `DataLossError`."""
+    stream: Callable[[Iterator[Bytes], int], Iterator[Bytes]] | None = None
+    """Does the same in pieces, for a chunk that is too large to hold. It uses up its input."""
     overhead: int | None = 0
     """The bytes that encoding adds. It is None for compression, which a chunk has once at most."""
     verifies: bool = False

@@ -1,12 +1,17 @@
 """The encodings that a grid's chunks can have."""
 
+import itertools
+import struct
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from fsio.checkpoint.schema.grid import Codec
-from fsio.checkpoint.transfer import deflate
+from fsio.checkpoint.transfer import deflate, memory
+from fsio.checkpoint.transfer.spill import Spill
 from fsio.errors import DataLossError
+from fsio.plugin import MIB, Bytes
 
 _MODULUS = 0xFFFF
 _ROW_LENGTH = 512  # A square of words stays in the cache, and none of its sums overflows.
@@ -27,29 +32,50 @@ def shuffled(width: int) -> Codec:
         out[end:] = lanes[end:]
         return out.data
 
-    return Codec(unshuffle)
+    def stream(pieces: Iterator[Bytes], size: int) -> Iterator[Bytes]:
+        spill, count, step = Spill.of(pieces, size), size // width, MIB // width + 1
+        for start in range(0, count, step):
+            length = min(step, count - start)
+            lanes = b"".join(spill.read(lane * count + start, length) for lane in range(width))
+            yield unshuffle(memoryview(lanes), len(lanes))
+        yield spill.read(count * width, size % width)
+
+    return Codec(unshuffle, stream)
 
 
 def byte_order(stored_as: np.dtype[Any]) -> Codec:
     """Elements, or fields of records, that are not in the machine's order."""
-    native = stored_as.newbyteorder("=")
-    return Codec(lambda data, _: np.frombuffer(data, stored_as).astype(native).view(np.uint8).data)
+    native, step = stored_as.newbyteorder("="), MIB + -MIB % stored_as.itemsize
+
+    def swap(data: Bytes, _: int = 0) -> memoryview:
+        return np.frombuffer(data, stored_as).astype(native).view(np.uint8).data
+
+    return Codec(swap, lambda pieces, _: map(swap, memory.recut(pieces, itertools.repeat(step))))
 
 
 def _without_fletcher32(data: memoryview, size: int) -> memoryview:
-    """HDF5 sums big-endian words. Swapping the words swaps the sums, as its old releases did."""
-    if len(data) != size + 4:
-        raise DataLossError("a chunk does not have the size that it claims")
-    sums = np.array(_fletcher32(data[:size]), "<u2")
-    if data[size:] not in (sums.byteswap().tobytes(), sums.tobytes()):
-        raise DataLossError("its checksum does not match")
+    _compare(_fletcher32(data[:size]), data[size:])
     return data[:size]
 
 
-def _fletcher32(data: memoryview) -> tuple[int, int]:
-    """Returns the sum of the little-endian words, and the sum of its running values."""
+def _stream_fletcher32(pieces: Iterator[Bytes], size: int) -> Iterator[Bytes]:
+    sums, stored = (0, 0), b""
+    for piece in memory.recut(pieces, itertools.repeat(MIB)):
+        data, stored = memoryview(piece)[:size], stored + piece[size:]
+        sums, size = _fletcher32(data, *sums), size - len(data)
+        yield data
+    _compare(sums, stored)
+
+
+def _compare(sums: tuple[int, int], stored: Bytes) -> None:
+    """HDF5 sums big-endian words. Swapping the words swaps the sums, as its old releases did."""
+    if stored not in (struct.pack(">2H", *sums), struct.pack("<2H", *sums)):
+        raise DataLossError("its checksum does not match")
+
+
+def _fletcher32(data: memoryview, total: int = 0, running: int = 0) -> tuple[int, int]:
+    """Adds to the sum of the little-endian words, and to the sum of its running values."""
     words = np.frombuffer(data, "<u2", len(data) // 2)
-    total = running = 0
     while words.size:  # A table's row and column sums give both in two quick passes.
         width = min(words.size, _ROW_LENGTH)
         height = min(words.size // width, _ROW_LENGTH)
@@ -65,5 +91,10 @@ def _fletcher32(data: memoryview) -> tuple[int, int]:
     return ((total - 1) % _MODULUS + 1, (running - 1) % _MODULUS + 1) if total else (0, 0)
 
 
-ZLIB = Codec(lambda data, size: memoryview(deflate.inflate(data, size, deflate.ZLIB)), None, True)
-FLETCHER32 = Codec(_without_fletcher32, 4, True)
+ZLIB = Codec(
+    lambda data, size: memoryview(deflate.inflate(data, size, deflate.ZLIB)),
+    lambda pieces, size: deflate.inflating(pieces, size, deflate.ZLIB),
+    overhead=None,
+    verifies=True,
+)
+FLETCHER32 = Codec(_without_fletcher32, _stream_fletcher32, overhead=4, verifies=True)

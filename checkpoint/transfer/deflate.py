@@ -1,10 +1,11 @@
 """Deflate, with the size of its output fixed beforehand."""
 
+import collections
 import zlib
 from collections.abc import Iterator
 
 from fsio.errors import DataLossError
-from fsio.plugin import Bytes
+from fsio.plugin import MIB, Bytes
 
 RAW, ZLIB = -zlib.MAX_WBITS, zlib.MAX_WBITS
 """A bare stream, as in a zip archive; and one with a header and a checksum, as in HDF5."""
@@ -23,41 +24,24 @@ def inflate(data: Bytes, size: int, framing: int) -> bytes:
     return content
 
 
-class Inflater:
-    """Inflates a bare stream of any length, which comes in pieces."""
-
-    def __init__(self, pieces: Iterator[Bytes]) -> None:
-        # zlib copies the input that it has not used, so it is given a little at a time.
-        self._pieces = (
-            memoryview(piece)[at : at + _STEP]
-            for piece in pieces
-            for at in range(0, len(piece), _STEP)
-        )
-        self._inflater = zlib.decompressobj(RAW)
-
-    def read(self, size: int) -> bytes:
-        """Returns the next `size` bytes."""
-        if len(content := self._up_to(size)) < size:
+def inflating(pieces: Iterator[Bytes], size: int, framing: int) -> Iterator[bytes]:
+    """Does `inflate` a piece at a time."""
+    inflater = zlib.decompressobj(framing)
+    # zlib copies the input that it has not used, so it is given a little at a time.
+    steps = (memoryview(p)[at : at + _STEP] for p in pieces for at in range(0, len(p), _STEP))
+    while not inflater.eof:
+        data = inflater.unconsumed_tail or next(steps, b"")
+        try:
+            content = inflater.decompress(data, MIB)
+        except zlib.error as error:
+            raise _malformed(error) from None
+        if len(content) > size or not (data or content):
             raise _wrong_size()
-        return content
-
-    def finish(self) -> None:
-        """Raises unless the stream ends here."""
-        if self._up_to(1) or not self._inflater.eof:
-            raise _wrong_size()
-
-    def _up_to(self, size: int) -> bytes:
-        parts, inflater = [], self._inflater
-        while size and not inflater.eof:
-            data = inflater.unconsumed_tail or next(self._pieces, b"")
-            try:
-                parts.append(inflater.decompress(data, size))
-            except zlib.error as error:
-                raise _malformed(error) from None
-            if not data and not parts[-1]:
-                break
-            size -= len(parts[-1])
-        return b"".join(parts)
+        size -= len(content)
+        yield content
+    collections.deque(steps, 0)
+    if size:
+        raise _wrong_size()
 
 
 def inflate_start(data: Bytes, size: int) -> bytes:

@@ -3,7 +3,7 @@
 import bisect
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import cached_property, partial
 
 import numpy as np
@@ -18,9 +18,9 @@ from fsio.checkpoint.schema.strides import Strides
 from fsio.checkpoint.schema.table import Range
 from fsio.checkpoint.transfer import memory, requests, views
 from fsio.checkpoint.transfer.files import FileSet
-from fsio.checkpoint.transfer.ranges import damaged
+from fsio.checkpoint.transfer.ranges import checked, damaged
 from fsio.errors import DataLossError
-from fsio.plugin import MIB
+from fsio.plugin import MIB, Bytes
 
 _MOST_STACKED = 256 * 1024  # Bytes of small chunks that are put in place together.
 _MOST_STACKED_AXES = 16
@@ -159,22 +159,63 @@ def _decoded(
     if grid.checksum and grid.checksum.update(data, grid.checksum.initial) != crc:
         raise damaged(grid, file=grid.files[file])
     try:
-        return _undone(grid.codecs, data, int(grid.packed_size(count)))
+        for codec, decoded_size in _stages(grid, size, count):
+            data = codec.decode(data, decoded_size)
     except DataLossError as error:
         raise damaged(grid, error.message, grid.files[file]) from None
-
-
-def _undone(codecs: Sequence[Codec], data: memoryview, size: int) -> memoryview:
-    """Sizes are known from the elements up to the compression, and from the file down to it."""
-    sizes = [size]
-    for codec in codecs:
-        if codec.overhead is None:
-            break
-        sizes.append(sizes[-1] + codec.overhead)
-    for number in reversed(range(len(codecs))):
-        decode, overhead, _ = codecs[number]
-        data = decode(data, sizes[number] if number < len(sizes) else len(data) - (overhead or 0))
     return data
+
+
+def _stages(grid: Grid, stored_size: int, count: int) -> list[tuple[Codec, int]]:
+    """Returns the codecs in the order of decoding, each with the size that it must give.
+
+    That is known from the elements up to the compression, and from the file down to it.
+    """
+    stages, size = [], int(grid.packed_size(count))
+    for number, codec in enumerate(grid.codecs):
+        stages.append((codec, size))
+        if codec.overhead is None:
+            outer = sum([later.overhead or 0 for later in grid.codecs[number + 1 :]])
+            size = max(stored_size - outer, 0)
+        else:
+            size += codec.overhead
+    return stages[::-1]
+
+
+def slabs(files: FileSet, grid: Grid, most: int) -> Iterator[tuple[Box, Array]]:
+    """Yields the tensor in boxes of at most that many elements, decoding each chunk as a stream."""
+    stored = {chunk[0]: chunk for chunk in grid.chunks.tolist()}
+    for number, extent in enumerate(boxes.tiles(grid.shape, grid.chunk_shape)):
+        inside = boxes.shape_of(extent)
+        shape = inside if grid.cuts_edges or number not in stored else grid.chunk_shape
+        parts = list(boxes.tiles(shape, boxes.block_within(shape, most)))
+        counts = [math.prod(boxes.shape_of(part)) for part in parts]
+        if number in stored:
+            flats = _streamed(files, grid, stored[number], counts)
+        else:
+            flats = (np.frombuffer((grid.fill or b"") * n, grid.dtype.numpy) for n in counts)
+        for flat, part in zip(flats, parts, strict=True):
+            if common := boxes.overlap(boxes.whole(inside), part):
+                slab = boxes.view(flat.reshape(boxes.shape_of(part)), common[1])
+                yield boxes.within(extent, common[0]), slab
+
+
+def _streamed(
+    files: FileSet, grid: Grid, chunk: tuple[int, ...], counts: list[int]
+) -> Iterator[Array]:
+    _, file, offset, size, crc = chunk
+    uri = grid.files[file]
+    pieces: Iterator[Bytes] = files.stream(uri, offset, offset + size, store.tuning(uri).read_size)
+    if grid.checksum:
+        pieces = checked(pieces, grid.checksum, crc)
+    for codec, decoded_size in _stages(grid, size, sum(counts)):
+        assert codec.stream
+        pieces = codec.stream(pieces, decoded_size)
+    try:
+        for data in memory.recut(pieces, [count * grid.dtype.itemsize for count in counts]):
+            yield np.frombuffer(data, grid.dtype.numpy)
+    except DataLossError as error:
+        raise damaged(grid, error.message, uri) from None
 
 
 def _elements(grid: Grid, packed: memoryview, shape: Shape) -> Array:

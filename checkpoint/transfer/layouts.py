@@ -12,8 +12,9 @@ from fsio.checkpoint.schema.boxes import Box
 from fsio.checkpoint.schema.dtypes import Array, Shape
 from fsio.checkpoint.schema.grid import Grid
 from fsio.checkpoint.schema.table import Encoded, Sliced, Stored, View
-from fsio.checkpoint.transfer import spill
+from fsio.checkpoint.transfer import grids, spill
 from fsio.checkpoint.transfer.bands import Bands, ready
+from fsio.checkpoint.transfer.files import FileSet
 from fsio.checkpoint.transfer.sources import Source
 from fsio.plugin import MIB
 
@@ -40,6 +41,20 @@ def by_grain(stored: Grid | View | Encoded, fetch: Fetch) -> Bands:
         return ((math.prod(boxes.shape_of(band)), partial(read, band)) for band in bands)
     slabs = _tiles(shape, grain, spill.slab_length(dtype, shape))
     return spill.reordered(dtype, shape, ((slab, read(slab)) for slab in slabs))
+
+
+def has_huge_chunks(grid: Grid) -> bool:
+    """Whether its chunks are too large to hold, and can be decoded as streams."""
+    streams = not (grid.is_raw or grid.blocks) and all(codec.stream for codec in grid.codecs)
+    return streams and math.prod(grid.chunk_shape) * grid.dtype.itemsize > _WIDEST_BAND // 2
+
+
+def by_chunk(grid: Grid, files: FileSet) -> Bands:
+    """Decodes one chunk after another, through a file if any lie side by side."""
+    slabs = grids.slabs(files, grid, spill.slab_length(grid.dtype, grid.shape))
+    if math.prod(grid.counts[1:]) == 1:
+        return ready(np.ascontiguousarray(slab) for _, slab in slabs)
+    return spill.reordered(grid.dtype, grid.shape, slabs)
 
 
 def _grain(stored: Grid | View | Encoded) -> Shape:
@@ -109,7 +124,7 @@ def by_slice(stored: Sliced, fetch: Fetch, source_of: Callable[[Stored], Source]
             shape = boxes.shape_of(extent)
             if math.prod(shape) > most:
                 for box, slab in _slabs(source_of(stored.pieces[numbers[0]]), shape, most):
-                    yield tuple(e[b.start : b.stop] for e, b in zip(extent, box, strict=True)), slab
+                    yield boxes.within(extent, box), slab
                 continue
             out = np.empty(shape, stored.dtype.numpy)
             parts = ((n, boxes.overlap(extent, stored.extents[n])) for n in numbers)

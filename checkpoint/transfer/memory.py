@@ -1,8 +1,9 @@
 """The memory that tensors are read into and written from."""
 
+import collections
 import mmap
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TypeVar
 
 import numpy as np
@@ -11,6 +12,7 @@ from numpy.lib.array_utils import byte_bounds
 from fsio.buffers import prefer_huge_pages
 from fsio.checkpoint.schema.dtypes import Array
 from fsio.errors import ResourceExhaustedError
+from fsio.plugin import Bytes
 
 K = TypeVar("K")
 
@@ -84,6 +86,22 @@ def copy(target: Array, source: Array) -> None:
     strip = max(strip, 16384 * source.shape[-1] // source.size)
     for start in range(0, source.shape[-1], strip):
         target[..., start : start + strip] = source[..., start : start + strip]
+
+
+def recut(pieces: Iterable[Bytes], sizes: Iterable[int]) -> Iterator[bytes]:
+    """Yields the same bytes in pieces of those sizes, while they last, and passes over the rest."""
+    pieces, rest = iter(pieces), memoryview(b"")
+    for size in sizes:
+        parts = [rest[:size]]
+        size, rest = size - len(parts[0]), rest[size:]
+        while size and (piece := next(pieces, None)) is not None:
+            parts.append(memoryview(piece)[:size])
+            size, rest = size - len(parts[-1]), memoryview(piece)[size:]
+        if data := b"".join(parts):
+            yield data
+        if size:
+            return
+    collections.deque(pieces, 0)  # A stream is verified at its end.
 
 
 def swap_bytes(array: Array) -> None:

@@ -1,16 +1,18 @@
 """Turns the bytes of one stored range into verified elements."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from fsio import parallel, store
+from fsio.checkpoint.schema.checksums import Checksum
 from fsio.checkpoint.schema.dtypes import Array
 from fsio.checkpoint.schema.table import Encoded, Range, Stored
 from fsio.checkpoint.transfer import memory
 from fsio.checkpoint.transfer.checksums import CHUNK_SIZE, Tally
 from fsio.checkpoint.transfer.files import FileSet
 from fsio.errors import DataLossError
+from fsio.plugin import Bytes
 
 
 class DamagedTensorError(DataLossError):
@@ -64,6 +66,16 @@ def verify(files: FileSet, stored: Range) -> Tally:
     parallel.for_each(add, range(0, stored.size, tuning.read_size), tuning.workers(stored.size))
     check(stored, tally, complete=True)
     return tally
+
+
+def checked(pieces: Iterable[Bytes], checksum: Checksum, expected: int) -> Iterator[Bytes]:
+    """Passes the pieces on, and raises after the last unless they have that checksum."""
+    crc = checksum.initial
+    for piece in pieces:
+        crc = checksum.update(piece, crc)
+        yield piece
+    if crc != expected:
+        raise DataLossError("its checksum does not match")
 
 
 def read_elements(

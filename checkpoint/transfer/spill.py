@@ -38,6 +38,16 @@ class Spill:
         self._lock = threading.Lock()
         weakref.finalize(self, _discard, self._file)
 
+    @classmethod
+    def of(cls, pieces: Iterable[Bytes], size: int) -> "Spill":
+        """Returns one that holds those pieces, which have that size in all."""
+        spill, offset = cls(size), 0
+        for piece in pieces:
+            parallel.check_cancelled()
+            spill.write(offset, piece)
+            offset += len(piece)
+        return spill
+
     def write(self, offset: int, data: Bytes) -> None:
         with self._at(offset):
             self._file.write(data)

@@ -67,6 +67,8 @@ class _Streams:
             return layouts.permuted(stored, self._alone(stored.storage))
         if isinstance(stored, Encoded) and stored.scan:
             return bands.ready(ranges.scanned(stored))
+        if isinstance(stored, Grid) and layouts.has_huge_chunks(stored):
+            return layouts.by_chunk(stored, self._files)
         return layouts.by_grain(stored, self._fetch)
 
     def _load(self, tensors: list[Stored]) -> dict[Stored, Array]:

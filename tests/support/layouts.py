@@ -77,6 +77,7 @@ LAYOUTS = {
     "tall raw chunks": _hdf5(lambda rows, _: (rows, 4)),
     "tall lzf chunks": _hdf5(lambda rows, _: (rows, 4), compression="lzf"),
     "square chunks": _hdf5(lambda *_: (100, 100), shuffle=True, **GZIP),
+    "one chunk": _hdf5(lambda *shape: shape, shuffle=True, fletcher32=True, **GZIP),
     "one raw chunk": _hdf5(lambda *shape: shape),
     "deflated": _numpy(_deflated, "a.npz"),
     "big-endian deflated Fortran": _numpy(_deflated, "a.npz", lambda a: a.astype(">f4", "F")),

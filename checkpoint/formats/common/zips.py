@@ -20,7 +20,7 @@ from fsio.checkpoint.schema.checksums import CRC32
 from fsio.checkpoint.schema.dtypes import BY_NAME
 from fsio.checkpoint.schema.policy import DEFAULT, Policy
 from fsio.checkpoint.schema.table import Range
-from fsio.checkpoint.transfer import deflate, ranges
+from fsio.checkpoint.transfer import deflate, memory, ranges
 from fsio.checkpoint.transfer.files import FileSet
 from fsio.errors import DataLossError
 from fsio.plugin import MIB, Bytes
@@ -203,22 +203,13 @@ def unpack(member: Member, data: Bytes) -> bytes:
 
 def stream(uri: str, files: FileSet, member: Member, skip: int, step: int) -> Iterator[bytes]:
     """Yields a member's content after `skip` bytes, `step` at a time, and then verifies it."""
-    edges = [0, *range(skip, member.size, step), member.size]
-    stored = (member.offset, member.offset + member.stored_size)
-    inflater = deflate.Inflater(files.stream(uri, *stored, store.tuning(uri).read_size))
-    crc = 0
-    for number, (start, stop) in enumerate(itertools.pairwise(edges)):
-        if member.is_deflated:
-            data = inflater.read(stop - start)
-        else:
-            data = files.read(uri, member.offset + start, stop - start)
-        crc = CRC32.update(data, crc)
-        if number:
-            yield data
+    end = member.offset + member.stored_size
+    pieces = files.stream(uri, member.offset, end, store.tuning(uri).read_size)
     if member.is_deflated:
-        inflater.finish()
-    if crc != member.crc:
-        raise DataLossError("its checksum does not match", uri)
+        pieces = deflate.inflating(pieces, member.size, deflate.RAW)
+    sizes = itertools.chain([skip], itertools.repeat(step))
+    content = memory.recut(ranges.checked(pieces, CRC32, member.crc), sizes)
+    return itertools.islice(content, bool(skip), None)
 
 
 def verify(uri: str, files: FileSet, member: Member) -> None:

@@ -65,9 +65,7 @@ def read_keras_table(uri: str, files: FileSet, policy: Policy) -> Table:
     content = _Content(uri, files, member.offset, member.size)
     if member.is_deflated:
         policy.check_expansion(member.size, member.stored_size, KERAS_WEIGHTS)
-        content.unpacked = Spill(member.size)
-        for number, data in enumerate(zips.stream(uri, files, member, 0, MIB)):
-            content.unpacked.write(number * MIB, data)
+        content.unpacked = Spill.of(zips.stream(uri, files, member, 0, MIB), member.size)
     table = _Survey(content, policy).table()
     for stored in table.tensors.values():
         if isinstance(stored, Range):

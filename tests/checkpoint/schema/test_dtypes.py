@@ -52,6 +52,14 @@ def test_a_format_refuses_a_type_by_name_before_writing(tmp_path, format):
     assert not list(tmp_path.iterdir())
 
 
+def test_a_manager_refuses_such_a_type_too(tmp_path):
+    with (
+        pytest.raises(fsio.InvalidArgumentError, match=r"'scales'.*e8m0fnu"),
+        checkpoint.Manager(tmp_path) as manager,
+    ):
+        manager.save(1, {"scales": every_value("float8_e8m0fnu")})
+
+
 @pytest.mark.parametrize(
     ("name", "fits", "lost"),
     [

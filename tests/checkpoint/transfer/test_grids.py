@@ -19,6 +19,7 @@ from fsio.checkpoint.schema.checksums import CRC32
 from fsio.checkpoint.schema.grid import CHUNK, Grid
 from fsio.checkpoint.schema.table import Range, TensorInfo, View
 from fsio.checkpoint.transfer.codecs import ZLIB
+from tests.support.bundles import flip
 from tests.support.forms import problem, sliced, streamed
 
 
@@ -40,12 +41,13 @@ def test_any_slice_of_any_chunked_dataset(tmp_path_factory, data):
             shape,
             dtype,
             chunks=tuple(data.draw(st.integers(1, size)) for size in shape),
+            maxshape=[data.draw(st.sampled_from([size, 40, None])) for size in shape],
             compression=data.draw(st.sampled_from([None, "gzip"])),
             shuffle=data.draw(st.booleans()),
             fletcher32=data.draw(st.booleans()),
             fillvalue=values.flat[0],
         )
-        written = data.draw(st.sampled_from([..., np.s_[: shape[0] // 2], np.s_[-1:]]))
+        written = data.draw(st.sampled_from([..., np.s_[:2], np.s_[-1:], np.s_[..., -1:]]))
         dataset[written] = values[written]
         values = dataset[...]
     index = data.draw(basic_indices(shape))
@@ -86,6 +88,21 @@ def test_part_of_a_large_raw_chunk_is_read_alone(tmp_path, chunks):
     np.testing.assert_array_equal(found, values[950])
     assert sum(requests) == values[950].nbytes
     np.testing.assert_array_equal(streamed([grid])[0][0], values)
+
+
+@pytest.mark.parametrize("chunks", [(2101, 2001), (1500, 3001)], ids=str)
+@pytest.mark.parametrize("compression", [None, "gzip"])
+def test_huge_chunks_are_decoded_as_streams(tmp_path, chunks, compression):
+    options = {"shuffle": True, "fletcher32": True, "compression": compression, "fillvalue": 3}
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        dataset = file.create_dataset("t", (2200, 3001), ">i4", chunks=chunks, **options)
+        dataset[:1400] = np.resize(np.arange(997), (1400, 3001))
+        values = dataset[...]
+    grid = stored_form(tmp_path / "a.h5")
+    np.testing.assert_array_equal(streamed([grid])[0][0], values)
+    flip(tmp_path / "a.h5", grid.chunks["offset"][-1] + grid.chunks["size"][-1] - 1)
+    [finding] = checkpoint.verify(tmp_path / "a.h5").findings
+    assert (finding.tensor, finding.message) == ("t", "its checksum does not match")
 
 
 VALUES = np.arange(70 * 50, dtype=np.int16).reshape(70, 50)

@@ -156,10 +156,14 @@ class Session:
         if any(skipped) or (is_cut and math.prod(shape) * dataset.get_type().get_size() in stored):
             return {}
         found = {"chunks": [numbers, offsets, stored]}
-        if len(numbers) < count:  # Reading an element of a missing chunk shows what fills them.
-            corner = next(at for at in itertools.product(*starts) if at not in chunks)
-            return found | {"fill": self.values(path, list(corner), [1] * len(shape))[1].hex()}
-        return found
+        if len(numbers) == count:
+            return found
+        limits = dataset.get_space().get_simple_extent_dims(True)
+        # libhdf5 misplaces chunks in its list if a later axis is unlimited, which looks like gaps.
+        if len(numbers) < len(chunks) or h5s.UNLIMITED in limits[1:]:
+            return {}
+        missing = next(at for at in itertools.product(*starts) if at not in chunks)
+        return found | {"fill": self.values(path, list(missing), [1] * len(shape))[1].hex()}
 
     def values(self, path: str, start: list[int], shape: list[int]) -> Answer:
         """Reads the elements of a dataset that make up `shape`, from `start`."""
