@@ -1,5 +1,6 @@
 """Takes a tree apart into named tensors and the structure that `structures` describes."""
 
+import itertools
 import math
 import operator
 from collections import Counter, defaultdict
@@ -10,7 +11,7 @@ import numpy as np
 
 from fsio.checkpoint.schema import dtypes, gc_pause
 from fsio.checkpoint.schema.boxes import Box
-from fsio.checkpoint.schema.dtypes import DType
+from fsio.checkpoint.schema.dtypes import DType, Shape
 from fsio.checkpoint.schema.manifest import Structure, check_digits, check_header_share
 from fsio.checkpoint.schema.policy import DEFAULT
 from fsio.checkpoint.schema.validation import MAX_ELEMENTS, tiles
@@ -19,13 +20,7 @@ from fsio.checkpoint.transfer.sources import ArraySource, PiecedSource, Source
 from fsio.checkpoint.trees import containers, frameworks, leaves
 from fsio.checkpoint.trees.frameworks.foreign import Foreign
 from fsio.checkpoint.trees.leaves import ARRAY
-from fsio.checkpoint.trees.structures import (
-    NONE,
-    ROOT_NAME,
-    child_names,
-    descriptions,
-    parts_of,
-)
+from fsio.checkpoint.trees.structures import NONE, ROOT_NAME, child_names, descriptions, parts_of
 from fsio.errors import InvalidArgumentError
 
 _KEY_TYPES = {str, int, bool, float, type(None)}
@@ -39,8 +34,27 @@ def flatten(tree: object, partial: bool = False) -> tuple[Structure, dict[str, S
     """
     flattener = _Flattener(partial)
     structure = flattener.visit(tree, None, 0)
-    check_names(flattener.tensors)
-    return structure, flattener.tensors
+    names, sources = flattener.names, flattener.sources
+    if ties := _ties(flattener.from_numpy):
+        sources = [ties.get(source, source) for source in sources]
+    tensors = dict(zip(names, sources, strict=True))
+    if len(tensors) < len(names):
+        raise _named_twice(names)
+    check_names(names)
+    return structure, tensors
+
+
+def _ties(sources: list[ArraySource]) -> dict[Source, Source]:
+    """Maps each source that is the same view of memory as others to the first of them."""
+    identities = map(memory.identity, [source.array for source in sources])
+    hashes = np.fromiter(map(hash, identities), np.int64, len(sources))
+    ordered = np.sort(hashes)  # Far cheaper than a set of them all.
+    may_be_tied = np.isin(hashes, ordered[1:][ordered[1:] == ordered[:-1]])
+    firsts: dict[object, Source] = {}
+    return {
+        source: firsts.setdefault((source.dtype, memory.identity(source.array)), source)
+        for source in itertools.compress(sources, may_be_tied.data)
+    }
 
 
 def check_names(names: Collection[str]) -> None:
@@ -61,13 +75,16 @@ def _check_length(name: str) -> None:
 class _Flattener:
     def __init__(self, partial: bool) -> None:
         self._partial = partial
-        self.tensors: dict[str, Source] = {}
-        self._tied: dict[DType, dict[object, Source]] = defaultdict(dict)
+        self.names: list[str] = []
+        self.sources: list[Source] = []
+        self.from_numpy: list[ArraySource] = []
+        """The sources whose ties their memory tells."""
         self._seen: dict[object, tuple[Structure, Source, object]] = {}
         """By identity, with the leaf itself so that nothing else can take its place in memory."""
         self._plain: dict[np.dtype[Any], DType] = {}
         """The dtypes met so far whose arrays are stored as they are."""
         self._leaf_types: set[type] = set()
+        self._shapes: dict[Shape, Shape] = {}
 
     def visit(self, node: object, name: str | None, depth: int) -> Structure:
         if node is None:
@@ -77,21 +94,21 @@ class _Flattener:
             return self._leaf(node, ROOT_NAME if name is None else name)
         kind, keys, values, _ = parts
         if depth >= DEFAULT.max_depth:
-            raise InvalidArgumentError(
-                f"{_place(name)} holds itself, or is nested over {depth} deep"
-            )
+            message = f"{_place(name)} holds itself, or is nested over {depth} deep"
+            raise InvalidArgumentError(message)
         _check_length(name or "")
         if keys and operator.countOf(map(type, keys), str) < len(keys):
             _check_keys(keys, _place(name))
 
         items: list[Structure] = [ARRAY] * len(values)
-        tensors, plain, tied = self.tensors, self._plain, self._tied
         for i, child in enumerate(child_names(name, keys or range(len(values)))):
             value = values[i]
-            dtype = plain.get(value.dtype) if type(value) is np.ndarray else None
-            if dtype and value.size and child not in tensors:
+            if type(value) is np.ndarray and (dtype := self._plain.get(value.dtype)) and value.size:
                 source = ArraySource(dtype, value)
-                tensors[child] = tied[dtype].setdefault(memory.identity(value), source)
+                source.shape = self._shapes.setdefault(source.shape, source.shape)
+                self.names.append(child)
+                self.sources.append(source)
+                self.from_numpy.append(source)
             else:
                 items[i] = self.visit(value, child, depth + 1)
         if keys is None:
@@ -103,11 +120,10 @@ class _Flattener:
             description, source = self._encoded(leaf)
         except InvalidArgumentError as error:
             raise InvalidArgumentError(f"cannot save {name!r}: {error.message}") from None
-        if name in self.tensors:
-            raise _named_twice(name)
         if not source.size and math.prod(filter(None, source.shape)) > MAX_ELEMENTS:
             raise InvalidArgumentError(f"cannot save {name!r}: {source.shape} is too large a shape")
-        self.tensors[name] = source
+        self.names.append(name)
+        self.sources.append(source)
         self._leaf_types.add(type(leaf))
         return description
 
@@ -123,7 +139,7 @@ class _Flattener:
             description, dtype, array = leaves.encode(foreign.read()[0] if foreign else leaf)
             source = ArraySource(dtype, array)
             if not foreign:
-                source = self._tied[dtype].setdefault(memory.identity(array), source)
+                self.from_numpy.append(source)
             if description == ARRAY and dtype is not dtypes.STRING:
                 self._plain[array.dtype] = dtype
         if type(source) is ArraySource and (foreign or isinstance(leaf, np.ndarray)):
@@ -162,18 +178,18 @@ def _check_keys(keys: list[object], where: str) -> None:
         raise InvalidArgumentError(f"{where} has several keys that are NaN; use str or int keys")
 
 
-def _named_twice(name: str) -> InvalidArgumentError:
+def _named_twice(names: list[str]) -> InvalidArgumentError:
+    [(name, _)] = Counter(names).most_common(1)
     return InvalidArgumentError(f"two leaves would both be named {name!r}; rename one")
 
 
 def merge(structures: list[Structure]) -> Structure:
     """Joins the trees of several ranks. Dicts may differ in their keys; all else must agree."""
     merged = _merge(structures, None)
-    names = Counter(name for name, _ in descriptions(merged, DEFAULT))
+    names = [name for name, _ in descriptions(merged, DEFAULT)]
+    if len(set(names)) < len(names):
+        raise _named_twice(names)
     check_names(names)
-    for name, count in names.most_common(1):
-        if count > 1:
-            raise _named_twice(name)
     return merged
 
 

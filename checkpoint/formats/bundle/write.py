@@ -122,5 +122,5 @@ def build_index(
         version=VersionDef(producer=BUNDLE_VERSION),
         manifest=manifest.encode().encode(),
         variable_keys=variable_keys,
-    )
-    return build_table([(b"", header.SerializeToString()), *sorted(records, key=itemgetter(0))])
+    ).SerializeToString()
+    return build_table([(b"", header), *sorted(records, key=itemgetter(0))])
