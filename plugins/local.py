@@ -42,7 +42,7 @@ class LocalFileSystem(FileSystem):
         local=True,
     )
     tuning = Tuning(
-        concurrency=min(16, max(8, os.cpu_count() or 1)),
+        concurrency=syscalls.THREADS,
         read_size=4 * MIB,
         read_gap=16 * 1024,
         part_size=4 * MIB,

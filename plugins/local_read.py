@@ -5,6 +5,7 @@ import io
 import mmap
 import os
 import threading
+from collections import defaultdict
 
 from fsio.errors import UnimplementedError
 from fsio.plugin import Reader
@@ -17,6 +18,8 @@ class FileReader(Reader):
     def __init__(self, path: str) -> None:
         self._file = io.FileIO(path)
         self.stat = syscalls.describe(os.fstat(self._file.fileno()))
+        # By process: a forked child may inherit its parent's turns taken.
+        self._turns: dict[int, threading.Semaphore] = defaultdict(syscalls.direct_turns)
 
     def readinto(self, offset: int, buffer: memoryview) -> int:
         if syscalls.lines_up(buffer, offset) and offset + len(buffer) <= self.stat.size:
@@ -36,7 +39,7 @@ class FileReader(Reader):
     def _read_direct(self, offset: int, buffer: memoryview) -> int:
         start = -offset % syscalls.BLOCK
         stop = len(buffer) - (offset + len(buffer)) % syscalls.BLOCK
-        with syscalls.reopen_direct(self._file) as direct:
+        with syscalls.reopen_direct(self._file) as direct, self._turns[os.getpid()]:
             return (
                 syscalls.read_at(direct, offset + start, buffer[start:stop])
                 + syscalls.read_at(self._file, offset, buffer[:start])

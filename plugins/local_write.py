@@ -28,6 +28,7 @@ class StagedUpload(Upload):
             raise PermissionDeniedError("this file is read-only")
         self._path = os.path.realpath(path) if through_link else str(Path(path).absolute())
         self._options = options
+        self._turns = syscalls.direct_turns()
         self._directory, name = os.path.split(self._path)
         stem = os.fsencode(name)[:_MAX_STEM_BYTES].decode(errors="ignore")
         self._temporary = os.path.join(self._directory, stem + TEMPORARY + os.urandom(6).hex())
@@ -52,7 +53,11 @@ class StagedUpload(Upload):
         whole_blocks = len(data) == 1 and not (offset | size) % syscalls.BLOCK
         if self._options.durable and whole_blocks and syscalls.lines_up(data[0], offset):
             # Not every filesystem can. A real fault will recur below.
-            with contextlib.suppress(OSError), syscalls.reopen_direct(self._file) as direct:
+            with (
+                contextlib.suppress(OSError),
+                syscalls.reopen_direct(self._file) as direct,
+                self._turns,
+            ):
                 syscalls.write_at(direct, offset, data)
                 return
         syscalls.write_at(self._file, offset, data)

@@ -20,6 +20,7 @@ HAS_FLOCK = sys.platform != "win32"
 HAS_VECTORED_IO = hasattr(os, "preadv")
 
 BLOCK = 4096
+THREADS = min(16, max(12, os.cpu_count() or 1))
 
 _LEAST_DIRECT = MIB
 _MAX_VECTORS = 1024
@@ -167,6 +168,14 @@ def reopen_direct(file: io.FileIO) -> io.FileIO:
     direct = getattr(os, "O_DIRECT", 0)
     flags = direct | (os.O_WRONLY if file.writable() else os.O_RDONLY)
     return io.FileIO(os.open(_descriptor_path(file), flags), file.mode)
+
+
+def direct_turns() -> threading.Semaphore:
+    """Admits half of a transfer's threads to the disk, so that the rest are ready to follow.
+
+    A virtual disk reports its requests done in batches, and would idle while every thread computed.
+    """
+    return threading.Semaphore(THREADS // 2)
 
 
 def _descriptor_path(file: io.FileIO) -> str:
