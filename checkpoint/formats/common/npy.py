@@ -68,8 +68,8 @@ class Header:
 
     @functools.cached_property
     def storage(self) -> "Header":
-        """Itself, or for elements of a fixed size in Fortran order, those as they are stored."""
-        if self.is_transposed and self.dtype.itemsize:
+        """Itself, or for a large array in Fortran order, its elements as they are stored."""
+        if self.is_transposed and self.is_large:
             return Header(self.content, self.stored_as, (math.prod(self.shape),), False)
         return self
 
