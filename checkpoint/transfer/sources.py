@@ -33,10 +33,6 @@ class Source(abc.ABC):
         """Makes a whole pass. The result is C-contiguous and has the tensor's shape."""
         return self.read(0, math.prod(self.shape)).reshape(self.shape)
 
-    def to_bytes(self) -> bytes:
-        """Makes a whole pass over a tensor of a fixed-size type, and returns a copy."""
-        return self.read_all().tobytes()
-
 
 class ArraySource(Source):
     """An array in memory, of any layout and byte order."""
@@ -62,9 +58,6 @@ class ArraySource(Source):
         if not self.size:  # Strings are gone through more than once, and must not change between.
             return array.copy()
         return array if array.flags.c_contiguous and array.dtype.isnative else super().read_all()
-
-    def to_bytes(self) -> bytes:
-        return self.array.tobytes() if self.array.dtype.isnative else super().to_bytes()
 
 
 class PiecedSource(Source):

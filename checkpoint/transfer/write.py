@@ -144,7 +144,7 @@ class _Parts:
             if tallied:
                 self._copy(row, max(-begin, 0), part[max(begin, 0) : end])
             else:
-                part[begin:end] = data = sources[row].to_bytes()
+                part[begin:end] = data = sources[row].read_all().tobytes()
                 crcs[row] = update(data, 0)
         return part
 

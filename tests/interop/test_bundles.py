@@ -53,7 +53,7 @@ def test_every_dtype_goes_both_ways_bit_for_bit(tmp_path, dtype):
 
 def test_load_checkpoint_reads_a_tree_with_strings_ties_and_many_blocks(tmp_path):
     table = np.arange(5.0)
-    many = {f"{i:0100d}": np.float32(i) for i in range(3000)}
+    many = {f"{i:0100d}": np.float32(i) for i in range(5000)}
     tree = {"é": STRINGS, "in": table, "out": table, "none": STRINGS[:0], "s": [7, "x"], **many}
     for _ in range(3):
         checkpoint.save(tmp_path / "model", tree, overwrite=True, metadata={"k": "v" * 100_000})

@@ -11,7 +11,7 @@ import itertools
 import json
 import zlib
 from array import array
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from fsio import parallel
 from fsio.checkpoint.formats.bundle import incremental
@@ -70,7 +70,7 @@ class _Save:
         self._files = self._files or [DataFile([], [])]  # Creating shard 0 is what claims a count.
         self.file_counts = [len(self._files)]
 
-    def _arrange(self, keys: Iterable[bytes], sources: Iterable[Source]) -> list[DataFile]:
+    def _arrange(self, keys: Collection[bytes], sources: Collection[Source]) -> list[DataFile]:
         if self._contents.incremental:
             tensors = dict(zip(keys, sources, strict=True))
             return incremental.arrange(self._contents.base, tensors)

@@ -1,6 +1,6 @@
 """Lays tensors out in a bundle's shards, and builds its index."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
 from functools import cache
 from operator import itemgetter
 
@@ -41,9 +41,9 @@ def keys_of(names: Mapping[str, object]) -> list[bytes]:
 class DataFile:
     """The tensors of one data file, by key."""
 
-    def __init__(self, keys: Iterable[bytes], sources: Iterable[Source]) -> None:
-        self._keys, self._sources = list(keys), list(sources)
-        self._distinct = list(dict.fromkeys(self._sources))
+    def __init__(self, keys: Collection[bytes], sources: Collection[Source]) -> None:
+        self._keys, self._sources = keys, sources
+        self._distinct = list(dict.fromkeys(sources))
         self._encoded_crcs: dict[int, int] = {}
         payloads = [
             source if source.dtype.itemsize else self._encode(row, source)
