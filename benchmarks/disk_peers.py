@@ -202,5 +202,6 @@ CONTENDERS = {
     "raw in order": raw_bytes("cached", 1, 1024 * MIB),
     "raw cached": raw_bytes("cached", 8, 4 * MIB),
     "raw direct": raw_bytes("direct", 8, 4 * MIB),
+    "raw direct, deep": raw_bytes("direct", 16, 8 * MIB),
     "raw mapped": raw_bytes("mapped", os.cpu_count() or 1, 32 * MIB),
 }
