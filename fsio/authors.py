@@ -11,6 +11,7 @@ import functools
 import gc
 import inspect
 import opcode
+import os
 import sys
 import threading
 import types
@@ -28,6 +29,11 @@ def is_success(exception: BaseException | None) -> bool:
     if isinstance(exception, SystemExit):
         return exception.code is None or (isinstance(exception.code, int) and not exception.code)
     return exception is None
+
+
+def is_cut_short(ending: BaseException | None, owner: int) -> bool:
+    """Whether a `with` block of the process `owner` left off early. A child's exit is not its."""
+    return ending is not None and not (is_success(ending) and os.getpid() == owner)
 
 
 class Authors:

@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple, Self
 
 from fsio import directories, moving, patterns, registry, store, streams, uris
-from fsio.authors import Authors, is_success, watch_exits
+from fsio.authors import Authors, is_cut_short, watch_exits
 from fsio.characters import CharacterReader
 from fsio.errors import (
     AlreadyExistsError,
@@ -81,7 +81,7 @@ class GFile:
         self._writer: streams.FileWriter | None = None
         self._appends = "a" in mode
         self._characters: CharacterReader | None = None
-        self._is_managed = False
+        self._manager = 0  # The process whose `with` block has the file, and alone publishes it.
         self._cancel_drop: Callable[[], object] = lambda: None
         self._authors = Authors()
         if self._access != "r":
@@ -157,7 +157,7 @@ class GFile:
         writer = self._writer or self._open_writer()
         if isinstance(file_content, str):
             file_content = self._encode(file_content, writer)
-        if not self._is_managed:
+        if not self._manager:
             self._authors.note(sys._getframe(1))
         writer.write(file_content)
 
@@ -179,18 +179,18 @@ class GFile:
             self._close_writer(self._writer)
 
     def __enter__(self) -> Self:
-        self._is_managed = True  # From here on, only the end of the block publishes.
+        self._manager = os.getpid()
         self._stop_watching()
         return self
 
     def __exit__(self, _: object, failure: BaseException | None, __: object) -> None:
-        if not is_success(failure):
+        if is_cut_short(failure, self._manager):
             self.closed = True
             if self._writer is not None:
                 self._writer.discard()
                 self._writer = None
         self.close()
-        self._is_managed = False
+        self._manager = 0
 
     def _stop_watching(self) -> None:
         self._cancel_drop()
@@ -227,7 +227,7 @@ class GFile:
             raise UnimplementedError(message, self._uri)
         self._uri = uris.anchored(self._uri)  # Each flush opens it anew.
         self._writer = streams.open(self._uri, "ab" if self._appends else "wb")
-        if not self._is_managed:
+        if not self._manager:
             watch_exits()
             facts = weakref.ref(self), self._writer, self._authors, os.getpid()
             self._cancel_drop = weakref.finalize(self, _close_dropped, *facts).detach

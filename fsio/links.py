@@ -29,8 +29,8 @@ def require_inside(uri: str, folder: str) -> None:
     """Refuses a link that would have a copy of `folder` take a file from somewhere else."""
     if canonical(uri) != uri and not is_inside(uri, folder):
         raise PermissionDeniedError(
-            f"this is a link to {canonical(uri)}, outside its folder; if you do mean to copy that, "
-            "name it by its own path",
+            f"this is a link to {canonical(uri)}, outside its folder; if you do mean that, name it "
+            "by its own path",
             uri,
         )
 

@@ -140,14 +140,15 @@ class TreeCopy:
             if store.capabilities(target).directories:
                 uris.safe_join(target, entry.name)  # An object's key may hold `..`.
         self.files = _files(source, self.entries)
+        self.folders = {"", *(entry.name for entry in self.entries if entry.is_dir)}
+        for name in self.files if store.capabilities(target).directories else ():
+            while (name := name.rpartition("/")[0]) not in self.folders:
+                self.folders.add(name)
         self.meter = Meter(progress, sum(file.size for file in self.files.values()))
 
     def make_folders(self) -> None:
         """Creates the target and the folders in it."""
-        folders = {"", *(entry.name for entry in self.entries if entry.is_dir)}
-        if store.capabilities(self._target).directories:
-            folders.update(name.rpartition("/")[0] for name in self.files)
-        for folder in sorted(folders):
+        for folder in sorted(self.folders):
             directories.makedirs(uris.join(self._target, folder))
 
     def copy_files(self, names: list[str], options: Callable[[], WriteOptions]) -> None:

@@ -1,12 +1,13 @@
 """`fsio.open`: the standard io objects, over any URI."""
 
 import io
+import os
 import threading
 import warnings
 from typing import TYPE_CHECKING, BinaryIO, Literal, NoReturn, cast, overload
 
 from fsio import store, uris
-from fsio.authors import is_success
+from fsio.authors import is_cut_short
 from fsio.buffers import flat_view
 from fsio.errors import (
     AbortedError,
@@ -84,6 +85,7 @@ class FileWriter(io.BufferedIOBase):
         self._position = position
         self._claims_seeking = False
         self._lock = threading.RLock()
+        self._owner = os.getpid()
 
     def writable(self) -> bool:
         """Returns True."""
@@ -147,10 +149,9 @@ class FileWriter(io.BufferedIOBase):
         raise AbortedError("an earlier write failed, so the file was left as it was", self.name)
 
     def __exit__(self, _: object, failure: BaseException | None, __: object) -> None:
-        if is_success(failure):
-            self.close()
-        else:
+        if is_cut_short(failure, self._owner):
             self.discard()
+        self.close()
 
     def __del__(self) -> None:
         """Does not close, as io objects do: the sink's own finalizer aborts its upload."""
@@ -180,7 +181,7 @@ class TextFileWriter(io.TextIOWrapper):
         self._file.discard()
 
     def __exit__(self, _: object, failure: BaseException | None, __: object) -> None:
-        if not is_success(failure):
+        if is_cut_short(failure, self._file._owner):
             self.discard()
         self.close()
 

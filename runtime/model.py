@@ -9,7 +9,7 @@ from fsio import store, uris
 from fsio.checkpoint.schema.dtypes import Array
 from fsio.checkpoint.schema.policy import DEFAULT, Policy
 from fsio.checkpoint.schema.protos.saved_model_pb2 import MetaGraphDef
-from fsio.errors import Error, InvalidArgumentError, NotFoundError
+from fsio.errors import DataLossError, Error, InvalidArgumentError
 from fsio.runtime import model_file, registry, restoring
 from fsio.runtime.executor import Executor, OpTime, Profiler
 from fsio.runtime.feeds import port_of
@@ -212,5 +212,5 @@ def _own_checkpoint(file: ModelFile) -> str | None:
         return prefix
     has_variables = any(node.op in restoring.VARIABLES for node in file.meta_graph.graph_def.node)
     if has_variables and file.meta_graph.saver_def.restore_op_name:
-        raise NotFoundError("the model's variables are missing; copy its whole folder", prefix)
+        raise DataLossError("the model's variables are missing; copy its whole folder", prefix)
     return None

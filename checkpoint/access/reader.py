@@ -42,8 +42,10 @@ class ReplacedError(AbortedError):
 class Reader:
     """One version of a checkpoint. Safe across threads; use it as a context manager."""
 
+    asked: str
+    """The caller's path."""
     uri: str
-    """The prefix or file that the caller's path led to."""
+    """The prefix or file that it led to."""
     format: str
     table: Table
     stored: Tensors
@@ -56,7 +58,7 @@ class Reader:
     def __init__(
         self, uri: str, policy: Policy, *, will_read: bool = False, lenient: bool = False
     ) -> None:
-        self.uri = uri
+        self.asked = self.uri = uri
         self.policy = policy
         self._files = FileSet(will_read)
         try:

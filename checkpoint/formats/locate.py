@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import NamedTuple
 
-from fsio import store, uris
+from fsio import links, store, uris
 from fsio.checkpoint.formats import pointers, registry, vacancy
 from fsio.checkpoint.formats.common.format import Format, Location, suffix_of
 from fsio.checkpoint.formats.common.members import Members, Role, file_names
@@ -38,6 +38,14 @@ class Listed(NamedTuple):
 def locate(uri: str, files: FileSet, recognise: Recognise = registry.recognise) -> Location:
     """Resolves a checkpoint's name, any of its files, a state file or a folder."""
     return _Search(files, recognise).anything(uri)
+
+
+def require_direct(asked: str, found: Location) -> None:
+    """Refuses to copy or delete through a subfolder, such as `variables`, that links elsewhere."""
+    for folder in (asked, uris.split(asked)[0]):
+        if found.uri.startswith(uris.join(folder, "")):
+            links.require_inside(uris.split(found.uri)[0], folder)
+            return
 
 
 class _Search(NamedTuple):
@@ -80,10 +88,10 @@ class _Search(NamedTuple):
         except (PermissionDeniedError, UnimplementedError):
             return None  # The name itself is known to be absent, and listing is a right of its own.
         found = registry.named(name, listing)
-        links = {uris.beside(name, entry.name) for entry in listing if entry.is_link}
+        linked = {uris.beside(name, entry.name) for entry in listing if entry.is_link}
         for format, members in found.items():
             if members.head:
-                if not self.files.is_file(members.head) and members.head in links:
+                if not self.files.is_file(members.head) and members.head in linked:
                     raise DataLossError("this link leads nowhere; mend or remove it", members.head)
                 if format.head_end == "":
                     return self._file(name)

@@ -1,6 +1,7 @@
 """The files by which a TensorFlow folder says where its checkpoint is."""
 
 import contextlib
+import re
 from collections.abc import Callable, Collection
 
 from fsio import uris
@@ -17,6 +18,11 @@ from fsio.plugin import Entry
 
 SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
 NAMES = frozenset({STATE_FILE, *SAVED_MODEL_FILES})
+
+_OP = rb'(?:\x12.|op\s*:\s*")'  # What starts a node's op, in binary and in text.
+_VARIABLE = re.compile(_OP + rb'(?:VarHandleOp|Variable(?:V2)?)["*\x1a]', re.DOTALL)
+_RESTORE = re.compile(_OP + rb'Restore(?:V2|Slice)?["\x1a]', re.DOTALL)
+_PIECE, _OVERLAP = 1 << 20, 64
 
 Find = Callable[[str], Location | None]
 
@@ -35,11 +41,13 @@ class _NoVariables(Format):
 
 def follow(folder: str, names: Collection[str], files: FileSet, find: Find) -> Location | None:
     """Returns the checkpoint that the folder's files point to. `find` looks for one by name."""
-    if any(name in names for name in SAVED_MODEL_FILES):
+    if graph := next((name for name in SAVED_MODEL_FILES if name in names), None):
         prefix = uris.join(folder, "variables", "variables")
-        if not (found := find(prefix)) and starting_with(prefix + "."):
+        if found := find(prefix):
+            return found
+        if starting_with(prefix + ".") or _restores_variables(uris.join(folder, graph), files):
             raise DataLossError("variables.index is missing; copy the whole model again", folder)
-        return found or Location(_NoVariables(), folder)
+        return Location(_NoVariables(), folder)
     if STATE_FILE not in names:
         return None
     uri = uris.join(folder, STATE_FILE)
@@ -55,6 +63,15 @@ def follow(folder: str, names: Collection[str], files: FileSet, find: Find) -> L
             return found
     named = f"names {path!r}, which is not in its folder" if path else "names no checkpoint"
     raise DataLossError(f"this state file {named}; mend it, or name the checkpoint itself", uri)
+
+
+def _restores_variables(graph: str, files: FileSet) -> bool:
+    """Searches the graph without parsing it, a piece at a time."""
+    size, found = files.size(graph), set()
+    for start in range(0, size, _PIECE):
+        piece = files.read(graph, start, min(_PIECE + _OVERLAP, size - start))
+        found |= {op for op in (_VARIABLE, _RESTORE) if op.search(piece)}
+    return len(found) == 2
 
 
 def latest(folder: str, names: Collection[str]) -> list[str]:

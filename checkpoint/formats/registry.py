@@ -135,6 +135,7 @@ def _survey(name: str) -> Occupants:
     by_head = {
         members.head or name + (format.head_end or ""): members
         for format, members in named(name, listing).items()
+        if not members.is_doubtful
     }
     is_taken = any(entry.name == base != STATE_FILE and not entry.is_dir for entry in listing)
     return Occupants(listing, by_head, is_taken)

@@ -97,8 +97,8 @@ def read_state(uri: str) -> CheckpointState:
     with store.open_reader(uri) as reader:
         if reader.stat.size > _MAX_BYTES:
             raise DataLossError(f"a state file cannot be over {_MAX_BYTES:,} bytes", uri)
-        content = bytearray(reader.stat.size)
-        reader.readinto(0, memoryview(content))
+        if content := bytearray(reader.stat.size):  # A pipe has no size, and would never answer.
+            reader.readinto(0, memoryview(content))
     state = CheckpointState()
     try:
         text_format.Merge(content.decode("utf-8-sig"), state, allow_unknown_field=True)

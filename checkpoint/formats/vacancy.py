@@ -3,9 +3,9 @@
 Programs start from scratch on `NotFoundError`, so it is raised only after these checks.
 """
 
+import heapq
 import os
 import re
-from collections import deque
 from collections.abc import Callable, Iterator
 
 from fsio import store, uris
@@ -38,7 +38,7 @@ _CHECKPOINT_FILE = re.compile(
     re.IGNORECASE | re.VERBOSE | re.DOTALL,
 )
 _STEP_FOLDER = re.compile(r"(checkpoint|ckpt|global_step|step|epoch|iter)[-_=]?[0-9]+/")
-_LIKELY_FOLDER = re.compile(f"{_WORD}|[0-9]", re.IGNORECASE)
+_LIKELY_FOLDER = re.compile(f"{_WORD}|version|^runs?$", re.IGNORECASE)
 _NEVER_SEARCHED = re.compile(r"\..*|__pycache__|venv|site-packages|wandb|data(sets?)?")
 
 
@@ -92,7 +92,7 @@ def require_vacant(folder: str, known: Callable[[str], object] = lambda name: Fa
         )
 
 
-def _require_no_obstacle(missing: str) -> None:
+def _require_no_obstacle(missing: str, may_be_file: bool = False) -> None:
     """A link to a disk that is not mounted hides a run, and nothing can be put inside a file."""
     if (path := uris.system_path(missing)) is None:
         return
@@ -102,17 +102,17 @@ def _require_no_obstacle(missing: str) -> None:
     if not os.path.exists(path):
         message = f"{path} is a link to {os.readlink(path)}, which is missing; mend or remove it"
         raise FailedPreconditionError(message, missing)
-    if not os.path.isdir(path):
+    if not (may_be_file or os.path.isdir(path)):
         raise FailedPreconditionError(f"{path} is a file; name a folder", missing)
 
 
 def _checkpoints_under(folder: str, known: Callable[[str], object]) -> Iterator[str]:
     """Yields paths that give a checkpoint away by their names, from the likeliest folders."""
-    waiting = deque([""])
+    waiting = [(0, "")]
     for _ in range(_MOST_LISTINGS):
         if not waiting:
             return
-        parent = waiting.popleft()
+        _, parent = heapq.heappop(waiting)
         entries = [e for e in _entries(folder, parent) if parent or not known(e.name)]
         if entries and _STEP_FOLDER.fullmatch(parent):
             yield parent
@@ -126,9 +126,15 @@ def _checkpoints_under(folder: str, known: Callable[[str], object]) -> Iterator[
                 )
                 if _CHECKPOINT_FILE.fullmatch(name) and not (is_leftover or name[:2] == "._"):
                     yield parent + name
+                elif entry.is_link and "." not in name and _unlikeliness(name) <= 2:
+                    _require_no_obstacle(uris.join(folder, parent + name), may_be_file=True)
             elif parent.count("/") < _DEEPEST and not _NEVER_SEARCHED.fullmatch(name):
-                add = waiting.appendleft if _LIKELY_FOLDER.search(name) else waiting.append
-                add(f"{parent}{name}/")
+                heapq.heappush(waiting, (_unlikeliness(name), f"{parent}{name}/"))
+
+
+def _unlikeliness(folder_name: str) -> int:
+    signs = (_STEP_FOLDER.fullmatch(folder_name + "/"), _LIKELY_FOLDER.search(folder_name))
+    return next((rank for rank, sign in enumerate((*signs, folder_name.isdigit())) if sign), 3)
 
 
 def _is_staged(entry: Entry) -> bool:
@@ -141,6 +147,6 @@ def _entries(folder: str, inside: str) -> list[Entry]:
     except (NotFoundError, NotDirectoryError, UnimplementedError):
         return []
     except PermissionDeniedError:
-        if inside:  # Such as `lost+found`.
+        if inside and _unlikeliness(inside.split("/")[-2]) > 2:  # Such as `lost+found`.
             return []
         raise

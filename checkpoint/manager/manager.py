@@ -18,7 +18,7 @@ from fsio.checkpoint.manager.stamps import STAMP, new_stamp, whole_number
 from fsio.checkpoint.manager.steps import Step, describe
 from fsio.checkpoint.manager.upkeep import Upkeep
 from fsio.checkpoint.schema.manifest import checked_metadata
-from fsio.checkpoint.schema.names import NoSuchTensorError, Select, terms_of
+from fsio.checkpoint.schema.names import Select, terms_of
 from fsio.checkpoint.schema.policy import Policy
 from fsio.checkpoint.tools.verification import verify
 from fsio.errors import (
@@ -268,10 +268,7 @@ class Manager:
         terms = None if select is None else terms_of(select)
 
         def read(prefix: str) -> Any:
-            try:
-                return load(prefix, terms, like, into, policy, mmap)
-            except NoSuchTensorError as error:  # It must not read as "start from scratch".
-                raise InvalidArgumentError(error.message, error.uri) from None
+            return load(prefix, terms, like, into, policy, mmap)
 
         resumer = Resumer(self._upkeep.relist, read, Team(self._group), self._is_named)
         if step is None:

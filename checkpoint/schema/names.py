@@ -19,10 +19,6 @@ _MAX_SEARCHED_SINGLY = 64
 _WILDCARDS = re.compile(r"\[.*\]|[*?[]", re.DOTALL)
 
 
-class NoSuchTensorError(NotFoundError):
-    """The checkpoint is there, and a name or a pattern matches nothing in it."""
-
-
 def terms_of(select: Select) -> list[str]:
     """Returns the names and patterns as a list, which can be gone through again."""
     terms = [select] if isinstance(select, str) or not isinstance(select, Iterable) else [*select]
@@ -98,15 +94,20 @@ class Selection:
             for term in self._patterns.matching(name):
                 unmatched.pop(term, None)
         if unmatched:
-            raise no_such_tensor(next(iter(unmatched)), available, uri)
+            raise no_match(next(iter(unmatched)), available, uri)
 
     def __contains__(self, name: str) -> bool:
         return name in self._exact or next(self._patterns.matching(name), None) is not None
 
 
-def no_such_tensor(name: str, available: Collection[str], uri: str) -> NoSuchTensorError:
-    """Returns the error for an unknown name."""
-    return NoSuchTensorError(f"no tensor matches {name!r}{suggestion(name, available)}", uri)
+def no_match(term: str, available: Collection[str], uri: str) -> InvalidArgumentError:
+    """Returns the error for a mistyped term. It must not read as "start from scratch"."""
+    return InvalidArgumentError(no_such_tensor(term, available, uri).message, uri)
+
+
+def no_such_tensor(name: str, available: Collection[str], uri: str) -> NotFoundError:
+    """Returns the error for looking up an unknown name in an open checkpoint."""
+    return NotFoundError(f"no tensor matches {name!r}{suggestion(name, available)}", uri)
 
 
 def suggestion(name: str, available: Collection[str]) -> str:

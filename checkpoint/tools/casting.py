@@ -10,7 +10,7 @@ from fsio.checkpoint.access.reader import Reader
 from fsio.checkpoint.schema import dtypes, numeric
 from fsio.checkpoint.schema.dtypes import Array, DType
 from fsio.checkpoint.schema.manifest import Structure
-from fsio.checkpoint.schema.names import Patterns, no_such_tensor, suggestion, terms_of
+from fsio.checkpoint.schema.names import Patterns, no_match, suggestion, terms_of
 from fsio.checkpoint.transfer.sources import Source
 from fsio.checkpoint.trees import leaves
 from fsio.errors import InvalidArgumentError
@@ -42,7 +42,7 @@ def targets(cast: Cast, reader: Reader, descriptions: Mapping[str, Structure]) -
             found[term] = target
             continue
         if not matches[term]:
-            raise no_such_tensor(term, descriptions, reader.uri)
+            raise no_match(term, descriptions, reader.uri)
         names = [
             name
             for name in matches[term]

@@ -305,6 +305,9 @@ def _with_non_finite(a: Array, b: Array) -> tuple[Array, Array]:
     a, b = (x.astype(np.result_type(x, np.float64)) if x.dtype.kind in "fc" else x for x in (a, b))
     errors = _distances(a, b)
     odd = ~np.isfinite(errors)
-    alike = (a == b) | (np.isnan(a) & np.isnan(b))
+    real, imaginary = (
+        (x == y) | (np.isnan(x) & np.isnan(y)) for x, y in ((a.real, b.real), (a.imag, b.imag))
+    )
+    alike = real & imaginary
     errors[odd] = np.where(alike[odd], 0.0, np.inf)
     return errors, np.where(odd, 0.0, np.abs(b.astype(np.result_type(b, np.float64))))

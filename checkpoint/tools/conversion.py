@@ -8,6 +8,7 @@ from fsio import links, store, uris
 from fsio.checkpoint.access.reader import Reader, tied_groups, with_reader
 from fsio.checkpoint.formats import registry
 from fsio.checkpoint.formats.common.format import Contents
+from fsio.checkpoint.formats.locate import require_direct
 from fsio.checkpoint.schema.audit import Audit
 from fsio.checkpoint.schema.dtypes import Array, DType
 from fsio.checkpoint.schema.manifest import Manifest, Structure
@@ -23,6 +24,8 @@ from fsio.progress import Progress
 from fsio.uris import UriLike
 
 Rename = Mapping[str, str] | Iterable[tuple[str, str]]
+
+_FREE_COPIES = 4 << 30  # Beyond this, the copies that undo ties count against `max_expansion`.
 
 
 class Converted(NamedTuple):
@@ -113,6 +116,7 @@ def convert(
 
 def _check_files(reader: Reader, target: str) -> None:
     """Replacing one shard would ruin the source. A shard's link could pass on any other file."""
+    require_direct(reader.asked, reader.location)
     files, head_end = reader.table.files, reader.location.format.head_end
     for shard in files[head_end is not None :]:
         if store.is_same_name(shard, target):
@@ -126,7 +130,8 @@ def _check_untying(reader: Reader, kinds: Mapping[str, Structure]) -> None:
     copies = {
         name: kinds[name] for tied in tied_groups(reader, kinds).values() for name in tied[1:]
     }
-    reader.check_untying(copies)
+    written = sum(reader.table.tensors[name].nbytes for name in copies)
+    reader.check_untying(copies, chosen_by_caller=written <= _FREE_COPIES)
     strings = {n: leaves.ARRAY for n in copies if not reader.table.tensors[n].dtype.itemsize}
     reader.check_untying(strings, chosen_by_caller=False)
 

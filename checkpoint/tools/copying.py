@@ -8,10 +8,16 @@ from fsio.checkpoint.access.reader import Reader, with_reader
 from fsio.checkpoint.formats import pointers, registry
 from fsio.checkpoint.formats.common.destination import already_exists
 from fsio.checkpoint.formats.common.format import Original, suffix_of
-from fsio.checkpoint.formats.locate import checkpoints_among
+from fsio.checkpoint.formats.locate import checkpoints_among, require_direct
 from fsio.checkpoint.schema.policy import DEFAULT
 from fsio.checkpoint.tools import removal
-from fsio.errors import AbortedError, DataLossError, InvalidArgumentError, NotFoundError
+from fsio.errors import (
+    AbortedError,
+    DataLossError,
+    FailedPreconditionError,
+    InvalidArgumentError,
+    NotFoundError,
+)
 from fsio.plugin import Entry, WriteOptions
 from fsio.progress import Meter, Progress
 from fsio.uris import UriLike
@@ -33,7 +39,7 @@ def move(
 ) -> None:
     """Copies a checkpoint, and deletes the original once the copy is durable."""
     with Reader(uris.expanded(src), DEFAULT) as reader:
-        holdings = removal.holdings(reader.uri)
+        holdings = removal.holdings(reader.uri)[:1]  # What it hides is not copied, so it stays.
         _copy(reader, uris.expanded(dst), overwrite, progress, share=True)
         try:
             reader.check_current()
@@ -66,6 +72,7 @@ def _copy(
 
     members = format.members(reader.uri, registry.neighbours(name))
     folder = uris.split(reader.table.files[0])[0]
+    require_direct(reader.asked, reader.location)
     for file in {*reader.files, *members.files}:
         links.require_inside(file, folder)
     destination = registry.destination(target, overwrite)
@@ -75,8 +82,7 @@ def _copy(
     format.copy(Original(reader.uri, reader.table.files, read, copy_file), destination)
     extras = {target + end: name + end for end in format.extra_ends if name + end in members.extras}
     for extra, file in extras.items():
-        options = WriteOptions(create_only=not overwrite, durable=True, replace_link=True)
-        store.copy(file, extra, options)
+        store.copy(file, extra, destination.terms_of_extras().replacing())
     directories.remove_files([extra for extra in old_extras if extra not in extras])
 
 
@@ -134,6 +140,10 @@ def copy_folder(
     for name in tree.files:
         links.require_inside(uris.join(source, name), source)
     existing = directories.descendants(target) if store.find(target) else []
+    for entry in existing:
+        if entry.is_link and entry.is_dir and entry.name in tree.folders:
+            message = "this is a link to a folder, which a copy would write through; remove it"
+            raise FailedPreconditionError(message, uris.join(target, entry.name))
     theirs = _checkpoints_under(target, existing)
     ours = _checkpoints_under(source, tree.entries) if theirs else {}
     replaced = {name: files for name, files in ours.items() if name in theirs}

@@ -6,7 +6,7 @@ from fsio import uris
 from fsio.checkpoint.formats import registry
 from fsio.checkpoint.formats.common.format import Location
 from fsio.checkpoint.formats.common.members import Members
-from fsio.checkpoint.formats.locate import locate
+from fsio.checkpoint.formats.locate import locate, require_direct
 from fsio.checkpoint.transfer.files import FileSet
 from fsio.errors import DataLossError, NotFoundError
 from fsio.uris import UriLike
@@ -42,14 +42,17 @@ def holdings(uri: str) -> Holdings:
         if remains := _remains(uri) or _remains(error.uri or uri):
             return remains
         raise
+    require_direct(uri, location)
     name, listing = location.name, registry.neighbours(location.name)
     own = location.format.members(location.uri, listing)
-    if not own.head:
+    if not own.head or own.is_doubtful:
         raise NotFoundError("there is no checkpoint here, only another program's file", name)
     if uri == own.head != name:  # This head, and no other.
         return [(location, own)]
     others = registry.named(name, listing).items()
-    hidden = [(f, m) for f, m in others if m.head != own.head and not m.has_lost_head]
+    hidden = [
+        (f, m) for f, m in others if m.head != own.head and not (m.has_lost_head or m.is_doubtful)
+    ]
     return [(location, own), *((Location(format, name), members) for format, members in hidden)]
 
 
@@ -57,4 +60,8 @@ def _remains(uri: str) -> Holdings:
     """Returns what is left of a checkpoint that has no head, or one that leads nowhere."""
     name = registry.owner_of(uri)
     found = registry.named(name, registry.neighbours(name)) if uris.split(name)[1] else {}
-    return [(Location(format, name), members) for format, members in found.items()]
+    return [
+        (Location(format, name), members)
+        for format, members in found.items()
+        if not members.is_doubtful
+    ]

@@ -248,3 +248,20 @@ def test_a_file_that_ends_inside_a_character_raises(old):
     fsio.write_bytes(old, "a€".encode()[:-1])
     with pytest.raises(UnicodeDecodeError):
         gfile.GFile(old).read(2)
+
+
+@pytest.mark.parametrize("opener", ["fsio.open(p, 'w')", "gfile.GFile(p, 'w')"])
+def test_a_forked_childs_exit_publishes_nothing(tmp_path, opener):
+    script = f"""
+import os, sys, fsio
+from fsio import gfile
+fsio.write_bytes(p := sys.argv[1], b"old")
+with {opener} as file:
+    file.write("half")
+    if not os.fork():
+        sys.exit(0)
+    os.wait()
+    assert fsio.read_bytes(p) == b"old"
+"""
+    subprocess.run([sys.executable, "-c", script, tmp_path / "f"], check=True)
+    assert (tmp_path / "f").read_text() == "half"

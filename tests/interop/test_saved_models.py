@@ -97,6 +97,14 @@ def test_text_model_from_windows(shop, tmp_path):
     check_shop(runtime.load(as_text(shutil.copytree(shop[0], tmp_path / "text"))), shop[1])
 
 
+@pytest.mark.parametrize("load", [checkpoint.load, runtime.load])
+@pytest.mark.parametrize("encode", [as_text, lambda folder: folder])
+def test_a_model_that_lost_its_variables_is_damaged(shop, tmp_path, load, encode):
+    shutil.rmtree(shutil.copytree(shop[0], tmp_path / "m") / "variables")
+    with pytest.raises(fsio.DataLossError, match="missing"):
+        load(encode(tmp_path / "m"))
+
+
 def test_one_signature_sees_what_another_has_learned(shop):
     loaded, ours = tf.saved_model.load(shop[0]), runtime.load(shop[0]).signatures
     for turn in range(40):

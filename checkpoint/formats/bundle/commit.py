@@ -6,7 +6,7 @@ rise: a name is freed only once a higher count has been committed.
 """
 
 import contextlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import NamedTuple
 
 from fsio import directories, store, uris
@@ -75,7 +75,7 @@ def _commit(prefix: str, write_data: WriteData, shards: int, terms: Terms) -> No
                 _give_back(prefix, count, shards)
             raise
         with tidying():
-            _collect(prefix, count, listing, raced)
+            _collect(prefix, count, listing, raced, _orphans(prefix, terms))
         return
     raise AbortedError("other writers kept taking this checkpoint's file names", prefix)
 
@@ -138,10 +138,18 @@ def empty_files(files: Iterable[str]) -> None:
             store.put(file, [], WriteOptions())
 
 
-def _collect(prefix: str, count: int, before: list[Entry], raced: bool) -> None:
+def _orphans(prefix: str, terms: Terms) -> Collection[str]:
+    """Returns the data that had lost its index, which goes only with leave to overwrite."""
+    is_leftover = any(TEMPORARY in entry.name for entry in terms.listing)
+    return () if terms.overwrite or is_leftover else _data_files(prefix, terms.listing)
+
+
+def _collect(
+    prefix: str, count: int, before: list[Entry], raced: bool, spared: Collection[str]
+) -> None:
     """Deletes what is older than the committed `count`. What fails is left for the next save."""
     data = _data_files(prefix, starting_with(prefix) if raced else before)
-    stale = [file for file, its_count in data.items() if its_count < count]
+    stale = [file for file, its_count in data.items() if its_count < count and file not in spared]
     # An index that was staged before this commit can no longer meet its condition.
     files = (uris.beside(prefix, entry.name) for entry in before)
     directories.remove_files(stale + [f for f in files if f.startswith(prefix + INDEX + TEMPORARY)])
@@ -152,7 +160,8 @@ def _read_index(prefix: str) -> _Index | None:
         try:
             with store.open_reader(prefix + INDEX) as reader:
                 content = bytearray(reader.stat.size)
-                reader.readinto(0, memoryview(content))
+                if content:  # A pipe has no size, and would never answer.
+                    reader.readinto(0, memoryview(content))
         except NotFoundError:
             return None
         except AbortedError:

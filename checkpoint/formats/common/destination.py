@@ -105,6 +105,11 @@ class Destination(NamedTuple):
             raise already_exists(self.uri)
         return occupants
 
+    def terms_of_extras(self) -> Terms:
+        """Returns the terms for a file that goes along with the checkpoint that is here."""
+        occupants = self.survey(self.uri)
+        return self._terms(occupants.listing, list(occupants.checkpoints.values()), self.uri)
+
     def _terms(self, listing: list[Entry], old: list[Members], head: str) -> Terms:
         """The new files are as private as the most private of the old."""
         if not store.capabilities(head).directories:

@@ -48,6 +48,8 @@ class Members:
     staged: list[str] = field(default_factory=list)
     borrowed: list[str] = field(default_factory=list)
     """Files that the head names, but that are not its own to delete."""
+    is_doubtful: bool = False
+    """Whether these may as well be another program's files, which nothing may delete."""
 
     def add(self, file: str, role: Role) -> None:
         if role is Role.HEAD:

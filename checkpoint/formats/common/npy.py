@@ -92,6 +92,11 @@ class Header:
 
         return Encoded(self.dtype, self.shape, self.nbytes, None, checksummed, scan=scan)
 
+    @functools.cached_property
+    def _native(self) -> np.dtype[Any]:
+        """Made once, as each array keeps its type, and that of a record can be large."""
+        return self.stored_as.newbyteorder("=")
+
     def range(self, file: str, offset: int) -> Range:
         """Returns the array whose header is at `offset`."""
         stored = Range(self.dtype, self.shape, file, offset + len(self.content), self.nbytes)
@@ -108,7 +113,7 @@ class Header:
         )
         if self.dtype is dtypes.STRING:
             return as_strings(stored)
-        array = stored.astype(self.stored_as.newbyteorder("="), order="C")
+        array = stored.astype(self._native, order="C")
         return array.view(self.dtype.numpy)
 
 
@@ -158,7 +163,7 @@ def parse_header(start: bytes, total: int) -> Header:
     if size > MAX_HEADER_BYTES:
         if (
             not start[10 if start[6] == 1 else 12 :].startswith(b"{'descr': [")
-            or b"\n" in start[12:]
+            or b"\n" in start[12 : size - 1]
         ):
             raise DataLossError("the array's header is malformed")
         raise UnimplementedError(f"its header has {size:,} bytes, too many to parse safely")

@@ -20,6 +20,7 @@ from fsio.errors import DataLossError, Error, UnimplementedError
 SUFFIX = ".npy"
 
 _START_BYTES = 512  # Nearly always enough for an array's header, even deflated.
+_PARSED_RECORD = 100  # The most memory that a record's types take, for each byte of its header.
 
 
 def read_table(uri: str, files: FileSet, policy: Policy) -> Table:
@@ -28,7 +29,9 @@ def read_table(uri: str, files: FileSet, policy: Policy) -> Table:
     starts = zips.read_starts(uri, files, directory, _START_BYTES)
     tensors: dict[str, Stored] = {}
     carriers = {}  # Those whose bytes are in the order that a label supposes.
-    headers = []
+    headers: list[bytes] = []
+    records: set[bytes] = set()
+    parsed = -policy.free_bytes
     for member, start in zip(directory.members, starts, strict=True):
         if zips.is_clutter(member):
             continue
@@ -53,6 +56,11 @@ def read_table(uri: str, files: FileSet, policy: Policy) -> Table:
         ):
             carriers[name] = stored
         headers.append(header.content if header else b"")
+        if header and header.stored_as.names and header.content not in records:
+            records.add(header.content)
+            parsed += _PARSED_RECORD * len(header.content)
+            policy.check_total(parsed, f"the types of {len(records):,} kinds of record")
+            policy.check_expansion(parsed, files.size(uri), "the types of its records")
 
     seal = seals.read_block(uri, files, directory.offset, policy)
     if seal is None:

@@ -40,7 +40,8 @@ def members(uri: str, listing: list[Entry]) -> Members:
     """Returns the files of the set that has the name, or the index, `uri`.
 
     An index is untrusted, so of the files that it lists only shards beside it count. Beside an
-    index, the shards that fsio left unlisted are staged, and another tool's are no members.
+    index, the shards that fsio left unlisted are staged, and another tool's are no members. The
+    sets `model` and `model.safetensors` name their shards alike, and neither owns the other's.
     """
     index = uri if uri.lower().endswith(".json") else uri + INDEX
     head, names = uris.split(index)[1], file_names(listing)
@@ -54,7 +55,9 @@ def members(uri: str, listing: list[Entry]) -> Members:
 
     finals = {name: name.partition(TEMPORARY)[0] for name in names if TEMPORARY in name}
     staged = beside([name for name, final in finals.items() if final == head or is_namesake(final)])
-    namesakes = list(filter(is_namesake, names))
+    twins = {own_name + INDEX, own_name.removesuffix(SUFFIX) + INDEX}.intersection(names) - {head}
+    theirs = {name for twin in twins for name in _listed_in(uris.beside(index, twin))}
+    namesakes = [name for name in names if is_namesake(name) and name not in theirs]
     listed = _listed_in(index) if head in names else set()
     if not listed:
         has_head = head in names and bool(namesakes or head == own_name + INDEX)

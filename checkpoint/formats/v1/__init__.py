@@ -77,8 +77,9 @@ class V1Shards(V1File):
             is_table = (
                 files.is_file(file) and sstable.is_table(file, files) for file in shards[:2]
             )
-            if shards and (found.extras or _USUAL_END.search(self.name_of(uri)) or any(is_table)):
-                return Members(shards[0], shards[1:], found.extras, found.staged)
+            is_sure = bool(_USUAL_END.search(self.name_of(uri))) or any(is_table)
+        if shards and (is_sure or found.extras):
+            return Members(shards[0], shards[1:], found.extras, found.staged, [], not is_sure)
         return Members()
 
     def copy(self, original: Original, destination: Destination) -> None:

@@ -72,7 +72,7 @@ def test_select(saved, select, expected):
 
 
 def test_an_unknown_name_gets_suggestions(saved):
-    with pytest.raises(fsio.NotFoundError, match="did you mean 'encoder/kernel'"):
+    with pytest.raises(fsio.InvalidArgumentError, match="did you mean 'encoder/kernel'"):
         checkpoint.load(saved, select="encoder/kernal")
 
 

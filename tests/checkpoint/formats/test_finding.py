@@ -146,7 +146,7 @@ def test_remove_takes_the_checkpoint_and_nothing_else(tmp_path, name, options, d
 @pytest.mark.parametrize("spelling", ["m", "m.meta", "m-00001-of-00002", "m-?????-of-00002", ""])
 def test_remove_v1_shards(tmp_path, spelling):
     for name in ("m-00000-of-00002", "m-00001-of-00002", "m.meta", "m-notes"):
-        (tmp_path / name).write_text("damaged")
+        (tmp_path / name).write_bytes(V1 if "00001-" in name else b"damaged")
     checkpoint.remove(tmp_path / spelling)
     assert names(tmp_path) == ["m-notes"]
 

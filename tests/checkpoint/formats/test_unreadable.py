@@ -181,3 +181,11 @@ def test_any_name_for_a_field_is_read(tmp_path, name):
 def test_a_header_from_python_2_is_read(tmp_path):
     (tmp_path / "m.npy").write_bytes(saved(GOOD).replace(b"(2,), } ", b"(2L,), }"))
     assert_same(checkpoint.load(tmp_path / "m.npy"), {"value": GOOD})
+
+
+@pytest.mark.parametrize("fields", [700, 1000, 3000])
+def test_a_record_with_a_long_header_is_no_damage(tmp_path, fields):
+    np.savez(
+        tmp_path / "m.npz", w=np.ones(2), x=np.zeros(1, [(f"f{i}", "f4") for i in range(fields)])
+    )
+    assert checkpoint.load(tmp_path / "m.npz", select="w")["w"].tolist() == [1, 1]

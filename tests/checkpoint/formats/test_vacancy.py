@@ -69,3 +69,31 @@ def test_the_search_is_bounded(memory_uri):
     before = fsio.metrics()["memory"]["requests"]
     require_vacant(memory_uri)
     assert fsio.metrics()["memory"]["requests"] - before < 60
+
+
+def test_a_step_is_found_among_many_other_folders(memory_uri):
+    put(memory_uri, "checkpoint-500/anything", *(f"eval_{n}/log" for n in range(200)))
+    with pytest.raises(fsio.FailedPreconditionError, match="checkpoint-500"):
+        require_vacant(memory_uri)
+
+
+def test_a_link_to_an_unmounted_disk_may_hide_steps(tmp_path):
+    (tmp_path / "notes").symlink_to("/no/such/disk")
+    require_vacant(str(tmp_path))
+    (tmp_path / "checkpoints").symlink_to("/no/such/disk")
+    with pytest.raises(fsio.FailedPreconditionError, match="mend or remove"):
+        require_vacant(str(tmp_path))
+
+
+def test_so_may_a_folder_that_cannot_be_listed(memory_uri, monkeypatch):
+    def entries(uri, listed=store.entries):
+        if uri != f"{memory_uri}/":
+            raise fsio.PermissionDeniedError("denied", uri)
+        return listed(uri)
+
+    put(memory_uri, "lost+found/x")
+    monkeypatch.setattr(store, "entries", entries)
+    require_vacant(memory_uri)
+    put(memory_uri, "checkpoint-500/x")
+    with pytest.raises(fsio.PermissionDeniedError):
+        require_vacant(memory_uri)

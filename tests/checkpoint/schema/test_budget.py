@@ -203,3 +203,23 @@ def test_text_whose_size_no_header_gives_is_counted_as_it_is_read(tmp_path):
         file.create_dataset("a", data=["x" * 100_000] * 20, dtype=h5py.string_dtype())
     with pytest.raises(fsio.ResourceExhaustedError, match="max_total_bytes"):
         checkpoint.load(tmp_path / "m.h5", policy=Policy(max_total_bytes=MIB))
+
+
+@pytest.mark.parametrize("kinds", [1, 1000])
+def test_the_types_of_records_are_shared_or_counted(tmp_path, kinds):
+    types = [np.dtype([(f"{n}_{i}", [("a", "b")]) for i in range(200)]) for n in range(kinds)]
+    np.savez_compressed(
+        uri := tmp_path / "m.npz", *(np.zeros(0, t) for t in types * (300 // kinds or 1))
+    )
+    policy = Policy(max_total_bytes=MIB, free_bytes=MIB)
+    if kinds == 1:
+        assert len({id(a.base.dtype) for a in checkpoint.load(uri, policy=policy).values()}) == 1
+    else:
+        with refused_within(16 * MIB):
+            checkpoint.load(uri, policy=policy)
+
+
+def test_convert_does_not_untie_a_small_file_into_a_full_disk(tmp_path):
+    checkpoint.save(tmp_path / "m", [np.ones(MIB, "f4")] * 20_000)
+    with pytest.raises(fsio.ResourceExhaustedError, match="max_expansion"):
+        checkpoint.convert(tmp_path / "m", tmp_path / "m.npz", dry_run=True)

@@ -219,3 +219,8 @@ def test_tied_pairs_are_compared_once(diff):
     seen = []
     found = diff([np.zeros(100)] * 500, [np.ones(100)] * 500, progress=lambda *c: seen.append(c))
     assert len(found.changed) == 500 and seen[-1] == (800, 800)
+
+
+def test_a_nan_in_one_part_hides_no_change_in_the_other(diff):
+    old, new = (np.array([complex(math.nan, part)]) for part in (1, 2))
+    assert list(diff({"z": old}, {"z": new}).changed) == ["z"]
