@@ -1,10 +1,13 @@
 """Where a folder's symbolic links lead."""
 
+import contextlib
 import os
 import re
+from collections.abc import Iterator
 
 from fsio import uris
-from fsio.errors import PermissionDeniedError
+from fsio.errors import PermissionDeniedError, from_os_error
+from fsio.plugin import TEMPORARY
 
 _SNAPSHOT = re.compile(r"(.*)/snapshots/[^/]+(?:/.*)?", re.DOTALL)
 
@@ -33,6 +36,34 @@ def require_inside(uri: str, folder: str) -> None:
             "by its own path",
             uri,
         )
+
+
+def among(folder: str) -> dict[str, str]:
+    """Returns the links in a folder, each with the name there that it leads to, or else ""."""
+    path, found = uris.system_path(folder), {}
+    if path is None or not os.path.isdir(path):
+        return {}
+    with _typed_errors(folder), os.scandir(path) as entries:
+        for link in filter(os.DirEntry.is_symlink, entries):
+            home, name = os.path.split(os.path.realpath(link.path))
+            found[link.name] = name if home == os.path.realpath(path) else ""
+    return found
+
+
+def point(link: str, target: str) -> None:
+    """Has a local link lead to `target` instead, in one step."""
+    path = uris.system_path(link) or link
+    with _typed_errors(link):
+        os.symlink(target, staged := path + TEMPORARY + os.urandom(6).hex())
+        os.replace(staged, path)
+
+
+@contextlib.contextmanager
+def _typed_errors(uri: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise from_os_error(error, uri) from None
 
 
 def _holds(root: str, uri: str) -> bool:

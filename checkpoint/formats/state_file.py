@@ -1,11 +1,13 @@
 """TensorFlow's `checkpoint` file, which names the checkpoints of a folder."""
 
+import logging
 import math
 import re
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from fsio import store, uris
+from fsio.checkpoint.formats.common.members import Role
 from fsio.checkpoint.formats.registry import DEFAULT, STATE_FILE
 from fsio.checkpoint.schema.protos.bundle_pb2 import CheckpointState
 from fsio.errors import DataLossError, NotFoundError, PermissionDeniedError
@@ -27,6 +29,8 @@ _MANAGED = 1.0
 _MANAGED_UNDER_INHERITED_NAME = 2.0
 _SIGNATURES = (_MANAGED, _MANAGED_UNDER_INHERITED_NAME)
 
+_log = logging.getLogger("fsio")
+
 
 class Claim(NamedTuple):
     """What the file called `checkpoint` says about its folder."""
@@ -35,6 +39,8 @@ class Claim(NamedTuple):
     """What the steps that it lists are called."""
     times: Mapping[int, float | None] = {}
     """Those steps, each with its time if it gives one."""
+    latest: int | None = None
+    """The one that was saved last. After TensorFlow has gone back, that is not the highest."""
     is_inherited: bool = False
     """Whether the name is one that TensorFlow chose."""
     is_foreign: bool = False
@@ -68,7 +74,7 @@ def _judge(uri: str, size: int) -> Claim:
     if head:
         with store.open_reader(uri) as reader:
             reader.readinto(0, memoryview(head))
-    if size <= _HEAD_BYTES and _FIRST_FIELD.startswith(head.rstrip(b"\0")):
+    if size <= _HEAD_BYTES and _FIRST_FIELD.startswith(head.strip(b"\0 \t\r\n")):
         return Claim(problem="is empty or cut short")
     if not _ANY_FIELD.search(head):
         is_text = b"\0" not in head and "\ufffd" not in head.decode(errors="replace")[:-1]
@@ -87,7 +93,9 @@ def _judge(uri: str, size: int) -> Claim:
         at = next(stamps, None)
         if step and step[0] == newest[0]:
             times.setdefault(step[1], at)
-    return Claim(newest[0], times, is_inherited=state.last_preserved_timestamp != _MANAGED)
+    return Claim(
+        newest[0], times, newest[1], is_inherited=state.last_preserved_timestamp != _MANAGED
+    )
 
 
 def read_state(uri: str) -> CheckpointState:
@@ -140,11 +148,15 @@ def latest(state: CheckpointState, file_names: Iterable[str]) -> str:
     names = list(file_names)
     notes = (match for match in map(GOING_BACK.fullmatch, names) if match)
     last = min((int(note["step"]) for note in notes if note["name"] == stated[0]), default=math.inf)
+    members = filter(None, map(DEFAULT.member, names))
+    own = f"{stated[0]}-{stated[1]}"  # If its index is lost, it must not be passed over.
     found = (
-        split_step(n.removesuffix(DEFAULT.head_end)) for n in names if n.endswith(DEFAULT.head_end)
+        split_step(m.checkpoint) for m in members if m.role is Role.HEAD or m.checkpoint == own
     )
     steps = (step for step in found if step and step[0] == stated[0] and step[1] <= last)
     name, number = max(steps, default=stated)
+    if number < stated[1] <= last:
+        _log.warning("Passing over step %d, which the state file lists but is gone.", stated[1])
     return f"{name}-{number}"
 
 

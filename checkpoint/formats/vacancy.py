@@ -37,6 +37,7 @@ _CHECKPOINT_FILE = re.compile(
     """,
     re.IGNORECASE | re.VERBOSE | re.DOTALL,
 )
+_LOG = re.compile(r".*\.(png|jpe?g|gif|wav|mp[34]|log|csv|html)|events\.out\..*", re.IGNORECASE)
 _STEP_FOLDER = re.compile(r"(checkpoint|ckpt|global_step|step|epoch|iter)[-_=]?[0-9]+/")
 _LIKELY_FOLDER = re.compile(f"{_WORD}|version|^runs?$", re.IGNORECASE)
 _NEVER_SEARCHED = re.compile(r"\..*|__pycache__|venv|site-packages|wandb|data(sets?)?")
@@ -114,7 +115,7 @@ def _checkpoints_under(folder: str, known: Callable[[str], object]) -> Iterator[
             return
         _, parent = heapq.heappop(waiting)
         entries = [e for e in _entries(folder, parent) if parent or not known(e.name)]
-        if entries and _STEP_FOLDER.fullmatch(parent):
+        if _STEP_FOLDER.fullmatch(parent) and not all(_LOG.fullmatch(e.name) for e in entries):
             yield parent
         unfinished = {registry.owner_of(e.name) for e in entries if _is_staged(e)}
         for entry in entries:

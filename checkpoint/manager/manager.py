@@ -8,28 +8,25 @@ from typing import Any, Self, SupportsIndex
 
 from fsio import uris
 from fsio.checkpoint.access import saving
-from fsio.checkpoint.access.loading import load, open
+from fsio.checkpoint.access.loading import load
 from fsio.checkpoint.formats import registry
 from fsio.checkpoint.formats.common.team import Group, Team
 from fsio.checkpoint.manager.background import Lane, resolved_now
 from fsio.checkpoint.manager.resuming import Resumer
 from fsio.checkpoint.manager.retention import Retention
 from fsio.checkpoint.manager.stamps import STAMP, new_stamp, whole_number
-from fsio.checkpoint.manager.steps import Step, describe
+from fsio.checkpoint.manager.steps import Step, is_damaged
 from fsio.checkpoint.manager.upkeep import Upkeep
 from fsio.checkpoint.schema.manifest import checked_metadata
 from fsio.checkpoint.schema.names import Select, terms_of
 from fsio.checkpoint.schema.policy import Policy
-from fsio.checkpoint.tools.verification import verify
 from fsio.errors import (
     AbortedError,
     AlreadyExistsError,
-    DataLossError,
     FailedPreconditionError,
     InvalidArgumentError,
     NotFoundError,
     ResourceExhaustedError,
-    UnimplementedError,
 )
 from fsio.uris import UriLike
 
@@ -157,14 +154,12 @@ class Manager:
         if is_there and overwrite:
             return True
         advice = "to go back, first call restore(step=...); to start afresh, use another folder"
-        if number in listing.numbers and not _is_damaged(prefix):
+        if number in listing.numbers and not is_damaged(prefix):
             message = f"this step already exists. Pass overwrite=True to replace it; {advice}"
             raise AlreadyExistsError(message, prefix)
-        for later in reversed([n for n in listing.numbers if n > number]):
-            known_damaged = later in self._upkeep.damaged
-            if not known_damaged and any(not s.problem for s in describe(listing, [later])):
-                message = f"step {number} is below the run's newest, {later}; {advice}"
-                raise FailedPreconditionError(message, self.directory)
+        if (later := self._upkeep.sound_after(number)) is not None:
+            message = f"step {number} is below the run's newest, {later}; {advice}"
+            raise FailedPreconditionError(message, self.directory)
         return is_there or overwrite
 
     def _warn_of_missing_metric(self, step: Step) -> None:
@@ -190,7 +185,7 @@ class Manager:
             else:
                 upkeep.refresh()
                 self._admit(number, overwrite)  # Another manager may have been here since.
-                upkeep.make_room(number, None)
+                upkeep.make_room(number, number if upkeep.is_behind_damage(number) else None)
             if team.size > 1 and number in upkeep.listing.unsettled:  # It has no second try.
                 upkeep.delete_unfinished(number)
 
@@ -270,13 +265,15 @@ class Manager:
         def read(prefix: str) -> Any:
             return load(prefix, terms, like, into, policy, mmap)
 
-        resumer = Resumer(self._upkeep.relist, read, Team(self._group), self._is_named)
-        if step is None:
-            number, tree = resumer.newest(self._upkeep.damaged)
-        else:
-            number = whole_number("step", step, least=0)
-            tree = resumer.chosen(number)
-        self._last, self._base = number, None if step is None else number
+        asked = None if step is None else whole_number("step", step, least=0)
+        team = Team(self._group)
+        if len(set(team.gather(lambda: str(asked).encode()))) > 1:
+            raise InvalidArgumentError("every rank must restore the same step", self.directory)
+        resumer = Resumer(self._upkeep, read, team, self._is_named)
+        number, tree = resumer.newest() if asked is None else (asked, resumer.chosen(asked))
+        self._last, self._base = number, asked
+        if terms is None:
+            self._upkeep.proven = number
         return number, tree
 
     def close(self) -> None:
@@ -292,14 +289,3 @@ class Manager:
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-
-def _is_damaged(prefix: str) -> bool:
-    """Whether a step's bytes are wrong. Its values, and what we cannot read, are no damage."""
-    try:
-        with open(prefix):
-            return not verify(prefix, finite=False)
-    except DataLossError:
-        return True
-    except (InvalidArgumentError, ResourceExhaustedError, UnimplementedError):
-        return False

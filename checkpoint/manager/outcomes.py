@@ -39,8 +39,9 @@ class Outcome(futures.Future[None]):
         return failure
 
     def result(self, timeout: float | None = None) -> None:
-        self.exception(timeout)
-        super().result()
+        if threading.current_thread().is_alive():  # Python ignores what an exit handler raises.
+            self.exception(timeout)
+        super().result(timeout)
 
 
 class _Stderr:

@@ -10,6 +10,7 @@ from fsio.checkpoint.formats.common.team import Team
 from fsio.checkpoint.formats.registry import STATE_FILE
 from fsio.checkpoint.formats.vacancy import require_vacant
 from fsio.checkpoint.manager.steps import Listing, run_of
+from fsio.checkpoint.manager.upkeep import Upkeep
 from fsio.errors import AbortedError, DataLossError, FailedPreconditionError, NotFoundError
 
 _MAX_LISTINGS = 20
@@ -21,27 +22,26 @@ _log = logging.getLogger("fsio")
 class Resumer:
     """One call of `restore`. `read` gives the tree at a prefix."""
 
-    def __init__(
-        self, list_run: Callable[[], Listing], read: Callable[[str], Any], team: Team, named: bool
-    ) -> None:
-        self._list_run = list_run
+    def __init__(self, upkeep: Upkeep, read: Callable[[str], Any], team: Team, named: bool) -> None:
+        self._list_run = upkeep.relist
+        self._damaged = upkeep.damaged
         self._read = read
         self._team = team
         self._named = named
 
-    def newest(self, damaged: set[int]) -> tuple[int, Any]:
-        """Returns a step and its tree. Adds those passed over to `damaged`."""
+    def newest(self) -> tuple[int, Any]:
+        """Returns a step and its tree. Notes those that it passes over as damaged."""
         damage: list[str] = []
         for _ in range(_MAX_LISTINGS):
             listing = self._team.each(self._list_run)
             for number in reversed(self._as_rank_0_sees(listing.history)):
                 tree, problems = self._attempt(listing, number)
                 if not problems:
-                    damaged.discard(number)
+                    self._damaged.discard(number)
                     return number, tree
                 if _GONE in problems:  # The run is still going, so there are newer steps by now.
                     break
-                damaged.add(number)
+                self._damaged.add(number)
                 damage.append(problems[0].decode())
                 _log.warning("Passing over step %d, which is damaged: %s", number, damage[-1])
             else:
@@ -61,7 +61,8 @@ class Resumer:
         def read() -> Any:
             listing = self._list_run()
             try:
-                if listing.going_back is None or number <= listing.going_back[1]:
+                back = listing.going_back
+                if not (back and back.has_begun and number > back.base):
                     return self._read_step(listing, number)
             except NotFoundError:
                 if not listing.history:
@@ -70,7 +71,11 @@ class Resumer:
             hint = f"; abandoned steps are in {asides}" if asides else ""
             raise NotFoundError(f"this run has no step {number}{hint}", listing.folder)
 
-        return self._team.each(read)
+        try:
+            return self._team.each(read)
+        except DataLossError:
+            self._damaged.add(number)
+            raise
 
     def _read_step(self, listing: Listing, number: int) -> Any:
         try:

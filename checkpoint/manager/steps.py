@@ -5,14 +5,14 @@ is a leftover if it is marked, and a step that has lost its index if it is not.
 """
 
 import contextlib
-import os
+import itertools
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from fsio import parallel, store, uris
+from fsio import links, parallel, store, uris
 from fsio.checkpoint.access.loading import open
 from fsio.checkpoint.formats import registry, state_file
 from fsio.checkpoint.formats.common.members import Role
@@ -20,6 +20,7 @@ from fsio.checkpoint.formats.registry import STATE_FILE
 from fsio.checkpoint.formats.state_file import GOING_BACK, STEP_NUMBER, Claim
 from fsio.checkpoint.formats.vacancy import require_store
 from fsio.checkpoint.manager.stamps import STAMP, Metrics
+from fsio.checkpoint.tools.verification import verify
 from fsio.directories import remove_files
 from fsio.errors import (
     DataLossError,
@@ -69,6 +70,20 @@ class Step:
     """Whether a `Manager` saved it under this number."""
 
 
+class GoingBack(NamedTuple):
+    """The steps after `base` are to be moved to the folder `aside`."""
+
+    aside: str
+    base: int
+    has_begun: bool = True
+    """False where TensorFlow went back, and left those steps as they were."""
+
+    @property
+    def note(self) -> str:
+        """The empty file that takes them out of the run."""
+        return f"{self.aside}.after-{self.base}"
+
+
 @dataclass
 class Listing:
     """What the file names in a folder, and its state file, say about one run."""
@@ -84,19 +99,25 @@ class Listing:
     """The steps that should have one, each with what is wrong."""
     unsettled: set[int] = field(default_factory=set)
     """What was being created or deleted, and may have an index or not."""
-    linked: set[int] = field(default_factory=set)
-    """The steps that are symbolic links, or that one in the folder leads to."""
     files: dict[int, list[str]] = field(default_factory=lambda: defaultdict(list))
     taken: set[int] = field(default_factory=set)
     """The numbers that anything at all is named after."""
-    going_back: tuple[str, int] | None = None
-    """A folder, and the step after which all are still to be moved there. Only `files` has them."""
+    going_back: GoingBack | None = None
+    """Only `files` has the steps that are still to be moved."""
     asides: set[str] = field(default_factory=set)
     """The names of the folders of abandoned steps."""
+    staged_states: list[str] = field(default_factory=list)
+    """What killed writes of the state file left."""
 
     def prefix(self, number: int) -> str:
         """Returns the URI of a step."""
         return uris.join(self.folder, f"{self.name}-{number}")
+
+    def plan_going_back(self, base: int) -> GoingBack:
+        """Chooses a free folder for the steps after `base`."""
+        names = (f"{self.name}-abandoned-{count}" for count in itertools.count(1))
+        name = next(name for name in names if name not in self.asides)
+        return GoingBack(uris.join(self.folder, name), base, has_begun=False)
 
     @property
     def stated(self) -> dict[int, float | None]:
@@ -131,7 +152,7 @@ def list_folder(folder: str, name: str | None) -> Listing:
 
 
 def _list_named(folder: str, name: str, claim: Claim) -> Listing:
-    try:  # A disk reads every name anyway, and any of them may be a link.
+    try:  # A disk reads every name anyway.
         entries = store.entries(folder, "" if store.capabilities(folder).local else f"{name}-")
     except (NotFoundError, NotDirectoryError):
         require_store(folder)
@@ -142,8 +163,12 @@ def _list_named(folder: str, name: str, claim: Claim) -> Listing:
     for entry in entries:
         if start := numbered.match(entry.name):
             listing.taken.add(int(start[1]))
-        if entry.is_link:
-            _note_link(listing, entry)
+        if entry.name == STATE_FILE and entry.is_link:
+            dangles = claim.version is None and not entry.is_dir
+            problem = "is a link to nothing" if dangles else claim.problem
+            listing.claim = claim._replace(is_foreign=True, problem=problem)
+        elif entry.name.startswith(STATE_FILE + TEMPORARY):
+            listing.staged_states.append(uris.join(folder, entry.name))
         if not entry.is_dir and (file := _step_file(entry.name)):
             if file.run != name:
                 continue
@@ -157,14 +182,18 @@ def _list_named(folder: str, name: str, claim: Claim) -> Listing:
                 with_data.add(number)
         elif entry.name.startswith(f"{name}-abandoned-"):
             if (note := GOING_BACK.fullmatch(entry.name)) and note["name"] == name:
-                listing.going_back = uris.join(folder, note["aside"]), int(note["step"])
+                listing.going_back = GoingBack(uris.join(folder, note["aside"]), int(note["step"]))
             listing.asides.add(note["aside"] if note else entry.name)
+
+    latest = claim.latest
+    if not listing.going_back and latest is not None and latest < max(listing.stated, default=0):
+        listing.going_back = listing.plan_going_back(latest)
 
     # An older step that has gone without a trace was deleted, and no restore would miss it.
     newest = max(indexed, default=-1)
     lost = dict.fromkeys(with_data - indexed - listing.unsettled)
     lost |= dict.fromkeys(number for number in listing.stated if number > newest)
-    last = listing.going_back[1] if listing.going_back else max([newest, *lost])
+    last = listing.going_back.base if listing.going_back else max([newest, *lost])
     listing.numbers = sorted(number for number in indexed if number <= last)
     for number in (number for number in lost if number <= last):
         gone = (
@@ -176,18 +205,16 @@ def _list_named(folder: str, name: str, claim: Claim) -> Listing:
     return listing
 
 
-def _note_link(listing: Listing, link: Entry) -> None:
-    names = [link.name]
-    if folder := uris.system_path(listing.folder):
-        home, target = os.path.split(os.path.realpath(os.path.join(folder, link.name)))
-        if home == os.path.realpath(folder):
-            names += [target, target + _HEAD_END]  # A link to a prefix dangles, but shows a choice.
-    files = filter(None, map(_step_file, names))
-    listing.linked.update(file.number for file in files if file.run == listing.name)
-    if link.name == STATE_FILE:
-        dangles = listing.claim.version is None and not link.is_dir
-        problem = "is a link to nothing" if dangles else listing.claim.problem
-        listing.claim = listing.claim._replace(is_foreign=True, problem=problem)
+def linked(listing: Listing) -> set[int]:
+    """Returns the steps that are symbolic links now, or that one in the folder leads to."""
+    names = itertools.chain(*links.among(listing.folder).items())
+    return {number for name in names if (number := _step_named(listing, name)) is not None}
+
+
+def _step_named(listing: Listing, name: str) -> int | None:
+    """A link to a prefix dangles, but shows a choice."""
+    file = _step_file(name) or _step_file(name + _HEAD_END)
+    return file.number if file and file.run == listing.name else None
 
 
 def _workers(folder: str) -> int:
@@ -235,6 +262,17 @@ def _describe(number: int, prefix: str, stated_time: float | None) -> Step:
     return Step(number, prefix, unstamped_time(), nbytes)
 
 
+def is_damaged(prefix: str) -> bool:
+    """Whether a step's bytes are wrong. Its values, and what we cannot read, are no damage."""
+    try:
+        with open(prefix):
+            return not verify(prefix, finite=False)
+    except DataLossError:
+        return True
+    except (InvalidArgumentError, ResourceExhaustedError, UnimplementedError):
+        return False
+
+
 def delete(listing: Listing, numbers: Collection[int]) -> None:
     """Deletes steps, or their remains. One that cannot be deleted does not spare the others."""
     failures: list[Error] = []
@@ -265,7 +303,7 @@ def delete_staged(listing: Listing, numbers: Iterable[int]) -> None:
     remove_files([f for n in numbers for f in listing.files[n] if TEMPORARY in uris.split(f)[1]])
 
 
-def move(listing: Listing, numbers: Iterable[int], folder: str) -> None:
+def move(listing: Listing, numbers: Collection[int], folder: str) -> None:
     """Moves steps, each of which is whole in one folder or the other. It can be done again."""
     files = [file for number in numbers for file in listing.files[number]]
     indexes = [file for file in files if file.endswith(_HEAD_END)]
@@ -279,5 +317,8 @@ def move(listing: Listing, numbers: Iterable[int], folder: str) -> None:
 
     for batch in (others, indexes):
         parallel.for_each(copy, batch, _workers(folder))
+    for link, target in links.among(listing.folder).items():  # Or they would show a later step.
+        if _step_named(listing, target) in numbers and _step_named(listing, link) not in numbers:
+            links.point(uris.join(listing.folder, link), f"{uris.split(folder)[1]}/{target}")
     remove_files(indexes)
     remove_files(others)

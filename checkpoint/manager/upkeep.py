@@ -1,7 +1,6 @@
 """What goes with each save: making room, going back, the state file, and deleting what expired."""
 
 import contextlib
-import itertools
 import logging
 import math
 import time
@@ -36,6 +35,8 @@ class Upkeep:
     def __init__(self, folder: str, name: str | None, retention: Retention) -> None:
         self.damaged: set[int] = set()
         """The steps that are known not to load."""
+        self.proven: int | None = None
+        """The step that was last saved, or restored whole."""
         self._folder = folder
         self._given_name = name
         self._retention = retention
@@ -43,6 +44,8 @@ class Upkeep:
         self._saves_until_listing = 0
         self._own: dict[int, Step | None] = {}
         """The steps that have been looked into. None stands for one that is not the run's."""
+        self._seen: object = None
+        """The folder's `_witness` when that was so."""
         self._sieve: Sieve | None = None
         self._newest: dict[int, float | None] = {}
         """What the state file should list."""
@@ -59,6 +62,9 @@ class Upkeep:
         listing = steps.list_folder(self._folder, self._given_name)
         self._listing, self._sieve = listing, None
         self._saves_until_listing = listing.size // _NAMES_PER_SAVE
+        if self._seen != (seen := _witness(listing)):  # Another manager may have replaced any step.
+            self._seen, self._own = seen, {}
+            self.damaged.clear()
         self._own = {n: self._own[n] for n in listing.numbers if n in self._own}
         return listing
 
@@ -85,6 +91,18 @@ class Upkeep:
         best = min(filter(None, ranks), default=None)
         return None if best is None else -best[1]
 
+    def sound_after(self, number: int) -> int | None:
+        """Returns the newest step above `number` that shows no damage."""
+        later = (n for n in reversed(self.listing.numbers) if n > number and n not in self.damaged)
+        found = (step for n in later for step in steps.describe(self.listing, [n]))
+        return next((step.number for step in found if not step.problem), None)
+
+    def is_behind_damage(self, number: int) -> bool:
+        """Whether all the steps above `number` were passed over. Mended, they would come first."""
+        listing = self.listing
+        highest = max([*listing.numbers[-1:], *(listing.lost.keys() & listing.stated)], default=-1)
+        return number < highest and self.sound_after(number) is None
+
     def make_room(self, number: int, base: int | None) -> None:
         """Readies the folder for step `number`, which goes back to `base` if there is one.
 
@@ -105,30 +123,29 @@ class Upkeep:
 
     def _delete_leftovers(self, sparing: int | None) -> None:
         listing = self.listing
-        last = listing.going_back[1] if listing.going_back else math.inf
+        last = listing.going_back.base if listing.going_back else math.inf
         unsettled = {n for n in listing.unsettled - listing.lost.keys() - {sparing} if n <= last}
         leftovers = unsettled.difference(listing.numbers)
-        steps.delete(listing, leftovers - listing.linked)
+        steps.delete(listing, self._unlinked(leftovers))
+        remove_files(listing.staged_states if listing.claim.admits(listing.name) else [])
         steps.delete_staged(listing, unsettled - leftovers)
 
     def _go_back(self, base: int) -> None:
-        """Sets the steps after `base` aside. One empty file takes them all out of the run."""
-        listing = self.listing
-        if max(listing.history, default=base) > base:
-            names = (f"{listing.name}-abandoned-{count}" for count in itertools.count(1))
-            aside = uris.join(self._folder, next(n for n in names if n not in listing.asides))
-            store.put(f"{aside}.after-{base}", [], WriteOptions(durable=True))
-            self.relist()
+        if max(self.listing.history, default=base) > base:
+            self.listing.going_back = self.listing.plan_going_back(base)
             self._finish_going_back()
 
     def _finish_going_back(self) -> None:
-        listing = self.listing
-        if listing.going_back is None:
+        """Sets the later steps aside. One empty file takes them all out of the run."""
+        if (plan := self.listing.going_back) is None:
             return
-        aside, base = listing.going_back
+        aside, base, has_begun = plan
+        if not has_begun:
+            store.put(plan.note, [], WriteOptions(durable=True))
+            self.relist()
         self._delete_expired(always_state=True)
-        steps.move(listing, [number for number in listing.files if number > base], aside)
-        remove_files([f"{aside}.after-{base}"])
+        steps.move(self.listing, {number for number in self.listing.files if number > base}, aside)
+        remove_files([plan.note])
         self.damaged -= {number for number in self.damaged if number > base}
         _log.warning("The steps after %d are now in %s.", base, printable(redacted(aside)))
         self.relist()
@@ -139,14 +156,14 @@ class Upkeep:
         stated = listing.stated
         unacknowledged = {n for n in listing.lost if stated and n > max(stated)}
         found = unacknowledged | (listing.unsettled & {number}) - set(listing.history)
-        steps.delete(listing, found - listing.linked)
+        steps.delete(listing, self._unlinked(found))
         return bool(found)
 
     def note(self, step: Step) -> None:
         """Takes in a step that has just been saved."""
         listing, number = self.listing, step.number
         self.damaged.discard(number)
-        self._own[number] = step
+        self._own[number], self.proven = step, number
         self._is_untidy = True
         self._saves_until_listing -= 1
         is_news = number > max(listing.numbers[-1:], default=-1) and number not in listing.files
@@ -185,8 +202,9 @@ class Upkeep:
 
     def _delete_expired(self, always_state: bool) -> None:
         listing = self.listing
-        expired = self._sift().take_expired() - listing.linked
-        expired = {n for n in expired if n in listing.lost or self._look_into([n])}
+        expired = self._take_expired()
+        while expired and self._is_newest_damaged():
+            expired = self._take_expired()
         if not (expired or always_state):
             return
         self._newest = {n: at for n, at in self._newest.items() if n not in expired}
@@ -199,6 +217,22 @@ class Upkeep:
             self._write_state()
         else:
             steps.delete(listing, expired)
+
+    def _take_expired(self) -> set[int]:
+        expired, lost = self._sift().take_expired(), self.listing.lost
+        return self._unlinked({n for n in expired if n in lost or self._look_into([n])})
+
+    def _unlinked(self, numbers: set[int]) -> set[int]:
+        return numbers - steps.linked(self.listing) if numbers else numbers
+
+    def _is_newest_damaged(self) -> bool:
+        """Checks the step that the older ones are about to go for, unless it is known to load."""
+        newest = max(self._newest)
+        if newest == self.proven or not steps.is_damaged(self.listing.prefix(newest)):
+            return False
+        self.damaged.add(newest)
+        self._sieve = None
+        return True
 
     def _sift(self) -> Sieve:
         """Goes over the listing, once. Old steps are looked into only if they may go, or win."""
@@ -248,11 +282,20 @@ class Upkeep:
             return
         if not self._newest:
             store.delete([uris.join(self._folder, STATE_FILE)])
+            self._seen = None
             return
         is_inherited = self._given_name is None and listing.name != DEFAULT_NAME
-        claim = Claim(listing.name, dict(self._newest), is_inherited, version=listing.claim.version)
+        times, version = dict(self._newest), listing.claim.version
+        claim = Claim(listing.name, times, is_inherited=is_inherited, version=version)
         time.sleep(self.seconds_to_wait())
         try:
             listing.claim = state_file.write_state(self._folder, claim)
+            self._seen = _witness(listing)
         finally:
             self._next_rewrite = time.monotonic() + store.tuning(self._folder).rewrite_seconds
+
+
+def _witness(listing: Listing) -> object:
+    """Returns what changes when a manager goes back or saves."""
+    claim = listing.claim
+    return claim.version if claim.admits(listing.name) else frozenset(listing.asides)

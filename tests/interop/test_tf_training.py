@@ -155,3 +155,13 @@ def test_tensors_that_only_happen_to_share_a_buffer_are_not_tied(tmp_path):
     checkpoint.save(tmp_path / "m", [start, tf.Variable(start), tf.Variable(start)])
     a, b, c = checkpoint.load(tmp_path / "m")
     assert not (np.shares_memory(a, b) or np.shares_memory(b, c))
+
+
+def test_a_run_that_tensorflow_took_back_resumes_where_tensorflow_would(tmp_path):
+    theirs = tf.train.CheckpointManager(tf.train.Checkpoint(w=tf.Variable(0.0)), tmp_path, 5)
+    for step in (10, 20, 30, 11):
+        theirs.save(step)
+    assert tf.train.latest_checkpoint(tmp_path).endswith(f"-{Manager(tmp_path).restore()[0]}")
+    assert Manager(tmp_path).restore(30)[0] == 30
+    assert fill(tmp_path, [12], keep_last=2) == [11, 12]
+    assert [s.number for s in checkpoint.list_steps(tmp_path / "ckpt-abandoned-1")] == [20, 30]

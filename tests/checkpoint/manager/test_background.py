@@ -138,6 +138,10 @@ FAILING_SAVES = {
     "then sys.exit(0)": "checkpoint.save_async(bad, [1]); sys.exit(0)",
     "then a good one": "checkpoint.save_async(bad, [1]); checkpoint.save_async(bad + '2', [1])",
     "at exit": "atexit.register(checkpoint.save_async, bad, [1])",
+    "closed at exit": (
+        "manager = checkpoint.Manager(sys.argv[1] + '/run'); atexit.register(manager.close)\n"
+        "manager.save(1, np.ones(99_999))"
+    ),
     "in a worker": (
         "worker = mp.get_context('fork').Process(target=checkpoint.save_async, args=(bad, [1]))\n"
         "worker.start(); worker.join(); sys.exit(worker.exitcode)"

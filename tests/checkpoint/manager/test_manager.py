@@ -144,9 +144,9 @@ def test_what_a_killed_save_left_is_collected_once_it_is_old(tmp_path):
 
     assert fill(tmp_path, [3], keep_last=1) == [3]
     assert not data_files(tmp_path, 2)
-    assert data_files(tmp_path, 9)
+    assert data_files(tmp_path / "ckpt-abandoned-1", 9)
     assert fill(tmp_path, [9], keep_last=1) == [9]
-    assert len(os.listdir(tmp_path)) == 3
+    assert len(os.listdir(tmp_path)) == 4
 
 
 def test_a_sound_step_is_replaced_only_on_request(tmp_path):
@@ -240,7 +240,7 @@ def test_damaged_steps_do_not_push_sound_ones_out(tmp_path):
     with Manager(tmp_path, keep_last=2) as manager:
         manager.restore()
         manager.save(2, tree_of(2))
-        assert manager.steps() == [1, 2, 3, 4]
+        assert manager.steps() == [1, 2]
         assert read_state(f"{tmp_path}/checkpoint").model_checkpoint_path == "ckpt-2"
         manager.save(5, tree_of(5))
         manager.save(6, tree_of(6))

@@ -153,7 +153,6 @@ def test_an_impossible_chunk_is_found_before_any_is_read(tmp_path, grid, field, 
         *({"codecs": codecs} for codecs in [[], [ZLIB, ZLIB]]),
         {"files": ["absent", "too"]},
     ],
-    ids=repr,
 )
 def test_an_impossible_grid_is_found_before_it_is_read(tmp_path, grid, change):
     found = problem(dataclasses.replace(grid, **change), *tmp_path.iterdir())
