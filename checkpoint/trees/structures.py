@@ -83,9 +83,13 @@ class _Builder(NamedTuple):
             values = list(map(take, names))
         else:
             values = list(map(self.visit, items, names, itertools.repeat(depth + 1)))
-        if pruning:
-            return _pruned(kind, keys, values)
-        return kind(values if kind is list or kind is tuple else zip(keys, values, strict=False))
+        try:  # Of JSON's values, just those that can be keys can be hashed.
+            tree = kind(values if kind in (list, tuple) else zip(keys, values, strict=False))
+        except TypeError:
+            raise _malformed() from None
+        if len(tree) < len(keys):
+            raise _malformed()
+        return _pruned(kind, keys, values) if pruning else tree
 
 
 def _pruned(kind: Any, keys: list[object], values: list[object]) -> object:
@@ -97,11 +101,16 @@ def _pruned(kind: Any, keys: list[object], values: list[object]) -> object:
 
 
 def parts_of(node: dict[str, Any]) -> tuple[Any, list[object], list[Structure]]:
-    try:  # Of JSON's values, just those that can be keys can be hashed.
+    """Returns a container's type, keys and items."""
+    try:
         kind, items = containers.PLAIN[node["kind"]], node["items"]
         keys = node["keys"] if "keys" in node else list(range(len(items)))
-        if type(keys) is type(items) is list and len(set(keys)) == len(keys) == len(items):
+        if type(keys) is type(items) is list and len(keys) == len(items):
             return kind, keys, items
     except (KeyError, TypeError):
         pass
-    raise DataLossError("the stored tree is malformed")
+    raise _malformed()
+
+
+def _malformed() -> DataLossError:
+    return DataLossError("the stored tree is malformed")

@@ -262,7 +262,8 @@ def _blaming(key: bytes) -> Iterator[None]:
 
 
 def _decoded(keys: list[bytes]) -> list[str]:
-    return [key.decode("utf-8", "surrogateescape") for key in keys]
+    names = b"\0".join(keys).decode("utf-8", "surrogateescape").split("\0")  # Twice as fast.
+    return names if len(names) == len(keys) else [k.decode(errors="surrogateescape") for k in keys]
 
 
 def _renumbered(keys: Ints, numbers: dict[int, int]) -> Ints:
