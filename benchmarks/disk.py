@@ -30,8 +30,12 @@ Results = dict[str, dict[str, float]]
 """Seconds, by action and contender."""
 
 
+_DICE = np.random.default_rng(0)
+
+
 def noise(*shape: int) -> np.ndarray:
-    return np.random.default_rng(shape).random(shape, np.float32)
+    """No two are alike, as in real weights: ztensor would store equal tensors once."""
+    return _DICE.random(shape, np.float32)
 
 
 def transformer() -> dict[str, np.ndarray]:
