@@ -18,6 +18,7 @@ from fsio.checkpoint.tools.conversion import Conversion, convert
 from fsio.checkpoint.tools.removal import remove
 from fsio.checkpoint.tools.verification import Report, verify
 from fsio.checkpoint.trees.frameworks.shards import Shard
+from fsio.checkpoint.trees.opaque import Opaque
 
 __all__ = [
     "Change",
@@ -28,6 +29,7 @@ __all__ = [
     "JaxGroup",
     "Manager",
     "ObjectGraph",
+    "Opaque",
     "Policy",
     "Reader",
     "Report",

@@ -10,11 +10,12 @@ import pytest
 ROOT = Path(__file__).resolve().parents[3] / "shared" / "corpus"
 
 
-def entries(wanted=lambda expected: True):
+def entries(wanted=lambda expected: True, name=ROOT.name):
     """Parameters `(folder, expected)` for the entries that `wanted` accepts; a skip if absent."""
-    if not ROOT.is_dir():
+    root = ROOT.with_name(name)
+    if not root.is_dir():
         return [pytest.param(None, None, marks=pytest.mark.skip(reason="the corpus is absent"))]
-    found = [(p.parent, json.loads(p.read_text())) for p in sorted(ROOT.glob("*/expected.json"))]
+    found = [(p.parent, json.loads(p.read_text())) for p in sorted(root.glob("*/expected.json"))]
     return [pytest.param(*entry, id=entry[0].name) for entry in found if wanted(entry[1])]
 
 

@@ -1,0 +1,377 @@
+"""Interprets a pickle of any protocol. Nothing that it names is imported or called.
+
+The result is made of None, numbers, text, bytes, lists, tuples, dicts and sets, of what the
+caller's hooks return, and of an `Opaque` for all else. It may share nodes, hold cycles and be of
+any depth, so whoever walks it must keep to a budget.
+"""
+
+import codecs
+import pickle as op
+import struct
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from fsio.checkpoint.schema import gc_pause
+from fsio.checkpoint.schema.policy import Policy
+from fsio.checkpoint.trees.opaque import Opaque
+from fsio.errors import DataLossError, Error
+
+Calls = Mapping[str, Callable[..., Any]]
+"""What to call in place of each name. One that returns `NotImplemented` leaves an `Opaque`."""
+
+_PARSED_BYTE = 32  # About the memory that a byte of pickle becomes.
+_COPIES = 4  # How often an honest pickle hashes or copies what it holds.
+_MOST_COLLISIONS = 256
+_LARGEST_KEY = 1000
+_SIZED = (str, bytes, list, tuple, dict, OrderedDict, set, frozenset)
+_OLD_MODULES = {"__builtin__": "builtins", "copy_reg": "copyreg"}
+_MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
+_UINT32 = struct.Struct("<I").unpack_from
+
+
+class CutShortError(DataLossError):
+    """The bytes end before the pickle does."""
+
+
+def _text(data: bytes) -> str:
+    return data.decode(errors="surrogatepass")
+
+
+def _old_string(data: bytes) -> str | bytes:
+    """Python 2 had one type for text and bytes."""
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return data
+
+
+def _signed(data: bytes) -> int:
+    return int.from_bytes(data, "little", signed=True)
+
+
+def _unsigned(data: bytes) -> int:
+    return int.from_bytes(data, "little")
+
+
+_CONSTANTS = {op.NONE: None, op.NEWTRUE: True, op.NEWFALSE: False, op.EMPTY_TUPLE: ()}
+_EMPTY: dict[bytes, type] = {op.EMPTY_LIST: list, op.EMPTY_DICT: dict, op.EMPTY_SET: set}
+_FIXED: dict[bytes, tuple[int, Callable[[bytes], object]]] = {
+    op.BININT: (4, _signed),
+    op.BININT2: (2, _unsigned),
+    op.BINFLOAT: (8, lambda data: struct.unpack(">d", data)[0]),
+}
+_COUNTED: dict[bytes, tuple[int, Callable[[bytes], object]]] = {
+    op.SHORT_BINUNICODE: (1, _text),
+    op.BINUNICODE: (4, _text),
+    op.BINUNICODE8: (8, _text),
+    op.SHORT_BINSTRING: (1, _old_string),
+    op.BINSTRING: (4, _old_string),
+    op.SHORT_BINBYTES: (1, bytes),
+    op.BINBYTES: (4, bytes),
+    op.BINBYTES8: (8, bytes),
+    op.BYTEARRAY8: (8, bytes),
+    op.LONG1: (1, _signed),
+    op.LONG4: (4, _signed),
+}
+_LINES: dict[bytes, Callable[[bytes], object]] = {
+    op.INT: lambda line: line == b"01" if line in (b"00", b"01") else int(line, 0),
+    op.LONG: lambda line: int(line.removesuffix(b"L"), 0),
+    op.FLOAT: float,
+    op.UNICODE: lambda line: line.decode("raw-unicode-escape"),
+    op.STRING: lambda line: _old_string(codecs.escape_decode(line[1:-1])[0]),
+}
+_TUPLES = {op.TUPLE1: 1, op.TUPLE2: 2, op.TUPLE3: 3}
+_EXTENSIONS = {op.EXT1: 1, op.EXT2: 2, op.EXT4: 4}
+
+
+class Interpreter:
+    """Interprets the pickles of one file. What it cannot is a `DataLossError`, or over a limit."""
+
+    def __init__(
+        self,
+        policy: Policy,
+        calls: Calls | None = None,
+        persistent: Callable[[Any], object] | None = None,
+    ) -> None:
+        """`persistent` turns a persistent id into its value. Hooks may raise on what is malformed.
+
+        A class or function is an `Opaque` with no `args` until it is called.
+        """
+        self.names: dict[str, None] = {}
+        """All that `pickle` would have imported so far, in order."""
+        self._policy = policy
+        self._persistent = persistent or (lambda key: Opaque("persistent_id", (key,)))
+        self._calls: Calls = {
+            "collections.OrderedDict": lambda *args: self._dict(OrderedDict(), *args),
+            "collections.Counter": lambda *args: self._dict({}, *args),
+            "collections.defaultdict": lambda _=None, *args: self._dict({}, *args),
+            "builtins.dict": lambda *args: self._dict({}, *args),
+            "builtins.set": lambda items=(): set(self._keys(items)),
+            "builtins.frozenset": lambda items=(): frozenset(self._keys(items)),
+            "builtins.complex": complex,
+            "builtins.bytes": _bytes,
+            "builtins.bytearray": _bytes,
+            "_codecs.encode": _bytes,
+            "copyreg.__newobj__": lambda kind, *args: self.call(kind, args),
+            "copyreg._reconstructor": lambda kind, _, value: self.call(
+                kind, () if value is None else (value,)
+            ),
+            **(calls or {}),
+        }
+        self._allowance = policy.free_bytes // 256
+        self._hashes: dict[int, set[object]] = {}
+        self._data, self._at = b"", 0
+        self._stack: list[Any] = []
+        self._marks: list[list[Any]] = []
+        self._memo: dict[int, Any] = {}
+
+    @gc_pause.paused()
+    def load(self, data: bytes, start: int = 0) -> tuple[Any, int]:
+        """Returns the value of the pickle at `start`, and the offset of its end."""
+        self._policy.check_metadata(_PARSED_BYTE * (len(data) - start), "a pickle")
+        self._allowance += _COPIES * (len(data) - start)
+        self._data, self._at, self._stack, self._marks, self._memo = data, start, [], [], {}
+        try:
+            return self._run(), self._at
+        except Error:
+            raise
+        except _MALFORMED:
+            raise DataLossError("its pickle is malformed; copy the file again") from None
+
+    def _run(self) -> Any:
+        """Takes the commonest opcodes itself, as a call for each would double the time."""
+        data, at, stack, marks, memo = self._data, self._at, self._stack, self._marks, self._memo
+        safe_end = len(data) - 5
+        while True:
+            code = data[at] if at < safe_end else None
+            if code == 0x72:  # LONG_BINPUT
+                memo[_UINT32(data, at + 1)[0]] = stack[-1]
+                at += 5
+            elif code == 0x68:  # BINGET
+                stack.append(memo[data[at + 1]])
+                at += 2
+            elif code == 0x4B:  # BININT1
+                stack.append(data[at + 1])
+                at += 2
+            elif code == 0x28 and len(marks) < _LARGEST_KEY:  # MARK
+                marks.append(stack)
+                stack = []
+                at += 1
+            elif code == 0x74:  # TUPLE
+                items, stack = tuple(stack), marks.pop()
+                stack.append(items)
+                at += 1
+            else:
+                self._at, self._stack = at, stack
+                if (opcode := self._take(1)) == op.STOP:
+                    return stack.pop()
+                self._step(opcode)
+                at, stack = self._at, self._stack
+
+    def _step(self, code: bytes) -> None:
+        stack = self._stack
+        if code in _COUNTED:
+            width, parse = _COUNTED[code]
+            stack.append(parse(self._take(_unsigned(self._take(width)))))
+        elif code == op.REDUCE or code == op.NEWOBJ:
+            args = stack.pop()
+            stack[-1] = self.call(stack[-1], args)
+        elif code in _TUPLES:
+            stack.append(tuple([stack.pop() for _ in range(_TUPLES[code])][::-1]))
+        elif code in _CONSTANTS:
+            stack.append(_CONSTANTS[code])
+        elif code in _FIXED:
+            width, parse = _FIXED[code]
+            stack.append(parse(self._take(width)))
+        elif code in _EMPTY:
+            stack.append(_EMPTY[code]())
+        elif code in _LINES:
+            stack.append(_LINES[code](self._line()))
+        elif not (self._step_memo(code) or self._step_container(code) or self._step_object(code)):
+            raise ValueError
+
+    def _step_memo(self, code: bytes) -> bool:
+        stack, memo = self._stack, self._memo
+        match code:
+            case op.MEMOIZE:
+                memo[len(memo)] = stack[-1]
+            case op.BINPUT | op.LONG_BINPUT | op.PUT:
+                memo[self._index(code)] = stack[-1]
+            case op.BINGET | op.LONG_BINGET | op.GET:
+                stack.append(memo[self._index(code)])
+            case op.BININT1:
+                stack.append(self._take(1)[0])
+            case op.DUP:
+                stack.append(stack[-1])
+            case op.POP if stack:
+                stack.pop()
+            case op.POP | op.POP_MARK:
+                self._marked()
+            case op.MARK:
+                if len(self._marks) >= max(_LARGEST_KEY, _COPIES * self._policy.max_depth):
+                    raise self._policy.exceeded("max_depth", "the nesting of its pickle")
+                self._marks.append(stack)
+                self._stack = []
+            case op.FRAME:
+                self._take(8)
+            case op.PROTO:
+                self._take(1)
+            case _:
+                return False
+        return True
+
+    def _step_container(self, code: bytes) -> bool:
+        match code:
+            case op.APPEND | op.APPENDS:
+                items = [self._stack.pop()] if code == op.APPEND else self._marked()
+                list.extend(self._target(list), items)
+            case op.SETITEM | op.SETITEMS:
+                pop = self._stack.pop
+                items = [pop(-2), pop()] if code == op.SETITEM else self._marked()
+                self._target(dict).update(zip(self._keys(items[::2]), items[1::2], strict=True))
+            case op.ADDITEMS:
+                items = self._marked()
+                set.update(self._stack[-1], self._keys(items))
+            case op.DICT:
+                items = self._marked()
+                self._stack.append(dict(zip(self._keys(items[::2]), items[1::2], strict=True)))
+            case op.TUPLE | op.LIST:
+                items = self._marked()
+                self._stack.append(items if code == op.LIST else tuple(items))
+            case op.FROZENSET:
+                items = self._marked()
+                self._stack.append(frozenset(self._keys(items)))
+            case _:
+                return False
+        return True
+
+    def _step_object(self, code: bytes) -> bool:
+        pop = self._stack.pop
+        match code:
+            case op.BINPERSID:
+                value = self._persistent(pop())
+            case op.PERSID:
+                value = self._persistent(self._line().decode())
+            case op.GLOBAL:
+                value = self._global(self._line().decode(), self._line().decode())
+            case op.STACK_GLOBAL:
+                value = self._global(pop(-2), pop())
+            case op.EXT1 | op.EXT2 | op.EXT4:
+                number = _unsigned(self._take(_EXTENSIONS[code]))
+                value = self._global("copyreg", f"extension_{number}")
+            case op.INST:
+                kind = self._global(self._line().decode(), self._line().decode())
+                value = self.call(kind, tuple(self._marked()))
+            case op.OBJ:
+                kind, *args = self._marked()
+                value = self.call(kind, tuple(args))
+            case op.NEWOBJ_EX:
+                keywords, args, kind = pop(), pop(), pop()
+                value = self.call(kind, (*args, keywords) if keywords else args)
+            case op.BUILD:
+                state, value = pop(), pop()
+                if isinstance(value, Opaque):
+                    value.state = state
+                elif not isinstance(value, dict):  # A dict's own attributes are dropped.
+                    raise ValueError
+            case op.READONLY_BUFFER:
+                value = pop()
+            case _:
+                return False
+        self._stack.append(value)
+        return True
+
+    def _take(self, size: int) -> bytes:
+        start = self._at
+        self._at = stop = start + size
+        if stop > len(self._data):
+            raise CutShortError("its pickle is cut short or damaged; copy the file again")
+        return self._data[start:stop]
+
+    def _line(self) -> bytes:
+        end = self._data.find(b"\n", self._at)
+        return self._take((len(self._data) if end < 0 else end) + 1 - self._at)[:-1]
+
+    def _index(self, code: bytes) -> int:
+        if code not in (op.PUT, op.GET):
+            return _unsigned(self._take(1 if code in (op.BINPUT, op.BINGET) else 4))
+        if not 0 <= (index := int(self._line())) < 2**32:
+            raise ValueError
+        return index
+
+    def _marked(self) -> list[Any]:
+        items, self._stack = self._stack, self._marks.pop()
+        return items
+
+    def _target(self, kind: type) -> Any:
+        """Returns what takes the items that are meant for the top of the stack."""
+        target = self._stack[-1]
+        if isinstance(target, Opaque):
+            target.items = kind() if target.items is None else target.items
+            target = target.items
+        if not isinstance(target, kind):
+            raise ValueError
+        return target
+
+    def _global(self, module: str, name: str) -> Opaque:
+        if type(module) is not str or type(name) is not str:
+            raise ValueError
+        self._spend(len(module) + len(name) >> 4)
+        full = f"{_OLD_MODULES.get(module, module)}.{name}"
+        if len(full) > self._policy.max_name_length:
+            raise self._policy.exceeded("max_name_length", f"the name {full[:40]!r}...")
+        self.names[full] = None
+        return Opaque(full)
+
+    def call(self, function: Opaque, args: tuple[Any, ...]) -> Any:
+        """Returns what stands for the result of a call."""
+        if type(args) is not tuple:
+            raise ValueError
+        if function.args is not None:
+            self._spend(len(args))
+            return Opaque("operator.call", (function, *args))
+        if hook := self._calls.get(function.name):
+            if args:
+                self._spend(len(args) + sum([len(arg) for arg in args if type(arg) in _SIZED]))
+            if (value := hook(*args)) is not NotImplemented:
+                return value
+        return Opaque(function.name, args)
+
+    def _dict(self, empty: dict[Any, Any], items: Any = ()) -> dict[Any, Any]:
+        if items:
+            keys, values = zip(*(items.items() if isinstance(items, dict) else items), strict=True)
+            empty.update(zip(self._keys(keys), values, strict=True))
+        return empty
+
+    def _keys(self, keys: Sequence[Any]) -> Iterable[Any]:
+        """Hashing a nested tuple can take years or crash, and numbers can be made to collide."""
+        for key in keys:
+            if type(key) is str and len(key) < _LARGEST_KEY:
+                continue
+            parts = [key]
+            for part in parts:
+                if isinstance(part, tuple | frozenset):
+                    parts += part
+                    if len(parts) > _LARGEST_KEY:
+                        raise self._policy.exceeded("max_depth", "a key in its pickle")
+                elif isinstance(part, str | bytes | int):
+                    self._spend(part.__sizeof__() >> 6)
+            alike = self._hashes.setdefault(hash(key), set())
+            alike.add(key)
+            self._spend(len(parts) * len(alike))
+            if len(alike) > _MOST_COLLISIONS:
+                raise DataLossError("the keys in its pickle were made to collide")
+        return keys
+
+    def _spend(self, steps: int) -> None:
+        self._allowance -= steps
+        if self._allowance < 0:
+            raise self._policy.exceeded("free_bytes", "what its pickle repeats")
+
+
+def _bytes(content: object = b"", encoding: object = None) -> object:
+    """Protocol 2 has no bytes, and spells them as text."""
+    if type(content) is str and encoding in ("latin1", "latin-1"):
+        return content.encode("latin1")
+    return content if type(content) is bytes and encoding is None else NotImplemented

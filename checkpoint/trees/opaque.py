@@ -1,0 +1,18 @@
+"""What stands for a pickled object that fsio does not know."""
+
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(slots=True, eq=False)
+class Opaque:
+    """What a pickle says of an object. Nothing that it names has been imported or called."""
+
+    name: str
+    """The class or function, with its module."""
+    args: tuple[Any, ...] | None = None
+    """What it would be called with, and any keywords last. None for the class itself."""
+    state: Any = None
+    """What the result would be given, which is most often a dict of its attributes."""
+    items: list[Any] | dict[Any, Any] | None = None
+    """What would be put into it, if it is a kind of list or dict."""
