@@ -73,6 +73,8 @@ class Budget:
         claimed = decoded = 0
         for piece in {piece for stored in tensors for piece in pieces_of(stored)}:
             if isinstance(piece, Grid):
+                if not (piece.is_raw or piece.streams or piece.cuts_edges):
+                    self._policy.check_chunk(piece.chunk_nbytes)
                 claimed += _sum(piece.chunks["size"])
                 count = 0 if piece.cuts_edges else len(piece.chunks) * math.prod(piece.chunk_shape)
                 decoded += max(count * piece.dtype.itemsize, piece.nbytes)

@@ -71,6 +71,15 @@ class Grid:
         return not (self.codecs or self.blocks or self.checksum)
 
     @property
+    def streams(self) -> bool:
+        """Whether a chunk must be decoded from its start, but need not be held."""
+        return not (self.is_raw or self.blocks) and all(codec.stream for codec in self.codecs)
+
+    @property
+    def chunk_nbytes(self) -> int:
+        return math.prod(self.chunk_shape) * self.dtype.itemsize
+
+    @property
     def counts(self) -> Shape:
         """The number of chunks along each axis."""
         return tuple(-(-size // n) for size, n in zip(self.shape, self.chunk_shape, strict=True))
@@ -108,7 +117,7 @@ class Grid:
         if (
             len(chunk) != len(shape)
             or min(chunk, default=0) < 1
-            or not 0 < math.prod(chunk) * self.dtype.itemsize < _LARGEST_CHUNK
+            or not 0 < self.chunk_nbytes < _LARGEST_CHUNK
         ):
             raise DataLossError(f"chunks of the shape {chunk} cannot make up {shape}")
         if self.blocks and (chunk[-1] % self.blocks.length or shape[-1] % self.blocks.length):

@@ -78,6 +78,10 @@ class Policy:
         """Refuses metadata before it is parsed, if it alone would be over the total."""
         self.check_total(nbytes - self.free_bytes, f"{what}, about {nbytes:,} bytes once parsed,")
 
+    def check_chunk(self, nbytes: int) -> None:
+        """Refuses a chunk that must be decoded whole, if it alone would be over the total."""
+        self.check_total(nbytes - self.free_bytes, f"a chunk of {nbytes:,} bytes")
+
     def check_expansion(self, decoded: int, stored: int, what: str, uri: str | None = None) -> None:
         """Refuses `what` if `stored` bytes would decode to more than they plausibly can."""
         if decoded > self.free_bytes + stored * self.max_expansion:

@@ -3,12 +3,12 @@
 import bisect
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
 
 import numpy as np
 
-from fsio import store
+from fsio import parallel, store
 from fsio.checkpoint.schema import boxes
 from fsio.checkpoint.schema.boxes import Box
 from fsio.checkpoint.schema.columns import numbered, numbering
@@ -24,6 +24,12 @@ from fsio.plugin import MIB, Bytes
 
 _MOST_STACKED = 256 * 1024  # Bytes of small chunks that are put in place together.
 _MOST_STACKED_AXES = 16
+_LARGEST_HELD = 16 * MIB
+
+
+def has_huge_chunks(grid: Grid) -> bool:
+    """Whether its chunks are too large to hold, and can be decoded as streams."""
+    return grid.streams and grid.chunk_nbytes > _LARGEST_HELD
 
 
 class Selection:
@@ -33,6 +39,7 @@ class Selection:
         self.grid = grid
         self._box = box
         self._out = out
+        self.is_streamed = has_huge_chunks(grid) and grid.chunk_nbytes > out.nbytes
         self._choose()
         if len(self.chunks) < self._count_touched():
             out[...] = np.frombuffer(grid.fill or b"", grid.dtype.numpy)[0]
@@ -62,13 +69,22 @@ class Selection:
         places = zip(self.chunks.tolist(), self._corners.tolist(), shapes, strict=True)
         for (_, file, offset, size, _), corner, shape in places:
             chunk = Range(grid.dtype, tuple(shape), grid.files[file], offset, size)
-            yield chunk, *self._overlap(corner)
+            if common := self._overlap(corner, shape):
+                yield chunk, *common
 
-    def _overlap(self, corner: list[int]) -> tuple[Array, Box]:
-        axes = zip(corner, self.grid.chunk_shape, strict=True)
-        common = boxes.overlap(self._box, tuple([range(at, at + size) for at, size in axes]))
-        assert common
-        return boxes.view(self._out, common[0]), common[1]
+    def _overlap(self, corner: list[int], shape: Sequence[int]) -> tuple[Array, Box] | None:
+        extent = tuple([range(at, at + size) for at, size in zip(corner, shape, strict=True)])
+        common = boxes.overlap(self._box, extent)
+        return common and (boxes.view(self._out, common[0]), common[1])
+
+    def stream(self, files: FileSet, member: int) -> None:
+        """Decodes one of `chunks` into `out`, a slab at a time."""
+        corner = self._corners[member]
+        shape = tuple(self.grid.shapes(corner).tolist())
+        most = MIB // self.grid.dtype.itemsize
+        for part, slab in _chunk_slabs(files, self.grid, self.chunks[member].item(), shape, most):
+            parallel.check_cancelled()
+            self._put((corner + [span.start for span in part]).tolist(), slab)
 
     def deliver(self, members: Array, data: memoryview, base: int) -> None:
         """Decodes those of `chunks` into `out`, given their file's bytes from `base`."""
@@ -84,8 +100,8 @@ class Selection:
             self._put(corner, _elements(grid, packed, shape))
 
     def _put(self, corner: list[int], chunk: Array) -> None:
-        target, part = self._overlap(corner)
-        target[...] = boxes.view(chunk, part)
+        if common := self._overlap(corner, chunk.shape):
+            common[0][...] = boxes.view(chunk, common[1])
 
     def _deliver_whole(self, members: Array, data: memoryview, base: int) -> Array:
         """Puts in place, many at a time, the chunks that are wanted whole. Returns the others."""
@@ -188,16 +204,22 @@ def slabs(files: FileSet, grid: Grid, most: int) -> Iterator[tuple[Box, Array]]:
     for number, extent in enumerate(boxes.tiles(grid.shape, grid.chunk_shape)):
         inside = boxes.shape_of(extent)
         shape = inside if grid.cuts_edges or number not in stored else grid.chunk_shape
-        parts = list(boxes.tiles(shape, boxes.block_within(shape, most)))
-        counts = [math.prod(boxes.shape_of(part)) for part in parts]
-        if number in stored:
-            flats = _streamed(files, grid, stored[number], counts)
-        else:
-            flats = (np.frombuffer((grid.fill or b"") * n, grid.dtype.numpy) for n in counts)
-        for flat, part in zip(flats, parts, strict=True):
+        for part, slab in _chunk_slabs(files, grid, stored.get(number), shape, most):
             if common := boxes.overlap(boxes.whole(inside), part):
-                slab = boxes.view(flat.reshape(boxes.shape_of(part)), common[1])
-                yield boxes.within(extent, common[0]), slab
+                yield boxes.within(extent, common[0]), boxes.view(slab, common[1])
+
+
+def _chunk_slabs(
+    files: FileSet, grid: Grid, chunk: tuple[int, ...] | None, shape: Shape, most: int
+) -> Iterator[tuple[Box, Array]]:
+    parts = list(boxes.tiles(shape, boxes.block_within(shape, most)))
+    counts = [math.prod(boxes.shape_of(part)) for part in parts]
+    if chunk:
+        flats = _streamed(files, grid, chunk, counts)
+    else:
+        flats = (np.frombuffer((grid.fill or b"") * n, grid.dtype.numpy) for n in counts)
+    for flat, part in zip(flats, parts, strict=True):
+        yield part, flat.reshape(boxes.shape_of(part))
 
 
 def _streamed(
@@ -229,6 +251,11 @@ def jobs(
     files: FileSet, selections: list[Selection], scratch: memory.Scratch
 ) -> Iterator[requests.Job]:
     """Yields the requests that fill the selections, whichever of them their chunks belong to."""
+    for selection in (s for s in selections if s.is_streamed):
+        for member, (_, number, _, size, _) in enumerate(selection.chunks.tolist()):
+            stream = partial(selection.stream, files, member)
+            yield requests.Job(stream, size, selection.grid.files[number])
+    selections = [s for s in selections if not s.is_streamed]
     if not selections:
         return
     uris = numbering()

@@ -43,12 +43,6 @@ def by_grain(stored: Grid | View | Encoded, fetch: Fetch) -> Bands:
     return spill.reordered(dtype, shape, ((slab, read(slab)) for slab in slabs))
 
 
-def has_huge_chunks(grid: Grid) -> bool:
-    """Whether its chunks are too large to hold, and can be decoded as streams."""
-    streams = not (grid.is_raw or grid.blocks) and all(codec.stream for codec in grid.codecs)
-    return streams and math.prod(grid.chunk_shape) * grid.dtype.itemsize > _WIDEST_BAND // 2
-
-
 def by_chunk(grid: Grid, files: FileSet) -> Bands:
     """Decodes one chunk after another, through a file if any lie side by side."""
     slabs = grids.slabs(files, grid, spill.slab_length(grid.dtype, grid.shape))

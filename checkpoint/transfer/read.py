@@ -104,8 +104,7 @@ class Transfer:
             self._fill_strided(stored, Strides.row_major(stored.shape).sliced(box), out)
 
     def _fill_grid(self, selection: grids.Selection) -> None:
-        grid = selection.grid
-        if grid.is_raw and math.prod(grid.chunk_shape) * grid.dtype.itemsize > CHUNK_SIZE:
+        if selection.grid.is_raw and selection.grid.chunk_nbytes > CHUNK_SIZE:
             for chunk, out, box in selection.ranges():
                 self.fill(chunk, out, box)
         else:

@@ -11,7 +11,7 @@ from fsio.checkpoint.schema.boxes import Box
 from fsio.checkpoint.schema.dtypes import Array
 from fsio.checkpoint.schema.grid import Grid
 from fsio.checkpoint.schema.table import Encoded, Range, Sliced, Stored, Unreadable, View
-from fsio.checkpoint.transfer import bands, layouts, ranges, read
+from fsio.checkpoint.transfer import bands, grids, layouts, ranges, read
 from fsio.checkpoint.transfer.checksums import CHUNK_SIZE
 from fsio.checkpoint.transfer.files import FileSet
 from fsio.checkpoint.transfer.sources import ArraySource, PiecedSource, Source
@@ -67,7 +67,7 @@ class _Streams:
             return layouts.permuted(stored, self._alone(stored.storage))
         if isinstance(stored, Encoded) and stored.scan:
             return bands.ready(ranges.scanned(stored))
-        if isinstance(stored, Grid) and layouts.has_huge_chunks(stored):
+        if isinstance(stored, Grid) and grids.has_huge_chunks(stored):
             return layouts.by_chunk(stored, self._files)
         return layouts.by_grain(stored, self._fetch)
 

@@ -187,6 +187,7 @@ class _Survey:
         stored.grain = tiling.grain
         if is_stored and dtype.itemsize and "chunks" in facts and not inner:
             return self._grid(facts, dtype, stored_as)
+        self._policy.check_chunk(chunk_size)
         return stored
 
     def _grid(self, facts: dict[str, Any], dtype: DType, stored_as: np.dtype[Any]) -> Grid:

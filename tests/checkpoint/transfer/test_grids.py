@@ -1,6 +1,7 @@
 """Grids of chunks: HDF5's against h5py, and others made by hand."""
 
 import dataclasses
+import tracemalloc
 import zlib
 
 import h5py
@@ -202,3 +203,37 @@ def test_packed_float4_is_sliced_by_its_checksums(tmp_path):
         np.testing.assert_array_equal(found.view("u1"), codes[1000:1100, 1::3])
         with pytest.raises(fsio.DataLossError, match="'t' is damaged"):
             reader.read("t", -1)
+
+
+def in_one_huge_chunk(path, values, **filters):
+    with h5py.File(path, "w") as file:
+        file.create_dataset("t", data=values, maxshape=(None, 3000), chunks=(4000, 3000), **filters)
+    return path
+
+
+@pytest.mark.parametrize("more", [{}, {"shuffle": True, "fletcher32": True}])
+def test_a_chunk_far_larger_than_its_tensor_is_never_held(tmp_path, more):
+    values = np.arange(600, dtype=">f4").reshape(200, 3)
+    path = in_one_huge_chunk(tmp_path / "a.h5", values, compression="gzip", **more)
+    with checkpoint.open(path, checkpoint.Policy(max_total_bytes=1 << 20)) as reader:
+        tracemalloc.start()
+        try:
+            whole, part = reader.read("t"), reader.read("t", np.s_[5::7, 1:])
+            peak = tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+    np.testing.assert_array_equal(whole, values)
+    np.testing.assert_array_equal(part, values[5::7, 1:])
+    assert peak < 16 << 20
+    [(_, _, offset, size, _)] = stored_form(path).chunks.tolist()
+    content = bytearray(path.read_bytes())
+    content[offset + size - 1] ^= 1
+    path.write_bytes(content)
+    with pytest.raises(fsio.DataLossError, match="'t' is damaged"):
+        checkpoint.load(path)
+
+
+def test_a_chunk_that_must_be_held_counts_against_the_total(tmp_path):
+    path = in_one_huge_chunk(tmp_path / "a.h5", np.ones((2, 2), "f4"), compression="lzf")
+    with pytest.raises(fsio.ResourceExhaustedError, match="a chunk of 48,000,000 bytes"):
+        checkpoint.load(path, policy=checkpoint.Policy(max_total_bytes=1 << 20, free_bytes=1 << 20))
