@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 
 from fsio import store, uris
 from fsio.checkpoint.formats import registry
-from fsio.checkpoint.formats.common.members import Role
+from fsio.checkpoint.formats.common.members import Role, file_names
 from fsio.errors import (
     DataLossError,
     FailedPreconditionError,
@@ -115,7 +115,11 @@ def _checkpoints_under(folder: str, known: Callable[[str], object]) -> Iterator[
             return
         _, parent = heapq.heappop(waiting)
         entries = [e for e in _entries(folder, parent) if parent or not known(e.name)]
-        if _STEP_FOLDER.fullmatch(parent) and not all(_LOG.fullmatch(e.name) for e in entries):
+        is_step = _STEP_FOLDER.fullmatch(parent) and not all(
+            _LOG.fullmatch(e.name) for e in entries
+        )
+        names = set(file_names(entries))
+        if is_step or (parent and any(f.recognises_folder(names) for f in registry.FORMATS)):
             yield parent
         unfinished = {registry.owner_of(e.name) for e in entries if _is_staged(e)}
         for entry in entries:

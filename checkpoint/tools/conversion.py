@@ -101,7 +101,7 @@ def convert(
             contents = Contents(tensors, _manifest(reader, names, kinds), max_shard_size, scaffold)
             registry.check_writable(writer, contents)
             if dry_run:
-                destination.check()
+                destination.check(writer.head_end or "")
             else:
                 writer.write(destination, contents, progress)
         except Error as error:

@@ -7,7 +7,8 @@ from fsio import directories, links, moving, reading, store, uris
 from fsio.checkpoint.access.reader import Reader, with_reader
 from fsio.checkpoint.formats import pointers, registry
 from fsio.checkpoint.formats.common.destination import already_exists
-from fsio.checkpoint.formats.common.format import Original, suffix_of
+from fsio.checkpoint.formats.common.format import Original, cannot_swap, suffix_of
+from fsio.checkpoint.formats.common.members import file_names
 from fsio.checkpoint.formats.locate import checkpoints_among, require_direct
 from fsio.checkpoint.schema.policy import DEFAULT
 from fsio.checkpoint.tools import removal
@@ -151,6 +152,8 @@ def copy_folder(
         taken := replaced.keys() | ({e.name for e in existing} & tree.files.keys())
     ):
         raise already_exists(uris.join(target, min(taken)))
+    for folder in _folder_checkpoints(existing) & _folder_checkpoints(tree.entries):
+        raise cannot_swap(uris.join(target, folder))
     tree.make_folders()
     left = {name: file.size for name, file in tree.files.items()}
     for name, files in replaced.items():
@@ -162,15 +165,27 @@ def copy_folder(
         tree.copy_files([name for name in left if _stage(name) == stage], options)
 
 
-def _checkpoints_under(top: str, entries: list[Entry]) -> dict[str, list[str]]:
-    """Returns the files of each checkpoint at any depth. All paths are relative to `top`."""
-    by_folder: dict[str, list[Entry]] = {}
+def _by_folder(entries: list[Entry]) -> dict[str, list[Entry]]:
+    found: dict[str, list[Entry]] = {}
     for entry in entries:
         folder, _, name = entry.name.rpartition("/")
-        by_folder.setdefault(folder, []).append(entry._replace(name=name))
+        found.setdefault(folder, []).append(entry._replace(name=name))
+    return found
+
+
+def _folder_checkpoints(entries: list[Entry]) -> set[str]:
+    """Returns the folders that are themselves checkpoints, which a copy must not merge."""
+    names = {folder: set(file_names(listing)) for folder, listing in _by_folder(entries).items()}
+    return {
+        path for path in names if any(f.recognises_folder(names[path]) for f in registry.FORMATS)
+    }
+
+
+def _checkpoints_under(top: str, entries: list[Entry]) -> dict[str, list[str]]:
+    """Returns the files of each checkpoint at any depth. All paths are relative to `top`."""
     return {
         uris.join(folder, name): [file.removeprefix(uris.join(top, "")) for file in members.files]
-        for folder, listing in by_folder.items()
+        for folder, listing in _by_folder(entries).items()
         for name, (_, members) in checkpoints_among(uris.join(top, folder), listing).items()
         if members.head
     }

@@ -78,3 +78,23 @@ def test_it_is_copied_moved_and_removed_without_its_bystanders(toy, tmp_path):
     assert_same(checkpoint.load(tmp_path / "a/moved"), TREE)
     checkpoint.remove(toy)
     assert fsio.listdir(toy) == ["notes.txt"]
+
+
+def test_the_folder_above_it_is_not_taken_for_empty(toy, any_uri):
+    with pytest.raises(fsio.FailedPreconditionError, match="'toy/'"):
+        checkpoint.load(any_uri)
+
+
+def test_a_folder_copy_never_merges_two_of_them(toy, tmp_path):
+    copying.copy_folder(toy, str(tmp_path / "backup"))
+    fsio.write_bytes(f"{toy}/arrays/step", bytes(8))
+    with pytest.raises(fsio.FailedPreconditionError, match="one step"):
+        copying.copy_folder(toy, str(tmp_path / "backup"), overwrite=True)
+    assert_same(checkpoint.load(tmp_path / "backup"), TREE)
+
+
+def test_a_dry_run_takes_its_folder_as_a_target(toy, monkeypatch):
+    monkeypatch.setattr(Toy, "is_written", True)
+    assert checkpoint.convert(toy, toy, format="toy", overwrite=True, dry_run=True).target == toy
+    with pytest.raises(fsio.AlreadyExistsError):
+        checkpoint.convert(toy, toy, format="toy", dry_run=True)
