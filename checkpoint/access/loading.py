@@ -2,13 +2,22 @@
 
 from typing import Any
 
+import numpy as np
+
 from fsio import uris
 from fsio.checkpoint.access import restoring
 from fsio.checkpoint.access.reader import Reader, restarting, with_reader
 from fsio.checkpoint.schema import gc_pause
+from fsio.checkpoint.schema.columns import Tensors
+from fsio.checkpoint.schema.dtypes import Array
 from fsio.checkpoint.schema.names import Select, Selection, terms_of
 from fsio.checkpoint.schema.policy import DEFAULT, Policy
-from fsio.checkpoint.transfer.read import Transfer
+from fsio.checkpoint.transfer.memory import LEAST_ALIGNED
+from fsio.checkpoint.schema.table import Range, Stored
+from fsio.checkpoint.transfer.read import Transfer, empty
+from fsio.checkpoint.trees import frameworks
+from fsio.checkpoint.trees.frameworks.foreign import Framework
+from fsio.checkpoint.trees.structures import Decode
 from fsio.errors import InvalidArgumentError
 from fsio.progress import Progress
 from fsio.uris import UriLike
@@ -27,6 +36,7 @@ def load(
     policy: Policy | None = None,
     mmap: bool = False,
     *,
+    framework: str | None = None,
     progress: Progress | None = None,
 ) -> Any:
     """Returns the tree that fsio saved, or a flat `{name: array}` for another tool's file.
@@ -39,17 +49,22 @@ def load(
         policy: The limits that the file must keep to.
         mmap: Give verified copy-on-write views of a local file. A program that rewrites the file
             in place can then change them.
+        framework: "torch" or "jax", to get its tensors in place of arrays. An array of a type that
+            it cannot hold exactly stays numpy's.
         progress: Called with the bytes read so far and the bytes in all.
     """
     if into is not None and (like is not None or mmap):
         raise InvalidArgumentError("into= cannot be combined with like= or mmap=")
+    if framework is not None and (like is not None or into is not None):
+        raise InvalidArgumentError("like= and into= give their own types; leave framework= out")
+    target = None if framework is None else frameworks.named(framework)
     terms = None if select is None else terms_of(select)
 
     def read(reader: Reader) -> object:
         chosen = None if terms is None else Selection(terms, reader.table.tensors, reader.uri)
         transfer = reader.transfer(mmap, progress)
         if like is None and into is None:
-            return _stored_tree(reader, transfer, chosen)
+            return _stored_tree(reader, transfer, chosen, target, mmap)
         template = like if into is None else into
         return restoring.restore(reader, transfer, template, chosen, in_place=into is not None)
 
@@ -57,10 +72,53 @@ def load(
 
 
 @gc_pause.paused()
-def _stored_tree(reader: Reader, transfer: Transfer, chosen: Selection | None) -> object:
+def _stored_tree(
+    reader: Reader,
+    transfer: Transfer,
+    chosen: Selection | None,
+    target: Framework | None,
+    mmap: bool,
+) -> object:
     tensors = reader.stored
     if chosen is not None:
         tensors = tensors.only([name for name in tensors if name in chosen])
-    arrays = dict(zip(tensors.names, transfer.run_with(tensors.rows), strict=True))
+    if target and target.needs_alignment and not mmap:
+        arrays = _read_aligned(tensors, transfer)
+    else:
+        arrays = dict(zip(tensors.names, transfer.run_with(tensors.rows), strict=True))
     reader.enforce(arrays)
-    return reader.build_tree(arrays, reader.decoder(), pruning=chosen is not None)
+    decode = _hand_over(reader, arrays, target) if target else reader.decoder()
+    return reader.build_tree(arrays, decode, pruning=chosen is not None)
+
+
+def _read_aligned(tensors: Tensors, transfer: Transfer) -> dict[str, Array]:
+    """Starts each large tensor on a page of memory, wherever it starts in its file."""
+    large: dict[Stored, Array] = {
+        stored: empty(stored, stored.shape)
+        for stored in dict.fromkeys(tensors.values())
+        if isinstance(stored, Range) and stored.size >= LEAST_ALIGNED and not stored.decode
+    }
+    for stored, array in large.items():
+        transfer.fill(stored, array)
+    transfer.load([stored for stored in tensors.values() if stored not in large])
+    loaded = transfer.run()
+    loaded |= large
+    return {name: loaded[stored] for name, stored in tensors.items()}
+
+
+def _hand_over(reader: Reader, arrays: dict[str, Any], target: Framework) -> Decode:
+    """Replaces the plain arrays with `target`'s tensors, and returns the decoder of the rest."""
+    special, decode = reader.special_leaves(), reader.decoder()
+    made: dict[int, object] = {}
+
+    def tensor(leaf: object) -> object:
+        if isinstance(leaf, np.ndarray) and id(leaf) not in made:
+            made[id(leaf)] = target.adopt(leaf)
+        return made.get(id(leaf), leaf)
+
+    # Every leaf exists before any is dropped, so that no two can have one id.
+    leaves = {n: decode(n, special[n], a) if n in special else a for n, a in arrays.items()}
+    arrays.clear()
+    for name in list(leaves):
+        arrays[name] = tensor(leaves.pop(name))
+    return lambda name, description, leaf: leaf

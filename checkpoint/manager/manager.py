@@ -248,6 +248,8 @@ class Manager:
         into: object = None,
         policy: Policy | None = None,
         mmap: bool = False,
+        *,
+        framework: str | None = None,
     ) -> tuple[int, Any]:
         """Returns a step's number and tree. The other arguments are those of `checkpoint.load`.
 
@@ -263,7 +265,7 @@ class Manager:
         terms = None if select is None else terms_of(select)
 
         def read(prefix: str) -> Any:
-            return load(prefix, terms, like, into, policy, mmap)
+            return load(prefix, terms, like, into, policy, mmap, framework=framework)
 
         asked = None if step is None else whole_number("step", step, least=0)
         team = Team(self._group)

@@ -18,7 +18,7 @@ K = TypeVar("K")
 
 PAGE = 4096
 _HUGE_PAGE = 512 * PAGE
-_LEAST_ALIGNED = 256 * 1024
+LEAST_ALIGNED = 256 * 1024
 
 
 def allocate(size: int, phase: int = 0) -> Array:
@@ -28,12 +28,12 @@ def allocate(size: int, phase: int = 0) -> Array:
     a file offset can be filled by the disk directly.
     """
     try:
-        block = np.empty(size if size < _LEAST_ALIGNED else size + PAGE, np.uint8)
+        block = np.empty(size if size < LEAST_ALIGNED else size + PAGE, np.uint8)
     except (MemoryError, ValueError):
         raise ResourceExhaustedError(
             f"out of memory for {size:,} more bytes; load fewer tensors with select=, or use mmap="
         ) from None
-    if size < _LEAST_ALIGNED:
+    if size < LEAST_ALIGNED:
         return block
     address = block.__array_interface__["data"][0]
     # numpy's own advice skips a block's first page, so no huge page could span two neighbours.
@@ -46,7 +46,7 @@ def allocate_shared(size: int, phase: int) -> Array:
 
     Fresh mappings join up, so huge pages can span them, and yet each is given back by itself.
     """
-    if size < _LEAST_ALIGNED or not hasattr(mmap, "MADV_HUGEPAGE"):
+    if size < LEAST_ALIGNED or not hasattr(mmap, "MADV_HUGEPAGE"):
         return allocate(size, phase)
     try:
         pages = mmap.mmap(-1, phase % PAGE + size, access=mmap.ACCESS_COPY)

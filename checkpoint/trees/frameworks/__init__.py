@@ -1,10 +1,26 @@
-"""Other frameworks' tensors as leaves. A framework is looked at only if it is already imported."""
+"""Other frameworks' tensors as leaves. A framework is imported only if it is asked for by name."""
 
+import importlib
 import sys
 
-from fsio.checkpoint.trees.frameworks.foreign import Foreign
+from fsio.checkpoint.trees.frameworks.foreign import Foreign, Framework
 from fsio.checkpoint.trees.frameworks.protocols import adapt_by_protocol
 from fsio.checkpoint.trees.frameworks.shards import AdaptedShard, Shard
+from fsio.errors import FailedPreconditionError, InvalidArgumentError
+
+_ADAPTERS = {"torch": "torch_tensors", "jax": "jax_arrays"}
+
+
+def named(name: str) -> Framework:
+    """Imports a framework that tensors are to be loaded for."""
+    if not isinstance(name, str) or name not in _ADAPTERS:
+        raise InvalidArgumentError(f"framework={name!r} is not one of {', '.join(_ADAPTERS)}")
+    try:
+        importlib.import_module(name)
+    except ImportError as error:
+        raise FailedPreconditionError(f"framework={name!r} needs {name}: {error}") from None
+    framework: Framework = importlib.import_module(f"{__name__}.{_ADAPTERS[name]}").FRAMEWORK
+    return framework
 
 
 def adapt(leaf: object) -> Foreign | None:

@@ -1,12 +1,22 @@
 """What fsio needs to know of a tensor that is not numpy's."""
 
 import abc
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fsio.checkpoint.schema.boxes import Box
 from fsio.checkpoint.schema.dtypes import Array, Shape
+
+
+class Framework(NamedTuple):
+    """How arrays become a framework's tensors where there is no template."""
+
+    adopt: Callable[[Array], object]
+    """Returns a tensor that may keep the array's memory, or the array if no tensor can hold it."""
+    needs_alignment: bool = False
+    """Whether it copies an array that is aligned only to its elements."""
 
 
 class Foreign(abc.ABC):

@@ -5,9 +5,10 @@ from typing import Any
 import jax
 import numpy as np
 
+from fsio.checkpoint.schema import dtypes
 from fsio.checkpoint.schema.boxes import Box
 from fsio.checkpoint.schema.dtypes import Array
-from fsio.checkpoint.trees.frameworks.foreign import Foreign
+from fsio.checkpoint.trees.frameworks.foreign import Foreign, Framework
 from fsio.errors import InvalidArgumentError
 
 
@@ -16,6 +17,25 @@ def adapt_jax(leaf: Any) -> Foreign:
     if isinstance(leaf, jax.core.Tracer):
         raise InvalidArgumentError("it is being traced; save and load outside jit")
     return _Keys(leaf) if jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key) else _Array(leaf)
+
+
+def _adopt(array: Array) -> object:
+    stored = dtypes.from_numpy(array.dtype)
+    if stored is None or not _holds(stored):
+        return array
+    return jax.device_put(array.astype(stored.numpy, copy=False), may_alias=True)
+
+
+def _holds(dtype: dtypes.DType) -> bool:
+    """Without `jax_enable_x64` it would cut 64 bits down. No device has the 6-bit floats."""
+    if dtype.held_as or dtype.name.startswith("float6"):
+        return False
+    return (
+        hasattr(jax.numpy, dtype.name) and jax.dtypes.canonicalize_dtype(dtype.numpy) == dtype.numpy
+    )
+
+
+FRAMEWORK = Framework(_adopt, needs_alignment=True)
 
 
 class _Array(Foreign):

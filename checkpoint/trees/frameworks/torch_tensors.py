@@ -3,16 +3,18 @@
 import sys
 from typing import Any
 
+import numpy as np
 import torch
 
 from fsio.checkpoint.schema import blocks, dtypes
 from fsio.checkpoint.schema.boxes import Box
 from fsio.checkpoint.schema.dtypes import Array, DType
 from fsio.checkpoint.schema.table import TensorInfo
-from fsio.checkpoint.trees.frameworks.foreign import Foreign
+from fsio.checkpoint.trees.frameworks.foreign import Foreign, Framework
 from fsio.errors import InvalidArgumentError
 
 _SAME_WIDTH = {1: torch.uint8, 2: torch.int16}
+_ADDED_TO_NUMPY = 2
 _FLOAT4_PAIRS = "float4_e2m1fn_x2"
 """Each element is two values, so the stored tensor's last axis is twice as long."""
 
@@ -77,7 +79,7 @@ class _Local(Foreign):
         return self._memory
 
     def like(self, arrays: list[Array]) -> Any:
-        tensor = self._as_torch(arrays[0])
+        tensor = _as_torch(arrays[0], self._tensor.dtype)
         return _as_kind_of(
             self._tensor, tensor.to("cpu" if self._tensor.is_meta else self._tensor.device)
         )
@@ -85,7 +87,7 @@ class _Local(Foreign):
     def fill(self, arrays: list[Array]) -> Any:
         if arrays[0] is not self._memory:
             with torch.inference_mode():
-                self._tensor.detach().copy_(self._as_torch(arrays[0]))
+                self._tensor.detach().copy_(_as_torch(arrays[0], self._tensor.dtype))
         return self._tensor
 
     def _as_numpy(self, tensor: Any) -> Array:
@@ -94,12 +96,31 @@ class _Local(Foreign):
         array: Array = tensor.numpy()
         return blocks.unpack_float4(array) if self.is_paired else array.view(self.dtype)
 
-    def _as_torch(self, array: Array) -> Any:
-        if self.is_paired:
-            array = blocks.pack_float4(array)
-        if self.dtype.isbuiltin != 1:
-            return torch.from_numpy(array.view(f"i{array.itemsize}")).view(self._tensor.dtype)
-        return torch.from_numpy(array)
+
+def _as_torch(array: Array, dtype: Any) -> Any:
+    if str(dtype).endswith(_FLOAT4_PAIRS):
+        return torch.from_numpy(blocks.pack_float4(array)).view(dtype)
+    if array.dtype.isbuiltin == _ADDED_TO_NUMPY:
+        return torch.from_numpy(array.view(f"i{array.itemsize}")).view(dtype)
+    return torch.from_numpy(array)
+
+
+def _adopt(array: Array) -> object:
+    stored = dtypes.from_numpy(array.dtype)
+    if stored is dtypes.FLOAT4 and array.ndim and array.shape[-1] % 2 == 0:
+        dtype = getattr(torch, _FLOAT4_PAIRS, None)
+    elif stored is None or stored.held_as or stored.name.endswith(("int2", "int4")):
+        return array  # torch has names for some of these, but nothing that works on them.
+    else:
+        dtype = getattr(torch, stored.name, None)
+    if dtype is None:
+        return array
+    if not (array.flags.behaved and array.dtype.isnative):
+        array = np.array(array, stored.numpy)
+    return _as_torch(array, dtype)
+
+
+FRAMEWORK = Framework(_adopt)
 
 
 def _as_kind_of(original: Any, tensor: Any) -> Any:
