@@ -12,8 +12,8 @@ from fsio.checkpoint.schema.columns import Tensors
 from fsio.checkpoint.schema.dtypes import Array
 from fsio.checkpoint.schema.names import Select, Selection, terms_of
 from fsio.checkpoint.schema.policy import DEFAULT, Policy
-from fsio.checkpoint.transfer.memory import LEAST_ALIGNED
 from fsio.checkpoint.schema.table import Range, Stored
+from fsio.checkpoint.transfer.memory import LEAST_ALIGNED
 from fsio.checkpoint.transfer.read import Transfer, empty
 from fsio.checkpoint.trees import frameworks
 from fsio.checkpoint.trees.frameworks.foreign import Framework

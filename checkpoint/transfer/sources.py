@@ -86,6 +86,6 @@ class PiecedSource(Source):
         return flat
 
 
-def bytes_source(data: bytes) -> ArraySource:
+def bytes_source(data: bytes | bytearray) -> ArraySource:
     """Returns a source of those bytes, for headers and encoded tensors."""
     return ArraySource(BY_NAME["uint8"], np.frombuffer(data, np.uint8))

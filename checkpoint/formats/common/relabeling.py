@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Mapping
 
 from fsio import parallel
 from fsio.checkpoint.formats.common import seals, strings
-from fsio.checkpoint.schema import dtypes
+from fsio.checkpoint.schema import blocks, dtypes
 from fsio.checkpoint.schema.dtypes import Array, DType, Shape
 from fsio.checkpoint.schema.table import Range
 from fsio.checkpoint.transfer.sources import ArraySource, Source, bytes_source
@@ -65,6 +65,17 @@ class _Turn(Source):
             if not self._unread:
                 self._done.set()
         return flat
+
+
+class Float4Pairs(Source):
+    """The bytes of a float4 tensor, with two values in each."""
+
+    def __init__(self, source: Source) -> None:
+        super().__init__(_BYTE, (source.size // 2,))
+        self._source = source
+
+    def read(self, start: int, stop: int) -> Array:
+        return blocks.pack_float4(self._source.read(2 * start, 2 * stop))
 
 
 def string_bytes(array: Array) -> Source:

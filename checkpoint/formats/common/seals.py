@@ -26,7 +26,7 @@ from fsio.errors import DataLossError
 MARK = b"\x93fsio seal\r\n\x1a\xf5\x10\xa7"
 
 _SIZES = struct.Struct("<3Q")  # The record's, the checksums', and the offset where the seal ends.
-_FOOTER_SIZE = _SIZES.size + 4 + len(MARK)
+FOOTER_SIZE = _SIZES.size + 4 + len(MARK)
 _BLANK_MARK = b"\t \t\t  \t \t\t\t   \t }"
 _BLANK_BITS = str.maketrans("01", " \t")
 _BLANK_SIZE = 32 + len(_BLANK_MARK)
@@ -71,7 +71,7 @@ class Block:
 
     def __init__(self, record: dict[str, Any], sums_size: int) -> None:
         self._record = json.dumps(record, separators=(",", ":")).encode()
-        self.size = len(self._record) + sums_size + _FOOTER_SIZE
+        self.size = len(self._record) + sums_size + FOOTER_SIZE
 
     def encode(self, sums: bytes, offset: int) -> bytes:
         """Returns the block that goes at `offset`."""
@@ -83,16 +83,16 @@ def read_block(
     uri: str, files: FileSet, end: int, policy: Policy
 ) -> tuple[dict[str, Any], bytes] | None:
     """Returns the record and checksums of the `Block` that ends at `end`, if there is one."""
-    footer = files.read(uri, end - _FOOTER_SIZE, _FOOTER_SIZE) if end >= _FOOTER_SIZE else b""
+    footer = files.read(uri, end - FOOTER_SIZE, FOOTER_SIZE) if end >= FOOTER_SIZE else b""
     if not _resembles(footer[-len(MARK) :], MARK):
         return None
     record_size, sums_size, own_end = _SIZES.unpack_from(footer)
     size = record_size + sums_size
-    if size > end - _FOOTER_SIZE:
+    if size > end - FOOTER_SIZE:
         raise broken()
     if size > policy.max_header_bytes:
         raise policy.exceeded("max_header_bytes", f"metadata of {size:,} bytes")
-    body = files.read(uri, end - _FOOTER_SIZE - size, size)
+    body = files.read(uri, end - FOOTER_SIZE - size, size)
     crc = crc32c(footer[: _SIZES.size], crc32c(body, 0))
     if footer[_SIZES.size :] != struct.pack("<I", crc) + MARK:
         raise broken()

@@ -18,7 +18,7 @@ from fsio.checkpoint.formats.safetensors.read import (
     TYPE_NAMES,
     carrier,
 )
-from fsio.checkpoint.schema import blocks, dtypes
+from fsio.checkpoint.schema import dtypes
 from fsio.checkpoint.schema.dtypes import Array, Shape
 from fsio.checkpoint.schema.manifest import Manifest
 from fsio.checkpoint.transfer.sources import Source
@@ -51,19 +51,10 @@ def convert(tensors: Mapping[str, Source]) -> tuple[dict[str, Source], dict[str,
     return dict(tensors) | {name: entry.source for name, entry in declared.items()}, declared
 
 
-class _Float4Pairs(Source):
-    def __init__(self, source: Source) -> None:
-        super().__init__(dtypes.BY_NAME["uint8"], (source.size // 2,))
-        self._source = source
-
-    def read(self, start: int, stop: int) -> Array:
-        return blocks.pack_float4(self._source.read(2 * start, 2 * stop))
-
-
 def _converted(source: Source) -> Declaration:
     """The library reads packed float4 only where each row is a whole number of bytes."""
     if source.dtype is dtypes.FLOAT4 and source.shape and source.shape[-1] % 2 == 0:
-        return Declaration(_Float4Pairs(source), "F4", source.shape)
+        return Declaration(relabeling.Float4Pairs(source), "F4", source.shape)
     label = relabeling.label(source)
     if not source.dtype.itemsize:
         encoded = relabeling.string_bytes(source.read_all())
