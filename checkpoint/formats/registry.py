@@ -8,6 +8,7 @@ from fsio.checkpoint.formats.common import impostors
 from fsio.checkpoint.formats.common.destination import Destination, Occupants
 from fsio.checkpoint.formats.common.format import Contents, Format, Specimen, suffix_of
 from fsio.checkpoint.formats.common.members import Member, Members, Role, starting_with
+from fsio.checkpoint.formats.flax import Flax
 from fsio.checkpoint.formats.hdf5 import Hdf5, KerasArchive
 from fsio.checkpoint.formats.npz import Npy, Npz
 from fsio.checkpoint.formats.safetensors import Safetensors, SafetensorsSet
@@ -31,6 +32,7 @@ FORMATS: list[Format] = [
     V1Shards(),
     V1File(),
     Hdf5(),
+    Flax(),
 ]
 """Where several could claim a file or a name, the first does."""
 

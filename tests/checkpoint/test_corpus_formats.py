@@ -10,6 +10,7 @@ from fsio import checkpoint
 from tests.support import corpus
 
 KINDS = {
+    "flax-msgpack",
     "",
 }
 ENTRIES = corpus.entries(lambda expected: expected["kind"] in KINDS, "corpus-formats")
