@@ -9,8 +9,10 @@ from fsio.checkpoint.formats.common.destination import Destination, Occupants
 from fsio.checkpoint.formats.common.format import Contents, Format, Specimen, suffix_of
 from fsio.checkpoint.formats.common.members import Member, Members, Role, starting_with
 from fsio.checkpoint.formats.flax import Flax
+from fsio.checkpoint.formats.gguf import Gguf, GgufSplit
 from fsio.checkpoint.formats.hdf5 import Hdf5, KerasArchive
 from fsio.checkpoint.formats.npz import Npy, Npz
+from fsio.checkpoint.formats.onnx import Onnx
 from fsio.checkpoint.formats.safetensors import Safetensors, SafetensorsSet
 from fsio.checkpoint.formats.v1 import V1File, V1Shards
 from fsio.checkpoint.schema.dtypes import DType
@@ -29,6 +31,9 @@ FORMATS: list[Format] = [
     Safetensors(),
     Npz(),
     Npy(),
+    GgufSplit(),
+    Gguf(),
+    Onnx(),
     V1Shards(),
     V1File(),
     Hdf5(),

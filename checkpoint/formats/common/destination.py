@@ -65,13 +65,15 @@ class Destination(NamedTuple):
     is_vacant: bool = False
     """Whether the caller knows that nothing has the name, which spares listing a crowded folder."""
 
-    def publish(self, head_end: str, write: Callable[[Terms], object]) -> None:
+    def publish(self, head_end: str, write: Callable[[Terms], object], head: str = "") -> None:
         """Has `write` commit the checkpoint whose head is `uri + head_end`, in place of any other.
+
+        `head` is for one whose name is not made that way.
 
         No store deletes on a condition, so racing writers of two formats can delete each other's
         heads. The one that deletes last sees that, and writes again.
         """
-        head = self.uri + head_end
+        head = head or self.uri + head_end
         store.make_parents(head)
         for _ in range(_MAX_RACES):
             occupants = self.check(head_end)

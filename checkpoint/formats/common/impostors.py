@@ -27,7 +27,6 @@ _OTHER_KINDS = {
     rb"\x80[\x02-\x05]|\(dp[01]\n|c[\w.]+\n\w+\n": (
         f"a pickle, as PyTorch and joblib write, {NEVER_UNPICKLED}"
     ),
-    rb"GGUF": "a GGUF model, which fsio does not read",
     rb"....TFL3": "a TensorFlow Lite model, which fsio does not read",
     rb"\x1f\x8b\x08|BZh[1-9]|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf|.{257}ustar": (
         "a compressed file or an archive; unpack it first"

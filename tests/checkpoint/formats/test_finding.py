@@ -54,7 +54,7 @@ def test_any_file_may_be_a_failed_download(tmp_path, name, options, content, kin
         ("m.pkl", pickle.dumps({"w": 1}), "pickle"),
         ("m.npz", pickle.dumps({"w": 1}, 0), "pickle"),
         ("m.tgz", gzip.compress(b"x"), "unpack"),
-        ("m.gguf", b"GGUF\3\0\0\0", "GGUF"),
+        ("m.gguf", b"GGUF\3\0\0\0", "cut short"),
         ("m.ckpt", V1[:-9], "cut short"),
         ("m.weights.json", b'{"weight_map": {"/a": ["m_00000.weights.h5"]}}', "Keras"),
         ("config.json", b'{"a": 1}', "not a checkpoint"),
