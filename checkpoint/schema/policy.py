@@ -1,14 +1,18 @@
 """What an untrusted file may ask for."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, fields
+from typing import Any
 
+from fsio import reading, store, uris
+from fsio.checkpoint.schema.names import suggestion
 from fsio.checkpoint.schema.rules import Rule
 from fsio.errors import InvalidArgumentError, ResourceExhaustedError
 from fsio.plugin import MIB
 from fsio.uris import UriLike
 
 GIB = 1024 * MIB
+_MAX_TOML = 16 * MIB
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,9 +61,19 @@ class Policy:
     @staticmethod
     def from_toml(uri: UriLike) -> "Policy":
         """Reads limits and `[[rules]]` from a TOML file. Unknown keys are refused."""
-        from fsio.checkpoint.schema.policy_file import read_policy  # tomllib is slow to import.
+        import tomllib  # It is slow to import.
 
-        return read_policy(uri, Policy)
+        uri = uris.expanded(uri)
+        if store.stat(uri).size > _MAX_TOML:
+            raise InvalidArgumentError(f"a policy file cannot be over {_MAX_TOML:,} bytes", uri)
+        try:
+            return _policy(tomllib.loads(reading.read_bytes(uri).decode("utf-8-sig")))
+        except InvalidArgumentError as error:
+            raise InvalidArgumentError(error.message, uri) from None
+        except UnicodeDecodeError:
+            raise InvalidArgumentError("a policy file is TOML; save it as UTF-8", uri) from None
+        except (ValueError, RecursionError) as error:
+            raise InvalidArgumentError(f"this is not valid TOML: {error}", uri) from None
 
     def exceeded(self, field: str, what: str, uri: str | None = None) -> ResourceExhaustedError:
         """Returns the error for `what` being over the limit `field`."""
@@ -90,3 +104,34 @@ class Policy:
 
 
 DEFAULT = Policy()
+
+
+def _policy(content: dict[str, Any]) -> Policy:
+    if not content:
+        raise InvalidArgumentError("this policy is empty; give it a limit or a [[rules]] table")
+    _check_keys(content, Policy, "a policy")
+    rules, readable = content.pop("rules", []), content.pop("readable", [])
+    if not isinstance(rules, list) or not all(isinstance(rule, dict) for rule in rules):
+        raise InvalidArgumentError("start each rule with [[rules]], in double brackets")
+    if not isinstance(readable, list) or not all(isinstance(item, str) for item in readable):
+        raise InvalidArgumentError("readable must be a list of folders")
+    for key, value in content.items():
+        if type(value) not in (int, float) or not value >= 0:
+            raise InvalidArgumentError(f"{key} must be a number, 0 or more, not {value!r}")
+    parsed = [_rule(rule, number) for number, rule in enumerate(rules, 1)]
+    return Policy(**content, rules=parsed, readable=tuple(readable))
+
+
+def _rule(content: dict[str, Any], number: int) -> Rule:
+    _check_keys(content, Rule, f"rule {number}")
+    if "pattern" not in content:
+        raise InvalidArgumentError(f'rule {number} has no pattern; "*" matches every tensor')
+    return Rule(**content)
+
+
+def _check_keys(keys: Iterable[str], kind: Any, where: str) -> None:
+    known = [field.name for field in fields(kind)]
+    for key in keys:
+        if key not in known:
+            advice = suggestion(key.lower(), known) or f"; it takes {', '.join(known)}"
+            raise InvalidArgumentError(f"{where} has no key {key!r}{advice}")
