@@ -11,7 +11,6 @@ from typing import Any
 
 from fsio import store, uris
 from fsio.checkpoint.access import saving
-from fsio.checkpoint.formats.common.format import Contents
 from fsio.checkpoint.formats.common.team import Group, Team
 from fsio.checkpoint.manager import forks
 from fsio.checkpoint.manager.outcomes import Outcome
@@ -32,18 +31,15 @@ class Lane:
         self._snapshots = Snapshots()
         _every_lane.add(self)
 
-    def forget_parent(self) -> None:
-        """In a forked child, which has no thread to finish the save in flight."""
-        self.lock, self.latest = threading.Lock(), None
-
     def drain(self) -> None:
         """Waits for the save in flight, whose outcome stays in its future."""
         if self.latest is not None:
             futures.wait([self.latest])
 
-    def snapshot(self, contents: Contents) -> Contents:
-        """Returns a copy of `contents`. The lane must be drained."""
-        return dataclasses.replace(contents, tensors=self._snapshots.take(contents.tensors))
+    def snapshot(self, save: saving.Prepared) -> saving.Prepared:
+        """Returns the same save of a copy of the tensors. The lane must be drained."""
+        tensors = self._snapshots.take(save.contents.tensors)
+        return save._replace(contents=dataclasses.replace(save.contents, tensors=tensors))
 
     def start(self, uri: str, write: Callable[[], None]) -> futures.Future[None]:
         """Calls `write` on a thread that a normal exit waits for. The lane must be drained."""
@@ -81,8 +77,9 @@ _shared_lane = Lane()
 
 
 def _after_fork() -> None:
+    """The child has no thread to finish a save in flight."""
     for lane in _every_lane:
-        lane.forget_parent()
+        lane.lock, lane.latest = threading.Lock(), None
 
 
 if hasattr(os, "register_at_fork"):
@@ -132,7 +129,7 @@ def save_async(
     def prepare() -> saving.Prepared:
         ready = saving.prepare(uri, tree, format, metadata, team, max_shard_size)
         ready.format.import_writer()
-        return ready._replace(contents=lane.snapshot(ready.contents)) if copy else ready
+        return lane.snapshot(ready) if copy else ready
 
     with lane.lock:
         lane.drain()

@@ -132,9 +132,7 @@ class Manager:
             record = Step(number, prefix, stamp["time"], metrics=stamp["metrics"], stamped=True)
             replaces = team.rank == 0 and self._admit(number, overwrite)
             self._warn_of_missing_metric(record)
-            if copy:
-                ready = ready._replace(contents=self._lane.snapshot(ready.contents))
-            return ready, record, replaces
+            return self._lane.snapshot(ready) if copy else ready, record, replaces
 
         prepared, record, replaces = team.each(prepare)
         self._lane.start(record.uri, lambda: self._write(prepared, record, replaces))

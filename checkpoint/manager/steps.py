@@ -37,6 +37,8 @@ from fsio.uris import UriLike
 DEFAULT_NAME = "ckpt"
 
 _HEAD_END = registry.DEFAULT.head_end
+_INDEX_IS_GONE = f"its {_HEAD_END} file is missing"
+_STEP_IS_GONE = "the state file lists it, but it is missing"
 
 
 class _StepFile(NamedTuple):
@@ -196,12 +198,8 @@ def _list_named(folder: str, name: str, claim: Claim) -> Listing:
     last = listing.going_back.base if listing.going_back else max([newest, *lost])
     listing.numbers = sorted(number for number in indexed if number <= last)
     for number in (number for number in lost if number <= last):
-        gone = (
-            f"its {_HEAD_END} file is"
-            if number in with_data
-            else "the state file lists it, but it is"
-        )
-        listing.lost[number] = str(DataLossError(f"{gone} missing", listing.prefix(number)))
+        gone = _INDEX_IS_GONE if number in with_data else _STEP_IS_GONE
+        listing.lost[number] = str(DataLossError(gone, listing.prefix(number)))
     return listing
 
 

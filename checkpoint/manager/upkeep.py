@@ -113,8 +113,9 @@ class Upkeep:
                 # Until they are in the way, this step's own leftovers may be a live writer's.
                 self._delete_leftovers(sparing=number if base is None else None)
         self._finish_going_back()
-        if base is not None:
-            self._go_back(base)
+        if base is not None and max(self.listing.history, default=base) > base:
+            self.listing.going_back = self.listing.plan_going_back(base)
+            self._finish_going_back()
         if self._sieve is None:
             with self._forgiving(f"Step {number} is being saved"):
                 self._sift()
@@ -129,11 +130,6 @@ class Upkeep:
         steps.delete(listing, self._unlinked(leftovers))
         remove_files(listing.staged_states if listing.claim.admits(listing.name) else [])
         steps.delete_staged(listing, unsettled - leftovers)
-
-    def _go_back(self, base: int) -> None:
-        if max(self.listing.history, default=base) > base:
-            self.listing.going_back = self.listing.plan_going_back(base)
-            self._finish_going_back()
 
     def _finish_going_back(self) -> None:
         """Sets the later steps aside. One empty file takes them all out of the run."""
