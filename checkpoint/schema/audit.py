@@ -184,18 +184,13 @@ def _breaches(
 
 
 def _conditions(rule: Rule) -> Iterator[_Condition]:
-    low, high, longest = rule.min, rule.max, rule.max_length
     if rule.finite:
         yield _Condition(rule, "is not finite", False, _is_finite)
-    if low is not None:
-        yield _Condition(
-            rule, f"is not at least {low}", False, partial(_compared, operator.ge, low)
-        )
-    if high is not None:
-        yield _Condition(
-            rule, f"is not at most {high}", False, partial(_compared, operator.le, high)
-        )
-    if longest is not None:
+    for bound, word, relation in (rule.min, "least", operator.ge), (rule.max, "most", operator.le):
+        if bound is not None:
+            holds = partial(_compared, relation, bound)
+            yield _Condition(rule, f"is not at {word} {bound}", False, holds)
+    if (longest := rule.max_length) is not None:
         failure = f"is longer than {longest:,} bytes"
         yield _Condition(rule, failure, True, _each(lambda item: len(item) <= longest))
     if rule.regex is not None:

@@ -146,19 +146,8 @@ def _row(stored: Stored, kinds: dict[object, int], files: dict[str, int]) -> tup
         )
     form = UNREADABLE if isinstance(stored, Unreadable) else OTHER
     kind = kinds[stored.dtype, stored.shape]
-    return (
-        0,
-        0,
-        stored.nbytes,
-        NO_CRC,
-        0,
-        0,
-        0,
-        kind,
-        files[""],
-        form,
-        getattr(stored, "checksummed", 0),
-    )
+    checksummed = getattr(stored, "checksummed", False)
+    return 0, 0, stored.nbytes, NO_CRC, 0, 0, 0, kind, files[""], form, checksummed
 
 
 class Rows(Sequence[Any]):

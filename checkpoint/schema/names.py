@@ -64,13 +64,9 @@ class Patterns:
     def matching(self, name: str) -> Iterator[str]:
         """Yields the terms that match `name`."""
         for number in self._index.candidates(name):
-            term = self._terms[number]
+            term, folder = self._terms[number], self._folders[number]
             glob = self._globs.get(term)
-            if (
-                (glob and glob.match(name))
-                or name == term
-                or name.startswith(self._folders[number])
-            ):
+            if (glob and glob.match(name)) or name == term or name.startswith(folder):
                 yield term
 
     def matches(self, names: Iterable[str]) -> dict[str, list[str]]:

@@ -42,19 +42,13 @@ def encode_shape(shape: Shape | None) -> TensorShapeProto:
     return TensorShapeProto(dim=[TensorShapeProto.Dim(size=size) for size in shape])
 
 
-def decode(
-    tensor: TensorProto,
-    check_size: Callable[[int], object],
-    dtype: DType | None = None,
-    shape: Shape | None = None,
-) -> Array:
+def decode(tensor: TensorProto, check_size: Callable[[int], object]) -> Array:
     """Returns a tensor's values, in an array that may be read-only.
 
     A tiny message can declare a huge tensor, so `check_size` gets the number of bytes before any
-    are allocated, and raises to refuse them. Give `dtype` and `shape` where the message has none.
+    are allocated, and raises to refuse them.
     """
-    dtype = dtype or tf_types.from_code(tensor.dtype)
-    shape = decode_shape(tensor.tensor_shape) if shape is None else shape
+    dtype, shape = tf_types.from_code(tensor.dtype), decode_shape(tensor.tensor_shape)
     if dtype in (dtypes.RESOURCE, dtypes.VARIANT):
         raise UnimplementedError(f"stored tensors of type {dtype} are not supported")
     if shape is None or len(shape) > _MAX_RANK or min(shape, default=0) < 0:

@@ -79,20 +79,16 @@ class _Judge:
         chunk = rows["chunk_size"]
         chunks_fit = (chunk > 0) & (chunk % _CHUNK_UNIT == 0)
         chunks_fit &= rows["chunk_count"] == -(-size // np.maximum(chunk, 1))
+        is_missized = np.where(form == PLAIN, size != needed, (form == DECODED) & (nbytes < count))
+        is_misshapen = columns.by_kind(
+            (bool(self._shape_faults(k.shape)) for k in columns.kinds), bool
+        )
         tests = [  # A row that fails several is given the last.
             ((chunk != 0) & ~chunks_fit, _wrong_chunks),
             ((form <= DECODED) & ~is_inside, self._outside_file),
-            (
-                np.where(form == PLAIN, size != needed, (form == DECODED) & (nbytes < count)),
-                _wrong_size,
-            ),
+            (is_missized, _wrong_size),
             ((form == OTHER) & (nbytes < np.maximum(needed, count)), _too_few_bytes),
-            (
-                columns.by_kind(
-                    (self._shape_faults(k.shape) is not None for k in columns.kinds), bool
-                ),
-                self._wrong_shape,
-            ),
+            (is_misshapen, self._wrong_shape),
         ]
         faults: dict[int, Error] = {}
         for fails, describe in tests:

@@ -51,8 +51,7 @@ def _children(node: Structure | None) -> dict[object, tuple[object, Structure]]:
     """Returns each key and child by the key's text, which is what names go by."""
     found: dict[object, tuple[object, Structure]] = {}
     if isinstance(node, dict) and "items" in node:
-        for key, item in zip(
-            node.get("keys", range(len(node["items"]))), node["items"], strict=True
-        ):
+        _, keys, items = structures.parts_of(node)
+        for key, item in zip(keys, items, strict=True):
             found[(key,) if str(key) in found else str(key)] = key, item
     return found

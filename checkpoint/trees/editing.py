@@ -49,13 +49,9 @@ class _Editor:
             return None if self._pruning else node
         if not isinstance(node, dict) or "items" not in node:
             return self._kinds.get(structures.ROOT_NAME if name is None else name)
-        keys = node.get("keys", range(len(node["items"])))
-        children = [
-            (self._key(key, child), self.visit(item, child))
-            for key, child, item in zip(
-                keys, structures.child_names(name, keys), node["items"], strict=True
-            )
-        ]
+        _, keys, items = structures.parts_of(node)
+        names = list(structures.child_names(name, keys))
+        children = [*zip(map(self._key, keys, names), map(self.visit, items, names), strict=True)]
         if self._pruning and all(item is None for _, item in children):
             return None
         if node["kind"] not in ("list", "tuple"):
