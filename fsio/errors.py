@@ -1,8 +1,10 @@
 """Status codes, and the one family of exceptions that fsio raises."""
 
+import contextlib
 import enum
 import errno
 import re
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, ClassVar
 
 
@@ -55,6 +57,16 @@ class Error(Exception):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.message, self.uri), self.__dict__
+
+
+@contextlib.contextmanager
+def naming(uri: str | None) -> Iterator[None]:
+    """Gives `uri` to any error that names no file."""
+    try:
+        yield
+    except Error as error:
+        error.uri = error.uri or uri
+        raise
 
 
 def redacted(text: str) -> str:

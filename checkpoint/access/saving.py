@@ -1,7 +1,6 @@
 """`save`."""
 
-import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from fsio import uris
@@ -10,7 +9,7 @@ from fsio.checkpoint.formats.common.format import Contents, Format
 from fsio.checkpoint.formats.common.team import Group, Team
 from fsio.checkpoint.schema.manifest import Manifest, checked_metadata
 from fsio.checkpoint.trees import flattening
-from fsio.errors import Error
+from fsio.errors import naming
 from fsio.progress import Progress
 from fsio.uris import UriLike
 
@@ -53,7 +52,7 @@ class Prepared(NamedTuple):
     def write(
         self, overwrite: bool, progress: Progress | None = None, is_vacant: bool = False
     ) -> None:
-        with _naming(self.uri):
+        with naming(self.uri):
             destination = registry.destination(self.uri, overwrite, is_vacant)
             self.format.write(destination, self.contents, progress)
 
@@ -67,19 +66,10 @@ def prepare(
     max_shard_size: int | None = None,
 ) -> Prepared:
     """Checks the arguments of `save`, and flattens the tree."""
-    with _naming(uri):
+    with naming(uri):
         writer = registry.for_saving(uri, format)
         structure, tensors = flattening.flatten(tree, partial=team.size > 1)
         manifest = Manifest(structure, checked_metadata(metadata))
         contents = Contents(tensors, manifest, max_shard_size, team=team)
         registry.check_writable(writer, contents)
         return Prepared(uri, writer, contents)
-
-
-@contextlib.contextmanager
-def _naming(uri: str) -> Iterator[None]:
-    try:
-        yield
-    except Error as error:
-        error.uri = error.uri or uri
-        raise

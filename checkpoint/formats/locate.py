@@ -164,7 +164,7 @@ def checkpoints_among(folder: str, listing: list[Entry]) -> ByName:
 def _by_content(folder: str, names: list[str]) -> ByName:
     """Finds checkpoints that no name gives away, such as V1 files, in a small folder."""
     found = {}
-    with contextlib.closing(FileSet()) as files:
+    with FileSet() as files:
         for name in names if len(names) <= _MOST_FILES_TRIED else []:
             is_claimed = TEMPORARY in name or registry.claim(name)
             with contextlib.suppress(DataLossError, InvalidArgumentError, UnimplementedError):

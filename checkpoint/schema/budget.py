@@ -105,6 +105,23 @@ class Budget:
             self._policy.check_expansion(total, self._stored, f"this checkpoint{cause[:-1]}")
 
 
+class TextBudget:
+    """For a format that does not say how long its strings are, which are charged as they come."""
+
+    def __init__(self, policy: Policy) -> None:
+        self._policy = policy
+        self._sizes: dict[Hashable, int] = {}
+        self._lock = threading.Lock()
+        self.total = 0
+
+    def charge(self, tensor: Hashable, nbytes: int) -> None:
+        """Notes how much text a tensor has been found to hold."""
+        with self._lock:
+            self.total += nbytes - self._sizes.get(tensor, 0)
+            self._sizes[tensor] = nbytes
+        self._policy.check_total(self.total, "its text")
+
+
 def _sum(column: Array) -> int:
     """Adds up numbers that are 0 or more, in halves so that it cannot wrap around."""
     return (int((column >> 32).sum()) << 32) + int((column & 0xFFFFFFFF).sum())

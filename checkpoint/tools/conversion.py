@@ -19,7 +19,7 @@ from fsio.checkpoint.tools import casting, renaming
 from fsio.checkpoint.tools.casting import Cast, CastSource
 from fsio.checkpoint.transfer.sources import Source
 from fsio.checkpoint.trees import editing, leaves
-from fsio.errors import Error, InvalidArgumentError
+from fsio.errors import InvalidArgumentError, naming
 from fsio.progress import Progress
 from fsio.uris import UriLike
 
@@ -95,7 +95,7 @@ def convert(
         sources = _sources(reader, list(names), casts)
         if not writer.keeps_ties:
             _check_untying(reader, kinds)
-        try:
+        with naming(target):
             tensors = {new: sources[old] for old, new in names.items()}
             scaffold = None if renames else reader.table.scaffold  # It lists the old names.
             contents = Contents(tensors, _manifest(reader, names, kinds), max_shard_size, scaffold)
@@ -104,9 +104,6 @@ def convert(
                 destination.check(writer.head_end or "")
             else:
                 writer.write(destination, contents, progress)
-        except Error as error:
-            error.uri = error.uri or target
-            raise
         converted = {new: _converted(reader, old, casts.get(old)) for old, new in names.items()}
         left_out = [name for name in reader.table.tensors if name not in names]
         return Conversion(reader.uri, target, writer.name, converted, left_out)

@@ -1,7 +1,5 @@
 """Which files make up a checkpoint, and `remove`."""
 
-import contextlib
-
 from fsio import uris
 from fsio.checkpoint.formats import registry
 from fsio.checkpoint.formats.common.format import Location
@@ -36,7 +34,7 @@ def files_of(uri: UriLike) -> list[str]:
 def holdings(uri: str) -> Holdings:
     """Returns the checkpoint that `uri` means, and then those that it hides under its name."""
     try:
-        with contextlib.closing(FileSet()) as files:
+        with FileSet() as files:
             location = locate(uri, files, registry.recognise_damaged)
     except (NotFoundError, DataLossError) as error:
         if remains := _remains(uri) or _remains(error.uri or uri):

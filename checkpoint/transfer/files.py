@@ -37,7 +37,7 @@ class _File:
     lock: threading.Lock = field(default_factory=threading.Lock)
 
 
-class FileSet:
+class FileSet(contextlib.AbstractContextManager["FileSet"]):
     """Opens files on first use. Safe across threads."""
 
     def __init__(self, will_read: bool = False) -> None:
@@ -186,6 +186,9 @@ class FileSet:
             self._closed = True
             for uri in list(self._open):
                 self._release(uri)
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
 
 def _listed_sizes(files: list[str]) -> dict[str, int]:

@@ -1,7 +1,7 @@
 """Reads many tensors at once: large ones in parallel ranges, small neighbours in one request."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
@@ -39,7 +39,7 @@ class Transfer:
         self._mmap = mmap
         self._mappings: dict[str, Array | None] = {}
         self._meter = Meter(progress)
-        self._jobs: list[Callable[[], None]] = []
+        self._jobs: list[tuple[Callable[[], None], int]] = []
         self._tuning = _DECODING
         self._scratch = memory.Scratch()
         self._arrays: dict[Stored, Array] = {}
@@ -50,7 +50,7 @@ class Transfer:
         self._finders: dict[int, boxes.Finder] = {}
         self._tallies: list[tuple[Range, Tally, bool]] = []
 
-    def load(self, tensors: list[Stored]) -> None:
+    def load(self, tensors: Sequence[Stored]) -> None:
         """Asks for new arrays, which `run` returns."""
         for stored in tensors:
             if type(stored) is Range and (stored.size <= CHUNK_SIZE or stored.decode):
@@ -122,7 +122,7 @@ class Transfer:
         for storage, targets in self._targets.items():
             if isinstance(storage, Encoded):
                 scan = partial(views.scatter_all, scanned(storage), targets)
-                self._add(partial(self._metered, scan, storage.nbytes), storage.nbytes)
+                self._add(scan, storage.nbytes)
             elif storage.size <= CHUNK_SIZE or storage.decode:
                 self._copies.setdefault(storage, [])
             else:
@@ -130,21 +130,16 @@ class Transfer:
                 reads = [*views.range_jobs(self._files, storage, targets, tally, self._scratch)]
                 self._tallies.append((storage, tally, sum(r.size for r in reads) == storage.size))
                 jobs += reads
-        for work, size, file in jobs:
-            self._add(partial(self._metered, work, size), size, file)
-
-    def _metered(self, work: Callable[[], None], size: int) -> None:
-        work()
-        self._meter.advance(size)
+        for job in jobs:
+            self._add(*job)
 
     def run_with(self, rows: Rows) -> list[Array]:
         """Does `load` and `run` for those rows, and makes no object for a small one."""
         table = rows.columns.rows
         is_wanted = np.zeros(len(table), bool)
         is_wanted[rows.numbers] = True
-        is_small = (table["form"] == DECODED) | (table["form"] == PLAIN) & (
-            table["size"] <= CHUNK_SIZE
-        )
+        form = table["form"]
+        is_small = (form == DECODED) | (form == PLAIN) & (table["size"] <= CHUNK_SIZE)
         arrays = np.empty(len(table), object)
 
         def deliver(numbers: Ints, found: list[Array]) -> None:
@@ -162,17 +157,20 @@ class Transfer:
         self._add_gathered()
         self._add_small(list(self._small | self._copies))
         try:
-            parallel.for_each(
-                lambda job: job(), self._jobs, self._tuning.workers(self._meter.total)
-            )
+            parallel.for_each(self._do, self._jobs, self._tuning.workers(self._meter.total))
         finally:
             self._jobs.clear()  # They refer back to this object, and a cycle would delay freeing.
         for stored, tally, complete in self._tallies:
             check(stored, tally, complete)
         return self._arrays
 
-    def _add(self, job: Callable[[], None], size: int, file: str | None = None) -> None:
-        self._jobs.append(job)
+    def _do(self, job: tuple[Callable[[], None], int]) -> None:
+        work, size = job
+        work()
+        self._meter.advance(size)
+
+    def _add(self, work: Callable[[], None], size: int, file: str | None = None) -> None:
+        self._jobs.append((work, size))
         self._meter.total += size
         if file is not None:
             self._tuning = store.tuning(file)
@@ -184,7 +182,6 @@ class Transfer:
             self._arrays[stored] = array
         else:
             out[...] = array
-        self._meter.advance(stored.nbytes if out is None else out.nbytes)
 
     def _mapped(self, file: str, offset: int, size: int) -> memoryview | None:
         if not self._mmap:
@@ -199,26 +196,19 @@ class Transfer:
         return None if content is None else content[offset : offset + size].data
 
     def _check_mapped(self, stored: Range, mapped: memoryview) -> None:
-        def add_to_tally(start: int, data: memoryview) -> None:
-            tally.add(start, data)
-            self._meter.advance(len(data))
-
         if stored.checksummed:
             tally = new_tally(stored)
             self._tallies.append((stored, tally, True))
             step = store.tuning(stored.file).read_size
             for start in range(0, stored.size, step):
                 data = mapped[start : start + step]
-                self._add(partial(add_to_tally, start, data), len(data), stored.file)
+                self._add(partial(tally.add, start, data), len(data), stored.file)
 
     def _fill_large(self, stored: Range, box: Box, out: Array) -> None:
         itemsize = stored.dtype.itemsize
         first, last = (count * itemsize for count in boxes.bounds(box, stored.shape))
-        in_place = (
-            last - first == out.size * itemsize
-            and out.flags.c_contiguous
-            and out.dtype == stored.dtype.numpy
-        )
+        is_dense = last - first == out.size * itemsize
+        in_place = is_dense and out.flags.c_contiguous and out.dtype == stored.dtype.numpy
         target = memory.flat_bytes(out) if in_place else None
         tally = new_tally(stored)
 
@@ -233,11 +223,8 @@ class Transfer:
                 for block, part in boxes.split(flat, stored.shape, start // itemsize):
                     if common := boxes.overlap(box, block):
                         boxes.view(out, common[0])[...] = boxes.view(part, common[1])
-            self._meter.advance(stop - start)
 
-        spans = requests.covering_spans(
-            stored, box, first, last, dense=last - first == out.size * itemsize
-        )
+        spans = requests.covering_spans(stored, box, first, last, is_dense)
         step = store.tuning(stored.file).read_size
         for begin, end in spans:
             for start in range(begin, end, step):
@@ -262,7 +249,6 @@ class Transfer:
             data = np.empty(stored.size, np.uint8).data
             self._files.readinto(stored.file, stored.offset, data)
             hand_out(stored, decode_range(stored, data))
-            self._meter.advance(stored.size)
 
         if len(small) == 1 and not self._mmap:  # Columns would cost more than the read.
             self._add(partial(read_alone, small[0]), small[0].size, small[0].file)
@@ -302,15 +288,20 @@ class Transfer:
         if data is None and blocks and len(blocks) == 1:
             self._files.readinto(batch.file, batch.start, data := blocks[0].content.data)
         elif data is None:
-            self._files.readinto(
-                batch.file, batch.start, data := self._scratch.take(batch.size, batch.start)
-            )
+            data = self._scratch.take(batch.size, batch.start)
+            self._files.readinto(batch.file, batch.start, data)
             content = np.frombuffer(data, np.uint8)
             for part, own in blocks or ():
                 own[...] = content[part.start - batch.start : part.stop - batch.start]
             blocks = [Block(batch, content)] if blocks is None else blocks
         deliver(batches.numbers[batch.members], batches.arrays(batch, data, blocks or []))
-        self._meter.advance(batch.size)
+
+
+def load(files: FileSet, tensors: Sequence[Stored]) -> dict[Stored, Array]:
+    """Reads those tensors whole, in one transfer."""
+    transfer = Transfer(files)
+    transfer.load(tensors)
+    return transfer.run()
 
 
 def empty(stored: Stored, shape: tuple[int, ...], phase: int = 0) -> Array:

@@ -72,22 +72,21 @@ class _Streams:
         return layouts.by_grain(stored, self._fetch)
 
     def _load(self, tensors: list[Stored]) -> dict[Stored, Array]:
-        transfer = self._transfer(tensors)
-        transfer.load(tensors)
-        return transfer.run()
+        self._prepare_views(tensors)
+        return read.load(self._files, tensors)
 
     def _fetch(self, wanted: list[tuple[Stored, Box | None, Array]]) -> None:
-        transfer = self._transfer([stored for stored, _, _ in wanted])
+        self._prepare_views([stored for stored, _, _ in wanted])
+        transfer = read.Transfer(self._files)
         for stored, box, out in wanted:
             transfer.fill(stored, out, box)
         transfer.run()
 
-    def _transfer(self, tensors: list[Stored]) -> read.Transfer:
+    def _prepare_views(self, tensors: list[Stored]) -> None:
         for stored in tensors:
             for piece in stored.pieces if isinstance(stored, Sliced) else [stored]:
                 if isinstance(piece, View) and isinstance(piece.storage, Range):
                     self._divide_checksum(piece.storage)
-        return read.Transfer(self._files)
 
     def _divide_checksum(self, storage: Range) -> None:
         """Verifies a storage once, and notes a checksum for each part, which can then be read."""

@@ -18,7 +18,7 @@ import fsio
 from fsio import checkpoint
 from fsio.checkpoint.formats.bundle import objects
 from fsio.checkpoint.formats.common import seals, sstable, strings
-from fsio.checkpoint.formats.common.sstable_builder import build_table
+from fsio.checkpoint.formats.common.sstable import build_table
 from fsio.checkpoint.schema import dtypes
 from fsio.checkpoint.schema.manifest import Manifest
 from fsio.checkpoint.schema.protos.bundle_pb2 import BundleHeaderProto

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from fsio.checkpoint.formats.common import sstable
-from fsio.checkpoint.formats.common.sstable_builder import build_table
+from fsio.checkpoint.formats.common.sstable import build_table
 from fsio.checkpoint.schema.protos.bundle_pb2 import BundleEntryProto, BundleHeaderProto
 
 

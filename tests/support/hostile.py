@@ -10,7 +10,7 @@ import h5py
 import numpy as np
 
 from fsio import checkpoint
-from fsio.checkpoint.formats.common.sstable_builder import build_table
+from fsio.checkpoint.formats.common.sstable import build_table
 from fsio.checkpoint.schema.protos.bundle_pb2 import BundleHeaderProto
 from fsio.checkpoint.schema.protos.tensor_pb2 import TensorShapeProto
 from tests.support.bundles import data_file, edit_index

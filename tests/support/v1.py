@@ -1,7 +1,7 @@
 """Builds V1 checkpoints by hand."""
 
 from fsio.checkpoint.formats.common import slice_keys
-from fsio.checkpoint.formats.common.sstable_builder import build_table
+from fsio.checkpoint.formats.common.sstable import build_table
 from fsio.checkpoint.schema import dtypes, tensor_proto, tf_types
 from fsio.checkpoint.schema.protos.tensor_pb2 import TensorProto, TensorSliceProto
 from fsio.checkpoint.schema.protos.v1_pb2 import SavedTensorSlices

@@ -7,15 +7,11 @@ from fsio.checkpoint.formats.bundle import commit, group_write, object_write, re
 from fsio.checkpoint.formats.bundle.names import INDEX, MEMBER_SUFFIX, data_file
 from fsio.checkpoint.formats.common import sstable
 from fsio.checkpoint.formats.common.destination import Destination, Terms
-from fsio.checkpoint.formats.common.format import Contents, Format, Original
+from fsio.checkpoint.formats.common.format import Format, Original
 from fsio.checkpoint.formats.common.members import Member, Members, Role, starting_with
-from fsio.checkpoint.formats.common.sstable_builder import build_table
 from fsio.checkpoint.schema import tf_types
-from fsio.checkpoint.schema.policy import Policy
-from fsio.checkpoint.schema.table import Table
 from fsio.checkpoint.transfer.files import FileSet
 from fsio.plugin import Entry
-from fsio.progress import Progress
 
 
 class Bundle(Format):
@@ -24,6 +20,8 @@ class Bundle(Format):
     extra_ends = (".meta",)
     is_written = takes_team = keeps_ties = True
     types = frozenset(tf_types.CODES)
+    read_table = staticmethod(read.read_table)
+    write = staticmethod(group_write.write)
 
     def find(self, uri: str, files: FileSet) -> str | None:
         prefixes = dict.fromkeys([uri, MEMBER_SUFFIX.sub("", uri)])
@@ -42,14 +40,6 @@ class Bundle(Format):
         if found.head and not found.data and commit.is_foreign(found.head):
             return Members()
         return found
-
-    def read_table(self, uri: str, files: FileSet, policy: Policy) -> Table:
-        return read.read_table(uri, files, policy)
-
-    def write(
-        self, destination: Destination, contents: Contents, progress: Progress | None
-    ) -> None:
-        group_write.write(destination, contents, progress)
 
     def copy(self, original: Original, destination: Destination) -> None:
         index = original.read(original.uri + INDEX)
@@ -84,14 +74,8 @@ class ObjectBundle(Format):
     name = "tf-object"
     is_written = keeps_ties = True
     types = frozenset(tf_types.CODES)
-
-    def read_table(self, uri: str, files: FileSet, policy: Policy) -> Table:
-        return read.read_table(uri, files, policy)
-
-    def write(
-        self, destination: Destination, contents: Contents, progress: Progress | None
-    ) -> None:
-        object_write.write(destination, contents, progress)
+    read_table = staticmethod(read.read_table)
+    write = staticmethod(object_write.write)
 
 
 def _recounted(index: bytes, count: int) -> bytes:
@@ -99,4 +83,4 @@ def _recounted(index: bytes, count: int) -> bytes:
     header = read.parse_header(index)
     header.num_shards = count
     _, *entries = (record for block in sstable.parse(index) for record in block)
-    return build_table([(b"", header.SerializeToString()), *entries])
+    return sstable.build_table([(b"", header.SerializeToString()), *entries])

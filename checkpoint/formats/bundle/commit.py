@@ -82,7 +82,7 @@ def _commit(prefix: str, write_data: WriteData, shards: int, terms: Terms) -> No
 
 def is_foreign(index: str) -> bool:
     """Whether a file with no data beside it is something other than a bundle's index."""
-    with contextlib.closing(FileSet()) as files, contextlib.suppress(DataLossError):
+    with FileSet() as files, contextlib.suppress(DataLossError):
         refuse_stand_in(index, files)
         return files.is_file(index) and files.size(index) > 0 and not sstable.is_table(index, files)
     return False

@@ -4,7 +4,6 @@ Each rank creates only its own data files. Rank 0 picks the shard count, waits f
 alone commits the index, so a failure anywhere before that leaves the old checkpoint.
 """
 
-import contextlib
 import dataclasses
 import functools
 import itertools
@@ -140,7 +139,7 @@ class _Save:
 
     def _check_visible(self, count: int) -> None:
         files = [data_file(self._prefix, shard, count) for shard in range(sum(self.file_counts))]
-        with contextlib.closing(FileSet()) as opened:
+        with FileSet() as opened:
             unseen = set(files) - opened.sizes(files).keys()
         if unseen:
             raise FailedPreconditionError(

@@ -5,7 +5,6 @@ copied inside its bucket, when at least half of it is still wanted and it is kno
 Other unchanged tensors are written once more, in a file of their own, to be shared from then on.
 """
 
-import contextlib
 import logging
 from collections import defaultdict
 from collections.abc import Mapping
@@ -36,6 +35,7 @@ _MOST_SHARED_FILES = 256  # A file with a smaller share of the bytes is not wort
 
 _Tensors = Mapping[bytes, Source]
 _Hashes = Mapping[Source, bytes]
+_Entries = dict[Source, BundleEntryProto]
 
 _log = logging.getLogger("fsio")
 
@@ -52,20 +52,18 @@ def arrange(before: str | None, tensors: _Tensors) -> list[DataFile]:
     for file, entries in unchanged.items():
         members = {key: left.pop(key) for key, source in tensors.items() if source in entries}
         if _can_share(file, list(entries.values()), least):
-            files.append(_SharedFile(file, members, hashes, entries))
+            files.append(_SharedFile(members, hashes, file, entries))
         else:
             settled |= members
     return [_NewFile(members, hashes) for members in (left, settled) if members] + files
 
 
-def _unchanged(
-    before: str, tensors: _Tensors, hashes: _Hashes
-) -> dict[str, dict[Source, BundleEntryProto]]:
+def _unchanged(before: str, tensors: _Tensors, hashes: _Hashes) -> dict[str, _Entries]:
     """Returns, by file, the entries of `before` that hold what these tensors hold now."""
-    found: dict[str, dict[Source, BundleEntryProto]] = defaultdict(dict)
+    found: dict[str, _Entries] = defaultdict(dict)
     unmatched = dict(hashes)
     try:
-        with contextlib.closing(FileSet()) as files:
+        with FileSet() as files:
             index = files.read_index(before + INDEX, DEFAULT)
         count = parse_header(index).num_shards
         taken = set()  # Tensors that shared bytes would load tied, even if they no longer are.
@@ -84,12 +82,12 @@ def _unchanged(
 def _can_share(file: str, entries: list[BundleEntryProto], least: int) -> bool:
     stat = store.find(file)
     wanted = sum(entry.size for entry in entries)
-    if stat is not None and (wanted < least or 2 * wanted < stat.size):
-        return False
-    if stat is not None and _keeps_objects_intact(file) and stat.version == entries[0].file_version:
-        return True
-    if stat is not None and _checksums_match(file, entries):
-        return True
+    if stat is not None:
+        if wanted < least or 2 * wanted < stat.size:
+            return False
+        is_untouched = _keeps_objects_intact(file) and stat.version == entries[0].file_version
+        if is_untouched or _checksums_match(file, entries):
+            return True
     _log.warning("%s is damaged, so the next step does not share it.", printable(redacted(file)))
     return False
 
@@ -103,7 +101,7 @@ def _keeps_objects_intact(uri: str) -> bool:
 def _checksums_match(file: str, entries: list[BundleEntryProto]) -> bool:
     byte = dtypes.BY_NAME["uint8"]
     ranges = [Range(byte, (e.size,), file, e.offset, e.size, unmask(e.crc32c)) for e in entries]
-    with contextlib.closing(FileSet()) as files:
+    with FileSet() as files:
         found = stream.sources(files, sorted(ranges, key=lambda stored: stored.offset))
         sources = {str(i): source for i, source in enumerate(found.values())}
         try:
@@ -138,13 +136,7 @@ class _NewFile(DataFile):
 class _SharedFile(_NewFile):
     """A file of the step before. If that goes away at the last moment, it is written anew."""
 
-    def __init__(
-        self,
-        file: str,
-        tensors: _Tensors,
-        hashes: _Hashes,
-        entries: Mapping[Source, BundleEntryProto],
-    ) -> None:
+    def __init__(self, tensors: _Tensors, hashes: _Hashes, file: str, entries: _Entries) -> None:
         super().__init__(tensors, hashes)
         self._file = file
         self._old = entries

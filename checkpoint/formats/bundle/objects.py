@@ -18,7 +18,7 @@ from fsio.checkpoint.schema.names import no_match
 from fsio.checkpoint.schema.policy import Policy
 from fsio.checkpoint.schema.protos.objects_pb2 import TrackableObjectGraph
 from fsio.checkpoint.schema.table import Table
-from fsio.errors import DataLossError, Error
+from fsio.errors import DataLossError, naming
 
 ObjectTree = dict[str, "ObjectTree | str"]
 _Path = tuple[str, ...]
@@ -50,13 +50,10 @@ def read_graph(reader: _Reader) -> "ObjectGraph | None":
     stored = reader.table.tensors.get(OBJECT_GRAPH)
     if stored is None:
         return None
-    try:
+    with naming(reader.uri):
         if stored.dtype is not dtypes.STRING or stored.shape:
             raise DataLossError("its object graph is not a string")
         return ObjectGraph(reader.read(OBJECT_GRAPH).item(), reader.table.tensors, reader.policy)
-    except Error as error:
-        error.uri = error.uri or reader.uri
-        raise
 
 
 class ObjectGraph:

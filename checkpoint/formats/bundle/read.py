@@ -15,7 +15,7 @@ from fsio.checkpoint.formats.bundle import bulk
 from fsio.checkpoint.formats.bundle.names import INDEX, OBJECT_GRAPH, VARIABLE, data_file
 from fsio.checkpoint.formats.bundle.objects import ObjectGraph
 from fsio.checkpoint.formats.common import slice_keys, sstable, strings
-from fsio.checkpoint.schema import dtypes, gc_pause, tf_types
+from fsio.checkpoint.schema import dtypes, gc_pause, tensor_proto, tf_types
 from fsio.checkpoint.schema.boxes import Box
 from fsio.checkpoint.schema.columns import (
     ROW,
@@ -35,7 +35,7 @@ from fsio.checkpoint.schema.protos.tensor_pb2 import TensorShapeProto
 from fsio.checkpoint.schema.table import Range, Sliced, Stored, Table, Unreadable
 from fsio.checkpoint.transfer.checksums import unmask
 from fsio.checkpoint.transfer.files import FileSet
-from fsio.errors import DataLossError, Error, UnimplementedError
+from fsio.errors import DataLossError, Error, UnimplementedError, naming
 from fsio.plugin import MIB, Bytes
 
 BUNDLE_VERSION = 1
@@ -45,14 +45,10 @@ _FIRST_NAME = b"\x01"
 _NUMBERS = ("dtype", "shard_id", "offset", "size", "crc32c", "chunk_size")
 
 
-def read_table(prefix: str, files: FileSet, policy: Policy) -> Table:
-    """Reads the index at `prefix`."""
-    index = prefix + INDEX
-    try:
-        return parse_index(prefix, files.read_index(index, policy), policy)
-    except Error as error:
-        error.uri = error.uri or index
-        raise
+def read_table(uri: str, files: FileSet, policy: Policy) -> Table:
+    """Reads the index of the bundle whose prefix is `uri`."""
+    with naming(uri + INDEX):
+        return parse_index(uri, files.read_index(uri + INDEX, policy), policy)
 
 
 def parse_header(content: bytes) -> BundleHeaderProto:
@@ -198,17 +194,11 @@ class _Index:
             sliced[number] = Sliced(dtype, shape, extents, Rows(columns, pieces))
         self._note_files(columns, is_used)
         numbers = _with_ties(rows, np.arange(slice_count, len(rows)), is_used)
-        varies = np.flatnonzero(
-            is_used & columns.by_kind((not k.dtype.itemsize for k in columns.kinds), bool)
-        ).tolist()
-        columns.put(
-            varies,
-            [
-                self._if_readable(n, _with_decoder(t))
-                for n, t in zip(varies, columns.stored(varies), strict=True)
-            ],
-        )
-        columns.put(list(sliced), [self._if_readable(*item) for item in sliced.items()])
+        is_varying = columns.by_kind((not kind.dtype.itemsize for kind in columns.kinds), bool)
+        varying = np.flatnonzero(is_used & is_varying).tolist()
+        objects = dict(zip(varying, map(_with_decoder, columns.stored(varying)), strict=True))
+        for found in (objects, sliced):
+            columns.put(list(found), [self._if_readable(*item) for item in found.items()])
         return Tensors(names, Rows(columns, numbers))
 
     def _parse_kinds(self, rows: Array) -> list[Kind]:
@@ -303,7 +293,7 @@ def _parse_cut(value: bytes) -> _Cut | None:
 
 
 def _parse_shape(encoded: bytes) -> Shape:
-    shape = TensorShapeProto.FromString(encoded)
-    if shape.unknown_rank:
+    shape = tensor_proto.decode_shape(TensorShapeProto.FromString(encoded))
+    if shape is None:
         raise DataLossError("its rank is unknown")
-    return tuple(dim.size for dim in shape.dim)
+    return shape

@@ -9,12 +9,11 @@ import numpy as np
 from fsio.checkpoint.formats.bundle.read import BUNDLE_VERSION
 from fsio.checkpoint.formats.common import slice_keys, sstable, strings, varints
 from fsio.checkpoint.formats.common.destination import Terms
-from fsio.checkpoint.formats.common.sstable_builder import build_table
-from fsio.checkpoint.schema import dtypes, gc_pause, tf_types
+from fsio.checkpoint.schema import dtypes, gc_pause, tensor_proto, tf_types
 from fsio.checkpoint.schema.dtypes import Array, DType, Shape
 from fsio.checkpoint.schema.manifest import Manifest
 from fsio.checkpoint.schema.protos.bundle_pb2 import BundleEntryProto, BundleHeaderProto
-from fsio.checkpoint.schema.protos.tensor_pb2 import TensorShapeProto, VersionDef
+from fsio.checkpoint.schema.protos.tensor_pb2 import VersionDef
 from fsio.checkpoint.transfer.checksums import CHUNK_SIZE, mask
 from fsio.checkpoint.transfer.memory import PAGE
 from fsio.checkpoint.transfer.sources import Source, bytes_source
@@ -109,8 +108,7 @@ def _offsets_and_crcs(offsets: Array, crcs: Array) -> tuple[bytes, memoryview]:
 
 def encode_shape(shape: Shape) -> bytes:
     """Returns an entry's `shape` field."""
-    dims = [TensorShapeProto.Dim(size=size) for size in shape]
-    return TensorShapeProto(dim=dims).SerializeToString()
+    return tensor_proto.encode_shape(shape).SerializeToString()
 
 
 def build_index(
@@ -123,4 +121,4 @@ def build_index(
         manifest=manifest.encode().encode(),
         variable_keys=variable_keys,
     ).SerializeToString()
-    return build_table([(b"", header), *sorted(records, key=itemgetter(0))])
+    return sstable.build_table([(b"", header), *sorted(records, key=itemgetter(0))])

@@ -9,11 +9,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from fsio import directories, parallel, store, uris
-from fsio.errors import (
-    Error,
-    NotDirectoryError,
-    NotFoundError,
-)
+from fsio.errors import Error, NotDirectoryError, NotFoundError
 from fsio.plugin import TEMPORARY, Entry, WriteOptions
 
 _log = logging.getLogger("fsio")

@@ -9,6 +9,11 @@
 The index block has one record for each data block: a key at or above its last, and its handle.
 """
 
+import bisect
+import functools
+import io
+import itertools
+import struct
 from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeVar
 
@@ -26,6 +31,10 @@ TRAILER_SIZE = 5
 PLAIN, _SNAPPY = 0, 1
 _MAX_EXPANSION = 32  # Snappy cannot reach 22, and TensorFlow's shared prefixes stay under 16.
 _MOST_PARSED = 80  # Bytes of keys and objects for each byte of a block.
+
+_BLOCK_SIZE = 256 * 1024
+_RESTART_INTERVAL = 16
+_RECORDS_AT_ONCE = 4096
 
 _Data = TypeVar("_Data", bytes, memoryview)
 
@@ -153,3 +162,41 @@ def blocks(content: bytes, policy: Policy = DEFAULT) -> Iterator[Bytes]:
 def parse(content: bytes) -> Iterator[list[Record]]:
     """Yields the records of a whole table, a block at a time."""
     return (parse_block(bytes(block)) for block in blocks(content))
+
+
+def build_table(records: list[Record]) -> bytes:
+    """Returns the table of `records`, whose keys are unique and sorted. No prefix is shared."""
+    content = io.BytesIO()
+
+    def add_block(encoded: list[bytes], restarts: list[int]) -> bytes:
+        tail = struct.pack(f"<{len(restarts) + 1}IB", *restarts, len(restarts), PLAIN)
+        block = b"".join([*encoded, tail])
+        handle = varints.encode(content.tell()) + varints.encode(len(block) - 1)
+        content.writelines([block, struct.pack("<I", mask(crc32c(block, 0)))])
+        return handle
+
+    index = []
+    for start in range(0, len(records), _RECORDS_AT_ONCE):
+        batch = records[start : start + _RECORDS_AT_ONCE]
+        encoded, offsets = _encode(batch)
+        first = 0
+        while first < len(batch):
+            last = min(bisect.bisect_left(offsets, offsets[first] + _BLOCK_SIZE), len(batch))
+            restarts = [at - offsets[first] for at in offsets[first:last:_RESTART_INTERVAL]]
+            index.append((batch[last - 1][0], add_block(encoded[first:last], restarts)))
+            first = last
+    encoded, offsets = _encode(index)
+    handles = add_block([], [0]) + add_block(encoded, offsets[:-1] or [0])
+    content.write(handles.ljust(FOOTER_SIZE - len(MAGIC), b"\0") + MAGIC)
+    return content.getvalue()
+
+
+def _encode(records: list[Record]) -> tuple[list[bytes], list[int]]:
+    """Returns the records' bytes, and where each would start and the last end if joined."""
+    encoded = [_lengths(len(key), len(value)) + key + value for key, value in records]
+    return encoded, [0, *itertools.accumulate(map(len, encoded))]
+
+
+@functools.lru_cache(4096)
+def _lengths(key_size: int, value_size: int) -> bytes:
+    return b"\0" + varints.encode(key_size) + varints.encode(value_size)

@@ -8,7 +8,6 @@ import contextlib
 import functools
 import math
 import operator
-import threading
 from collections.abc import Sequence
 from typing import Any
 
@@ -23,6 +22,7 @@ from fsio.checkpoint.formats.hdf5.process import Hdf5File
 from fsio.checkpoint.formats.hdf5.tiles import Tiling
 from fsio.checkpoint.schema import boxes, dtypes, numeric
 from fsio.checkpoint.schema.boxes import Box
+from fsio.checkpoint.schema.budget import TextBudget
 from fsio.checkpoint.schema.dtypes import Array, DType
 from fsio.checkpoint.schema.grid import Grid, chunk_rows
 from fsio.checkpoint.schema.manifest import Manifest, checked_metadata
@@ -30,7 +30,7 @@ from fsio.checkpoint.schema.policy import Policy
 from fsio.checkpoint.schema.table import Encoded, Range, Scaffold, Table, Unreadable
 from fsio.checkpoint.transfer.codecs import FLETCHER32, ZLIB, byte_order, shuffled
 from fsio.checkpoint.transfer.files import FileSet
-from fsio.checkpoint.transfer.read import Transfer
+from fsio.checkpoint.transfer.read import load
 from fsio.checkpoint.transfer.spill import Spill
 from fsio.errors import DataLossError, Error, UnimplementedError
 from fsio.plugin import MIB
@@ -109,9 +109,7 @@ class _Content:
         if self.size > min(wasted, _LARGEST_FETCHED_WHOLE):
             return None
         whole = Range(dtypes.BY_NAME["uint8"], (self.size,), self.uri, self.offset, self.size)
-        transfer = Transfer(self.files)
-        transfer.load([whole])
-        return transfer.run()[whole].data
+        return load(self.files, [whole])[whole].data
 
     def located(self, offset: int, size: int) -> int:
         """Returns the offset in the stored file of a span of this one."""
@@ -131,9 +129,7 @@ class _Survey:
         root, groups, datasets, self._metadata = answer
         self._paths = Paths(root, dict(groups), policy, content.size)
         self._datasets: dict[int, dict[str, Any]] = dict(datasets)
-        self._string_bytes: dict[str, int] = {}
-        self._total_text = 0
-        self._lock = threading.Lock()
+        self._text = TextBudget(policy)
 
     def table(self) -> Table:
         by_address = {}
@@ -224,11 +220,8 @@ class _Survey:
 
     def _count_text(self, path: str, size: int) -> None:
         """Many strings can refer to the same stored bytes, so they are budgeted as they come."""
-        with self._lock:
-            self._total_text += size - self._string_bytes.get(path, 0)
-            self._string_bytes[path] = size
-        self._policy.check_expansion(self._total_text, self._content.size, "its text")
-        self._policy.check_total(self._total_text, "its text")
+        self._text.charge(path, size)
+        self._policy.check_expansion(self._text.total, self._content.size, "its text")
 
     def scaffold(self) -> Scaffold:
         opened = {at for at, facts in self._datasets.items() if "dtype" in facts}

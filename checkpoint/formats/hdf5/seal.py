@@ -21,14 +21,13 @@ from fsio.checkpoint.formats.common import relabeling, seals
 from fsio.checkpoint.formats.hdf5 import skeleton
 from fsio.checkpoint.formats.hdf5.names import dataset_paths
 from fsio.checkpoint.schema import dtypes, gc_pause
-from fsio.checkpoint.schema.dtypes import Array
 from fsio.checkpoint.schema.manifest import Manifest
 from fsio.checkpoint.schema.policy import Policy
 from fsio.checkpoint.schema.table import Range, Stored, Table
 from fsio.checkpoint.schema.validation import validate
 from fsio.checkpoint.transfer.files import FileSet
 from fsio.checkpoint.transfer.ranges import DamagedTensorError
-from fsio.checkpoint.transfer.read import Transfer
+from fsio.checkpoint.transfer.read import load
 from fsio.errors import DataLossError
 
 _BYTES = dtypes.BY_NAME["uint8"]
@@ -67,7 +66,7 @@ def _has_own_skeleton(
     if sum(t.size + _LEAST_PER_STRING * math.prod(t.shape) for t in texts.values()) > room:
         return False
     try:
-        arrays = _read(files, [*texts.values()])
+        arrays = load(files, [*texts.values()])
         strings = {name: arrays[stored] for name, stored in texts.items()}
         built = skeleton.build(tensors, strings, manifest.metadata, room)
     except (DataLossError, OverflowError, struct.error):
@@ -94,9 +93,9 @@ def _is_same(ours: Range, theirs: Stored, files: FileSet) -> bool:
     if not math.prod(ours.shape):
         return True
     if not ours.dtype.itemsize:  # The seal has its own copy of these.
-        shown = _read(files, [theirs])[theirs]
+        shown = load(files, [theirs])[theirs]
         with contextlib.suppress(DamagedTensorError):  # Then it can never load, and a read says so.
-            return bool((_read(files, [ours])[ours] == shown).all())
+            return bool((load(files, [ours])[ours] == shown).all())
         return True
     place = operator.attrgetter("offset", "size", "big_endian")
     return isinstance(theirs, Range) and place(ours) == place(theirs)
@@ -106,12 +105,6 @@ def _validate(table: Table, files: FileSet, policy: Policy) -> None:
     sizes = {uri: files.size(uri) for uri in table.files}
     for name, problem in validate(table, sizes, policy).items():
         raise type(problem)(f"tensor {name!r}: {problem.message}")
-
-
-def _read(files: FileSet, tensors: list[Any]) -> dict[Any, Array]:
-    transfer = Transfer(files)
-    transfer.load(tensors)
-    return transfer.run()
 
 
 def _ranges(uri: str, record: dict[str, Any]) -> tuple[dict[str, Range], list[Range]]:
@@ -137,9 +130,10 @@ def _read_metadata(
     if (size := sum(stored.size for stored in metadata)) > policy.max_header_bytes:
         raise policy.exceeded("max_header_bytes", f"metadata of {size:,} bytes")
     try:
-        return {span.offset: array.tobytes() for span, array in _read(files, metadata).items()}
+        arrays = load(files, metadata)
     except DamagedTensorError:
         raise seals.broken() from None
+    return {span.offset: arrays[span].tobytes() for span in metadata}
 
 
 def _check_not_cut(uri: str, files: FileSet) -> None:

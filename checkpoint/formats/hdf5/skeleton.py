@@ -13,13 +13,15 @@ import json
 import math
 import struct
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fsio.checkpoint.formats.hdf5.names import dataset_paths
 from fsio.checkpoint.schema import dtypes
 from fsio.checkpoint.schema.dtypes import Array, DType, Shape
+from fsio.checkpoint.schema.table import Range
+from fsio.checkpoint.transfer.sources import Source
 
 METADATA_ATTRIBUTE, TYPE_ATTRIBUTE = "fsio.metadata", "dtype"
 ALIGNMENT = 16
@@ -41,15 +43,6 @@ Message = tuple[int, bytes]
 _Folder = dict[str, "int | _Folder"]
 
 
-class Tensor(Protocol):
-    """All that the skeleton depends on."""
-
-    @property
-    def dtype(self) -> DType: ...
-    @property
-    def shape(self) -> Shape: ...
-
-
 class Skeleton(NamedTuple):
     """All of a file but its numbers."""
 
@@ -61,7 +54,7 @@ class Skeleton(NamedTuple):
 
 
 def build(
-    tensors: Mapping[str, Tensor],
+    tensors: Mapping[str, Source | Range],
     strings: Mapping[str, Array],
     metadata: dict[str, Any],
     most_bytes: float = math.inf,

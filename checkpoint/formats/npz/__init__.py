@@ -5,14 +5,11 @@ import re
 
 from fsio import uris
 from fsio.checkpoint.formats.common import npy, seals, zips
-from fsio.checkpoint.formats.common.destination import Destination
-from fsio.checkpoint.formats.common.format import Contents, Format, Specimen, suffix_of
+from fsio.checkpoint.formats.common.format import Format, Specimen, suffix_of
 from fsio.checkpoint.formats.npz import read, write
-from fsio.checkpoint.schema.policy import DEFAULT, Policy
-from fsio.checkpoint.schema.table import Table
+from fsio.checkpoint.schema.policy import DEFAULT
 from fsio.checkpoint.transfer.files import FileSet
 from fsio.errors import DataLossError
-from fsio.progress import Progress
 
 _WEIGHTS_WORD = re.compile("model|weight|param|ckpt|checkpoint|state|step|epoch", re.IGNORECASE)
 
@@ -21,6 +18,8 @@ class Npz(Format):
     name = "npz"
     suffixes = (".npz",)
     is_written = True
+    read_table = staticmethod(read.read_table)
+    write = staticmethod(write.write)
 
     def recognises(self, specimen: Specimen) -> bool:
         start = specimen.start
@@ -36,30 +35,20 @@ class Npz(Format):
         return any(is_so_named or name.endswith(".npy") for name in names)
 
     def is_sample(self, uri: str) -> bool:
-        with contextlib.closing(FileSet()) as files, contextlib.suppress(DataLossError):
+        with FileSet() as files, contextlib.suppress(DataLossError):
             if not _WEIGHTS_WORD.search(uris.split(uri)[1]):
                 end = zips.read_directory(uri, files).offset
                 return not seals.read_block(uri, files, end, DEFAULT)
         return False
 
-    def read_table(self, uri: str, files: FileSet, policy: Policy) -> Table:
-        return read.read_table(uri, files, policy)
-
-    def write(
-        self, destination: Destination, contents: Contents, progress: Progress | None
-    ) -> None:
-        write.write(destination, contents, progress)
-
 
 class Npy(Format):
     name = "npy"
     suffixes = (".npy",)
+    read_table = staticmethod(npy.read_table)
 
     def recognises(self, specimen: Specimen) -> bool:
         return specimen.start.startswith(npy.MAGIC)
 
     def is_sample(self, uri: str) -> bool:
         return True
-
-    def read_table(self, uri: str, files: FileSet, policy: Policy) -> Table:
-        return npy.read_table(uri, files, policy)

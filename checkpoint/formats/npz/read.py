@@ -49,11 +49,8 @@ def read_table(uri: str, files: FileSet, policy: Policy) -> Table:
             continue
         except Error as error:
             raise type(error)(f"tensor {name!r}: {error.message}") from None
-        if (
-            isinstance(stored, Range)
-            and header
-            and not (header.is_transposed or member.is_deflated)
-        ):
+        is_in_order = header and not (header.is_transposed or member.is_deflated)
+        if is_in_order and isinstance(stored, Range):
             carriers[name] = stored
         headers.append(header.content if header else b"")
         if header and header.stored_as.names and header.content not in records:

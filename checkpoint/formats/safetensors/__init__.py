@@ -4,7 +4,7 @@ import re
 
 from fsio import store
 from fsio.checkpoint.formats.common.destination import Destination
-from fsio.checkpoint.formats.common.format import Contents, Format, Original, Specimen
+from fsio.checkpoint.formats.common.format import Format, Original, Specimen
 from fsio.checkpoint.formats.common.impostors import TEXT_START
 from fsio.checkpoint.formats.common.members import Member, Members, Role
 from fsio.checkpoint.formats.safetensors import read, set_index, sets
@@ -13,8 +13,6 @@ from fsio.checkpoint.schema.policy import Policy
 from fsio.checkpoint.schema.table import Table
 from fsio.checkpoint.transfer.files import FileSet
 from fsio.errors import InvalidArgumentError
-from fsio.plugin import Entry
-from fsio.progress import Progress
 
 
 class Safetensors(Format):
@@ -22,6 +20,7 @@ class Safetensors(Format):
     suffixes = (SUFFIX,)
     usual_names = tuple(n + SUFFIX for n in ("model", "diffusion_pytorch_model", "adapter_model"))
     is_written = takes_max_shard_size = True
+    write = staticmethod(sets.write)
 
     def recognises(self, specimen: Specimen) -> bool:
         return specimen.start[5:9] == b"\0\0\0{"
@@ -36,17 +35,14 @@ class Safetensors(Format):
     def read_table(self, uri: str, files: FileSet, policy: Policy) -> Table:
         return read.read_header(uri, files, policy).table
 
-    def write(
-        self, destination: Destination, contents: Contents, progress: Progress | None
-    ) -> None:
-        sets.write(destination, contents, progress)
-
 
 class SafetensorsSet(Format):
     """It is opened by its index, which another tool may have given any name."""
 
     name = "safetensors"
     head_end = INDEX
+    members = staticmethod(set_index.members)
+    read_table = staticmethod(sets.read_table)
 
     def resembles(self, specimen: Specimen) -> bool:
         is_index = b'"weight_map"' in specimen.start or specimen.uri.lower().endswith(INDEX)
@@ -66,12 +62,6 @@ class SafetensorsSet(Format):
 
     def opened_as(self, name: str, members: Members) -> str:
         return members.head or name
-
-    def members(self, uri: str, listing: list[Entry]) -> Members:
-        return set_index.members(uri, listing)
-
-    def read_table(self, uri: str, files: FileSet, policy: Policy) -> Table:
-        return sets.read_table(uri, files, policy)
 
     def copy(self, original: Original, destination: Destination) -> None:
         index, *shards = original.files

@@ -31,7 +31,7 @@ from fsio.checkpoint.schema.policy import Policy
 from fsio.checkpoint.schema.table import Table, Unreadable, View
 from fsio.checkpoint.schema.validation import NUMPY_MAX_RANK
 from fsio.checkpoint.transfer.files import FileSet
-from fsio.errors import DataLossError, Error
+from fsio.errors import DataLossError, Error, naming
 
 METADATA = "__metadata__"
 OWN_PREFIX = "fsio."
@@ -69,16 +69,13 @@ class Header(NamedTuple):
 
 def read_header(uri: str, files: FileSet, policy: Policy) -> Header:
     """Reads the header of one file, which may be a shard."""
-    try:
+    with naming(uri):
         size = int.from_bytes(files.read(uri, 0, 8), "little")
         if size > MAX_HEADER_BYTES:
             raise DataLossError(f"a safetensors header cannot have {size:,} bytes")
         if size > policy.max_header_bytes:
             raise policy.exceeded("max_header_bytes", f"a header of {size:,} bytes")
         return _parse(uri, files.read(uri, 8, size), files.size(uri), policy)
-    except Error as error:
-        error.uri = error.uri or uri
-        raise
 
 
 @gc_pause.paused()

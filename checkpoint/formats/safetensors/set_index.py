@@ -73,7 +73,7 @@ def is_ours(shard: str) -> bool:
     """Whether fsio wrote a shard, as its tag or its seal shows."""
     if (match := SHARD.search(shard)) and match["tag"]:
         return True
-    with contextlib.closing(FileSet()) as files, contextlib.suppress(*_UNREADABLE):
+    with FileSet() as files, contextlib.suppress(*_UNREADABLE):
         return SAVE in (read_header(shard, files, DEFAULT).sealed or {})
     return False
 
@@ -89,6 +89,6 @@ def _unshared(index: str, shards: set[str]) -> list[str]:
 
 def _listed_in(index: str) -> set[str]:
     """Returns the shards' names, or none if the index is absent or damaged."""
-    with contextlib.closing(FileSet()) as files, contextlib.suppress(*_UNREADABLE):
+    with FileSet() as files, contextlib.suppress(*_UNREADABLE):
         return set(parse(files.read_index(index, DEFAULT))[0].values())
     return set()

@@ -37,10 +37,10 @@ WriteShard = Callable[[int, str, WriteOptions], None]
 """Creates the shard of that number as that file."""
 
 
-def read_table(index: str, files: FileSet, policy: Policy) -> Table:
+def read_table(uri: str, files: FileSet, policy: Policy) -> Table:
     """Reads an index and the header of each of its shards."""
-    places, metadata = set_index.parse(files.read_index(index, policy))
-    folder = uris.split(index)[0]
+    places, metadata = set_index.parse(files.read_index(uri, policy))
+    folder = uris.split(uri)[0]
     shards = {name: uris.safe_join(folder, name) for name in dict.fromkeys(places.values())}
     headers: dict[str, Header] = {}
 
@@ -56,10 +56,10 @@ def read_table(index: str, files: FileSet, policy: Policy) -> Table:
         if sealed and SAVE in metadata and sealed.get(SAVE, metadata[SAVE]) != metadata[SAVE]:
             raise DataLossError("this shard and its index are from different saves", shards[name])
 
-    parallel.for_each(read, list(shards), store.tuning(index).concurrency)
+    parallel.for_each(read, list(shards), store.tuning(uri).concurrency)
     in_order = {name: headers[name] for name in shards}
     manifest = _manifest(list(in_order.values()), policy)
-    return Table(_tensors(places, in_order), [index, *shards.values()], manifest)
+    return Table(_tensors(places, in_order), [uri, *shards.values()], manifest)
 
 
 def _tensors(places: dict[str, str], headers: dict[str, Header]) -> Tensors:
@@ -83,10 +83,8 @@ def _manifest(headers: list[Header], policy: Policy) -> Manifest:
         for note in notes:
             if _TREE in note and note.get(_COUNT) == str(len(notes)):
                 return Manifest.decode(note[_TREE], policy)
-    return headers[0].table.manifest if len(headers) == 1 else _flat_manifest(headers)
-
-
-def _flat_manifest(headers: list[Header]) -> Manifest:
+    if len(headers) == 1:
+        return headers[0].table.manifest
     items = (item for header in headers for item in header.table.manifest.metadata.items())
     return Manifest(None, dict(items))
 

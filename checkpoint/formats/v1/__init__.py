@@ -1,6 +1,5 @@
 """TensorFlow's first checkpoint: one table file, or shards with nothing that lists them."""
 
-import contextlib
 import re
 
 from fsio.checkpoint.formats.common import sstable
@@ -73,7 +72,7 @@ class V1Shards(V1File):
         """Data sets are sharded under such names too, so something else must speak for these."""
         found = super().members(uri, listing)
         shards = [file for file in found.data if uri in (_pattern(file), self.name_of(file))]
-        with contextlib.closing(FileSet()) as files:
+        with FileSet() as files:
             is_table = (
                 files.is_file(file) and sstable.is_table(file, files) for file in shards[:2]
             )

@@ -79,11 +79,8 @@ class LargeBlock:
                 flat, used = _parse_varints(field, data, dtype)
             if not 0 < flat.size <= count:
                 break
-            crc, start, count = (
-                crc32c(memoryview(data)[:used], crc),
-                start + used,
-                count - flat.size,
-            )
+            crc = crc32c(memoryview(data)[:used], crc)
+            start, count = start + used, count - flat.size
             yield flat
         self._verify_from(start, crc, outline)
         if count or start < stop:

@@ -17,6 +17,7 @@ from fsio.checkpoint.formats.v1 import large, records
 from fsio.checkpoint.formats.v1.large import LargeBlock
 from fsio.checkpoint.schema import boxes, dtypes, tensor_proto, tf_types
 from fsio.checkpoint.schema.boxes import Box
+from fsio.checkpoint.schema.budget import TextBudget
 from fsio.checkpoint.schema.damage import missing_shard
 from fsio.checkpoint.schema.dtypes import Array, DType, Shape
 from fsio.checkpoint.schema.policy import Policy
@@ -24,7 +25,7 @@ from fsio.checkpoint.schema.protos.v1_pb2 import SavedSliceMeta, SavedTensorSlic
 from fsio.checkpoint.schema.table import Encoded, Sliced, Stored, Table, Unreadable
 from fsio.checkpoint.transfer import memory
 from fsio.checkpoint.transfer.files import FileSet
-from fsio.errors import DataLossError, UnimplementedError
+from fsio.errors import DataLossError, UnimplementedError, naming
 from fsio.plugin import MIB
 
 _VERSION = 1
@@ -34,7 +35,7 @@ _RECORD_HEADER_BYTES = 30
 
 def read_table(names: list[str], files: FileSet, policy: Policy) -> Table:
     """Reads the lists of tensors in those files."""
-    text = _Text(policy)
+    text = TextBudget(policy)
     shards = [_File(name, files, policy, text) for name in names]
     parallel.for_each(_File.open, shards, store.tuning(names[0]).concurrency)
 
@@ -63,24 +64,8 @@ def _simplified(name: str, sliced: Sliced) -> Stored:
     return sliced.pieces[0] if is_whole else sliced
 
 
-class _Text:
-    """No list says how long strings are, so their records are budgeted as they come."""
-
-    def __init__(self, policy: Policy) -> None:
-        self._policy = policy
-        self._keys: set[bytes] = set()
-        self._total = 0
-        self._lock = threading.Lock()
-
-    def charge(self, key: bytes, record: memoryview) -> None:
-        with self._lock:
-            self._total += 0 if key in self._keys else len(record)
-            self._keys.add(key)
-            self._policy.check_total(self._total, "its text")
-
-
 class _File:
-    def __init__(self, uri: str, files: FileSet, policy: Policy, text: _Text) -> None:
+    def __init__(self, uri: str, files: FileSet, policy: Policy, text: TextBudget) -> None:
         self._text = text
         self._uri = uri
         self._files = files
@@ -97,13 +82,11 @@ class _File:
     def open(self) -> None:
         if not self._files.is_file(self._uri):
             raise missing_shard(self._uri)
-        try:
+        with naming(self._uri):
             for key, handle in sstable.data_blocks(self._read, self._files.size(self._uri)):
                 self._keys.append(key)
                 self._handles.append(handle)
             self._listing = self._read_list()
-        except DataLossError as error:
-            raise DataLossError(error.message, self._uri) from None
 
     def _read_list(self) -> bytes:
         """The list shares its block with a tensor of any size, which opening must not fetch."""
@@ -121,12 +104,10 @@ class _File:
     def verify_list(self) -> None:
         if self._is_verified:
             return
-        try:
+        with naming(self._uri):
             block = self._large_block(b"")
             if ((block and block.record(b"")) or self._record(b"")) != self._listing:
                 raise DataLossError("its list of tensors is malformed")
-        except DataLossError as error:
-            raise DataLossError(error.message, self._uri) from None
 
     def tensors(self) -> Iterator[tuple[str, Sliced]]:
         try:
@@ -165,7 +146,7 @@ class _File:
         try:
             record = self._record(key)
             if not dtype.itemsize:
-                self._text.charge(key, record)
+                self._text.charge(key, len(record))
             return boxes.view(records.values(record, dtype, shape), box)
         except (DecodeError, DataLossError) as error:
             name = key[1:].partition(b"\0\x01")[0].decode(errors="replace")

@@ -12,7 +12,7 @@ import fsio
 from fsio import checkpoint
 from fsio.checkpoint.formats.bundle import bulk
 from fsio.checkpoint.formats.common import sstable
-from fsio.checkpoint.formats.common.sstable_builder import build_table
+from fsio.checkpoint.formats.common.sstable import build_table
 from fsio.checkpoint.schema.protos.bundle_pb2 import BundleEntryProto
 from tests.support.bundles import data_file, flip
 from tests.support.trees import assert_same

@@ -14,7 +14,7 @@ from h5py import h5d, h5s, h5t
 import fsio
 from fsio import checkpoint
 from fsio.checkpoint.formats.common import sstable
-from fsio.checkpoint.formats.common.sstable_builder import build_table
+from fsio.checkpoint.formats.common.sstable import build_table
 from fsio.checkpoint.schema.protos.v1_pb2 import SavedTensorSlices
 from fsio.checkpoint.tools import statistics
 from tests.support.bundles import edit_index, flip

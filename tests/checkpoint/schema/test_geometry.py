@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
 from fsio.checkpoint.formats.common import slice_keys, sstable, strings, varints
-from fsio.checkpoint.formats.common.sstable_builder import build_table
+from fsio.checkpoint.formats.common.sstable import build_table
 from fsio.checkpoint.schema import boxes
 from fsio.checkpoint.schema.protos.tensor_pb2 import TensorProto, TensorSliceProto
 from fsio.checkpoint.schema.validation import tiles
