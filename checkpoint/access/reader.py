@@ -12,13 +12,21 @@ from fsio.checkpoint.formats.locate import locate
 from fsio.checkpoint.schema import boxes
 from fsio.checkpoint.schema.audit import Audit, RuleBook
 from fsio.checkpoint.schema.budget import Budget, footprint
-from fsio.checkpoint.schema.columns import OTHER, Ints, Tensors
+from fsio.checkpoint.schema.columns import PLAIN, Ints, Tensors
 from fsio.checkpoint.schema.dtypes import Array
 from fsio.checkpoint.schema.grid import Grid
 from fsio.checkpoint.schema.manifest import Structure
 from fsio.checkpoint.schema.names import no_such_tensor
 from fsio.checkpoint.schema.policy import DEFAULT, Policy
-from fsio.checkpoint.schema.table import Stored, Table, TensorInfo, View, pieces_of
+from fsio.checkpoint.schema.table import (
+    Blockwise,
+    Range,
+    Stored,
+    Table,
+    TensorInfo,
+    View,
+    pieces_of,
+)
 from fsio.checkpoint.schema.validation import validate
 from fsio.checkpoint.transfer import batches, stream
 from fsio.checkpoint.transfer.files import FileSet
@@ -90,10 +98,12 @@ class Reader:
         info = cache(lambda kind, nbytes: TensorInfo(*kinds[kind][:2], nbytes))
         facts = (self.stored.column(field).tolist() for field in ("kind", "nbytes"))
         found = dict(zip(self.stored.names, map(info, *facts), strict=True))
-        for name in self.stored.where(self.stored.column("form") == OTHER):
+        for name in self.stored.where(self.stored.column("form") != PLAIN):
             stored = self.stored[name]
             if isinstance(grid := stored.storage if isinstance(stored, View) else stored, Grid):
                 found[name] = dataclasses.replace(found[name], blocks=grid.blocks)
+            elif isinstance(stored, Range) and isinstance(stored.decode, Blockwise):
+                found[name] = dataclasses.replace(found[name], blocks=stored.decode.blocks)
         return found
 
     @property

@@ -51,6 +51,17 @@ class Range:
         return self.crc is not None or bool(self.chunk_size) or self.decoder_verifies
 
 
+@dataclass(frozen=True, slots=True)
+class Blockwise:
+    """The `decode` of a range of blocks that is too small to be worth a view."""
+
+    blocks: BlockType
+
+    def __call__(self, stored: Range, data: memoryview) -> Array:
+        rows = np.frombuffer(data, np.uint8).reshape(-1, self.blocks.size)
+        return self.blocks.decode(rows).reshape(stored.shape)
+
+
 @dataclass(slots=True, eq=False)
 class Encoded:
     """A tensor that only its format can read, such as a compressed one."""

@@ -2,24 +2,23 @@
 
 import math
 
-import numpy as np
-
 from fsio import parallel, store
 from fsio.checkpoint.formats.common.impostors import refuse_stand_in
 from fsio.checkpoint.formats.common.window import Window
 from fsio.checkpoint.formats.gguf.header import Header, Listed
 from fsio.checkpoint.formats.gguf.quants import BLOCK_TYPES
 from fsio.checkpoint.schema.damage import missing_shard
-from fsio.checkpoint.schema.dtypes import BY_NAME, Array
+from fsio.checkpoint.schema.dtypes import BY_NAME
 from fsio.checkpoint.schema.manifest import Manifest
 from fsio.checkpoint.schema.policy import Policy
-from fsio.checkpoint.schema.table import Range, Stored, Table, Unreadable, View
+from fsio.checkpoint.schema.table import Blockwise, Range, Stored, Table, Unreadable, View
 from fsio.checkpoint.transfer.files import FileSet
 from fsio.errors import DataLossError
 
 _PLAIN = {0: "float32", 1: "float16", 28: "float64", 30: "bfloat16"}
 _PLAIN |= {24: "int8", 25: "int16", 26: "int32", 27: "int64"}
 _NOT_DECODED = {9: "Q8_1", 15: "Q8_K", 41: "Q1_0"}
+_MOST_DECODED_WHOLE = 32 * 1024
 _FLOAT32 = BY_NAME["float32"]
 
 
@@ -61,7 +60,7 @@ def _check_place(header: Header, number: int, count: int) -> None:
 
 
 def _tensors(header: Header) -> dict[str, Stored]:
-    """Blocks that lie inside the file become a view, which can be sliced and streamed."""
+    """Large tensors of blocks that lie inside the file become views, which slice and stream."""
     tensors: dict[str, Stored] = {}
     room = header.file_size
     for name, listed in header.tensors.items():
@@ -69,7 +68,7 @@ def _tensors(header: Header) -> dict[str, Stored]:
         if type(stored) is Range and 0 < stored.size <= header.file_size - stored.offset:
             if (room := room - stored.size) < 0:
                 raise DataLossError("its tensors overlap", header.uri)
-            if blocks := BLOCK_TYPES.get(listed.type):
+            if stored.size > _MOST_DECODED_WHOLE and (blocks := BLOCK_TYPES.get(listed.type)):
                 tensors[name] = View.of_blocks(stored, blocks)
     return tensors
 
@@ -91,10 +90,7 @@ def _as_stored(name: str, listed: Listed, header: Header) -> Range | Unreadable:
     size = count // blocks.length * blocks.size
     if header.big_endian:
         return Unreadable(name, f"its {blocks.name} blocks are big-endian", _FLOAT32, shape, size)
-
-    def decode(_: Range, data: memoryview) -> Array:
-        return blocks.decode(np.frombuffer(data, np.uint8).reshape(-1, blocks.size)).reshape(shape)
-
     if not count:
         return Range(_FLOAT32, shape, header.uri, 0, 0)
+    decode = Blockwise(blocks)
     return Range(_FLOAT32, shape, header.uri, offset, size, decode=decode, unpacked_size=4 * count)

@@ -1,7 +1,6 @@
 """Walks a ModelProto for its initializers, its metadata and the files that it names."""
 
 import functools
-import itertools
 import math
 import re
 from collections import Counter
@@ -23,7 +22,10 @@ from fsio.errors import DataLossError
 _GRAPH, _OPSETS, _PROPERTIES = 7, 8, 14
 _INITIALIZER, _SPARSE_INITIALIZER = 5, 15
 _DESCRIPTIONS = {2: "producer_name", 3: "producer_version", 4: "domain", 6: "doc_string"}
-_USUAL_START = re.compile(rb"((?:\x08[\x80-\xff]{0,8}[\0-\x7f]){0,8}\x10[\1-\x7f])\x42([\0-\x7f])")
+_VARINT = rb"[\x80-\xff]{0,8}[\0-\x7f]"
+_USUAL_START = re.compile(  # An initializer's sizes, its type and the length of its name.
+    rb"\x2a(?P<length>%b)(?P<form>(?:\x08%b){0,8}\x10[\1-\x7f])\x42[\1-\x7f]" % (_VARINT, _VARINT)
+)
 _LONGEST_USUAL = 256
 _CHILDREN = {
     "model": {7: "graph", 20: "training", 25: "function"},
@@ -35,6 +37,9 @@ _CHILDREN = {
     "sparse": {1: "tensor", 2: "tensor"},
 }
 _MOST_SEARCHED = 4096
+
+_Usual = tuple[int, int, int, bytes]
+"""A kind, its size, the length of the name, and the bytes between that and the raw data."""
 
 
 def read_table(uri: str, files: FileSet, policy: Policy) -> Table:
@@ -71,64 +76,69 @@ class _Initializers:
         self._window, self._files, self._policy = window, files, policy
         self.uris = {window.uri: None}
         self._names: list[str] = []
-        self._plain: list[tuple[int, int, int]] = []
+        self._plain: list[int] = []  # The offset, size and kind of each.
         self._others: dict[int, Stored] = {}
         self._kinds: list[Kind] = []
-        self._usual: dict[bytes, tuple[int, int, bytes] | None] = {}
+        self._usual: dict[bytes, _Usual] = {}
 
     def add_graph(self, start: int, stop: int) -> None:
-        window, policy = self._window, self._policy
-        for number, kind, first, end in wire.fields(window, start, stop):
-            if kind != wire.SIZED or number not in (_INITIALIZER, _SPARSE_INITIALIZER):
-                continue
-            if len(self._names) >= policy.max_tensors:
-                raise policy.exceeded("max_tensors", "the count of its initializers", window.uri)
-            if number == _SPARSE_INITIALIZER:
-                name, stored, parts = sparse.describe(window, first, end, self._files, policy)
-                self._add(name, stored, parts)
-            elif not self._add_usual(first, end):
-                tensor = Tensor(window, first, end, policy)
-                self._add(tensor.name, tensor.stored(), [tensor])
+        while start < stop:
+            for number, kind, first, end in wire.fields(self._window, start, stop):
+                if kind == wire.SIZED and number in (_INITIALIZER, _SPARSE_INITIALIZER):
+                    if len(self._names) >= self._policy.max_tensors:
+                        raise self._policy.exceeded("max_tensors", "the count of its initializers")
+                    if start < (start := self._add_usual(start, stop)):
+                        break
+                    self._add(number == _SPARSE_INITIALIZER, first, end)
+                start = end
 
-    def _add(self, name: str, stored: Stored, parts: list[Tensor]) -> None:
+    def _add(self, is_sparse: bool, start: int, stop: int) -> None:
+        window, policy = self._window, self._policy
+        stored: Stored
+        if is_sparse:
+            name, stored, parts = sparse.describe(window, start, stop, self._files, policy)
+        else:
+            parts = [Tensor(window, start, stop, policy)]
+            name, stored = parts[0].name, parts[0].stored()
         if not name:
-            raise DataLossError("an initializer has no name", self._window.uri)
+            raise DataLossError("an initializer has no name", window.uri)
         self.uris.update({part.place()[0]: None for part in parts if part.is_external})
         self._others[len(self._names)] = stored
         self._names.append(name)
-        self._plain.append((0, 0, 0))
+        self._plain += 0, 0, 0
 
-    def _add_usual(self, start: int, stop: int) -> bool:
+    def _add_usual(self, start: int, stop: int) -> int:
+        """Takes the usual ones that come next in the window, and returns where they end."""
         at = self._window.seek(start, _LONGEST_USUAL)
-        data = self._window.data
-        if not (match := _USUAL_START.match(data, at)):
-            return False
-        form, length = match.groups()
-        if form not in self._usual:
-            self._usual[form] = self._learn(start, start + len(form), stop)
-        if not (usual := self._usual[form]):
-            return False
-        kind, size, raw_tag = usual
-        name_start = match.end()
-        name_stop = name_start + length[0]
-        offset = start + name_stop - at + len(raw_tag)
-        if offset + size != stop or not length[0] or not data.startswith(raw_tag, name_stop):
-            return False
-        self._names.append(data[name_start:name_stop].decode(errors="backslashreplace"))
-        self._plain.append((offset, size, kind))
-        return True
+        data, base, names, plain = self._window.data, start - at, self._names, self._plain
+        while match := _USUAL_START.match(data, at):
+            usual = self._usual.get(match[0]) or self._learn(match)
+            kind, size, name_size, raw_tag = usual
+            name_start = match.end()
+            name_stop = name_start + name_size
+            offset = base + name_stop + len(raw_tag)
+            if kind < 0 or offset + size > stop or not data.startswith(raw_tag, name_stop):
+                break
+            names.append(data[name_start:name_stop].decode("utf-8", "backslashreplace"))
+            plain += offset, size, kind
+            at = offset + size - base
+        return base + at
 
-    def _learn(self, start: int, stop: int, end: int) -> tuple[int, int, bytes] | None:
-        """Returns the kind that a shape and a type make, its size, and the tag of its raw data."""
-        if stop > end:
-            raise wire.malformed()
-        tensor = Tensor(self._window, start, stop, self._policy)
-        known = TYPES.get(tensor.type_number)
-        if known is None or known.bits < 8:
-            return None
-        size = known.size(math.prod(tensor.shape))
-        self._kinds.append(Kind(known.dtype, tensor.shape))
-        return len(self._kinds) - 1, size, b"\x4a" + varints.encode(size)
+    def _learn(self, match: re.Match[bytes]) -> _Usual:
+        """Returns a kind of -1 unless the rest of the message is as long as raw data would be."""
+        form = match["form"]
+        values = wire.fields(wire.Held(form), 0, len(form))
+        *shape, number = (varints.decode(form, start)[0] for _, _, start, _ in values)
+        known, usual = TYPES.get(number), (-1, 0, 0, b"")
+        if known and known.bits >= 8:
+            size, name_size = known.size(math.prod(shape)), match[0][-1]
+            raw_tag = b"\x4a" + varints.encode(size)
+            length = len(form) + 2 + name_size + len(raw_tag) + size
+            if match["length"] == varints.encode(length):
+                usual = len(self._kinds), size, name_size, raw_tag
+                self._kinds.append(Kind(known.dtype, tuple(shape)))
+        self._usual[match[0]] = usual
+        return usual
 
     def tensors(self) -> Tensors:
         count = len(self._names)
@@ -136,7 +146,7 @@ class _Initializers:
             [(name, _)] = Counter(self._names).most_common(1)
             raise DataLossError(f"the initializer {name!r} has a duplicate", self._window.uri)
         rows = np.zeros(count, ROW)
-        plain = np.fromiter(itertools.chain.from_iterable(self._plain), np.int64).reshape(-1, 3)
+        plain = np.array(self._plain, np.int64).reshape(-1, 3)
         rows["offset"], rows["size"], rows["kind"] = plain.T
         rows["nbytes"], rows["crc"] = rows["size"], NO_CRC
         columns = Columns(rows, self._kinds, [self._window.uri])

@@ -1,0 +1,82 @@
+"""Cached loads of GGUF, ONNX and DCP against their own libraries.
+
+Run `python -m benchmarks.interchange [gguf] [onnx] [dcp]`.
+"""
+
+import sys
+import tempfile
+import warnings
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.harness import race, report
+from fsio import checkpoint
+
+SIZES = {"500 MiB": (125, (1024, 1024)), "10,000 small tensors": (10_000, (4, 256))}
+
+
+def _gguf(folder, arrays, kind="F32"):
+    import gguf
+
+    path, kind = folder / "model.gguf", gguf.GGMLQuantizationType[kind]
+    writer = gguf.GGUFWriter(path, "llama")
+    for name, array in arrays.items():
+        writer.add_tensor(name, gguf.quantize(array, kind), raw_dtype=kind)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+    def load():  # It maps the file, so what it does not decode is copied.
+        decoded = (gguf.dequantize(t.data, kind) for t in gguf.GGUFReader(path).tensors)
+        return [array if array.flags.writeable else np.array(array) for array in decoded]
+
+    return path, load
+
+
+def _onnx(folder, arrays):
+    import onnx
+
+    tensors = [onnx.numpy_helper.from_array(array, name) for name, array in arrays.items()]
+    model = onnx.helper.make_model(onnx.helper.make_graph([], "g", [], [], tensors))
+    onnx.save(model, path := folder / "model.onnx")
+    return path, lambda: [onnx.numpy_helper.to_array(t) for t in onnx.load(path).graph.initializer]
+
+
+def _dcp(folder, arrays):
+    import torch
+    import torch.distributed.checkpoint as dcp
+
+    warnings.filterwarnings("ignore", "torch.distributed is")
+    state = {name: torch.from_numpy(array) for name, array in arrays.items()}
+    dcp.save(state, checkpoint_id=folder)
+    return folder, lambda: dcp.load(state, checkpoint_id=folder)
+
+
+JOBS = {
+    "gguf": _gguf,
+    "gguf Q4_0": lambda folder, arrays: _gguf(folder, arrays, "Q4_0"),
+    "onnx": _onnx,
+    "dcp": _dcp,
+}
+
+
+def _measure(job, size, count, shape):
+    chance = np.random.default_rng(0)
+    arrays = {f"layer.{i}.weight": chance.random(shape, np.float32) for i in range(count)}
+    with tempfile.TemporaryDirectory() as folder:
+        path, load = JOBS[job](Path(folder), arrays)
+        contenders = {"fsio": lambda: checkpoint.load(path), job.split()[0]: load}
+        report(f"Load {job}, {size}", race(contenders, rounds=3))
+
+
+def main():
+    for job in JOBS:
+        if job.split()[0] in (sys.argv[1:] or JOBS):
+            for size, (count, shape) in SIZES.items():
+                _measure(job, size, count, shape)
+
+
+if __name__ == "__main__":
+    main()
