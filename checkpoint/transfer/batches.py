@@ -38,7 +38,7 @@ class Batch(NamedTuple):
         return self.stop - self.start
 
 
-class Block(NamedTuple):
+class Backing(NamedTuple):
     """A part of a batch, and the memory that holds it for its arrays to share."""
 
     part: Batch
@@ -96,19 +96,19 @@ class Batches:
             return -1
         return float((stops - starts).sum()) / max(batch.size, 1)
 
-    def arrays(self, batch: Batch, data: memoryview, blocks: list[Block]) -> list[Array]:
+    def arrays(self, batch: Batch, data: memoryview, backings: list[Backing]) -> list[Array]:
         """Returns each member's array, verified, given the batch's bytes.
 
-        It is a view of its block, where it can be. With no blocks, each has memory of its own.
+        It is a view of its backing, where it can be. With no backings, each has memory of its own.
         """
         members = batch.members
         if self._crcs[members].max() != NO_CRC:
             self._verified(batch, data)
-        is_copied = self._is_misaligned[members] | (not blocks)
-        blocks = blocks or [Block(batch, np.frombuffer(data, np.uint8))]
-        counts = [part.members.stop - part.members.start for part, _ in blocks]
-        starts = self._starts[members] - np.repeat([part.start for part, _ in blocks], counts)
-        homes = _objects(content for _, content in blocks).repeat(counts)
+        is_copied = self._is_misaligned[members] | (not backings)
+        backings = backings or [Backing(batch, np.frombuffer(data, np.uint8))]
+        counts = [part.members.stop - part.members.start for part, _ in backings]
+        starts = self._starts[members] - np.repeat([part.start for part, _ in backings], counts)
+        homes = _objects(content for _, content in backings).repeat(counts)
         is_plain = ~self._is_decoded[members]
         kinds = self._kinds[members][is_plain]
         facts = self._shapes[kinds], self._held_as[kinds], homes[is_plain], starts[is_plain]

@@ -32,7 +32,7 @@ def has_huge_chunks(grid: Grid) -> bool:
     return grid.streams and grid.chunk_nbytes > _LARGEST_HELD
 
 
-class Selection:
+class GridSelection:
     """The stored `chunks` that hold elements of `box`. `out` has the missing ones already."""
 
     def __init__(self, grid: Grid, box: Box, out: Array) -> None:
@@ -145,7 +145,7 @@ def _step(span: range) -> int:
     return span.step if len(span) > 1 else 1
 
 
-class StridedSelection(Selection):
+class StridedSelection(GridSelection):
     """Those that hold elements of a view, whose storage is a grid with one axis."""
 
     def __init__(self, grid: Grid, strides: Strides, out: Array) -> None:
@@ -248,7 +248,7 @@ def _elements(grid: Grid, packed: memoryview, shape: Shape) -> Array:
 
 
 def jobs(
-    files: FileSet, selections: list[Selection], scratch: memory.Scratch
+    files: FileSet, selections: list[GridSelection], scratch: memory.Scratch
 ) -> Iterator[requests.Job]:
     """Yields the requests that fill the selections, whichever of them their chunks belong to."""
     for selection in (s for s in selections if s.is_streamed):

@@ -16,7 +16,7 @@ from fsio.checkpoint.schema.grid import Grid
 from fsio.checkpoint.schema.strides import Strides
 from fsio.checkpoint.schema.table import Encoded, Range, Sliced, Stored, Unreadable, View
 from fsio.checkpoint.transfer import grids, memory, requests, views
-from fsio.checkpoint.transfer.batches import Batch, Batches, Block
+from fsio.checkpoint.transfer.batches import Backing, Batch, Batches
 from fsio.checkpoint.transfer.checksums import CHUNK_SIZE, Tally
 from fsio.checkpoint.transfer.files import FileSet
 from fsio.checkpoint.transfer.ranges import check, decode_range, new_tally, read_elements, scanned
@@ -45,7 +45,7 @@ class Transfer:
         self._arrays: dict[Stored, Array] = {}
         self._small: dict[Range, None] = {}
         self._copies: dict[Range, list[tuple[Box | None, Array]]] = {}
-        self._selections: list[grids.Selection] = []
+        self._selections: list[grids.GridSelection] = []
         self._targets: dict[Range | Encoded, views.Targets] = {}
         self._finders: dict[int, boxes.Finder] = {}
         self._tallies: list[tuple[Range, Tally, bool]] = []
@@ -95,7 +95,7 @@ class Transfer:
         elif isinstance(stored, Range):
             self._fill_large(stored, box, out)
         elif isinstance(stored, Grid):
-            self._fill_grid(grids.Selection(stored, box, out))
+            self._fill_grid(grids.GridSelection(stored, box, out))
         elif isinstance(stored, View):
             self._fill_strided(stored.storage, stored.strides.sliced(box), out)
         elif stored.decode:
@@ -103,7 +103,7 @@ class Transfer:
         else:
             self._fill_strided(stored, Strides.row_major(stored.shape).sliced(box), out)
 
-    def _fill_grid(self, selection: grids.Selection) -> None:
+    def _fill_grid(self, selection: grids.GridSelection) -> None:
         if selection.grid.is_raw and selection.grid.chunk_nbytes > CHUNK_SIZE:
             for chunk, out, box in selection.ranges():
                 self.fill(chunk, out, box)
@@ -265,14 +265,14 @@ class Transfer:
             keeps = is_kept[batch.members].any()
             # A mapping holds a descriptor, which slices in a thousand shards must not each take.
             mapped = self._mapped(batch.file, batch.start, batch.size) if keeps else None
-            density, blocks = batches.density(batch), []
+            density, backings = batches.density(batch), []
             if mapped and density >= 0:
-                blocks = [Block(batch, np.frombuffer(mapped, np.uint8))]
+                backings = [Backing(batch, np.frombuffer(mapped, np.uint8))]
             elif keeps and density >= _LEAST_DENSE:
                 parts = batches.cut(batch, batch.size, _MAX_SHARED)
-                blocks = [Block(p, memory.allocate_shared(p.size, p.start)) for p in parts]
+                backings = [Backing(p, memory.allocate_shared(p.size, p.start)) for p in parts]
             read = partial(
-                self._read_batch, batches, batch, mapped, blocks if keeps else None, deliver
+                self._read_batch, batches, batch, mapped, backings if keeps else None, deliver
             )
             self._add(read, batch.size, batch.file)
 
@@ -281,20 +281,20 @@ class Transfer:
         batches: Batches,
         batch: Batch,
         data: memoryview | None,
-        blocks: list[Block] | None,
+        backings: list[Backing] | None,
         deliver: _Deliver,
     ) -> None:
-        """`data` is given if it is mapped. `blocks` is None if no array will be kept."""
-        if data is None and blocks and len(blocks) == 1:
-            self._files.readinto(batch.file, batch.start, data := blocks[0].content.data)
+        """`data` is given if it is mapped. `backings` is None if no array will be kept."""
+        if data is None and backings and len(backings) == 1:
+            self._files.readinto(batch.file, batch.start, data := backings[0].content.data)
         elif data is None:
             data = self._scratch.take(batch.size, batch.start)
             self._files.readinto(batch.file, batch.start, data)
             content = np.frombuffer(data, np.uint8)
-            for part, own in blocks or ():
+            for part, own in backings or ():
                 own[...] = content[part.start - batch.start : part.stop - batch.start]
-            blocks = [Block(batch, content)] if blocks is None else blocks
-        deliver(batches.numbers[batch.members], batches.arrays(batch, data, blocks or []))
+            backings = [Backing(batch, content)] if backings is None else backings
+        deliver(batches.numbers[batch.members], batches.arrays(batch, data, backings or []))
 
 
 def load(files: FileSet, tensors: Sequence[Stored]) -> dict[Stored, Array]:
