@@ -13,7 +13,7 @@ from fsio.cli import figures, layout, terminal
 from fsio.cli.layout import Column
 from fsio.cli.tensor_tree import Row, parameters
 from fsio.cli.terminal import Style
-from fsio.errors import DataLossError, ResourceExhaustedError, redacted
+from fsio.errors import DataLossError, ResourceExhaustedError, printable, redacted
 
 _BOILERPLATE = re.compile(r"/\.(ATTRIBUTES/VARIABLE_VALUE\Z|(ATTRIBUTES|OPTIMIZER_SLOT)(?=/))")
 _MAX_FILES = 6
@@ -45,6 +45,7 @@ def summary(reader: Reader, tensors: Mapping[str, TensorInfo]) -> list[str]:
         "dtypes": " · ".join(f"{name} {figures.size(n)}" for name, n in by_dtype.items()),
         "files": figures.first(files, _MAX_FILES),
         "metadata": figures.first(metadata, _MAX_METADATA),
+        "foreign": figures.first(list(map(printable, reader.foreign)), _MAX_METADATA),
     }
     return [layout.heading(redacted(reader.uri), reader.format), *layout.labelled(facts)]
 
@@ -146,6 +147,7 @@ def as_json(
         "nbytes": sum(by_dtype.values()),
         "nbytes_by_dtype": by_dtype,
         "metadata": reader.metadata,
+        **({"foreign": reader.foreign} if reader.foreign else {}),
         "tensors": listed,
     }
 

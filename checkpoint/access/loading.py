@@ -61,6 +61,8 @@ def load(
     terms = None if select is None else terms_of(select)
 
     def read(reader: Reader) -> object:
+        if not (terms is like is into is None):
+            reader.tabulate_literals()
         chosen = None if terms is None else Selection(terms, reader.table.tensors, reader.uri)
         transfer = reader.transfer(mmap, progress)
         if like is None and into is None:

@@ -9,7 +9,7 @@ from typing import Any, Self, TypeVar
 from fsio import uris
 from fsio.checkpoint.formats.common.impostors import refuse_stand_in
 from fsio.checkpoint.formats.locate import locate
-from fsio.checkpoint.schema import boxes
+from fsio.checkpoint.schema import boxes, gc_pause
 from fsio.checkpoint.schema.audit import Audit, RuleBook
 from fsio.checkpoint.schema.budget import Budget, footprint
 from fsio.checkpoint.schema.columns import PLAIN, Ints, Tensors
@@ -20,6 +20,7 @@ from fsio.checkpoint.schema.names import no_such_tensor
 from fsio.checkpoint.schema.policy import DEFAULT, Policy
 from fsio.checkpoint.schema.table import (
     Blockwise,
+    Encoded,
     Range,
     Stored,
     Table,
@@ -33,7 +34,7 @@ from fsio.checkpoint.transfer.files import FileSet
 from fsio.checkpoint.transfer.ranges import DamagedTensorError
 from fsio.checkpoint.transfer.read import Transfer, empty
 from fsio.checkpoint.transfer.sources import Source
-from fsio.checkpoint.trees import leaves, structures
+from fsio.checkpoint.trees import leaves, literals, structures
 from fsio.errors import AbortedError, DataLossError, Error, NotFoundError
 from fsio.progress import Progress
 from fsio.uris import UriLike
@@ -90,6 +91,21 @@ class Reader:
             name, error = next(iter(self.problems.items()))
             others = f" (and {len(self.problems) - 1:,} more)" if len(self.problems) > 1 else ""
             raise type(error)(f"tensor {name!r}{others}: {error.message}", error.uri)
+        if self.policy.rules:
+            self.tabulate_literals()
+
+    def tabulate_literals(self) -> None:
+        """Makes a tensor of each Python value in another tool's tree. Call it before all else."""
+        if self.table.has_literals:
+            with self.explaining(), gc_pause.paused():
+                self.table = literals.tabulated(self.table, sum(self.files.values()), self.policy)
+                self.problems = validate(self.table, self.files, self.policy)
+            self.stored = Tensors.of(self.table.tensors)
+
+    @property
+    def foreign(self) -> list[str]:
+        """The classes and functions that its pickles name, and that fsio does not know."""
+        return list(self.table.foreign)
 
     @cached_property
     def tensors(self) -> dict[str, TensorInfo]:
@@ -100,8 +116,9 @@ class Reader:
         found = dict(zip(self.stored.names, map(info, *facts), strict=True))
         for name in self.stored.where(self.stored.column("form") != PLAIN):
             stored = self.stored[name]
-            if isinstance(grid := stored.storage if isinstance(stored, View) else stored, Grid):
-                found[name] = dataclasses.replace(found[name], blocks=grid.blocks)
+            holder = stored.storage if isinstance(stored, View) else stored
+            if isinstance(holder, Grid | Encoded):
+                found[name] = dataclasses.replace(found[name], blocks=holder.blocks)
             elif isinstance(stored, Range) and isinstance(stored.decode, Blockwise):
                 found[name] = dataclasses.replace(found[name], blocks=stored.decode.blocks)
         return found

@@ -14,6 +14,7 @@ from fsio.checkpoint.formats.hdf5 import Hdf5, KerasArchive
 from fsio.checkpoint.formats.npz import Npy, Npz
 from fsio.checkpoint.formats.onnx import Onnx
 from fsio.checkpoint.formats.safetensors import Safetensors, SafetensorsSet
+from fsio.checkpoint.formats.torch import Torch
 from fsio.checkpoint.formats.v1 import V1File, V1Shards
 from fsio.checkpoint.schema.dtypes import DType
 from fsio.checkpoint.transfer.files import FileSet
@@ -29,6 +30,7 @@ FORMATS: list[Format] = [
     KerasArchive(),
     SafetensorsSet(),
     Safetensors(),
+    Torch(),
     Npz(),
     Npy(),
     GgufSplit(),
@@ -101,8 +103,6 @@ def _not_a_checkpoint(specimen: Specimen) -> Error:
     uri = specimen.uri
     if not specimen.size:
         return DataLossError("the file is empty; copy or download it again", uri)
-    if any(name.endswith("data.pkl") for name in specimen.zip_names):
-        return InvalidArgumentError(f"this is a PyTorch pickle, {impostors.NEVER_UNPICKLED}", uri)
     if specimen.zip_names:
         message = "this zip archive has no arrays or weights; unpack it first"
     elif by_suffix(uri) or _by_head_name(uri):

@@ -27,7 +27,7 @@ class Finding(NamedTuple):
     """One thing that is wrong: with a tensor, or with the whole checkpoint if that is None."""
 
     tensor: str | None
-    kind: Literal["damage", "non-finite", "rule"]
+    kind: Literal["damage", "non-finite", "rule", "unsafe"]
     message: str
 
     def __str__(self) -> str:

@@ -77,6 +77,8 @@ class Encoded:
     """The shape of the tiles that `decode` can give at their own cost, if less than the whole."""
     scan: Callable[[], Iterator[Array]] | None = None
     """Yields all the elements in order, in small stretches, and then verifies them."""
+    blocks: BlockType | None = None
+    """What it is listed as stored in, if not `dtype`."""
 
 
 class Unreadable(Encoded):
@@ -205,6 +207,12 @@ class Table:
     """The tensors that are the format's own records, each with a check of what it says."""
     format: str | None = None
     """The format's name, where only the metadata tells it."""
+    verify_rest: Callable[[], object] | None = None
+    """Checks the parts of the files that no read would."""
+    foreign: Mapping[str, bool] = field(default_factory=dict)
+    """The unknown classes and functions that its pickles name: is each known to be harmless?"""
+    has_literals: bool = False
+    """Whether its tree holds Python values that have no tensor."""
 
 
 @dataclass(frozen=True, slots=True, repr=False)

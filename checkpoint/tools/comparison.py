@@ -99,6 +99,7 @@ class _Side:
     """One of the two checkpoints."""
 
     def __init__(self, reader: Reader) -> None:
+        reader.tabulate_literals()
         self.reader = reader
         self.tensors = dict(reader.stored.items())
         self.structure = reader.table.manifest.structure

@@ -85,6 +85,7 @@ def convert(
 
     def run(reader: Reader) -> Conversion:
         _check_files(reader, target)
+        reader.tabulate_literals()
         kinds = reader.descriptions()
         if terms is not None:
             chosen = Selection(terms, kinds, reader.uri)

@@ -1,7 +1,7 @@
 """`verify`: reads everything, and reports all that is wrong."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -106,6 +106,7 @@ class _Verifier:
         damaged = tensors.where(is_damaged)
         whole = tensors.where(~is_damaged & self._among([*rest, *reader.rule_book.mistyped]))
         findings = [
+            *self._of_the_files(),
             *(_damage(name, self._damage[name], reader.uri) for name in damaged),
             *self._audit.findings(whole),
             *(
@@ -124,6 +125,18 @@ class _Verifier:
             tensors.where(is_sound & ~tensors.column("checksummed")),
             unreadable,
         )
+
+    def _of_the_files(self) -> Iterator[Finding]:
+        table = self._reader.table
+        try:
+            if table.verify_rest:
+                table.verify_rest()
+        except DataLossError as error:
+            self._reader.check_current()
+            yield _damage(None, error, self._reader.uri)
+        for name in (name for name, is_harmless in table.foreign.items() if not is_harmless):
+            message = f"its pickle names {name}, which is not known to be harmless to unpickle"
+            yield Finding(None, "unsafe", message)
 
     def _among(self, names: Iterable[str]) -> Array:
         """Returns, for each tensor, whether it is one of those."""

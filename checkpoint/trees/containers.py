@@ -7,6 +7,8 @@ from collections import OrderedDict
 from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from typing import Any, NamedTuple
 
+from fsio.checkpoint.trees.opaque import OPAQUE, Opaque
+
 PLAIN: dict[str, type] = {"dict": dict, "OrderedDict": OrderedDict, "list": list, "tuple": tuple}
 """The only containers that a file can ask for."""
 
@@ -33,6 +35,8 @@ def take_apart(node: object) -> Parts | None:
     if isinstance(node, tuple):
         fields = getattr(node, "_fields", None)
         return Parts("tuple", None if fields is None else list(fields), list(node))
+    if isinstance(node, Opaque):
+        return Parts(OPAQUE + node.name, list(node.fields()), list(node.fields().values()))
     if hasattr(type(node), "state_dict") and hasattr(type(node), "load_state_dict"):
         return _stateful_parts(node)
     if (jax := sys.modules.get("jax")) and not jax.tree_util.all_leaves([node]):

@@ -60,6 +60,8 @@ class _Editor:
         return node | new_keys | {"items": [item or structures.NONE for _, item in children]}
 
     def _key(self, key: object, name: str) -> object:
+        if not (key is None or isinstance(key, str | int | float)):  # Only a pickle has such keys.
+            key = str(key)
         if name not in self._paths:
             return key
         new = "/".join(self._paths[name][-1 - str(key).count("/") :])

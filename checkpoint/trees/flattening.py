@@ -199,7 +199,7 @@ def _merge(nodes: list[Structure], name: str | None) -> Structure:
         return first
     parts = [parts_of(node) for node in nodes if isinstance(node, dict) and "items" in node]
     if len(parts) < len(nodes) or not all(
-        kind is parts[0][0] and (issubclass(kind, dict) or keys == parts[0][1])
+        kind is parts[0][0] and (kind not in (list, tuple) or keys == parts[0][1])
         for kind, keys, _ in parts
     ):
         raise InvalidArgumentError(f"the ranks disagree on what {name or 'the tree'!r} is")

@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
+OPAQUE = "Opaque "
+"""In a stored tree, the kind of an `Opaque` is this and its name. Its keys are its fields."""
+
 
 @dataclass(slots=True, eq=False)
 class Opaque:
@@ -16,3 +19,8 @@ class Opaque:
     """What the result would be given, which is most often a dict of its attributes."""
     items: list[Any] | dict[Any, Any] | None = None
     """What would be put into it, if it is a kind of list or dict."""
+
+    def fields(self) -> dict[str, Any]:
+        """Returns those of `args`, `state` and `items` that it has."""
+        every = {"args": self.args, "state": self.state, "items": self.items}
+        return {field: value for field, value in every.items() if value is not None}

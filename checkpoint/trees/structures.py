@@ -6,12 +6,14 @@ The structure is JSON. A container is `{"kind": ..., "keys": [...], "items": [..
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from fsio.checkpoint.schema.manifest import Structure
 from fsio.checkpoint.schema.policy import Policy
 from fsio.checkpoint.trees import containers
 from fsio.checkpoint.trees.leaves import ARRAY
+from fsio.checkpoint.trees.opaque import OPAQUE, Opaque
 from fsio.errors import DataLossError
 
 ROOT_NAME = "value"
@@ -20,6 +22,16 @@ ROOT_NAME = "value"
 NONE = "none"
 LEFT_OUT = object()
 """Stands for a leaf that was not selected."""
+
+
+@dataclass(slots=True)
+class Literal:
+    """A Python value, or a flat collection of them, that another tool's tree holds in place.
+
+    It is never written: `literals` first makes leaves of it.
+    """
+
+    value: object
 
 
 def child_names(name: str | None, keys: Iterable[object]) -> Iterator[str]:
@@ -70,6 +82,8 @@ class _Builder(NamedTuple):
         if node == NONE:
             return LEFT_OUT if pruning else None
         if not isinstance(node, dict) or "items" not in node:
+            if isinstance(node, Literal):
+                return LEFT_OUT if pruning else node.value
             name = ROOT_NAME if name is None else name
             value = take(name)
             return value if node == ARRAY or value is LEFT_OUT else decode(name, node, value)
@@ -87,7 +101,7 @@ class _Builder(NamedTuple):
             tree = kind(values if kind in (list, tuple) else zip(keys, values, strict=False))
         except TypeError:
             raise _malformed() from None
-        if len(tree) < len(keys):
+        if isinstance(tree, dict) and len(tree) < len(keys):
             raise _malformed()
         return _pruned(kind, keys, values) if pruning else tree
 
@@ -95,7 +109,7 @@ class _Builder(NamedTuple):
 def _pruned(kind: Any, keys: list[object], values: list[object]) -> object:
     if all(value is LEFT_OUT for value in values):
         return LEFT_OUT
-    if issubclass(kind, dict):
+    if kind not in (list, tuple):
         return kind(item for item in zip(keys, values, strict=True) if item[1] is not LEFT_OUT)
     return kind(None if value is LEFT_OUT else value for value in values)
 
@@ -103,13 +117,19 @@ def _pruned(kind: Any, keys: list[object], values: list[object]) -> object:
 def parts_of(node: dict[str, Any]) -> tuple[Any, list[object], list[Structure]]:
     """Returns a container's type, keys and items."""
     try:
-        kind, items = containers.PLAIN[node["kind"]], node["items"]
+        kind, items = containers.PLAIN.get(node["kind"]) or _opaque(node["kind"]), node["items"]
         keys = node["keys"] if "keys" in node else list(range(len(items)))
         if type(keys) is type(items) is list and len(keys) == len(items):
             return kind, keys, items
     except (KeyError, TypeError):
         pass
     raise _malformed()
+
+
+def _opaque(kind: object) -> Callable[[Iterable[tuple[str, Any]]], Opaque]:
+    if not (isinstance(kind, str) and kind.startswith(OPAQUE)):
+        raise _malformed()
+    return lambda fields: Opaque(kind.removeprefix(OPAQUE), **dict(fields))
 
 
 def _malformed() -> DataLossError:

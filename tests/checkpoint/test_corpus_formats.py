@@ -10,6 +10,8 @@ from fsio import checkpoint
 from tests.support import corpus
 
 KINDS = {
+    "torch",
+    "torchscript",
     "flax-msgpack",
     "",
 }

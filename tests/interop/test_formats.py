@@ -148,15 +148,6 @@ def test_bfloat16_goes_both_ways_with_keras(tmp_path):
     assert_same(other.get_weights(), model.get_weights())
 
 
-@pytest.mark.parametrize("zipped", [True, False])
-def test_pytorch_files_are_named(tmp_path, zipped):
-    import torch
-
-    torch.save({"w": torch.ones(2)}, tmp_path / "m.pt", _use_new_zipfile_serialization=zipped)
-    with pytest.raises(fsio.InvalidArgumentError, match="PyTorch pickle"):
-        checkpoint.load(tmp_path / "m.pt")
-
-
 def test_pytorch_reads_our_safetensors(tmp_path):
     import safetensors.torch
 

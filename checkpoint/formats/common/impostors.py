@@ -8,10 +8,6 @@ from fsio.errors import DataLossError, Error, InvalidArgumentError
 
 _START_BYTES = 512
 TEXT_START = rb"(?:\xef\xbb\xbf)?\s*"
-NEVER_UNPICKLED = (
-    "which can run code when it is loaded, so fsio never opens one; "
-    "ask for the weights as .safetensors"
-)
 _STAND_INS = {
     rb"version https://(git-lfs|hawser)": "a Git LFS pointer, not the data; run `git lfs pull`",
     rb"/annex/objects/": "a git-annex pointer, not the data; run `git annex get`",
@@ -21,11 +17,8 @@ _STAND_INS = {
     rb"<\?xml|<Error>": "an XML document, probably a failed download's error; download it again",
 }
 _OTHER_KINDS = {
-    rb"\x80\x02\x8a\x0al\xfc\x9cF|PK\x03\x04.{26}[^/]*/data\.pkl": (
-        f"a PyTorch pickle, {NEVER_UNPICKLED}"
-    ),
     rb"\x80[\x02-\x05]|\(dp[01]\n|c[\w.]+\n\w+\n": (
-        f"a pickle, as PyTorch and joblib write, {NEVER_UNPICKLED}"
+        "a bare pickle, as joblib writes, and no checkpoint; ask for the weights as .safetensors"
     ),
     rb"....TFL3": "a TensorFlow Lite model, which fsio does not read",
     rb"\x1f\x8b\x08|BZh[1-9]|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf|.{257}ustar": (

@@ -1,4 +1,4 @@
-"""Zip archives, as `.npz` and `.keras` use them.
+"""Zip archives, as `.npz`, `.keras` and `.pt` use them.
 
     archive   = members, directory, [zip64 end, its locator], end, comment
     member    = local header, name, extra fields, data
@@ -37,7 +37,7 @@ _END64_FIELDS = struct.Struct("<4sQ2H8x4Q")
 _LOCATOR_FIELDS = struct.Struct("<4s4xQI")
 
 _STORED, _DEFLATED = 0, zlib.DEFLATED
-_ENCRYPTED, _UTF8 = 1, 1 << 11
+_ENCRYPTED, _DESCRIPTOR, _UTF8 = 1, 1 << 3, 1 << 11
 _ZIP64_FIELD, _PADDING_FIELD = 1, 0xD935
 _ZIP64_VERSION = 45
 _MAX_SHORT, _MAX_LONG = 0xFFFF, 0xFFFFFFFF
@@ -59,6 +59,8 @@ class Member:
     is_deflated: bool = False
     obstacle: str = ""
     """Why it cannot be unpacked, if it cannot."""
+    has_descriptor: bool = False
+    """Whether its checksum and sizes follow its data, and are not in its header."""
     offset: int = -1
     """Where its data starts, once `read_starts` has found that."""
 
@@ -104,7 +106,17 @@ def _read_end(uri: str, files: FileSet) -> tuple[int, int, int]:
     locator = position - _LOCATOR_FIELDS.size
     if locator >= _END64_FIELDS.size and tail.startswith(_LOCATOR, locator):
         position = locator - _END64_FIELDS.size
-        count, size, offset = _END64_FIELDS.unpack_from(tail, position)[-3:]
+        signature, *_, wide_count, wide_size, wide_offset = _END64_FIELDS.unpack_from(
+            tail, position
+        )
+        if (  # Readers differ in which of these they believe.
+            (signature, start + position) != (_END64, _LOCATOR_FIELDS.unpack_from(tail, locator)[1])
+            or count not in (wide_count, _MAX_SHORT)
+            or size not in (wide_size, _MAX_LONG)
+            or offset not in (wide_offset, _MAX_LONG)
+        ):
+            raise struct.error
+        count, size, offset = wide_count, wide_size, wide_offset
     if offset + size != start + position:
         raise struct.error
     return count, size, offset
@@ -124,7 +136,8 @@ def _parse_entries(content: bytes, count: int) -> Iterator[Member]:
             fields = content[position : position + extra]
             size, stored, offset = _widened([size, stored, offset], fields)
         position += extra + comment
-        yield Member(name, offset, size, stored, crc, method == _DEFLATED, _obstacle(flags, method))
+        traits = method == _DEFLATED, _obstacle(flags, method), bool(flags & _DESCRIPTOR)
+        yield Member(name, offset, size, stored, crc, *traits)
     if position != len(content):
         raise struct.error
 
@@ -175,11 +188,15 @@ def read_starts(uri: str, files: FileSet, directory: Directory, wanted: int) -> 
 def _check_header(member: Member, content: bytes) -> int:
     """Returns the header's size. No checksum covers a name, but each is stored twice."""
     try:
-        signature, _, flags, method, *_, named, extra = _LOCAL_FIELDS.unpack_from(content)
+        signature, _, flags, method, _, *facts, named, extra = _LOCAL_FIELDS.unpack_from(content)
         name = _decode_name(content[_LOCAL_FIELDS.size : _LOCAL_FIELDS.size + named], flags)
     except (struct.error, UnicodeDecodeError):
-        signature, name, flags, method = None, None, 0, 0
+        signature, name, flags, method, facts = None, None, 0, 0, []
     agrees = name == member.name and _obstacle(flags, method) == member.obstacle
+    agrees &= (method == _DEFLATED) == member.is_deflated
+    if agrees and not flags & _DESCRIPTOR:
+        _, stored, size = facts
+        agrees = stored in (member.stored_size, _MAX_LONG) and size in (member.size, _MAX_LONG)
     sizes_agree = member.is_deflated or member.obstacle or member.size == member.stored_size
     if signature != LOCAL_HEADER or not (agrees and sizes_agree):
         raise DataLossError(f"the header of {member.name!r} does not match the archive's directory")
@@ -191,6 +208,11 @@ def is_clutter(member: Member) -> bool:
     return member.name.endswith("/") or (
         member.name.startswith("__MACOSX/") and "/._" in member.name
     )
+
+
+def is_torch_pickle(name: str) -> bool:
+    """Whether `torch.load` might unpickle a member of that name."""
+    return name.partition("/")[2].lower() == "data.pkl"
 
 
 def unpack(member: Member, data: Bytes) -> bytes:

@@ -30,8 +30,6 @@ class Npz(Format):
 
     def resembles(self, specimen: Specimen) -> bool:
         names, is_so_named = specimen.zip_names, suffix_of(specimen.uri) in self.suffixes
-        if any(name.endswith("data.pkl") for name in names):
-            return False
         return any(is_so_named or name.endswith(".npy") for name in names)
 
     def is_sample(self, uri: str) -> bool:

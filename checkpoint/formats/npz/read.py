@@ -36,6 +36,8 @@ def read_table(uri: str, files: FileSet, policy: Policy) -> Table:
         if zips.is_clutter(member):
             continue
         name = member.name.removesuffix(SUFFIX)
+        if zips.is_torch_pickle(member.name):
+            raise DataLossError("the archive is one of arrays to numpy, and a pickle to PyTorch")
         if name in tensors:
             raise DataLossError(f"the archive has the duplicate name {name!r}")
         try:

@@ -7,6 +7,7 @@ from fsio.checkpoint.formats.common.destination import Destination
 from fsio.checkpoint.formats.common.format import Format, Original, Specimen
 from fsio.checkpoint.formats.common.impostors import TEXT_START
 from fsio.checkpoint.formats.common.members import Member, Members, Role
+from fsio.checkpoint.formats.common.zips import LOCAL_HEADER
 from fsio.checkpoint.formats.safetensors import read, set_index, sets
 from fsio.checkpoint.formats.safetensors.set_index import INDEX, SHARD, SUFFIX
 from fsio.checkpoint.schema.policy import Policy
@@ -23,7 +24,7 @@ class Safetensors(Format):
     write = staticmethod(sets.write)
 
     def recognises(self, specimen: Specimen) -> bool:
-        return specimen.start[5:9] == b"\0\0\0{"
+        return specimen.start[5:9] == b"\0\0\0{" and not specimen.start.startswith(LOCAL_HEADER)
 
     def resembles(self, specimen: Specimen) -> bool:
         """The size of its header may be damaged, and white space may come before the brace."""

@@ -3,7 +3,6 @@
 import gzip
 import json
 import pickle
-import zipfile
 
 import numpy as np
 import pytest
@@ -66,19 +65,6 @@ def test_other_files_are_named_for_what_they_are(tmp_path, name, content, said):
     with pytest.raises(fsio.Error) as caught:
         checkpoint.load(tmp_path / name)
     assert said in caught.value.message
-
-
-def test_a_pytorch_archive_is_named_and_not_removed(tmp_path):
-    with zipfile.ZipFile(tmp_path / "pytorch_model.bin", "w") as archive:
-        archive.writestr("archive/data.pkl", pickle.dumps(1))
-    index = tmp_path / "pytorch_model.bin.index.json"
-    index.write_text('{"weight_map": {"w": "pytorch_model.bin"}}')
-    with pytest.raises(fsio.InvalidArgumentError, match="PyTorch pickle"):
-        checkpoint.load(index)
-    index.unlink()
-    for action in (checkpoint.load, checkpoint.remove):
-        with pytest.raises(fsio.InvalidArgumentError, match="PyTorch pickle"):
-            action(tmp_path)
 
 
 @pytest.mark.parametrize("options", [{}, {"max_shard_size": 8}])

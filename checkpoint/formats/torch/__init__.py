@@ -1,0 +1,53 @@
+"""PyTorch's files: zip archives, TorchScript's among them, and the two formats before those."""
+
+import re
+
+from fsio import uris
+from fsio.checkpoint.formats.common import zips
+from fsio.checkpoint.formats.common.format import Format, Specimen
+from fsio.checkpoint.schema.policy import Policy
+from fsio.checkpoint.schema.table import Table
+from fsio.checkpoint.transfer.files import FileSet
+
+_LEGACY_START = re.compile(
+    rb"(\x80[\x02-\x05](\x95.{8})?\x8a\x0al\xfc\x9cF|L119547037146038801333356L)", re.DOTALL
+)
+_TAR_START = re.compile(
+    rb"(\./\./@PaxHeader|sys_info|pickle|tensors|storages)\0.{240,250}ustar", re.DOTALL
+)
+_WEIGHTS_WORD = re.compile("model|weight|param|ckpt|checkpoint|step|epoch|best|last", re.IGNORECASE)
+
+
+class Torch(Format):
+    """The readers are imported on first use."""
+
+    name = "torch"
+    suffixes = (".pt", ".pth", ".bin")
+    usual_names = ("pytorch_model.bin", "diffusion_pytorch_model.bin", "adapter_model.bin")
+
+    def recognises(self, specimen: Specimen) -> bool:
+        if _LEGACY_START.match(specimen.start):
+            return True
+        if _TAR_START.match(specimen.start):
+            from fsio.checkpoint.formats.torch import legacy
+
+            return legacy.is_torch_tar(specimen.uri, specimen.files)
+        if not specimen.start.startswith(zips.LOCAL_HEADER):
+            return False
+        first = zips.first_name(specimen.start)
+        if b"/" not in first or first.endswith(b".npy"):
+            return False
+        return first.endswith(b"/data.pkl") or self.resembles(specimen)
+
+    def resembles(self, specimen: Specimen) -> bool:
+        return any(map(zips.is_torch_pickle, specimen.zip_names))
+
+    def is_sample(self, uri: str) -> bool:
+        return not _WEIGHTS_WORD.search(uris.split(uri)[1])
+
+    def read_table(self, uri: str, files: FileSet, policy: Policy) -> Table:
+        from fsio.checkpoint.formats.torch import archive, legacy
+
+        if files.read(uri, 0, min(files.size(uri), 4)) == zips.LOCAL_HEADER:
+            return archive.read_table(uri, files, policy)
+        return legacy.read_table(uri, files, policy)
