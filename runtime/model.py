@@ -6,6 +6,7 @@ from functools import cache, partial
 from typing import TYPE_CHECKING, Any, overload
 
 from fsio import store, uris
+from fsio.checkpoint.formats.registry import DEFAULT as DEFAULT_FORMAT
 from fsio.checkpoint.schema.dtypes import Array
 from fsio.checkpoint.schema.policy import DEFAULT, Policy
 from fsio.checkpoint.schema.protos.saved_model_pb2 import MetaGraphDef
@@ -208,7 +209,7 @@ def _own_checkpoint(file: ModelFile) -> str | None:
     if file.kind != "saved-model":
         return None
     prefix = uris.join(folder, "variables", "variables")
-    if store.find(prefix + ".index"):
+    if store.find(prefix + DEFAULT_FORMAT.head_end):
         return prefix
     has_variables = any(node.op in restoring.VARIABLES for node in file.meta_graph.graph_def.node)
     if has_variables and file.meta_graph.saver_def.restore_op_name:

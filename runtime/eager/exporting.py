@@ -13,6 +13,7 @@ from fsio.checkpoint.access.reader import Reader, with_reader
 from fsio.checkpoint.formats import registry
 from fsio.checkpoint.formats.common.format import Contents
 from fsio.checkpoint.formats.pointers import SAVED_MODEL_FILES
+from fsio.checkpoint.formats.registry import DEFAULT as DEFAULT_FORMAT
 from fsio.checkpoint.schema import dtypes
 from fsio.checkpoint.schema.manifest import Manifest
 from fsio.checkpoint.schema.policy import Policy
@@ -126,7 +127,7 @@ def _move_aside(
 ) -> None:
     """Replaces another graph by way of spare keys, so that each graph always finds its tensors."""
     graph, spare = _written(functions, f"{os.urandom(8).hex()}/")
-    has_variables = store.find(folder.prefix + ".index")
+    has_variables = store.find(folder.prefix + DEFAULT_FORMAT.head_end)
     folder.write_variables((_read(folder.prefix, None, {}) if has_variables else {}) | spare)
     folder.write_graph(_GRAPH, graph)
     folder.write_variables(spare | final)
@@ -158,7 +159,7 @@ def _save_again(folder: _Folder, model: Model) -> None:
         )
     values = {key: stored.read() for key, stored in model.stored.items()}
     own = uris.join(model.folder or "", _VARIABLES)
-    base = own if model.folder and store.find(own + ".index") else model.checkpoint
+    base = own if model.folder and store.find(own + DEFAULT_FORMAT.head_end) else model.checkpoint
     if values and not base:
         raise UnimplementedError("a graph that came with no checkpoint cannot be saved with one")
     tensors = _read(base, model.policy, values) if base else {}

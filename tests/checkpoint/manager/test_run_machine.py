@@ -207,12 +207,15 @@ class RunFolder(RuleBasedStateMachine):
             later = {n: value for n, value in run.sound.items() if n > run.base}
             left = {n for n in later if n in listed and self.load(run, n) == later[n]}
             assert not left or (left == later.keys() and not is_acknowledged)
-            if is_acknowledged or (later and not left) or self.is_moving(run):
+            if is_acknowledged or (later and not left) or self.is_moving(run, run.base):
                 run.abandoned += later.items()
                 run.sound = {n: value for n, value in run.sound.items() if n <= run.base}
                 for numbers in (run.damaged, run.promised, run.passed_over):
                     numbers -= {n for n in numbers if n > run.base}
             run.base = None
+        elif self.is_moving(run, number):  # Only damaged steps lay ahead.
+            assert max(run.sound, default=-1) <= number
+            run.damaged -= {n for n in run.damaged if n > number}
 
         is_saved = is_acknowledged
         if number in listed and not is_saved:
@@ -238,8 +241,8 @@ class RunFolder(RuleBasedStateMachine):
             if n not in listed and (not files or any(".fsio-tmp-" in f.name for f in files)):
                 run.damaged.discard(n)
 
-    def is_moving(self, run):
-        return any(self.folder.glob(f"{run.stem}-abandoned-*.after-{run.base}"))
+    def is_moving(self, run, base):
+        return any(self.folder.glob(f"{run.stem}-abandoned-*.after-{base}"))
 
     def check_abandoned(self, run):
         for number, value in run.abandoned:
@@ -265,7 +268,8 @@ class RunFolder(RuleBasedStateMachine):
             run.passed_over |= run.damaged
         except fsio.FailedPreconditionError:
             assert not run.history
-            assert self.links or (who is None and self.files(other))
+            set_aside = any(self.folder.glob("*-abandoned-*/*"))
+            assert self.links or (who is None and (self.files(other) or set_aside))
         else:
             assert (number, value_of(tree)) == max(run.sound.items())
             passed_over = {n for n in run.damaged if n > number}
