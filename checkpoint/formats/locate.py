@@ -122,6 +122,9 @@ class _Search(NamedTuple):
         pickles = (name for name in names if suffix_of(name) in registry.PICKLE_SUFFIXES)
         choice = choices[0] if choices else min(pickles, default=None)  # To say what that is.
         if choice is None:
+            for format in registry.FORMATS:
+                if format.resembles_folder(folder, listing):
+                    return Location(format, folder)
             vacancy.require_vacant(folder)
             raise NotFoundError("this folder has no checkpoint", folder)
         return self.anything(uris.join(folder, choice))

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 
 from fsio import uris
 from fsio.checkpoint.formats import registry, state_file
-from fsio.checkpoint.formats.common.format import Format, Location
+from fsio.checkpoint.formats.common.format import FolderFormat, Format, Location
 from fsio.checkpoint.formats.common.impostors import refuse_stand_in
 from fsio.checkpoint.formats.common.members import Members, starting_with
 from fsio.checkpoint.formats.registry import STATE_FILE
@@ -56,7 +56,8 @@ def follow(folder: str, names: Collection[str], files: FileSet, find: Find) -> L
     except DataLossError:
         refuse_stand_in(uri, files)
         with contextlib.suppress(DataLossError, ValueError):  # A checkpoint can have that name too.
-            return Location(registry.recognise(uri, files), uri)
+            format = registry.recognise(uri, files)
+            return Location(format, folder if isinstance(format, FolderFormat) else uri)
         raise
     for candidate in state_file.candidates(folder, path):
         if found := find(candidate):

@@ -13,6 +13,7 @@ from fsio.checkpoint.formats.gguf import Gguf, GgufSplit
 from fsio.checkpoint.formats.hdf5 import Hdf5, KerasArchive
 from fsio.checkpoint.formats.npz import Npy, Npz
 from fsio.checkpoint.formats.onnx import Onnx
+from fsio.checkpoint.formats.orbax import Orbax
 from fsio.checkpoint.formats.safetensors import Safetensors, SafetensorsSet
 from fsio.checkpoint.formats.torch import Torch
 from fsio.checkpoint.formats.v1 import V1File, V1Shards
@@ -39,6 +40,7 @@ FORMATS: list[Format] = [
     V1Shards(),
     V1File(),
     Hdf5(),
+    Orbax(),
     Flax(),
 ]
 """Where several could claim a file or a name, the first does."""

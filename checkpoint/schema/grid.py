@@ -17,6 +17,8 @@ from fsio.plugin import Bytes
 
 CHUNK = np.dtype([(name, np.int64) for name in ("number", "file", "offset", "size", "crc")])
 """A chunk's row-major `number` in the grid, and its bytes in `Grid.files[file]`."""
+HELD = -1
+"""The `file` of a chunk whose bytes are in `Grid.held`."""
 
 _LARGEST_CHUNK = 2**48
 
@@ -31,6 +33,8 @@ class Codec(NamedTuple):
     overhead: int | None = 0
     """The bytes that encoding adds. It is None for compression, which a chunk has once at most."""
     verifies: bool = False
+    decode_into: Callable[[memoryview, memoryview], None] | None = None
+    """Does `decode` straight into a buffer of that size."""
 
 
 @dataclass(slots=True, eq=False)
@@ -56,6 +60,8 @@ class Grid:
     """The element that a missing chunk is made of. Without one, none may be missing."""
     is_verified: bool = False
     """Whether `Table.verify` covers it."""
+    held: bytes = b""
+    """The chunks that came with the metadata, for which the last of `files` answers."""
 
     @property
     def nbytes(self) -> int:
@@ -68,7 +74,7 @@ class Grid:
     @property
     def is_raw(self) -> bool:
         """Whether any part of a chunk can be read alone."""
-        return not (self.codecs or self.blocks or self.checksum)
+        return not (self.codecs or self.blocks or self.checksum or self.held)
 
     @property
     def streams(self) -> bool:
@@ -127,9 +133,11 @@ class Grid:
 
     def _check_places(self, sizes: Mapping[str, int]) -> None:
         file, offset, size = self.chunks["file"], self.chunks["offset"], self.chunks["size"]
-        if min(file.min(), offset.min(), size.min()) < 0 or file.max() >= len(self.files):
+        if min(file.min() + bool(self.held), offset.min(), size.min()) < 0 or file.max() >= len(
+            self.files
+        ):
             raise DataLossError("a chunk lies outside the checkpoint")
-        ends = np.array([sizes.get(uri, -1) for uri in self.files])[file]
+        ends = np.array([*(sizes.get(uri, -1) for uri in self.files), len(self.held)])[file]
         for at in np.flatnonzero(offset > ends - size)[:1]:
             uri, end = self.files[file[at]], int(offset[at]) + int(size[at])
             raise cut_short(uri, sizes[uri], end) if uri in sizes else missing_shard(uri)

@@ -7,7 +7,7 @@ from fsio import directories, links, moving, reading, store, uris
 from fsio.checkpoint.access.reader import Reader, with_reader
 from fsio.checkpoint.formats import pointers, registry
 from fsio.checkpoint.formats.common.destination import already_exists
-from fsio.checkpoint.formats.common.format import Original, cannot_swap, suffix_of
+from fsio.checkpoint.formats.common.format import FolderFormat, Original, cannot_swap, suffix_of
 from fsio.checkpoint.formats.common.members import file_names
 from fsio.checkpoint.formats.locate import checkpoints_among, require_direct
 from fsio.checkpoint.schema.policy import DEFAULT
@@ -72,7 +72,7 @@ def _copy(
         store.copy(source, copy, options, share, meter.share(reader.files.get(source, 0)))
 
     members = format.members(reader.uri, registry.neighbours(name))
-    folder = uris.split(reader.table.files[0])[0]
+    folder = name if isinstance(format, FolderFormat) else uris.split(reader.table.files[0])[0]
     require_direct(reader.asked, reader.location)
     for file in {*reader.files, *members.files}:
         links.require_inside(file, folder)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fsio.checkpoint.schema.grid import Codec
-from fsio.checkpoint.transfer import deflate, memory
+from fsio.checkpoint.transfer import deflate, memory, zstd
 from fsio.checkpoint.transfer.spill import Spill
 from fsio.errors import DataLossError
 from fsio.plugin import MIB, Bytes
@@ -91,10 +91,20 @@ def _fletcher32(data: memoryview, total: int = 0, running: int = 0) -> tuple[int
     return ((total - 1) % _MODULUS + 1, (running - 1) % _MODULUS + 1) if total else (0, 0)
 
 
-ZLIB = Codec(
-    lambda data, size: memoryview(deflate.inflate(data, size, deflate.ZLIB)),
-    lambda pieces, size: deflate.inflating(pieces, size, deflate.ZLIB),
-    overhead=None,
-    verifies=True,
-)
+def _deflated(framing: int) -> Codec:
+    return Codec(
+        lambda data, size: memoryview(deflate.inflate(data, size, framing)),
+        lambda pieces, size: deflate.inflating(pieces, size, framing),
+        overhead=None,
+        verifies=True,
+    )
+
+
+def _from_zstd(data: memoryview, size: int) -> memoryview:
+    zstd.decode_into(data, out := memory.allocate(size).data)
+    return out
+
+
+ZLIB, GZIP = _deflated(deflate.ZLIB), _deflated(deflate.GZIP)
+ZSTD = Codec(_from_zstd, zstd.decoding, overhead=None, decode_into=zstd.decode_into)
 FLETCHER32 = Codec(_without_fletcher32, _stream_fletcher32, overhead=4, verifies=True)

@@ -9,6 +9,7 @@ from fsio.plugin import MIB, Bytes
 
 RAW, ZLIB = -zlib.MAX_WBITS, zlib.MAX_WBITS
 """A bare stream, as in a zip archive; and one with a header and a checksum, as in HDF5."""
+GZIP = 16 + ZLIB
 _STEP = 128 * 1024
 
 

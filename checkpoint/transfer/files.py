@@ -44,6 +44,7 @@ class FileSet(contextlib.AbstractContextManager["FileSet"]):
         """With `will_read`, a file's size is learnt by opening it, which saves a request."""
         self.will_read = will_read
         self._files: dict[str, _File] = {}
+        self._expected: dict[str, int] = {}
         self._open: dict[str, None] = {}  # Least recently used first.
         self._users: Counter[str] = Counter()
         self._first: tuple[str, str] | None = None
@@ -99,10 +100,15 @@ class FileSet(contextlib.AbstractContextManager["FileSet"]):
         with self.reading(uri) as reader:
             return reader.stat.size
 
+    def expect(self, sizes: dict[str, int]) -> None:
+        """Notes the sizes that a listing gave, which `sizes` then need not ask for."""
+        self._expected |= sizes
+
     def sizes(self, files: Collection[str]) -> dict[str, int]:
         """Returns the sizes of those `files` that exist, in few requests."""
-        known = {uri: self._files.get(uri, _File()).stat for uri in files}
-        found = {uri: stat.size for uri, stat in known.items() if stat is not None}
+        known = {uri: self._files[uri].stat for uri in files if uri in self._files}
+        found = {uri: self._expected[uri] for uri in files if uri in self._expected}
+        found |= {uri: stat.size for uri, stat in known.items() if stat is not None}
         few = len(files) - len(found) < _LEAST_WORTH_LISTING
         if not few:
             found |= _listed_sizes([uri for uri in files if uri not in found])

@@ -13,7 +13,7 @@ from fsio.checkpoint.schema import boxes
 from fsio.checkpoint.schema.boxes import Box
 from fsio.checkpoint.schema.columns import numbered, numbering
 from fsio.checkpoint.schema.dtypes import Array, Shape
-from fsio.checkpoint.schema.grid import Codec, Grid
+from fsio.checkpoint.schema.grid import HELD, Codec, Grid
 from fsio.checkpoint.schema.strides import Strides
 from fsio.checkpoint.schema.table import Range
 from fsio.checkpoint.transfer import memory, requests, views
@@ -96,8 +96,19 @@ class GridSelection:
         corners = self._corners[members]
         chunks, shapes = self.chunks[members].tolist(), grid.shapes(corners).tolist()
         for chunk, corner, shape in zip(chunks, corners.tolist(), shapes, strict=True):
-            packed = _decoded(grid, chunk, data, base, math.prod(shape))
-            self._put(corner, _elements(grid, packed, shape))
+            place = self._place_of(corner, shape)
+            packed = _decoded(grid, chunk, data, base, math.prod(shape), place)
+            if place is None:
+                self._put(corner, _elements(grid, packed, shape))
+
+    def _place_of(self, corner: list[int], shape: list[int]) -> memoryview | None:
+        """Returns the memory of `out` that a chunk can be decoded straight into, if any."""
+        grid = self.grid
+        if grid.codecs and grid.codecs[0].decode_into and not grid.blocks:
+            common = self._overlap(corner, shape)
+            if common and common[0].size == math.prod(shape) and common[0].flags.c_contiguous:
+                return memory.flat_bytes(common[0]) if common[0].dtype == grid.dtype.numpy else None
+        return None
 
     def _put(self, corner: list[int], chunk: Array) -> None:
         if common := self._overlap(corner, chunk.shape):
@@ -166,32 +177,52 @@ class StridedSelection(GridSelection):
     def _deliver_whole(self, members: Array, data: memoryview, base: int) -> Array:
         return members
 
+    def _place_of(self, corner: list[int], shape: list[int]) -> None:
+        return None
+
 
 def _decoded(
-    grid: Grid, chunk: tuple[int, ...], data: memoryview, base: int, count: int
+    grid: Grid,
+    chunk: tuple[int, ...],
+    data: memoryview,
+    base: int,
+    count: int,
+    out: memoryview | None = None,
 ) -> memoryview:
     _, file, offset, size, crc = chunk
     data = data[offset - base : offset - base + size]
     if grid.checksum and grid.checksum.update(data, grid.checksum.initial) != crc:
         raise damaged(grid, file=grid.files[file])
     try:
-        for codec, decoded_size in _stages(grid, size, count):
-            data = codec.decode(data, decoded_size)
+        return decode(grid.codecs, data, int(grid.packed_size(count)), out)
     except DataLossError as error:
         raise damaged(grid, error.message, grid.files[file]) from None
+
+
+def decode(
+    codecs: Sequence[Codec], data: memoryview, size: int, out: memoryview | None = None
+) -> memoryview:
+    """Returns the `size` bytes of a chunk, in `out` if that is given."""
+    for codec, decoded_size in _stages(codecs, len(data), size):
+        if out is not None and codec is codecs[0] and codec.decode_into:
+            codec.decode_into(data, out)
+            return out
+        data = codec.decode(data, decoded_size)
+    if out is not None:
+        out[:] = data
     return data
 
 
-def _stages(grid: Grid, stored_size: int, count: int) -> list[tuple[Codec, int]]:
+def _stages(codecs: Sequence[Codec], stored_size: int, size: int) -> list[tuple[Codec, int]]:
     """Returns the codecs in the order of decoding, each with the size that it must give.
 
     That is known from the elements up to the compression, and from the file down to it.
     """
-    stages, size = [], int(grid.packed_size(count))
-    for number, codec in enumerate(grid.codecs):
+    stages = []
+    for number, codec in enumerate(codecs):
         stages.append((codec, size))
         if codec.overhead is None:
-            outer = sum([later.overhead or 0 for later in grid.codecs[number + 1 :]])
+            outer = sum([later.overhead or 0 for later in codecs[number + 1 :]])
             size = max(stored_size - outer, 0)
         else:
             size += codec.overhead
@@ -228,9 +259,11 @@ def _streamed(
     _, file, offset, size, crc = chunk
     uri = grid.files[file]
     pieces: Iterator[Bytes] = files.stream(uri, offset, offset + size, store.tuning(uri).read_size)
+    if file == HELD:
+        pieces = iter([grid.held[offset : offset + size]])
     if grid.checksum:
         pieces = checked(pieces, grid.checksum, crc)
-    for codec, decoded_size in _stages(grid, size, sum(counts)):
+    for codec, decoded_size in _stages(grid.codecs, size, int(grid.packed_size(sum(counts)))):
         assert codec.stream
         pieces = codec.stream(pieces, decoded_size)
     try:
@@ -258,6 +291,15 @@ def jobs(
     selections = [s for s in selections if not s.is_streamed]
     if not selections:
         return
+    for selection in (s for s in selections if s.grid.held):
+        held, own = (
+            memoryview(selection.grid.held),
+            np.flatnonzero(selection.chunks["file"] == HELD),
+        )
+        size = int(selection.chunks["size"][own].sum())
+        yield requests.Job(
+            partial(selection.deliver, own, held, 0), size, selection.grid.files[HELD]
+        )
     uris = numbering()
     own_files = [
         numbered(s.grid.files, uris, len(s.grid.files))[s.chunks["file"]] for s in selections
@@ -277,7 +319,9 @@ def jobs(
 
     names = list(uris)
     is_compressed = any(codec.overhead is None for s in selections for codec in s.grid.codecs)
-    for members in _groups(np.lexsort((starts, file)), file):
+    order = np.lexsort((starts, file))
+    is_stored = np.concatenate([selection.chunks["file"] for selection in selections]) != HELD
+    for members in _groups(order[is_stored[order]], file):
         uri = names[file[members[0]]]
         gap, most = store.tuning(uri).read_gap, store.tuning(uri).read_size
         if gap < MIB and is_compressed:  # Requests are cheap, so more threads can share the work.

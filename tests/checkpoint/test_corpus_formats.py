@@ -13,6 +13,7 @@ KINDS = {
     "torch",
     "torchscript",
     "flax-msgpack",
+    "orbax",
     "",
 }
 ENTRIES = corpus.entries(lambda expected: expected["kind"] in KINDS, "corpus-formats")

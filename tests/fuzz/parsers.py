@@ -46,6 +46,7 @@ def _folder(files):
     fsio.mkdir(_FOLDER)
     try:
         for name, content in files.items():
+            fsio.makedirs(f"{_FOLDER}/{name}".rpartition("/")[0])
             fsio.write_bytes(f"{_FOLDER}/{name}", content)
         yield
     finally:
@@ -228,13 +229,14 @@ def _snappy_block():
 @functools.cache
 def targets():
     """Groups of parsers, each with its seeds. A group is fuzzed as one."""
-    from tests.fuzz import interchange
+    from tests.fuzz import interchange, jax_formats
 
     words = np.array([b"ab", b"c"], object)
     deflated = _archive("a.npy", next(_arrays()), zlib.DEFLATED)
     keras = _archive("model.weights.h5", saved("m.h5")["m.h5"][:96], zipfile.ZIP_STORED)
     return {
         **interchange.targets(),
+        **jax_formats.targets(),
         "tensorflow": {
             table_block: [b"\0\1\1ab\0\0\0\0\1\0\0\0\0", _snappy_block() + b"\1"],
             table_file: [saved("m")["m.index"]],

@@ -106,6 +106,10 @@ class Format(abc.ABC):
         """Whether a folder with these files is itself a checkpoint."""
         return False
 
+    def resembles_folder(self, folder: str, listing: list[Entry]) -> bool:
+        """Looks further into a folder where no format finds anything."""
+        return False
+
     def find(self, uri: str, files: FileSet) -> str | None:
         """Returns the checkpoint of several files that `uri` names, or names a member of."""
         return None
@@ -191,6 +195,10 @@ class FolderFormat(Format):
         return uris.strip_slashes(uri)
 
     def members(self, uri: str, listing: list[Entry]) -> Members:
+        return self.members_inside(uri)
+
+    def members_inside(self, uri: str) -> Members:
+        """Does `members`, whatever is beside the folder."""
         head = uris.join(uri, self.head_end[1:])
         if not store.find(head):
             return Members()
@@ -201,9 +209,9 @@ class FolderFormat(Format):
         target = destination.uri
 
         def write(terms: Terms) -> None:
-            if store.find(target + self.head_end):
+            if self.members_inside(target).head:
                 raise cannot_swap(target)
-            for file in reversed(self.members(original.uri, []).files):
+            for file in reversed(self.members_inside(original.uri).files):
                 copy = uris.safe_join(target, file.removeprefix(uris.join(original.uri, "")))
                 store.make_parents(copy)
                 original.copy_file(file, copy, terms.replacing())
