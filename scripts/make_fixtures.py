@@ -20,6 +20,7 @@ CHECKPOINTS = {
     "sharded.safetensors": {"max_shard_size": 64},
     "model.h5": {},
     "model.npz": {},
+    "model.pt": {},
 }
 
 

@@ -49,7 +49,7 @@ STATE_FILE = "checkpoint"
 """The file that lists a run's steps. It takes no name from a checkpoint beside it."""
 PICKLE_SUFFIXES = frozenset({".bin", ".pickle", ".pkl", ".pt", ".pth"})
 _NO_CHECKPOINT = (DataLossError, InvalidArgumentError, NotFoundError)
-_NOT_WRITTEN = PICKLE_SUFFIXES | {".gguf", ".msgpack", ".onnx", ".pb", ".tflite"}
+_NOT_WRITTEN = {".gguf", ".msgpack", ".onnx", ".pb", ".pickle", ".pkl", ".tflite"}
 
 
 def by_suffix(uri: str) -> Format | None:

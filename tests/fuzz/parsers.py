@@ -207,6 +207,10 @@ def npz_seal(data):
     any_file(_resealed("m.npz", data))
 
 
+def torch_seal(data):
+    any_file(_resealed("m.pt", data))
+
+
 def hdf5_seal(data):
     any_file(_resealed("m.h5", data))
 
@@ -252,6 +256,7 @@ def targets():
             sealed_safetensors_header: [_safetensors_parts()[0]],
             set_index: [_set()["m.safetensors.index.json"]],
             npz_seal: [_seal_parts("m.npz")[1]],
+            torch_seal: [_seal_parts("m.pt")[1]],
             hdf5_seal: [_seal_parts("m.h5")[1]],
         },
         "archives": {

@@ -96,6 +96,19 @@ def test_ties_and_selections_are_kept(tmp_path, framework, size):
     assert loaded["b"][1][0] == 2
 
 
+@every_framework
+@pytest.mark.parametrize("is_zip", [True, False])
+def test_the_views_and_values_of_a_file_that_torch_saved(tmp_path, framework, is_zip):
+    weights = torch.arange(12.0).reshape(3, 4).bfloat16()
+    views = [weights, weights.detach(), weights.T, weights[1].expand(2, 4)]
+    torch.save([views, 3, {"a"}], tmp_path / "m.pt", _use_new_zipfile_serialization=is_zip)
+    loaded, *rest = checkpoint.load(tmp_path / "m.pt", framework=framework)
+    assert all(isinstance(leaf, KINDS[framework]) for leaf in loaded)
+    assert [leaf.tolist() for leaf in loaded] == [view.tolist() for view in views]
+    assert loaded[0] is loaded[1]
+    assert rest == [3, {"a"}]
+
+
 def test_a_run_resumes_a_model_with_no_template(tmp_path):
     saved, fresh = (torch.nn.BatchNorm1d(3).bfloat16() for _ in range(2))
     saved(torch.rand(4, 3).bfloat16())

@@ -6,15 +6,17 @@ from pathlib import Path
 
 import h5py
 import numpy as np
+import pytest
 import safetensors
 import safetensors.numpy
 
-SINGLE_FILES = ["model.safetensors", "model.h5", "model.npz"]
+SINGLE_FILES = ["model.safetensors", "model.h5", "model.npz", "model.pt"]
 WRITTEN = {
     "safetensors": ("model.safetensors", {}),
     "sharded": ("model.safetensors", {"max_shard_size": 40}),
     "hdf5": ("model.h5", {}),
     "npz": ("model.npz", {}),
+    "torch": ("model.pt", {}),
     "tf-object": ("model", {"format": "tf-object"}),
 }
 """A file name and the options of `save`, for each way to write besides a plain bundle."""
@@ -40,6 +42,8 @@ def read_with_own_library(path):
             assert archive.testzip() is None
         with np.load(path, allow_pickle=False) as archive:
             return dict(archive)
+    if path.suffix == ".pt":
+        return _read_with_torch(path)
     if path.suffix in (".h5", ".hdf5"):
         found = {}
         with h5py.File(path) as file:
@@ -51,6 +55,23 @@ def read_with_own_library(path):
         return safetensors.numpy.load_file(path)
     places = json.loads(Path(f"{path}.index.json").read_text())["weight_map"]
     return {n: safetensors.numpy.load_file(path.parent / shard)[n] for n, shard in places.items()}
+
+
+def _read_with_torch(path):
+    import ml_dtypes
+
+    torch = pytest.importorskip("torch")
+
+    def arrays(node, name):
+        if isinstance(node, dict | list | tuple):
+            for key, child in node.items() if isinstance(node, dict) else enumerate(node):
+                yield from arrays(child, f"{name}/{key}")
+        elif getattr(node, "dtype", None) is torch.bfloat16:
+            yield name[1:], node.view(torch.int16).numpy().view(ml_dtypes.bfloat16)
+        elif node is not None:
+            yield name[1:], np.asarray(node.encode() if isinstance(node, str) else node)
+
+    return dict(arrays(torch.load(path, weights_only=True), ""))
 
 
 def safetensors_file(header, data=b""):

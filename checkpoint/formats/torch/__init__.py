@@ -4,10 +4,12 @@ import re
 
 from fsio import uris
 from fsio.checkpoint.formats.common import zips
-from fsio.checkpoint.formats.common.format import Format, Specimen
+from fsio.checkpoint.formats.common.destination import Destination
+from fsio.checkpoint.formats.common.format import Contents, Format, Specimen
 from fsio.checkpoint.schema.policy import Policy
 from fsio.checkpoint.schema.table import Table
 from fsio.checkpoint.transfer.files import FileSet
+from fsio.progress import Progress
 
 _LEGACY_START = re.compile(
     rb"(\x80[\x02-\x05](\x95.{8})?\x8a\x0al\xfc\x9cF|L119547037146038801333356L)", re.DOTALL
@@ -19,11 +21,13 @@ _WEIGHTS_WORD = re.compile("model|weight|param|ckpt|checkpoint|step|epoch|best|l
 
 
 class Torch(Format):
-    """The readers are imported on first use."""
+    """The readers and the writer are imported on first use."""
 
     name = "torch"
     suffixes = (".pt", ".pth", ".bin")
     usual_names = ("pytorch_model.bin", "diffusion_pytorch_model.bin", "adapter_model.bin")
+    is_written = True
+    keeps_ties = True
 
     def recognises(self, specimen: Specimen) -> bool:
         if _LEGACY_START.match(specimen.start):
@@ -51,3 +55,10 @@ class Torch(Format):
         if files.read(uri, 0, min(files.size(uri), 4)) == zips.LOCAL_HEADER:
             return archive.read_table(uri, files, policy)
         return legacy.read_table(uri, files, policy)
+
+    def write(
+        self, destination: Destination, contents: Contents, progress: Progress | None
+    ) -> None:
+        from fsio.checkpoint.formats.torch import write
+
+        write.write(destination, contents, progress)

@@ -16,7 +16,7 @@ import numpy as np
 from fsio import parallel, store
 from fsio.checkpoint.formats.common import zips
 from fsio.checkpoint.formats.common.zips import Member
-from fsio.checkpoint.formats.torch import modules, rebuilding
+from fsio.checkpoint.formats.torch import modules, rebuilding, seal
 from fsio.checkpoint.formats.torch.placing import Placer
 from fsio.checkpoint.formats.torch.tabling import table_of
 from fsio.checkpoint.formats.torch.tensors import Storage, Storages
@@ -59,6 +59,12 @@ class _Archive:
         is_inferred = not self._files.will_read and self._infer_offsets()
         if not is_inferred:
             zips.read_starts(self._uri, self._files, self._directory, 0)
+        sealed = seal.read_table(self._uri, self._files, self._directory, self._policy)
+        table = sealed or self._interpreted()
+        table.verify = self._check_offsets if is_inferred else None
+        return table
+
+    def _interpreted(self) -> Table:
         is_script = "constants.pkl" in self._records
         code = [n for n in self._records if is_script and n.startswith("code/") and n[-3:] == ".py"]
         content = self._read(["data.pkl", "byteorder", "constants.pkl", *code])
@@ -90,7 +96,6 @@ class _Archive:
             if not any(b"__setstate__" in content[name] for name in code):
                 own = {name: True for name in table.foreign if name.startswith("__torch__.")}
                 table.foreign = {**table.foreign, **own}
-        table.verify = self._check_offsets if is_inferred else None
         table.verify_rest = self._verify_rest
         return table
 

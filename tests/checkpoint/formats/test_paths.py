@@ -46,7 +46,7 @@ def test_a_stale_state_file_resolves_inside_its_folder(run, path, dress):
     assert checkpoint.load(run) == checkpoint.load(run / "checkpoint") == {"step": 1}
 
 
-@pytest.mark.parametrize("name", ["model.pt", "model.KERAS", "model.index", "folder", "new/"])
+@pytest.mark.parametrize("name", ["model.pkl", "model.KERAS", "model.index", "folder", "new/"])
 def test_a_wrong_target_is_refused_with_the_choices(tmp_path, name):
     (tmp_path / "folder").mkdir()
     with pytest.raises(fsio.InvalidArgumentError, match="prefix"):

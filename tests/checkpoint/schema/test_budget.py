@@ -63,6 +63,8 @@ def test_the_default_policy_admits_what_was_saved(tmp_path, name, options, make)
     tree = {"k": make()}
     tree = tree["k"] if isinstance(tree["k"], dict) else tree
     metadata = nested(200, 10**4299)
+    if name.endswith(".pt") and not isinstance(tree.get("k"), np.ndarray | list):
+        tree = nested(200, 2**2000)  # torch would refuse a longer int.
     checkpoint.save(tmp_path / name, tree, metadata=metadata, **options)
     checkpoint.convert(tmp_path / name, tmp_path / "converted")
     np.testing.assert_equal(checkpoint.load(tmp_path / "converted"), tree)
