@@ -7,8 +7,9 @@ from fsio.checkpoint.access.saving import save
 from fsio.checkpoint.formats.bundle.objects import ObjectGraph, read_graph
 from fsio.checkpoint.formats.common.team import Group
 from fsio.checkpoint.manager.background import save_async
+from fsio.checkpoint.manager.listing import list_steps
 from fsio.checkpoint.manager.manager import Manager
-from fsio.checkpoint.manager.steps import Step, list_steps
+from fsio.checkpoint.manager.steps import Step
 from fsio.checkpoint.schema.audit import Finding, RuleError
 from fsio.checkpoint.schema.policy import Policy
 from fsio.checkpoint.schema.rules import Rule

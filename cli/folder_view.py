@@ -21,7 +21,7 @@ def paragraphs(folder: str, found: list[Described]) -> list[list[str]]:
     ]
     rows = [
         (
-            uris.split(item.uri)[1],
+            item.uri.removeprefix(uris.join(folder, "")),
             figures.number(item.step),
             figures.moment(item.time),
             "" if item.problem else figures.size(item.size),

@@ -128,9 +128,12 @@ def _add_folder(
             return
     if len(found) > 1 or latest:
         page.paragraphs += folder_view.paragraphs(uri, found)
-    if len(found) <= 1 or view != _View():
+    if len(found) == 1 and not latest and fsio.isdir(found[0].uri):
+        uri = found[0].uri
+    is_step_folder = latest is not None and fsio.isdir(latest)  # It may hold several.
+    if (len(found) <= 1 and not is_step_folder) or view != _View():
         _add_checkpoint(page, latest or uri, view, policy)
-    elif page.is_json or not latest:
+    elif page.is_json or not latest or len(found) == 1:
         with contextlib.suppress(*_UNREADABLE):  # The list says why.
             _add_checkpoint(page, latest or uri, view, policy)
 

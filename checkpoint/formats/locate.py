@@ -23,6 +23,7 @@ from fsio.plugin import TEMPORARY, Entry
 from fsio.uris import UriLike
 
 _MOST_FILES_TRIED = 16
+_MODEL_FOLDER_SIGNS = {"config.json", "adapter_config.json", "trainer_state.json"}
 
 Recognise = Callable[[str, FileSet], Format]
 ByName = dict[str, tuple[Format, Members]]
@@ -137,7 +138,7 @@ def _likeliest(folder: str, names: set[str], found: ByName) -> list[str]:
     """A model hub's folder holds the same weights in several formats, and often samples too."""
     choices = list(found)
     usual = [name for format in registry.FORMATS for name in format.usual_names if name in found]
-    if usual and ("config.json" in names or len(usual) == len(choices)):
+    if usual and (names & _MODEL_FOLDER_SIGNS or len(usual) == len(choices)):
         return usual[:1]
     if len(choices) > 1:
         return [n for n in choices if not found[n][0].is_sample(uris.join(folder, n))] or choices

@@ -6,7 +6,8 @@ from typing import NamedTuple
 from fsio import parallel, store, uris
 from fsio.checkpoint.access.loading import open
 from fsio.checkpoint.formats.locate import checkpoints_in
-from fsio.checkpoint.manager.steps import list_steps
+from fsio.checkpoint.manager import foreign_runs
+from fsio.checkpoint.manager.steps import Step, own_steps
 from fsio.errors import DataLossError, InvalidArgumentError, NotFoundError, UnimplementedError
 from fsio.uris import UriLike
 
@@ -26,6 +27,16 @@ class Described(NamedTuple):
     """Whether a run would resume from it."""
 
 
+def list_steps(directory: UriLike, name: str | None = None) -> list[Step]:
+    """Describes the steps of a run, oldest first, or none if it is no run. Changes nothing.
+
+    With no `name`, that is the run of a manager with none, or else the one in the state file, or
+    else that of the Hugging Face Trainer, Lightning or Orbax.
+    """
+    folder = uris.expanded(directory)
+    return own_steps(folder, name) or (foreign_runs.list_steps(folder) if name is None else [])
+
+
 def describe_folder(directory: UriLike) -> list[Described]:
     """Returns the checkpoints of a run and then any others, reading only their metadata."""
     folder = uris.expanded(directory)
@@ -43,7 +54,8 @@ def describe_folder(directory: UriLike) -> list[Described]:
         except (DataLossError, InvalidArgumentError, NotFoundError, UnimplementedError) as error:
             found[uri] = Described(uri, problem=str(error))
 
-    others = [item.uri for item in listed if item.uri not in found]
+    inner = foreign_runs.checkpoint_folders(folder, store.entries(folder))
+    others = [uri for uri in [*(item.uri for item in listed), *inner] if uri not in found]
     parallel.for_each(describe, others, store.tuning(folder).concurrency)
     latest = next((item.uri for item in listed if item.latest), None)
     if latest is None or found[latest].problem:

@@ -32,7 +32,6 @@ from fsio.errors import (
     UnimplementedError,
 )
 from fsio.plugin import TEMPORARY, Entry, WriteOptions
-from fsio.uris import UriLike
 
 DEFAULT_NAME = "ckpt"
 
@@ -132,12 +131,9 @@ class Listing:
         return sorted([*self.numbers, *self.lost])
 
 
-def list_steps(directory: UriLike, name: str | None = None) -> list[Step]:
-    """Describes the steps of a run, oldest first, or none if it is no run. Changes nothing.
-
-    With no `name`, that is the run of a manager with none, or else the one in the state file.
-    """
-    listing = list_folder(uris.expanded(directory), name)
+def own_steps(folder: str, name: str | None) -> list[Step]:
+    """Describes the steps called `name`: by default a nameless manager's, or the state file's."""
+    listing = list_folder(folder, name)
     if name is None and not listing.history and listing.claim.name:
         listing = list_folder(listing.folder, listing.claim.name)
     return describe(listing, listing.history)

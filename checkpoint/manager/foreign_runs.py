@@ -1,0 +1,233 @@
+"""The steps of other tools' runs, which fsio lists and never changes.
+
+Hugging Face   checkpoint-500/, with trainer_state.json
+Orbax, Flax    500/ or PREFIX_500/, with _CHECKPOINT_METADATA; or the file checkpoint_500
+Lightning      [lightning_logs/][version_0/][checkpoints/]epoch=1-step=500.ckpt
+"""
+
+import contextlib
+import json
+import re
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from fsio import directories, parallel, store, uris
+from fsio.checkpoint.access.loading import open
+from fsio.checkpoint.formats import registry
+from fsio.checkpoint.formats.common.members import file_names
+from fsio.checkpoint.formats.locate import checkpoints_among
+from fsio.checkpoint.manager.stamps import Metrics
+from fsio.checkpoint.manager.steps import Step
+from fsio.checkpoint.transfer.files import FileSet
+from fsio.errors import (
+    DataLossError,
+    FailedPreconditionError,
+    InvalidArgumentError,
+    NotDirectoryError,
+    NotFoundError,
+    PermissionDeniedError,
+    ResourceExhaustedError,
+    UnimplementedError,
+)
+from fsio.plugin import MIB, Entry
+
+_TRAINER_STATE, _ORBAX_STATE = "trainer_state.json", "_CHECKPOINT_METADATA"
+_NUMBER = "([0-9]{1,18})"
+_STEP_FOLDER = re.compile(rf"(?!tmp-)(?!.*-tmp)(?:[^.]*[-_=]|global_step)?{_NUMBER}")
+_STEP_FILE = re.compile(f"checkpoint_{_NUMBER}")
+_NAMED_STEP = re.compile(f"(?:^|[-_])(?:global_)?step[=_]{_NUMBER}")
+_NAMED_METRIC = re.compile(r"([A-Za-z]\w*)=(-?[0-9]+(?:\.[0-9]+)?)")
+_VERSION = re.compile(f"version_{_NUMBER}")
+_LIGHTNING_WAY = [re.compile("lightning_logs"), _VERSION, re.compile("checkpoints")]
+_MOST_SUBFOLDERS = 64
+_LARGEST_STATE = 16 * MIB
+_NOT_READ = (
+    FailedPreconditionError,
+    InvalidArgumentError,
+    ResourceExhaustedError,
+    UnimplementedError,
+)
+
+
+class _Candidate(NamedTuple):
+    uri: str
+    is_dir: bool
+    number: int | None
+    """None where only its content tells."""
+    version: int = 0
+
+
+def list_steps(folder: str) -> list[Step]:
+    """Describes the steps, oldest first, reading only metadata."""
+    listing = _entries(folder)
+    if is_checkpoint(listing):
+        return []
+    return _describe_all([*_numbered(folder, listing)], _numbered_step) or _describe_all(
+        [*_lightning(folder, listing, _LIGHTNING_WAY, 0)], _lightning_step
+    )
+
+
+def is_checkpoint(listing: list[Entry]) -> bool:
+    """Whether a folder with these entries is itself a checkpoint."""
+    names = set(file_names(listing))
+    return any(format.recognises_folder(names) for format in registry.FORMATS)
+
+
+def checkpoint_folders(folder: str, listing: list[Entry]) -> list[str]:
+    """Returns the subfolders that are checkpoints, such as the items of an Orbax step."""
+    inside = sorted(uris.join(folder, entry.name) for entry in listing if entry.is_dir)
+    found = set()
+
+    def look(uri: str) -> None:
+        with contextlib.suppress(PermissionDeniedError):  # Such as `lost+found`.
+            if is_checkpoint(_entries(uri)):
+                found.add(uri)
+
+    if len(inside) <= _MOST_SUBFOLDERS:
+        parallel.for_each(look, inside, store.tuning(folder).concurrency)
+    return sorted(found)
+
+
+def _entries(folder: str) -> list[Entry]:
+    try:
+        return store.entries(folder)
+    except (NotFoundError, NotDirectoryError):
+        return []
+
+
+def _numbered(folder: str, listing: list[Entry]) -> Iterator[_Candidate]:
+    for entry in listing:
+        match = (_STEP_FOLDER if entry.is_dir else _STEP_FILE).fullmatch(entry.name)
+        if match and "-abandoned-" not in entry.name and not _VERSION.fullmatch(entry.name):
+            yield _Candidate(uris.join(folder, entry.name), entry.is_dir, int(match[1]))
+
+
+def _lightning(
+    folder: str, listing: list[Entry], way: list[re.Pattern[str]], version: int
+) -> Iterator[_Candidate]:
+    """Each start of a trainer makes a new version, so a resumed run is spread over several."""
+    for name, is_dir, *_ in listing:
+        uri = uris.join(folder, name)
+        if name.endswith(".ckpt") and not name.startswith("."):
+            named = _NAMED_STEP.search(name)
+            yield _Candidate(uri, is_dir, int(named[1]) if named else None, version)
+        for depth, pattern in enumerate(way if is_dir else ()):
+            if match := pattern.fullmatch(name):
+                inner = int(match[1]) if pattern is _VERSION else version
+                yield from _lightning(uri, _entries(uri), way[depth + 1 :], inner)
+
+
+def _describe_all(
+    candidates: list[_Candidate], describe: Callable[[_Candidate], Step | None]
+) -> list[Step]:
+    """A number is listed once for each version: `last.ckpt` is usually a copy of another step."""
+    found: dict[_Candidate, Step] = {}
+
+    def read(candidate: _Candidate) -> None:
+        with contextlib.suppress(NotFoundError):  # The run has deleted it meanwhile.
+            if step := describe(candidate):
+                found[candidate] = step
+
+    if candidates:
+        parallel.for_each(read, candidates, store.tuning(candidates[0].uri).concurrency)
+    steps: dict[tuple[int, int], Step] = {}
+    for candidate in sorted(found, key=lambda c: (bool(found[c].problem), c.number is None, c.uri)):
+        steps.setdefault((candidate.version, found[candidate].number), found[candidate])
+    return [steps[key] for key in sorted(steps)]
+
+
+def _numbered_step(candidate: _Candidate) -> Step | None:
+    uri, is_dir, number, _ = candidate
+    assert number is not None
+    if not is_dir:
+        return _step(candidate, number, {}, _damage([uri]))
+    listing = store.entries(uri)
+    names = file_names(listing)
+    folders = checkpoint_folders(uri, listing)
+    parts = [uri] if is_checkpoint(listing) and not folders else folders
+    has_state = _TRAINER_STATE in names or _ORBAX_STATE in names
+    if not (parts or has_state or uris.split(uri)[1].startswith("checkpoint-")):
+        return None
+    if parts != [uri]:
+        parts += [uris.join(uri, name) for name in checkpoints_among(uri, listing)]
+    if not (parts or has_state):
+        return None
+    trainer, orbax = (_state(uri, name, names) for name in (_TRAINER_STATE, _ORBAX_STATE))
+    metrics = _logged(trainer.get("log_history"), number) | _numbers(orbax.get("metrics"))
+    if orbax.get("commit_timestamp_nsecs", True) is None:
+        return _step(candidate, number, metrics, str(DataLossError("its save did not finish", uri)))
+    problem = _damage(parts) if parts else str(DataLossError("it has no checkpoint left", uri))
+    return _step(candidate, number, metrics, problem)
+
+
+def _lightning_step(candidate: _Candidate) -> Step | None:
+    number = _global_step(candidate.uri) if candidate.number is None else candidate.number
+    if number is None:
+        return None
+    named = _NAMED_METRIC.findall(uris.split(candidate.uri)[1])
+    metrics = {name: float(value) for name, value in named}
+    metrics.pop("step", None)
+    return _step(candidate, number, metrics, _damage([candidate.uri]))
+
+
+def _global_step(uri: str) -> int | None:
+    with contextlib.suppress(DataLossError, *_NOT_READ), open(uri) as reader:
+        reader.tabulate_literals()
+        info = reader.tensors.get("global_step")
+        if info and info.type.family == "integer" and not info.shape:
+            return int(reader.read("global_step"))
+    return None
+
+
+def _step(candidate: _Candidate, number: int, metrics: Metrics, problem: str | None) -> Step:
+    uri = candidate.uri
+    if candidate.is_dir:
+        files = [entry for entry in directories.descendants(uri) if not entry.is_dir]
+        found = (entry.stat or store.find(uris.join(uri, entry.name)) for entry in files)
+        stats = [stat for stat in found if stat]
+    else:
+        stats = [store.stat(uri)]
+    time = max((stat.mtime_ns for stat in stats), default=0) / 1e9
+    return Step(number, uri, time, sum(stat.size for stat in stats), metrics, problem)
+
+
+def _damage(checkpoints: list[str]) -> str | None:
+    """What fsio cannot read is not thereby damaged."""
+    try:
+        for uri in checkpoints:
+            with contextlib.suppress(*_NOT_READ):
+                open(uri).close()
+    except DataLossError as error:
+        return str(error)
+    return None
+
+
+def _state(folder: str, name: str, names: list[str]) -> dict[str, Any]:
+    """Returns a JSON object, or an empty one. A step can do without what it tells."""
+    uri = uris.join(folder, name)
+    with contextlib.closing(FileSet()) as files:
+        if name not in names or not files.is_file(uri) or files.size(uri) > _LARGEST_STATE:
+            return {}
+        content = files.read(uri, 0, files.size(uri))
+    try:
+        state = json.loads(content)
+    except (ValueError, RecursionError):
+        return {}
+    return state if isinstance(state, dict) else {}
+
+
+def _logged(history: object, number: int) -> dict[str, float]:
+    """Returns what the Trainer logged at this very step, less its timings."""
+    entries = map(_numbers, history if isinstance(history, list) else ())
+    return {
+        name: value
+        for entry in entries
+        if entry.pop("step", None) == number
+        for name, value in entry.items()
+        if not name.endswith(("_runtime", "_per_second"))
+    }
+
+
+def _numbers(found: object) -> dict[str, float]:
+    items = found.items() if isinstance(found, dict) else ()
+    return {name: value for name, value in items if type(value) in (int, float)}
