@@ -32,6 +32,7 @@ from fsio.errors import (
 from fsio.plugin import MIB, Entry
 
 _TRAINER_STATE, _ORBAX_STATE = "trainer_state.json", "_CHECKPOINT_METADATA"
+_ORBAX_METRICS = "metrics/metrics"
 _NUMBER = "([0-9]{1,18})"
 _STEP_FOLDER = re.compile(rf"(?!tmp-)(?!.*-tmp)(?:[^.]*[-_=]|global_step)?{_NUMBER}")
 _STEP_FILE = re.compile(f"checkpoint_{_NUMBER}")
@@ -143,17 +144,22 @@ def _numbered_step(candidate: _Candidate) -> Step | None:
         return _step(candidate, number, {}, _damage([uri]))
     listing = store.entries(uri)
     names = file_names(listing)
-    folders = checkpoint_folders(uri, listing)
-    parts = [uri] if is_checkpoint(listing) and not folders else folders
+    is_whole = is_checkpoint(listing) or any(
+        format.resembles_folder(uri, listing) for format in registry.FORMATS
+    )
+    parts = [uri] if is_whole else checkpoint_folders(uri, listing)
     has_state = _TRAINER_STATE in names or _ORBAX_STATE in names
     if not (parts or has_state or uris.split(uri)[1].startswith("checkpoint-")):
         return None
-    if parts != [uri]:
+    if not is_whole:
         parts += [uris.join(uri, name) for name in checkpoints_among(uri, listing)]
     if not (parts or has_state):
         return None
-    trainer, orbax = (_state(uri, name, names) for name in (_TRAINER_STATE, _ORBAX_STATE))
+    trainer, orbax, reported = (
+        _state(uri, path, listing) for path in (_TRAINER_STATE, _ORBAX_STATE, _ORBAX_METRICS)
+    )
     metrics = _logged(trainer.get("log_history"), number) | _numbers(orbax.get("metrics"))
+    metrics |= _numbers(reported)
     if orbax.get("commit_timestamp_nsecs", True) is None:
         return _step(candidate, number, metrics, str(DataLossError("its save did not finish", uri)))
     problem = _damage(parts) if parts else str(DataLossError("it has no checkpoint left", uri))
@@ -174,7 +180,8 @@ def _global_step(uri: str) -> int | None:
     with contextlib.suppress(DataLossError, *_NOT_READ), open(uri) as reader:
         reader.tabulate_literals()
         info = reader.tensors.get("global_step")
-        if info and info.type.family == "integer" and not info.shape:
+        is_tree = reader.table.manifest.structure is not None  # TensorFlow has such a tensor too.
+        if is_tree and info and info.type.family == "integer" and not info.shape:
             return int(reader.read("global_step"))
     return None
 
@@ -202,11 +209,12 @@ def _damage(checkpoints: list[str]) -> str | None:
     return None
 
 
-def _state(folder: str, name: str, names: list[str]) -> dict[str, Any]:
+def _state(folder: str, path: str, listing: list[Entry]) -> dict[str, Any]:
     """Returns a JSON object, or an empty one. A step can do without what it tells."""
-    uri = uris.join(folder, name)
+    uri, first = uris.join(folder, path), path.partition("/")[0]
+    is_listed = any(entry.name == first and entry.is_dir == (first != path) for entry in listing)
     with contextlib.closing(FileSet()) as files:
-        if name not in names or not files.is_file(uri) or files.size(uri) > _LARGEST_STATE:
+        if not (is_listed and files.is_file(uri)) or files.size(uri) > _LARGEST_STATE:
             return {}
         content = files.read(uri, 0, files.size(uri))
     try:

@@ -130,3 +130,11 @@ def test_types_that_only_numpy_has(fsio_):
     assert fsio_("show", "odd.npz", "wide", "--json").json["stats"]["mean"] == 1
     assert fsio_("diff", "odd.npz", "odd.npz", "--json").json["identical"] == 2
     fsio_("verify", "odd.npz")
+
+
+def test_a_trainers_run_and_one_of_its_steps(fsio_, tree):
+    for name in ["model.safetensors", "optimizer.pt", "scheduler.pt"]:
+        checkpoint.save(f"out/checkpoint-7/{name}", tree)
+    assert ["checkpoint-7", "7"] in [row[:2] for row in fsio_("inspect", "out").rows]
+    found = fsio_("inspect", "out/checkpoint-7", "--json").json["checkpoints"]
+    assert [Path(item["uri"]).stem for item in found] == ["model", "optimizer", "scheduler"]
