@@ -16,6 +16,7 @@ from fsio.checkpoint.formats.onnx import Onnx
 from fsio.checkpoint.formats.orbax import Orbax
 from fsio.checkpoint.formats.safetensors import Safetensors, SafetensorsSet
 from fsio.checkpoint.formats.torch import Torch
+from fsio.checkpoint.formats.torch.dcp import Dcp
 from fsio.checkpoint.formats.v1 import V1File, V1Shards
 from fsio.checkpoint.schema.dtypes import DType
 from fsio.checkpoint.transfer.files import FileSet
@@ -32,6 +33,7 @@ FORMATS: list[Format] = [
     SafetensorsSet(),
     Safetensors(),
     Torch(),
+    Dcp(),
     Npz(),
     Npy(),
     GgufSplit(),

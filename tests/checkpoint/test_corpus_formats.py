@@ -12,6 +12,8 @@ from tests.support import corpus
 KINDS = {
     "torch",
     "torchscript",
+    "gguf",
+    "onnx",
     "flax-msgpack",
     "orbax",
     "",

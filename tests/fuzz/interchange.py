@@ -1,10 +1,14 @@
 """The GGUF, ONNX and DCP parsers as functions of bytes, with inputs to start from."""
 
+import functools
 import struct
+from pathlib import Path
 
 from fsio.checkpoint.tools import removal
 from tests.fuzz.parsers import _FOLDER, _folder, use
 from tests.support.interchange import Q8_BLOCK, external_floats, gguf_file, onnx_file, proto
+
+_FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
 def gguf(data):
@@ -33,5 +37,19 @@ def _onnx():
     return model + sparse + proto((14, proto((1, "k"), (2, "v"))))
 
 
+@functools.cache
+def _dcp():
+    return {file.name: file.read_bytes() for file in (_FIXTURES / "dcp").iterdir()}
+
+
+def dcp_metadata(data):
+    use("", _dcp() | {".metadata": data})
+
+
+def dcp_data(data):
+    use("", _dcp() | {"__0_0.distcp": data})
+
+
 def targets():
-    return {"gguf": {gguf: [_gguf()]}, "onnx": {onnx: [_onnx()]}}
+    dcp = {dcp_metadata: [_dcp()[".metadata"]], dcp_data: [_dcp()["__0_0.distcp"]]}
+    return {"gguf": {gguf: [_gguf()]}, "onnx": {onnx: [_onnx()]}, "dcp": dcp}

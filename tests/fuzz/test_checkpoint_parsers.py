@@ -7,7 +7,7 @@ import pytest
 from tests.fuzz import parsers
 
 ROUNDS = {"tensorflow": 1200, "json": 800, "archives": 1200, "hdf5": 60}
-ROUNDS |= {"gguf": 300, "onnx": 300, "flax": 300, "orbax": 200}
+ROUNDS |= {"gguf": 300, "onnx": 300, "flax": 300, "orbax": 200, "dcp": 150}
 TOKENS = [b"-1", b"1e999", b"[]", b"{}", b"null", b'""', b"9" * 30, b"\xff" * 8, b"\0" * 4]
 
 

@@ -38,6 +38,10 @@ class Placer:
         self._placed: dict[object, Stored] = {}
         self._reread = 0
 
+    def know(self, placed: Mapping[Derived, Stored]) -> None:
+        """Takes stand-ins for tensors that have their places already."""
+        self._placed.update(placed.items())
+
     def place(self, leaves: Mapping[str, Leaf]) -> dict[str, Stored]:
         """Equal views are tied. A storage that has several is read once for all of them."""
         plain = [leaf for leaf in leaves.values() if type(leaf) is Tensor]

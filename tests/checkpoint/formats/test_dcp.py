@@ -1,0 +1,88 @@
+"""The folder of four ranks that scripts/make_dcp_fixture.py made."""
+
+import pickle
+import random
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import fsio
+from fsio import checkpoint
+from fsio.checkpoint.formats.locate import checkpoints_in
+from fsio.checkpoint.tools.copying import move
+
+WHOLE = np.arange(35).reshape(5, 7)
+EXPECTED = {
+    "model": {"tiles": WHOLE, "columns": WHOLE, "short": WHOLE[0, :3]},
+    "groups": [{"lr": 0.5, "betas": (0.9, 0.99)}],
+    "step": 7,
+}
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return shutil.copytree(Path(__file__).parents[2] / "fixtures/dcp", tmp_path / "saved")
+
+
+@pytest.mark.parametrize("name", ["", ".metadata", "__1_0.distcp"])
+def test_slices_are_joined(folder, name):
+    np.testing.assert_equal(checkpoint.load(folder / name), EXPECTED)
+    with checkpoint.open(folder / name) as reader:
+        np.testing.assert_equal(reader.read("model/tiles", np.s_[2:4, 1::2]), WHOLE[2:4, 1::2])
+
+
+def test_it_converts_and_moves_without_its_neighbours(folder, tmp_path):
+    (folder / "notes.txt").write_text("mine")
+    checkpoint.convert(folder, tmp_path / "m.safetensors")
+    np.testing.assert_equal(checkpoint.load(tmp_path / "m.safetensors")["model"], EXPECTED["model"])
+    move(folder, moved := f"memory://{tmp_path.name}/dcp")
+    np.testing.assert_equal(checkpoint.load(moved), EXPECTED)
+    assert fsio.listdir(folder) == ["notes.txt"]
+
+
+def test_no_flip_in_a_data_file_gives_a_wrong_value(folder):
+    chance, file, refused = random.Random(0), folder / "__0_0.distcp", 0
+    original = file.read_bytes()
+    for _ in range(200):
+        content = bytearray(original)
+        content[chance.randrange(len(content))] ^= 1 << chance.randrange(8)
+        file.write_bytes(content)
+        try:
+            np.testing.assert_equal(checkpoint.load(folder), EXPECTED)
+        except fsio.Error:
+            refused += 1
+    assert refused > 20
+
+
+@pytest.mark.parametrize(
+    ("file", "change", "said"),
+    [
+        (".metadata", lambda old: old.replace(b"__1_0.distcp", b"../_0.distcp"), "inside"),
+        (".metadata", lambda old: old.replace(b"__1_0.distcp", b"__9_0.distcp"), "missing"),
+        (".metadata", lambda old: old.replace(b"__1_0.distcp", b"__0_0.distcp"), "overlap"),
+        (".metadata", lambda old: pickle.dumps([1]), "not a distributed"),
+        (".metadata", lambda old: old[:-9], "cut short"),
+        ("__2_0.distcp", lambda old: old[:-9], "cut short"),
+        ("__2_0.distcp", lambda old: b"version https://git-lfs", "LFS"),
+    ],
+)
+def test_unsound_folders_are_refused(folder, file, change, said):
+    (folder / file).write_bytes(change((folder / file).read_bytes()))
+    with pytest.raises(fsio.Error, match=said):
+        checkpoint.load(folder)
+
+
+def test_a_foreign_name_in_the_metadata_is_a_finding(folder):
+    assert checkpoint.verify(folder).ok
+    head = folder / ".metadata"
+    head.write_bytes(b"cshutil\nwhich\n0" + head.read_bytes())
+    assert "shutil.which" in str(checkpoint.verify(folder).findings)
+
+
+def test_data_files_are_no_checkpoints_and_no_fresh_start(folder):
+    assert checkpoints_in(folder) == []
+    (folder / ".metadata").unlink()
+    with pytest.raises(fsio.FailedPreconditionError, match="distcp"):
+        checkpoint.load(folder)
