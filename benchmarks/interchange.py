@@ -1,6 +1,6 @@
-"""Cached loads of GGUF, ONNX and DCP against their own libraries.
+"""Cached loads of PyTorch, GGUF, ONNX and DCP against their own libraries.
 
-Run `python -m benchmarks.interchange [gguf] [onnx] [dcp]`.
+Run `python -m benchmarks.interchange [torch] [gguf] [onnx] [dcp]`.
 """
 
 import sys
@@ -54,7 +54,15 @@ def _dcp(folder, arrays):
     return folder, lambda: dcp.load(state, checkpoint_id=folder)
 
 
+def _torch(folder, arrays):
+    import torch
+
+    torch.save({n: torch.from_numpy(array) for n, array in arrays.items()}, path := folder / "m.pt")
+    return path, lambda: torch.load(path, weights_only=True)
+
+
 JOBS = {
+    "torch": _torch,
     "gguf": _gguf,
     "gguf Q4_0": lambda folder, arrays: _gguf(folder, arrays, "Q4_0"),
     "onnx": _onnx,

@@ -30,7 +30,7 @@ FORMATS: list[Format] = [
     DEFAULT,
     ObjectBundle(),
     KerasArchive(),
-    SafetensorsSet(),
+    SafetensorsSet(other=Torch()),
     Safetensors(),
     Torch(),
     Dcp(),

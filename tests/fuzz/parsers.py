@@ -233,7 +233,7 @@ def _snappy_block():
 @functools.cache
 def targets():
     """Groups of parsers, each with its seeds. A group is fuzzed as one."""
-    from tests.fuzz import interchange, jax_formats
+    from tests.fuzz import interchange, jax_formats, pytorch
 
     words = np.array([b"ab", b"c"], object)
     deflated = _archive("a.npy", next(_arrays()), zlib.DEFLATED)
@@ -241,6 +241,7 @@ def targets():
     return {
         **interchange.targets(),
         **jax_formats.targets(),
+        **pytorch.targets(),
         "tensorflow": {
             table_block: [b"\0\1\1ab\0\0\0\0\1\0\0\0\0", _snappy_block() + b"\1"],
             table_file: [saved("m")["m.index"]],

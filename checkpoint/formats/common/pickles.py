@@ -19,6 +19,8 @@ from fsio.errors import DataLossError, Error
 
 Calls = Mapping[str, Callable[..., Any]]
 """What to call in place of each name. One that returns `NotImplemented` leaves an `Opaque`."""
+Shortcut = Callable[[bytes, int, dict[int, Any]], tuple[object, int] | None]
+"""Given a pickle, an offset and the memo, it may do many opcodes and return a value and an end."""
 
 _PARSED_BYTE = 32  # About the memory that a byte of pickle becomes.
 _COPIES = 4  # How often an honest pickle hashes or copies what it holds.
@@ -93,6 +95,7 @@ class Interpreter:
         policy: Policy,
         calls: Calls | None = None,
         persistent: Callable[[Any], object] | None = None,
+        shortcut: Shortcut = lambda *_: None,
     ) -> None:
         """`persistent` turns a persistent id into its value. Hooks may raise on what is malformed.
 
@@ -101,6 +104,7 @@ class Interpreter:
         self.names: dict[str, None] = {}
         """All that `pickle` would have imported so far, in order."""
         self._policy = policy
+        self._shortcut = shortcut
         self._persistent = persistent or (lambda key: Opaque("persistent_id", (key,)))
         self._calls: Calls = {
             "collections.OrderedDict": lambda *args: self._dict(OrderedDict(), *args),
@@ -148,9 +152,18 @@ class Interpreter:
             if code == 0x72:  # LONG_BINPUT
                 memo[_UINT32(data, at + 1)[0]] = stack[-1]
                 at += 5
-            elif code == 0x68:  # BINGET
-                stack.append(memo[data[at + 1]])
-                at += 2
+            elif code in (0x68, 0x6A):  # BINGET, LONG_BINGET
+                found = self._shortcut(data, at, memo) if data.find(b"((", at, at + 7) > 0 else None
+                if found:
+                    value, at = found
+                elif code == 0x68:
+                    value, at = memo[data[at + 1]], at + 2
+                else:
+                    value, at = memo[_UINT32(data, at + 1)[0]], at + 5
+                stack.append(value)
+            elif code == 0x58 and (end := at + 5 + _UINT32(data, at + 1)[0]) < safe_end:  # Text.
+                stack.append(data[at + 5 : end].decode("utf-8", "surrogatepass"))
+                at = end
             elif code == 0x4B:  # BININT1
                 stack.append(data[at + 1])
                 at += 2

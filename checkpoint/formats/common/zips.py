@@ -163,8 +163,13 @@ def _widened(values: list[int], fields: bytes) -> list[int]:
     return [next(wide) if value == _MAX_LONG else value for value in values]
 
 
-def read_starts(uri: str, files: FileSet, directory: Directory, wanted: int) -> list[bytes]:
-    """Sets each member's `offset`, and returns `wanted` stored bytes from there, or all it has."""
+def read_starts(
+    uri: str, files: FileSet, directory: Directory, wanted: int, strict: bool = False
+) -> list[bytes]:
+    """Sets each member's `offset`, and returns `wanted` stored bytes from there, or all it has.
+
+    With `strict`, a header's method, sizes and checksum must be the directory's too.
+    """
     reach = _LOCAL_FIELDS.size + _USUAL_EXTRA_BYTES + wanted
     members, end = directory
     if any(member.header_offset >= end for member in members):
@@ -174,7 +179,7 @@ def read_starts(uri: str, files: FileSet, directory: Directory, wanted: int) -> 
     ]
     starts = []
     for member, content in zip(members, files.read_spans(uri, spans), strict=True):
-        skip, size = _check_header(member, content), min(wanted, member.stored_size)
+        skip, size = _check_header(member, content, strict), min(wanted, member.stored_size)
         member.offset = member.header_offset + skip
         start = content[skip : skip + size]
         starts.append(start if len(start) == size else files.read(uri, member.offset, size))
@@ -185,7 +190,7 @@ def read_starts(uri: str, files: FileSet, directory: Directory, wanted: int) -> 
     return starts
 
 
-def _check_header(member: Member, content: bytes) -> int:
+def _check_header(member: Member, content: bytes, strict: bool) -> int:
     """Returns the header's size. No checksum covers a name, but each is stored twice."""
     try:
         signature, _, flags, method, _, *facts, named, extra = _LOCAL_FIELDS.unpack_from(content)
@@ -193,10 +198,11 @@ def _check_header(member: Member, content: bytes) -> int:
     except (struct.error, UnicodeDecodeError):
         signature, name, flags, method, facts = None, None, 0, 0, []
     agrees = name == member.name and _obstacle(flags, method) == member.obstacle
-    agrees &= (method == _DEFLATED) == member.is_deflated
-    if agrees and not flags & _DESCRIPTOR:
-        _, stored, size = facts
+    agrees &= not strict or (method == _DEFLATED) == member.is_deflated
+    if agrees and strict and not flags & _DESCRIPTOR:
+        crc, stored, size = facts
         agrees = stored in (member.stored_size, _MAX_LONG) and size in (member.size, _MAX_LONG)
+        agrees &= crc == member.crc
     sizes_agree = member.is_deflated or member.obstacle or member.size == member.stored_size
     if signature != LOCAL_HEADER or not (agrees and sizes_agree):
         raise DataLossError(f"the header of {member.name!r} does not match the archive's directory")

@@ -13,8 +13,10 @@ from fsio.errors import DataLossError, InvalidArgumentError, NotFoundError, Unim
 from fsio.plugin import TEMPORARY, Entry
 
 SUFFIX = ".safetensors"
+OTHER_SUFFIX = ".bin"
+"""That of the sets that model hubs had before, whose shards are PyTorch's."""
 INDEX = ".index.json"
-SHARD = re.compile(r"-[0-9]{5,}-of-[0-9]{5,}(?P<tag>-[0-9a-f]{12})?(?=\.safetensors\Z)")
+SHARD = re.compile(r"-[0-9]{5,}-of-[0-9]{5,}(?P<tag>-[0-9a-f]{12})?(?=\.(safetensors|bin)\Z)")
 """What a shard adds to the name of its set."""
 SAVE = "fsio.save"
 """The key under which the files of one save hold the same random text."""
@@ -24,7 +26,11 @@ _UNREADABLE = (NotFoundError, DataLossError, InvalidArgumentError, Unimplemented
 
 def shard_file(uri: str, number: int, count: int, tag: str) -> str:
     """Returns the file of shard `number`, from 1, of the set called `uri`."""
-    return f"{uri.removesuffix(SUFFIX)}-{number:05d}-of-{count:05d}{tag}{SUFFIX}"
+    return f"{uri.removesuffix(suffix := _suffix(uri))}-{number:05d}-of-{count:05d}{tag}{suffix}"
+
+
+def _suffix(name: str) -> str:
+    return OTHER_SUFFIX if name.endswith(OTHER_SUFFIX) else SUFFIX
 
 
 def parse(content: bytes) -> tuple[dict[str, str], dict[str, object]]:
@@ -45,7 +51,8 @@ def members(uri: str, listing: list[Entry]) -> Members:
     """
     index = uri if uri.lower().endswith(".json") else uri + INDEX
     head, names = uris.split(index)[1], file_names(listing)
-    own_name = head.removesuffix(INDEX).removesuffix(SUFFIX) + SUFFIX
+    suffix = _suffix(head.removesuffix(INDEX))
+    own_name = head.removesuffix(INDEX).removesuffix(suffix) + suffix
 
     def is_namesake(name: str) -> bool:
         return bool(SHARD.search(name)) and SHARD.sub("", name) == own_name
@@ -55,7 +62,7 @@ def members(uri: str, listing: list[Entry]) -> Members:
 
     finals = {name: name.partition(TEMPORARY)[0] for name in names if TEMPORARY in name}
     staged = beside([name for name, final in finals.items() if final == head or is_namesake(final)])
-    twins = {own_name + INDEX, own_name.removesuffix(SUFFIX) + INDEX}.intersection(names) - {head}
+    twins = {own_name + INDEX, own_name.removesuffix(suffix) + INDEX}.intersection(names) - {head}
     theirs = {name for twin in twins for name in _listed_in(uris.beside(index, twin))}
     namesakes = [name for name in names if is_namesake(name) and name not in theirs]
     listed = _listed_in(index) if head in names else set()

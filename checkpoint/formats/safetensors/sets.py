@@ -12,10 +12,10 @@ from collections.abc import Callable, Iterator
 
 from fsio import directories, parallel, store, uris
 from fsio.checkpoint.formats.common.destination import Destination, Terms, already_exists
-from fsio.checkpoint.formats.common.format import Contents
+from fsio.checkpoint.formats.common.format import Contents, Format, suffix_of
 from fsio.checkpoint.formats.common.impostors import refuse_other_kind
 from fsio.checkpoint.formats.common.members import tidying
-from fsio.checkpoint.formats.safetensors import set_index
+from fsio.checkpoint.formats.safetensors import mixed_sets, set_index
 from fsio.checkpoint.formats.safetensors.read import Header, read_header
 from fsio.checkpoint.formats.safetensors.set_index import INDEX, SAVE
 from fsio.checkpoint.formats.safetensors.write import Declaration, convert
@@ -37,11 +37,13 @@ WriteShard = Callable[[int, str, WriteOptions], None]
 """Creates the shard of that number as that file."""
 
 
-def read_table(uri: str, files: FileSet, policy: Policy) -> Table:
+def read_table(uri: str, files: FileSet, policy: Policy, other: Format) -> Table:
     """Reads an index and the header of each of its shards."""
     places, metadata = set_index.parse(files.read_index(uri, policy))
     folder = uris.split(uri)[0]
     shards = {name: uris.safe_join(folder, name) for name in dict.fromkeys(places.values())}
+    if shards and all(suffix_of(shard) in other.suffixes for shard in shards.values()):
+        return mixed_sets.read_table(uri, places, shards, other, files, policy)
     headers: dict[str, Header] = {}
 
     def read(name: str) -> None:

@@ -58,7 +58,7 @@ class _Archive:
     def table(self) -> Table:
         is_inferred = not self._files.will_read and self._infer_offsets()
         if not is_inferred:
-            zips.read_starts(self._uri, self._files, self._directory, 0)
+            self._read_headers(self._directory)
         sealed = seal.read_table(self._uri, self._files, self._directory, self._policy)
         table = sealed or self._interpreted()
         table.verify = self._check_offsets if is_inferred else None
@@ -99,6 +99,9 @@ class _Archive:
         table.verify_rest = self._verify_rest
         return table
 
+    def _read_headers(self, directory: zips.Directory) -> None:
+        zips.read_starts(self._uri, self._files, directory, 0, strict=True)
+
     def _infer_offsets(self) -> bool:
         """Spares a listing a request for each header. torch aligns its data, and leaves no gaps."""
         members = sorted(self._directory.members, key=lambda member: member.header_offset)
@@ -113,12 +116,12 @@ class _Archive:
             if start % _ALIGNMENT not in trailers or padding not in _HEADER_SIZES:
                 return False
         last = zips.Directory(members[-1:], self._directory.offset)
-        zips.read_starts(self._uri, self._files, last, 0)
+        self._read_headers(last)
         return True
 
     def _check_offsets(self) -> None:
         members = list(map(copy.copy, self._directory.members))
-        zips.read_starts(self._uri, self._files, self._directory._replace(members=members), 0)
+        self._read_headers(self._directory._replace(members=members))
         if [m.offset for m in members] != [m.offset for m in self._directory.members]:
             raise DataLossError("the archive's headers do not match its directory", self._uri)
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from fsio.checkpoint.formats.common.pickles import Interpreter
+from fsio.checkpoint.formats.torch import phrase
 from fsio.checkpoint.formats.torch.tensors import TYPES, Derived, Tensor, checked_shape, view
 from fsio.checkpoint.schema import blocks, dtypes
 from fsio.checkpoint.schema.dtypes import BY_NAME, Array, Shape
@@ -27,7 +28,9 @@ def interpreter(policy: Policy, persistent: Callable[[Any], object]) -> Interpre
         return made.call(function, args)
 
     calls = dict.fromkeys(_FROM_TYPE, of_subclass)
-    made = Interpreter(policy, _CALLS | calls, persistent)
+    made = Interpreter(
+        policy, _CALLS | calls, persistent, functools.partial(phrase.read, persistent)
+    )
     return made
 
 

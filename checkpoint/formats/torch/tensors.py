@@ -135,7 +135,7 @@ def view(
 ) -> Tensor:
     """Returns a tensor of the type `name`, by default its storage's, as that type's carrier."""
     if isinstance(storage, Tensor):  # Before torch 0.4, a storage could be a part of another.
-        storage, offset = storage.storage, storage.offset + offset
+        return view(storage.storage, storage.offset + offset, shape, steps, name)
     if type(sum(shape, sum(steps, offset))) is not int or not 0 <= offset < 2**63:
         raise ValueError  # Only now are they safe to hash.
     shape, steps, count = _layout(tuple(shape), tuple(steps))

@@ -22,7 +22,7 @@ _KINDS = {kind: name for name, kind in containers.PLAIN.items()}
 _VARIABLES = frozenset(
     {"torch.nn.parameter.Parameter", "torch.autograd.variable.Variable", "torch.autograd.Variable"}
 )
-_NODE_BYTES = 512  # What a node is charged: it also stands for the time that it takes.
+_NODE_BYTES = 1024  # What a node is charged: it also stands for the time that it takes.
 _LARGEST_KEY = 2**256
 
 
@@ -107,7 +107,7 @@ class Walker:
         is_new = id(node) not in self._seen
         self._seen[id(node)] = node
         self._allowance += (nbytes // 2 if is_new else -nbytes) - text
-        self.footprint += nbytes // 4 + text
+        self.footprint += nbytes // 8 + text
         if self._allowance < 0:
             raise self._policy.exceeded("free_bytes", "what its tree repeats")
         self._policy.check_metadata(self.footprint, "its tree")
