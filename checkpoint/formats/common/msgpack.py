@@ -10,6 +10,7 @@ import struct
 from typing import Any
 
 from fsio.checkpoint.formats.common.plain_trees import Scalar
+from fsio.checkpoint.formats.common.window import Window
 from fsio.checkpoint.schema import boxes, dtypes
 from fsio.checkpoint.schema.damage import cut_short
 from fsio.checkpoint.schema.dtypes import DType, Shape
@@ -17,7 +18,6 @@ from fsio.checkpoint.schema.policy import Policy
 from fsio.checkpoint.schema.table import Range, Sliced, Stored, Unreadable
 from fsio.checkpoint.transfer.files import FileSet
 from fsio.errors import DataLossError
-from fsio.plugin import MIB
 
 _ARRAY, _COMPLEX, _NUMPY_SCALAR, _TUPLE = 1, 2, 3, 4
 _CHUNKED = "__msgpack_chunked_array__"
@@ -49,7 +49,6 @@ _TAGS: dict[int, tuple[int, Any]] = {
 }
 """What a first byte announces, with its value or length, or else the layout of that."""
 
-_LEAST_WINDOW, _MOST_WINDOW, _LONG_JUMP = 8 * 1024, 4 * MIB, 64 * 1024
 _BYTES_PER_VALUE = 512  # With its name and its tensor.
 _MOST_GROWTH = 64
 
@@ -82,13 +81,10 @@ def read_tree(uri: str, files: FileSet, policy: Policy) -> object:
 
 
 class _Parser:
-    """Reads through a window, which widens while the values lie close together."""
-
     def __init__(self, uri: str, files: FileSet, policy: Policy) -> None:
         self.position = 0
         self.size = files.size(uri)
-        self._uri, self._files, self._policy = uri, files, policy
-        self._window, self._start, self._stop = b"", 0, 0
+        self._uri, self._window, self._policy = uri, Window(uri, files), policy
         self._count = self._skipped = 0
         self._key: object = None
         self._headers: dict[int, tuple[bytes, DType, Shape]] = {}
@@ -98,23 +94,15 @@ class _Parser:
         return DataLossError(message, self._uri)
 
     def _take(self, size: int) -> bytes:
-        start, stop = self.position, self.position + size
-        if stop > self._stop or start < self._start:
-            self._slide(size)
-        self.position = stop
-        return self._window[start - self._start : stop - self._start]
-
-    def _slide(self, size: int) -> None:
-        if self.position + size > self.size:
-            raise cut_short(self._uri, self.size, self.position + size)
-        if (header := self.position + size - self._skipped) > self._policy.max_header_bytes:
-            raise self._policy.exceeded("max_header_bytes", f"a tree of {header:,} bytes")
-        self._policy.check_metadata(header, "the tree")
-        is_near = self.position - self._stop <= _LONG_JUMP
-        width = min(4 * len(self._window), _MOST_WINDOW) if is_near else 0
-        self._start = self.position
-        self._stop = min(self.position + max(size, width, _LEAST_WINDOW), self.size)
-        self._window = self._files.read(self._uri, self._start, self._stop - self._start)
+        window, at = self._window, self.position - self._window.start
+        self.position += size
+        if at + size <= len(window.data):
+            return window.data[at : at + size]
+        if self.position <= self.size:
+            if (header := self.position - self._skipped) > self._policy.max_header_bytes:
+                raise self._policy.exceeded("max_header_bytes", f"a tree of {header:,} bytes")
+            self._policy.check_metadata(header, "the tree")
+        return window.read(self.position - size, size)
 
     def _tag(self) -> tuple[int, Any]:
         kind, value = _TAGS[self._take(1)[0]]
@@ -193,9 +181,9 @@ class _Parser:
 
     def _array(self, size: int, depth: int) -> Stored:
         """Arrays of one size mostly have one header, which is then parsed once."""
-        start = self.position
+        start, window = self.position, self._window
         known = self._headers.get(size)
-        if known and self._window.startswith(known[0], start - self._start):
+        if known and window.data.startswith(known[0], start - window.start):
             header, dtype, shape = known
             self.position += len(header)
             return Range(dtype, shape, self._uri, self.position, size - len(header))
@@ -210,8 +198,8 @@ class _Parser:
         if not (found := dtypes.BY_NAME.get(name)) or found.held_as:
             listed = dtypes.placeholder(name[:100])
             return Unreadable(str(self._key), f"its dtype is {listed}", listed, shape, nbytes)
-        if start >= self._start:
-            header = self._window[start - self._start : self.position - self._start]
+        if start >= window.start:
+            header = window.data[start - window.start : self.position - window.start]
             self._headers[size] = header, found, shape
         return Range(found, shape, self._uri, self.position, nbytes)
 
