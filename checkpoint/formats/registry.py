@@ -30,7 +30,7 @@ FORMATS: list[Format] = [
     DEFAULT,
     ObjectBundle(),
     KerasArchive(),
-    SafetensorsSet(other=Torch()),
+    SafetensorsSet(others=[Torch(), Flax()]),
     Safetensors(),
     Torch(),
     Dcp(),

@@ -2,11 +2,10 @@
 
 from typing import Any, NamedTuple
 
-from fsio.checkpoint.schema.dtypes import STRING
 from fsio.checkpoint.schema.manifest import Manifest, Structure
 from fsio.checkpoint.schema.policy import Policy
-from fsio.checkpoint.schema.table import Encoded, Stored, Table
-from fsio.checkpoint.trees import leaves, structures
+from fsio.checkpoint.schema.table import Stored, Table
+from fsio.checkpoint.trees import leaves, literals, structures
 from fsio.errors import UnimplementedError
 
 _BYTES_PER_NODE = 256
@@ -48,7 +47,7 @@ class _Walk:
             return self._container(node, name, depth)
         name = structures.ROOT_NAME if name is None else name
         if name in self.tensors:
-            raise UnimplementedError(f"two leaves of the tree would both be named {name[:200]!r}")
+            raise literals.named_twice(name)
         if isinstance(node, Stored):
             self.tensors[name] = node
             return leaves.ARRAY
@@ -71,5 +70,4 @@ class _Walk:
 
 def _constant(value: object) -> tuple[Structure, Stored]:
     description, dtype, array = leaves.encode(value)
-    nbytes = max(len(array.item()), 1) if dtype is STRING else array.nbytes
-    return description, Encoded(dtype, (), nbytes, lambda _: array.copy())
+    return description, literals.in_memory(dtype, array, checksummed=False)

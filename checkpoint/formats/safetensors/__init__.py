@@ -9,7 +9,7 @@ from fsio.checkpoint.formats.common.impostors import TEXT_START
 from fsio.checkpoint.formats.common.members import Member, Members, Role
 from fsio.checkpoint.formats.common.zips import LOCAL_HEADER
 from fsio.checkpoint.formats.safetensors import read, set_index, sets
-from fsio.checkpoint.formats.safetensors.set_index import INDEX, OTHER_SUFFIX, SHARD, SUFFIX
+from fsio.checkpoint.formats.safetensors.set_index import INDEX, SHARD, SUFFIX, SUFFIXES
 from fsio.checkpoint.schema.policy import Policy
 from fsio.checkpoint.schema.table import Table
 from fsio.checkpoint.transfer.files import FileSet
@@ -44,12 +44,12 @@ class SafetensorsSet(Format):
     head_end = INDEX
     members = staticmethod(set_index.members)
 
-    def __init__(self, other: Format) -> None:
-        """Shards with the suffixes of `other` are read as that."""
-        self._other = other
+    def __init__(self, others: list[Format]) -> None:
+        """Shards with the suffixes of one of `others` are read as that."""
+        self._others = others
 
     def read_table(self, uri: str, files: FileSet, policy: Policy) -> Table:
-        return sets.read_table(uri, files, policy, self._other)
+        return sets.read_table(uri, files, policy, self._others)
 
     def resembles(self, specimen: Specimen) -> bool:
         is_index = b'"weight_map"' in specimen.start or specimen.uri.lower().endswith(INDEX)
@@ -59,7 +59,7 @@ class SafetensorsSet(Format):
         return uri + INDEX if files.is_file(uri + INDEX) else None
 
     def member(self, file: str) -> Member | None:
-        if file.endswith((SUFFIX + INDEX, OTHER_SUFFIX + INDEX)):
+        if file.endswith(INDEX) and file.removesuffix(INDEX).endswith(SUFFIXES):
             return Member(file.removesuffix(INDEX), Role.HEAD)
         is_shard = SHARD.search(file) and "-00001-of-00001." not in file
         return Member(SHARD.sub("", file), Role.DATA) if is_shard else None
@@ -74,8 +74,8 @@ class SafetensorsSet(Format):
         index, *shards = original.files
         places, metadata = set_index.parse(original.read(index))
         destination = destination._replace(uri=self.name_of(destination.uri))
-        if len({name.endswith(OTHER_SUFFIX) for name in (destination.uri, *shards[:1])}) > 1:
-            message = f"only a set of {OTHER_SUFFIX} files is so named, and it must be; use convert"
+        if len(set(map(set_index.shard_suffix, (destination.uri, *shards[:1])))) > 1:
+            message = "a set's name must end as its shards do; use convert to change the format"
             raise InvalidArgumentError(message, destination.uri)
         if any(store.is_same_name(SHARD.sub("", shard), destination.uri) for shard in shards):
             message = "the source's own shards are named after this"

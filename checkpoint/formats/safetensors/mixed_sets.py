@@ -1,6 +1,6 @@
 """A set whose index is of the usual kind, but whose shards are another format's."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from fsio import parallel, store
@@ -12,6 +12,7 @@ from fsio.checkpoint.schema.policy import Policy
 from fsio.checkpoint.schema.table import Table
 from fsio.checkpoint.transfer.files import FileSet
 from fsio.checkpoint.trees.leaves import ARRAY
+from fsio.checkpoint.trees.structures import parts_of
 from fsio.errors import DataLossError, Error
 
 
@@ -44,19 +45,14 @@ def read_table(
 def _joined(index: str, places: Mapping[str, str], shards: Mapping[str, Table]) -> Table:
     """Returns one dict with the entries of every shard's, first those that the index lists."""
     tables = list(shards.values())
-    entries: dict[object, tuple[str, Any]] = {}
-    for shard, table in shards.items():
-        for key, item in _entries(table).items():
-            if entries.setdefault(key, (shard, item))[0] != shard:
-                raise DataLossError(f"{key!r} has a duplicate in the shard {shard!r}")
+    entries = {shard: _entries(table) for shard, table in shards.items()}
     for name, shard in places.items():
-        if name not in entries or entries[name][0] != shard:
+        if name not in entries[shard] and name not in shards[shard].tensors:
             raise DataLossError(f"the index puts {name!r} in {shard!r}, which does not have it")
+    structure = _merged(list(entries.items()), places)
     tensors = Tensors.joined([Tensors.of(table.tensors) for table in tables])
     if len(tensors.positions) < len(tensors):
         raise DataLossError("two shards have a tensor of one name")
-    keys = list(dict.fromkeys([*places, *entries]))
-    structure = {"kind": "dict", "keys": keys, "items": [entries[key][1] for key in keys]}
     manifest = Manifest(structure, {}, sum(table.manifest.footprint for table in tables))
     # A name is harmless only if it is so in every shard.
     foreign = sorted((item for table in tables for item in table.foreign.items()), reverse=True)
@@ -69,6 +65,23 @@ def _joined(index: str, places: Mapping[str, str], shards: Mapping[str, Table]) 
         foreign=dict(sorted(dict(foreign).items())),
         has_literals=any(table.has_literals for table in tables),
     )
+
+
+def _merged(dicts: list[tuple[str, dict[Any, Any]]], first: Iterable[str] = ()) -> dict[str, Any]:
+    """Joins the shards' parts of one dict. Flax's shards share the dicts above their tensors."""
+    parts: dict[object, list[tuple[str, Any]]] = {key: [] for key in first}
+    for shard, entries in dicts:
+        for key, item in entries.items():
+            parts.setdefault(key, []).append((shard, item))
+    found = {}
+    for key, own in parts.items():
+        if len(own) == 1:
+            found[key] = own[0][1]
+        elif not all(isinstance(item, dict) and item.get("kind") == "dict" for _, item in own):
+            raise DataLossError(f"{key!r} has a duplicate in the shard {own[1][0]!r}")
+        elif own:
+            found[key] = _merged([(s, dict(zip(*parts_of(n)[1:], strict=True))) for s, n in own])
+    return {"kind": "dict", "keys": list(found), "items": list(found.values())}
 
 
 def _entries(table: Table) -> dict[object, Any]:

@@ -13,10 +13,11 @@ from fsio.errors import DataLossError, InvalidArgumentError, NotFoundError, Unim
 from fsio.plugin import TEMPORARY, Entry
 
 SUFFIX = ".safetensors"
-OTHER_SUFFIX = ".bin"
-"""That of the sets that model hubs had before, whose shards are PyTorch's."""
+SUFFIXES = (SUFFIX, ".bin", ".msgpack")
+"""With those of the sets that model hubs had before, whose shards are PyTorch's or Flax's."""
+_ANY_SUFFIX = "|".join(map(re.escape, SUFFIXES))
 INDEX = ".index.json"
-SHARD = re.compile(r"-[0-9]{5,}-of-[0-9]{5,}(?P<tag>-[0-9a-f]{12})?(?=\.(safetensors|bin)\Z)")
+SHARD = re.compile(rf"-[0-9]{{5,}}-of-[0-9]{{5,}}(?P<tag>-[0-9a-f]{{12}})?(?=({_ANY_SUFFIX})\Z)")
 """What a shard adds to the name of its set."""
 SAVE = "fsio.save"
 """The key under which the files of one save hold the same random text."""
@@ -26,11 +27,14 @@ _UNREADABLE = (NotFoundError, DataLossError, InvalidArgumentError, Unimplemented
 
 def shard_file(uri: str, number: int, count: int, tag: str) -> str:
     """Returns the file of shard `number`, from 1, of the set called `uri`."""
-    return f"{uri.removesuffix(suffix := _suffix(uri))}-{number:05d}-of-{count:05d}{tag}{suffix}"
+    return (
+        f"{uri.removesuffix(suffix := shard_suffix(uri))}-{number:05d}-of-{count:05d}{tag}{suffix}"
+    )
 
 
-def _suffix(name: str) -> str:
-    return OTHER_SUFFIX if name.endswith(OTHER_SUFFIX) else SUFFIX
+def shard_suffix(name: str) -> str:
+    """Returns the suffix that the shards of a set of that name have."""
+    return next(filter(name.endswith, SUFFIXES), SUFFIX)
 
 
 def parse(content: bytes) -> tuple[dict[str, str], dict[str, object]]:
@@ -51,7 +55,7 @@ def members(uri: str, listing: list[Entry]) -> Members:
     """
     index = uri if uri.lower().endswith(".json") else uri + INDEX
     head, names = uris.split(index)[1], file_names(listing)
-    suffix = _suffix(head.removesuffix(INDEX))
+    suffix = shard_suffix(head.removesuffix(INDEX))
     own_name = head.removesuffix(INDEX).removesuffix(suffix) + suffix
 
     def is_namesake(name: str) -> bool:

@@ -37,13 +37,14 @@ WriteShard = Callable[[int, str, WriteOptions], None]
 """Creates the shard of that number as that file."""
 
 
-def read_table(uri: str, files: FileSet, policy: Policy, other: Format) -> Table:
+def read_table(uri: str, files: FileSet, policy: Policy, others: list[Format]) -> Table:
     """Reads an index and the header of each of its shards."""
     places, metadata = set_index.parse(files.read_index(uri, policy))
     folder = uris.split(uri)[0]
     shards = {name: uris.safe_join(folder, name) for name in dict.fromkeys(places.values())}
-    if shards and all(suffix_of(shard) in other.suffixes for shard in shards.values()):
-        return mixed_sets.read_table(uri, places, shards, other, files, policy)
+    for other in others:
+        if shards and all(suffix_of(shard) in other.suffixes for shard in shards.values()):
+            return mixed_sets.read_table(uri, places, shards, other, files, policy)
     headers: dict[str, Header] = {}
 
     def read(name: str) -> None:

@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 
@@ -44,6 +46,23 @@ def test_a_hub_folder_means_safetensors_before_flax(tmp_path):
     assert checkpoint.load(tmp_path) == {"flax": 1}
     checkpoint.save(tmp_path / "model.safetensors", {"safe": 1})
     assert checkpoint.load(tmp_path) == {"safe": 1}
+
+
+def test_a_hub_set_is_one_tree(tmp_path):
+    first, second = (f"flax_model-0000{number}-of-00002.msgpack" for number in (1, 2))
+    written(tmp_path, {"net": {"a": W}}, first)
+    written(tmp_path, {"net": {"b": -W}, "c": W}, second)
+    index = json.dumps({"weight_map": {"net/a": first, "net/b": second, "c": second}})
+    written(tmp_path, index.encode(), "flax_model.msgpack.index.json")
+    copy(tmp_path / "flax_model.msgpack", tmp_path / "sub/m.msgpack")
+    for folder in (tmp_path, tmp_path / "sub"):
+        found = checkpoint.load(folder)
+        assert repr(found["net"]) == repr({"a": W, "b": -W}) and found.keys() == {"net", "c"}
+    written(tmp_path, {"net": {"a": W, "b": W}}, first)
+    with pytest.raises(fsio.DataLossError, match="duplicate"):
+        checkpoint.load(tmp_path)
+    checkpoint.remove(tmp_path)
+    assert fsio.listdir(tmp_path) == ["sub"]
 
 
 @pytest.mark.parametrize("length", [1, 7, 20, 59])
