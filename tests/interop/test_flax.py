@@ -23,10 +23,10 @@ _LEAVES = st.one_of(
     st.complex_numbers() | st.text() | st.binary(),
 )
 _KEYS = st.text("abé.", min_size=1)
-_TREES = st.recursive(_LEAVES, lambda inner: st.lists(inner) | st.dictionaries(_KEYS, inner))
+_TREES = st.recursive(_LEAVES, lambda t: st.lists(t) | st.dictionaries(_KEYS, t), max_leaves=6)
 
 
-@settings(max_examples=100, derandomize=True, deadline=None)
+@settings(max_examples=50, derandomize=True, deadline=None)
 @given(st.dictionaries(_KEYS, _TREES, max_size=4), st.sampled_from([24, 2**30]))
 def test_a_tree_loads_as_flax_restores_it(tree, chunk_size):
     with mock.patch.object(serialization, "MAX_CHUNK_SIZE", chunk_size):

@@ -55,6 +55,8 @@ class Folder:
         try:
             stats = {e.name: e.stat for e in directories.descendants(uri) if not e.is_dir}
         except (PermissionDeniedError, UnimplementedError):
+            if not store.find(uris.join(uri, MANIFEST)):
+                raise
             stats = dict.fromkeys([TREE, AGGREGATE, STEP, MANIFEST, STRINGS])
         paths = {uris.join(uri, path): path for path in stats}
         files.expect({file: stat.size for file, path in paths.items() if (stat := stats[path])})

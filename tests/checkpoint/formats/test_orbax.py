@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import fsio
-from fsio import checkpoint
+from fsio import checkpoint, directories
 from fsio.checkpoint.tools.copying import copy
 from tests.support.orbax import (
     TREE,
@@ -98,6 +98,16 @@ def test_no_lost_or_cut_file_gives_wrong_values(kind, tmp_path):
                 refused += 1
         (folder / path).write_bytes(content)
     assert refused >= 8
+
+
+def test_only_ocdbt_can_be_read_without_a_listing(tmp_path, monkeypatch):
+    def refuse(uri):
+        raise fsio.PermissionDeniedError("no listing", uri)
+
+    monkeypatch.setattr(directories, "descendants", refuse)
+    assert_whole(checkpoint.load(written(tmp_path / "a", KINDS["ocdbt"])))
+    with pytest.raises(fsio.PermissionDeniedError):
+        checkpoint.load(written(tmp_path / "b", KINDS["zarr3"]))
 
 
 def test_a_slice_needs_only_its_chunks(tmp_path):
