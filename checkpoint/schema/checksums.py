@@ -1,9 +1,10 @@
 """The kinds of CRC that a table can name."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 from awscrt import checksums as _crt
+from zlib_ng import zlib_ng
 
 from fsio.checkpoint.schema.dtypes import Array
 from fsio.plugin import Bytes
@@ -19,4 +20,4 @@ class Checksum(NamedTuple):
 
 
 CRC32C = Checksum(_crt.crc32c, _crt.combine_crc32c)
-CRC32 = Checksum(_crt.crc32, _crt.combine_crc32)
+CRC32 = Checksum(cast(Any, zlib_ng.crc32), _crt.combine_crc32)  # awscrt's is 6x slower on x86.

@@ -50,10 +50,12 @@ class Torch(Format):
         return not _WEIGHTS_WORD.search(uris.split(uri)[1])
 
     def read_table(self, uri: str, files: FileSet, policy: Policy) -> Table:
-        from fsio.checkpoint.formats.torch import archive, legacy
-
         if files.read(uri, 0, min(files.size(uri), 4)) == zips.LOCAL_HEADER:
+            from fsio.checkpoint.formats.torch import archive
+
             return archive.read_table(uri, files, policy)
+        from fsio.checkpoint.formats.torch import legacy
+
         return legacy.read_table(uri, files, policy)
 
     def write(

@@ -4,6 +4,7 @@ The value and the memo come out as they would one opcode at a time, in a third o
 """
 
 import functools
+import operator
 import re
 import struct
 from collections import OrderedDict
@@ -24,14 +25,24 @@ _SPELLING = (
     rb"(<int>)<sizes><put><sizes><put>([\x88\x89])<get>\)R<put>t<put>R<put>"
 )
 _PHRASE = re.compile(functools.reduce(lambda s, p: s.replace(*p), _PARTS.items(), _SPELLING), re.S)
+_KEY, _PUTS = (4, 5), (6, 9, 12, 14, 17, 18, 19)  # These, and the next, are its groups.
+_SHARED = (1, 2, 3, 7, 8, 10, 11, 13, 15, 16)
 _NUMBER = re.compile(rb"[KhMJj]((?<=[Kh]).|(?<=M)..|....)", re.DOTALL)
 _SLOTS = struct.Struct("<7I").unpack
 
 
-@functools.lru_cache(4096)
 def _numbers(spelt: bytes) -> tuple[int, ...]:
     found = _NUMBER.findall(spelt)
     return tuple(int.from_bytes(n, "little", signed=len(n) == 4) for n in found)
+
+
+@functools.lru_cache(4096)
+def _meaning(shared: tuple[bytes, ...]) -> tuple[Any, ...]:
+    """Decodes the parts that tensors of one kind have in common."""
+    call, tag, kind, device, count, offset, shape, steps, grad, ordered = shared
+    gets = [slot % 2**32 for slot in _numbers(call + tag + kind + device + ordered)]
+    sizes = *_numbers(count + offset), _numbers(shape), _numbers(steps)
+    return operator.itemgetter(*gets), max(gets), *sizes, grad == b"\x88"
 
 
 def read(
@@ -40,15 +51,11 @@ def read(
     """Returns the tensor that is spelt at `at`, and where it ends."""
     if not (match := _PHRASE.match(data, at)):
         return None
-    call, tag, kind, length, key, a, device, count, b, offset, sizes, c, strides, d, grad, *rest = (
-        match.groups()
-    )
-    ordered, e, f, g = rest
-    slots = _SLOTS(b"".join((a, b, c, d, e, f, g)))
-    gets = _numbers(call + tag + kind + device + ordered)
-    if length[0] != len(key) or min(gets) < 0 or max(gets) >= min(slots):
+    gets, last_get, count, offset, shape, steps, requires_grad = _meaning(match.group(*_SHARED))
+    slots, (length, key) = _SLOTS(b"".join(match.group(*_PUTS))), match.group(*_KEY)
+    if length[0] != len(key) or last_get >= min(slots):
         return None
-    call, tag, kind, device, ordered = map(memo.__getitem__, gets)
+    call, tag, kind, device, ordered = gets(memo)
     if not (
         type(call) is type(ordered) is Opaque
         and call.args is ordered.args is None
@@ -56,11 +63,12 @@ def read(
         and ordered.name == "collections.OrderedDict"
     ):
         return None
-    (count, offset), shape, steps = _numbers(count + offset), _numbers(sizes), _numbers(strides)
     name = key.decode()
     storage = persistent(saved := (tag, kind, name, device, count))
     tensor = view(storage, offset, shape, steps)
     hooks: OrderedDict[int, object] = OrderedDict()
-    args = storage, offset, shape, steps, grad == b"\x88", hooks
-    memo.update(zip(slots, (name, saved, shape, steps, hooks, args, tensor), strict=True))
+    args = storage, offset, shape, steps, requires_grad, hooks
+    a, b, c, d, e, f, g = slots
+    memo[a], memo[b], memo[c], memo[d] = name, saved, shape, steps
+    memo[e], memo[f], memo[g] = hooks, args, tensor
     return tensor, match.end()

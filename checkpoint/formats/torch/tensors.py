@@ -99,14 +99,10 @@ class Storages(dict[object, Storage]):
             raise ValueError
         name = _STORAGE_CLASSES[kind.name]
         storage = Storage(key, name, count * TYPES[name].itemsize)
-        if not count:
-            return storage if self.setdefault(key, storage).nbytes == 0 else _contradicted(key)
         known = self.setdefault(key, storage)
-        return known if (known.type, known.nbytes) == (name, storage.nbytes) else _contradicted(key)
-
-
-def _contradicted(key: object) -> Storage:
-    raise DataLossError(f"the storage {key!r:.40} is given two types or sizes")
+        if known.nbytes != storage.nbytes or (count and known.type != name):
+            raise DataLossError(f"the storage {key!r:.40} is given two types or sizes")
+        return known if count else storage
 
 
 def itemsize(storage: Storage) -> int:

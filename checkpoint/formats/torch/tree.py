@@ -1,6 +1,7 @@
 """Turns a pickle's value, which may share nodes and hold cycles, into a stored tree."""
 
 import itertools
+import operator
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -97,7 +98,10 @@ class Walker:
         text = sum(len(key) for key in keys or () if isinstance(key, str | bytes))
         self._charge(node, _NODE_BYTES * (len(values) + len(hidden)), prefix * len(values) + text)
         names = child_names(name, range(len(values)) if keys is None else keys)
-        items = list(map(self.visit, values, names, itertools.repeat(depth + 1)))
+        if operator.countOf(map(type, values), Tensor) == len(values):  # A state dict.
+            items = list(map(self._leaf, names, itertools.repeat(ARRAY), values))
+        else:
+            items = list(map(self.visit, values, names, itertools.repeat(depth + 1)))
         if keys is None:
             return {"kind": kind, "items": items}
         return {"kind": kind, "keys": keys, "items": items}

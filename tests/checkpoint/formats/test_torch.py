@@ -1,8 +1,11 @@
 """PyTorch's files, sound and hostile, with no torch."""
 
+import contextlib
+import itertools
 import json
 import os
 import pickle
+import pickletools
 import random
 import struct
 import zipfile
@@ -193,6 +196,30 @@ def test_archives_with_two_faces_are_refused(tmp_path):
     ):
         with pytest.raises(fsio.DataLossError):
             checkpoint.load(written(tmp_path, content))
+
+
+@pytest.mark.parametrize("name", ["zip.pt", "rare.pt"])
+def test_shuffled_opcodes_give_a_tree_or_a_typed_error(name, rounds=150):
+    members, chance, uri = members_of(name), random.Random(rounds), "memory://shuffled.pt"
+    data = members["data.pkl"]
+    starts = [at for _, _, at in pickletools.genops(data)]
+    steps = [data[start:stop] for start, stop in itertools.pairwise([*starts, None])]
+    odd = [spelt(value) for value in (None, -1, 0, 2**62, 2**99, 0.5, "a", b"b", [], {}, ())]
+    loaded = 0
+    for _ in range(rounds):
+        mutant = list(steps)
+        for at in chance.sample(range(len(steps)), chance.choice([1, 1, 2])):
+            value = chance.choice([*odd, b"h%c" % chance.randrange(200), b"2"])
+            mutant[at] = chance.choice([chance.choice(steps), steps[at] + b"0" + value])
+        fsio.write_bytes(uri, archive(members | {"data.pkl": b"".join(mutant)}))
+        with contextlib.suppress(fsio.Error):
+            checkpoint.verify(uri)
+            checkpoint.load(uri)
+            loaded += 1
+            checkpoint.convert(uri, f"{uri}.safetensors", overwrite=True)
+            fsio.remove(f"{uri}.safetensors")
+    fsio.remove(uri)
+    assert loaded
 
 
 @BOTH
