@@ -109,7 +109,7 @@ def _not_a_checkpoint(specimen: Specimen) -> Error:
         return DataLossError("the file is empty; copy or download it again", uri)
     if specimen.zip_names:
         message = "this zip archive has no arrays or weights; unpack it first"
-    elif by_suffix(uri) or _by_head_name(uri):
+    elif (named := by_suffix(uri) or _by_head_name(uri)) and named.may_be_damaged(specimen):
         message = "the file is cut short or damaged: its content is in no checkpoint format"
         return DataLossError(f"{message}; copy it again", uri)
     elif suffix_of(uri) in (".pb", ".pbtxt", ".meta"):

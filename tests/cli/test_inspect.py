@@ -9,6 +9,7 @@ from fsio import checkpoint
 from fsio.checkpoint import TensorInfo
 from fsio.checkpoint.schema import dtypes
 from fsio.cli import tensor_tree
+from tests.support import torch_files
 from tests.support.tampering import flip_tensor
 
 
@@ -32,6 +33,12 @@ def test_the_tree_folds_layers_that_are_alike_and_no_others(fsio_, tree):
     rows = fsio_("inspect", "model.npz").rows
     assert ["├─", "{0..4,6..11}", "×11", "330", "1.3", "KiB"] in rows  # noqa: RUF001
     assert ["└─", "5", "30", "108", "B"] in rows
+
+
+def test_a_pickles_foreign_classes_are_listed(fsio_):
+    path = torch_files.FIXTURES / "zip.pt"
+    assert ["foreign", "argparse.Namespace"] in fsio_("inspect", path).rows
+    assert fsio_("inspect", path, "--json").json["foreign"] == ["argparse.Namespace"]
 
 
 def test_flat_depth_sort_and_select(fsio_, model):

@@ -164,6 +164,19 @@ def test_a_whole_module_is_its_state_dict(tmp_path, zipped):
     assert torch.equal(fresh.again.weight, net.again.weight)
 
 
+def test_a_whole_quantized_module(tmp_path):
+    layers = torch.ao.nn.quantized
+    net = torch.nn.Sequential(layers.Conv2d(2, 2, 1), layers.Linear(2, 2))
+    found, expected = through_file(tmp_path, net), net.state_dict()
+    assert list(found) == list(expected)
+    assert found.pop("1._packed_params.dtype").name == "torch.qint8"
+    weight, _ = found.pop("1._packed_params._packed_params")
+    assert_same(weight, net[1].weight().dequantize())
+    for name, array in found.items():
+        tensor = expected[name]
+        assert_same(array, tensor.dequantize() if tensor.is_quantized else tensor)
+
+
 def test_torchscript(tmp_path):
     for module in (torch.jit.script(Net()), torch.jit.trace(Net().eval(), torch.ones(3, 2))):
         module.save(tmp_path / "m.pt")

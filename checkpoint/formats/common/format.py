@@ -102,6 +102,10 @@ class Format(abc.ABC):
         """Looks further into a file that no format recognises."""
         return False
 
+    def may_be_damaged(self, specimen: Specimen) -> bool:
+        """Whether a file that is this format's only by name is likelier damaged than foreign."""
+        return True
+
     def recognises_folder(self, names: Collection[str]) -> bool:
         """Whether a folder with these files is itself a checkpoint."""
         return False

@@ -1,11 +1,12 @@
 """PyTorch's files: zip archives, TorchScript's among them, and the two formats before those."""
 
+import contextlib
 import re
 
 from fsio import uris
 from fsio.checkpoint.formats.common import zips
 from fsio.checkpoint.formats.common.destination import Destination
-from fsio.checkpoint.formats.common.format import Contents, Format, Specimen
+from fsio.checkpoint.formats.common.format import Contents, Format, Specimen, suffix_of
 from fsio.checkpoint.schema.policy import Policy
 from fsio.checkpoint.schema.table import Table
 from fsio.checkpoint.transfer.files import FileSet
@@ -17,6 +18,7 @@ _LEGACY_START = re.compile(
 _TAR_START = re.compile(
     rb"(\./\./@PaxHeader|sys_info|pickle|tensors|storages)\0.{240,250}ustar", re.DOTALL
 )
+_TRACE = re.compile(rb"\APK|data\.pkl|l\xfc\x9cF|protocol_version")
 _WEIGHTS_WORD = re.compile("model|weight|param|ckpt|checkpoint|step|epoch|best|last", re.IGNORECASE)
 
 
@@ -46,8 +48,17 @@ class Torch(Format):
     def resembles(self, specimen: Specimen) -> bool:
         return any(map(zips.is_torch_pickle, specimen.zip_names))
 
+    def may_be_damaged(self, specimen: Specimen) -> bool:
+        """All kinds of programs write a `.bin`, and `remove` must spare theirs."""
+        if suffix_of(specimen.uri) != ".bin" or uris.split(specimen.uri)[1] in self.usual_names:
+            return True
+        return bool(_TRACE.search(specimen.start))
+
     def is_sample(self, uri: str) -> bool:
-        return not _WEIGHTS_WORD.search(uris.split(uri)[1])
+        if not _WEIGHTS_WORD.search(uris.split(uri)[1]):
+            return True
+        with contextlib.closing(FileSet()) as files:
+            return not self.may_be_damaged(Specimen(uri, files))
 
     def read_table(self, uri: str, files: FileSet, policy: Policy) -> Table:
         if files.read(uri, 0, min(files.size(uri), 4)) == zips.LOCAL_HEADER:

@@ -39,6 +39,8 @@ class Walker:
         self._allowance = policy.free_bytes
         self._seen: dict[int, object] = {}
         self._open: set[int] = set()
+        self._owners: dict[int, bool] = {}
+        """The objects that hold themselves: is each known to hold no tensor?"""
         self._arrays: dict[int, tuple[Any, Leaf | None]] = {}
 
     def visit(self, node: Any, name: str | None = None, depth: int = 0) -> Any:
@@ -48,6 +50,8 @@ class Walker:
             return self._leaf(name, ARRAY, node)
         if kind is Storage:
             return self._leaf(name, ARRAY, tensors.whole(node))
+        if kind is np.ndarray:
+            return self._leaf(name, ARRAY, literals.in_memory(*leaves.encode(node)[1:], True))
         if kind in _SCALARS:
             return NONE if node is None else self._literal(node)
         if depth >= self._policy.max_depth:
@@ -152,9 +156,10 @@ class Walker:
             return self.visit(tensor, name, depth + 1)
         if found := self._array(node):
             return self._leaf(name, found[0], found[1]) if found[1] else self._literal(found[0])
-        if id(node) in self._open:  # Objects often know their owners. This is left as a name.
+        if self._is_left_as_name(node):
             return {"kind": OPAQUE + node.name, "keys": [], "items": []}
         self._open.add(id(node))
+        count = len(self.leaves)
         if modules.parts_of(node, self._scripts):
             kind, fields = "OrderedDict", dict(self._state_dict(node, "", depth))
         else:
@@ -162,7 +167,20 @@ class Walker:
         self._charge(None, 0, len(kind))
         structure = self._container(node, kind, list(fields), list(fields.values()), name, depth)
         self._open.remove(id(node))
+        if id(node) in self._owners:
+            self._owners[id(node)] = count == len(self.leaves)
         return structure
+
+    def _is_left_as_name(self, node: Opaque) -> bool:
+        """Objects often know their owners, so that each part of a configuration leads to all of it.
+
+        One is not shown inside itself; nor once more, if it has no tensors and room runs short.
+        """
+        if id(node) in self._open:
+            self._owners[id(node)] = False
+            return True
+        is_short = self._allowance < self._policy.free_bytes // 2
+        return is_short and self._owners.get(id(node), False)
 
     def _state_dict(self, module: Any, prefix: str, depth: int) -> Iterable[tuple[str, object]]:
         if depth >= self._policy.max_depth:

@@ -1,5 +1,6 @@
 """PyTorch's files, sound and hostile, with no torch."""
 
+import argparse
 import contextlib
 import itertools
 import json
@@ -148,6 +149,23 @@ def test_an_object_may_know_its_owner(tmp_path):
     content = b"cmy\nNode\n)\x81q\0}" + spelt("parent").replace(b"q\0", b"") + b"h\0sb."
     node = checkpoint.load(written(tmp_path, archive({"data.pkl": content})))
     assert (node.state["parent"].name, node.state["parent"].state) == ("my.Node", None)
+
+
+def test_each_part_of_a_configuration_may_lead_to_all_of_it(tmp_path):
+    root = argparse.Namespace()
+    root.parts = [argparse.Namespace(parent=root, value=i) for i in range(300)]
+    parts = checkpoint.load(written(tmp_path, archive({"data.pkl": pickle.dumps(root.parts[:])})))
+    assert [part.name for part in parts] == ["argparse.Namespace"] * 300
+    assert parts[0].state["parent"].state["parts"][299].state["value"] == 299
+
+
+def test_another_programs_bin_file_is_no_damaged_checkpoint(tmp_path):
+    written(tmp_path, bytes(range(256)), "weights.bin")
+    for action in (checkpoint.load, checkpoint.remove):
+        with pytest.raises(fsio.InvalidArgumentError, match="not a checkpoint"):
+            action(tmp_path)
+    checkpoint.save(tmp_path / "ours", 1)
+    assert checkpoint.load(tmp_path) == 1
 
 
 def _doubled(pair, start):
