@@ -151,7 +151,7 @@ class Upkeep:
         listing = self.relist()
         stated = listing.stated
         unacknowledged = {n for n in listing.lost if stated and n > max(stated)}
-        found = unacknowledged | (listing.unsettled & {number}) - set(listing.history)
+        found = unacknowledged | (listing.unsettled & {number}) - set(listing.numbers)
         steps.delete(listing, self._unlinked(found))
         return bool(found)
 

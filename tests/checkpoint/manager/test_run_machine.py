@@ -361,3 +361,13 @@ def test_a_runs_folder_follows_the_model():
     finally:
         log.propagate = True
         fsio.register("file", LocalFileSystem)
+
+
+def test_a_killed_attempt_to_replace_a_lost_step_gives_its_room_back():
+    machine = RunFolder()
+    machine.start(last=1, every=None, incremental=False, head_start=1)
+    machine.damage(None, 0, "i", "lose")
+    machine.save_any(None, 2, True, 21)
+    machine.save_any(None, 2, False, "nearly full")
+    assert list(machine.runs[None].sound) == [2]
+    machine.teardown()
