@@ -23,6 +23,7 @@ def main():
     for name, ocdbt, zarr3 in [("ocdbt", True, False), ("zarr3", False, True)]:
         handler = ocp.PyTreeCheckpointHandler(use_ocdbt=ocdbt, use_zarr3=zarr3)
         ocp.Checkpointer(handler).save(ROOT / name, tree)
+        (ROOT / name / "commit_success.txt").write_text("")  # It gives the absolute path.
 
 
 if __name__ == "__main__":
