@@ -21,6 +21,8 @@ class Parts(NamedTuple):
     values: list[Any]
     rebuild: Callable[[Sequence[object], bool], object] | None = None
     """Stands in for `with_values`, where a framework knows how."""
+    versions: dict[str, int] | None = None
+    """Of the modules in a torch state dict, by prefix. Without its own, one migrates its state."""
 
 
 def take_apart(node: object) -> Parts | None:
@@ -29,7 +31,7 @@ def take_apart(node: object) -> Parts | None:
         return _tf_parts(node)
     if isinstance(node, Mapping):
         kind = "OrderedDict" if isinstance(node, OrderedDict) else "dict"
-        return Parts(kind, list(node.keys()), list(node.values()))
+        return Parts(kind, list(node.keys()), list(node.values()), None, versions_of(node))
     if isinstance(node, list):
         return Parts("list", None, list(node))
     if isinstance(node, tuple):
@@ -45,6 +47,21 @@ def take_apart(node: object) -> Parts | None:
         names = [field.name for field in dataclasses.fields(node)]
         return Parts("dict", names, [getattr(node, name) for name in names])
     return None
+
+
+def versions_of(node: object) -> dict[str, int] | None:
+    """Returns the `Parts.versions` of a mapping, if it has any."""
+    noted = vars(node).get("_metadata") if isinstance(node, OrderedDict) else None
+    if not isinstance(noted, dict):
+        return None
+    found = ((key, own.get("version")) for key, own in noted.items() if isinstance(own, dict))
+    return {key: n for key, n in found if type(key) is str and type(n) is int and 0 <= n < 2**31}
+
+
+def note_versions(node: object, versions: object) -> None:
+    """Undoes `versions_of`."""
+    if isinstance(node, OrderedDict) and isinstance(versions, dict):
+        vars(node)["_metadata"] = OrderedDict((key, {"version": n}) for key, n in versions.items())
 
 
 def _tf_parts(node: Any) -> Parts:

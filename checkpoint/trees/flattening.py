@@ -92,7 +92,7 @@ class _Flattener:
         parts = None if type(node) in self._leaf_types else containers.take_apart(node)
         if parts is None:
             return self._leaf(node, ROOT_NAME if name is None else name)
-        kind, keys, values, _ = parts
+        kind, keys, values, _, versions = parts
         if depth >= DEFAULT.max_depth:
             message = f"{_place(name)} holds itself, or is nested over {depth} deep"
             raise InvalidArgumentError(message)
@@ -113,7 +113,8 @@ class _Flattener:
                 items[i] = self.visit(value, child, depth + 1)
         if keys is None:
             return {"kind": kind, "items": items}
-        return {"kind": kind, "keys": keys, "items": items}
+        structure = {"kind": kind, "keys": keys, "items": items}
+        return structure | {"versions": versions} if versions else structure
 
     def _leaf(self, leaf: object, name: str) -> Structure:
         try:

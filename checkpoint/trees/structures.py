@@ -103,7 +103,10 @@ class _Builder(NamedTuple):
             raise _malformed() from None
         if isinstance(tree, dict) and len(tree) < len(keys):
             raise _malformed()
-        return _pruned(kind, keys, values) if pruning else tree
+        tree = _pruned(kind, keys, values) if pruning else tree
+        if "versions" in node:
+            containers.note_versions(tree, node["versions"])
+        return tree
 
 
 def _pruned(kind: Any, keys: list[object], values: list[object]) -> object:

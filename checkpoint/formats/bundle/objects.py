@@ -14,7 +14,7 @@ from google.protobuf.message import DecodeError
 from fsio.checkpoint.formats.bundle.names import OBJECT_GRAPH
 from fsio.checkpoint.schema import dtypes
 from fsio.checkpoint.schema.dtypes import Array
-from fsio.checkpoint.schema.names import no_match
+from fsio.checkpoint.schema.names import no_such_tensor
 from fsio.checkpoint.schema.policy import Policy
 from fsio.checkpoint.schema.protos.objects_pb2 import TrackableObjectGraph
 from fsio.checkpoint.schema.table import Table
@@ -119,7 +119,7 @@ class ObjectGraph:
                     pending.append(step)
         by_path = {readable: name for name, readable in self.names.items()}
         if path not in by_path:
-            raise no_match(path, by_path, "the object graph")
+            raise no_such_tensor(path, by_path, "the object graph")
         return by_path[path]
 
     def _edges(self, node: int) -> list[tuple[str, int]]:

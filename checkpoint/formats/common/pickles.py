@@ -286,7 +286,9 @@ class Interpreter:
                 state, value = pop(), pop()
                 if isinstance(value, Opaque):
                     value.state = state
-                elif not isinstance(value, dict):  # A dict's own attributes are dropped.
+                elif isinstance(value, OrderedDict) and isinstance(state, dict):
+                    vars(value)["_metadata"] = state.get("_metadata")
+                elif not isinstance(value, dict):  # A dict's other attributes are dropped.
                     raise ValueError
             case op.READONLY_BUFFER:
                 value = pop()

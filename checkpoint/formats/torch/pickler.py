@@ -28,7 +28,7 @@ _UNTYPED = {
 _START, _STOP = b"\x80\2", b"."
 _MARK, _TUPLE, _CALL, _PERSISTENT = b"(", b"t", b"R", b"Q"
 _LIST, _APPENDS, _DICT, _SET_ITEMS, _NO_ARGUMENTS = b"]", b"e", b"}", b"u", b")"
-_NONE, _TRUE, _FALSE = b"N", b"\x88", b"\x89"
+_NONE, _TRUE, _FALSE, _BUILD = b"N", b"\x88", b"\x89", b"b"
 _MAX_INT_BYTES = 255
 _SHARED_LENGTH = 64  # A longer string is written once, however often the tree has it.
 _LONG = struct.Struct("<cI")
@@ -78,7 +78,10 @@ class _Pickler:
             return _LIST + _MARK + self._children(node) + _APPENDS
         if kind in (dict, OrderedDict):
             empty = _DICT if kind is dict else self._ordered_dict()
-            return empty + _MARK + self._children(node) + _SET_ITEMS
+            filled = empty + _MARK + self._children(node) + _SET_ITEMS
+            if noted := getattr(node, "_metadata", None):
+                return filled + self.visit({"_metadata": noted}) + _BUILD
+            return filled
         if kind is Opaque:  # Its name is never written, as `torch.load` would call it.
             return self.visit(node.fields())
         if isinstance(node, str) and len(node) <= _SHARED_LENGTH:

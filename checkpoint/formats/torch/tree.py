@@ -108,7 +108,12 @@ class Walker:
             items = list(map(self.visit, values, names, itertools.repeat(depth + 1)))
         if keys is None:
             return {"kind": kind, "items": items}
-        return {"kind": kind, "keys": keys, "items": items}
+        structure: dict[str, Any] = {"kind": kind, "keys": keys, "items": items}
+        if noted := getattr(node, "_metadata", None):
+            self._charge(noted, _NODE_BYTES * len(noted) if isinstance(noted, dict) else 0)
+            structure["versions"] = versions = containers.versions_of(node) or {}
+            self._charge(None, 0, sum(map(len, versions)))
+        return structure
 
     def _charge(self, node: object, nbytes: int, text: int = 0) -> None:
         """What the file holds once pays its way, and a little more. Names never do."""

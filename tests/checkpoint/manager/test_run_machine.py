@@ -212,6 +212,9 @@ class RunFolder(RuleBasedStateMachine):
                 run.sound = {n: value for n, value in run.sound.items() if n <= run.base}
                 for numbers in (run.damaged, run.promised, run.passed_over):
                     numbers -= {n for n in numbers if n > run.base}
+                for link, (stem, n) in self.links.items():
+                    if stem == run.stem and n > run.base:
+                        self.links[link] = None, None  # It follows its step out of the run.
             run.base = None
         elif self.is_moving(run, number):  # Only damaged steps lay ahead.
             assert max(run.sound, default=-1) <= number
