@@ -199,7 +199,11 @@ class FolderFormat(Format):
         return uris.strip_slashes(uri)
 
     def members(self, uri: str, listing: list[Entry]) -> Members:
-        return self.members_inside(uri)
+        """Every save asks this, so the listing must show a folder before any request is made."""
+        name = uris.split(self.name_of(uri))[1]
+        if name in ("", ".", "..") or any(e.name == name and e.is_dir for e in listing):
+            return self.members_inside(uri)
+        return Members()
 
     def members_inside(self, uri: str) -> Members:
         """Does `members`, whatever is beside the folder."""

@@ -48,13 +48,6 @@ class Orbax(FolderFormat):
     def read_table(self, uri: str, files: FileSet, policy: Policy) -> Table:
         return steps.read_table(Folder.listed(self.name_of(uri), files, policy))
 
-    def members(self, uri: str, listing: list[Entry]) -> Members:
-        """Every save asks this, so the listing must show a folder before any request is made."""
-        name = uris.split(self.name_of(uri))[1]
-        if name in ("", ".", "..") or any(e.name == name and e.is_dir for e in listing):
-            return self.members_inside(uri)
-        return Members()
-
     def members_inside(self, uri: str) -> Members:
         """The trees come before the chunks, so a copy makes them last."""
         found = store.find(uri)
