@@ -14,6 +14,7 @@ os.environ.update(
     GCSFS_NO_TELEMETRY="1",
     GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT="false",
     TF_CPP_MIN_LOG_LEVEL="3",
+    TF_ENABLE_ONEDNN_OPTS="1",  # Left alone, which kernels TensorFlow has depends on the CPU.
 )
 if not os.environ.get("AWS_ENDPOINT_URL", "").startswith("http://127.0.0.1:"):
     os.environ["AWS_ENDPOINT_URL"] = NOWHERE
