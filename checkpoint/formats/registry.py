@@ -134,7 +134,7 @@ def named(name: str, listing: list[Entry]) -> dict[Format, Members]:
     base = uris.split(name)[1]
     single = by_suffix(name)  # Such a file is opened first, whatever it holds.
     if single is None and any(entry.name == base and not entry.is_dir for entry in listing):
-        with contextlib.closing(FileSet()) as files, contextlib.suppress(*_NO_CHECKPOINT):
+        with FileSet() as files, contextlib.suppress(*_NO_CHECKPOINT):
             single = recognise_damaged(name, files)
     if single and single not in found and (members := single.members(name, listing)).files:
         found[single] = members

@@ -213,7 +213,7 @@ def _state(folder: str, path: str, listing: list[Entry]) -> dict[str, Any]:
     """Returns a JSON object, or an empty one. A step can do without what it tells."""
     uri, first = uris.join(folder, path), path.partition("/")[0]
     is_listed = any(entry.name == first and entry.is_dir == (first != path) for entry in listing)
-    with contextlib.closing(FileSet()) as files:
+    with FileSet() as files:
         if not (is_listed and files.is_file(uri)) or files.size(uri) > _LARGEST_STATE:
             return {}
         content = files.read(uri, 0, files.size(uri))

@@ -4,6 +4,7 @@ import abc
 import contextlib
 import functools
 import os
+import re
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple
@@ -24,6 +25,7 @@ from fsio.plugin import TEMPORARY, Entry, WriteOptions
 from fsio.progress import Progress
 
 _START_BYTES = 512
+_WEIGHTS_WORD = re.compile("model|weight|param|ckpt|checkpoint|state|step|epoch", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -242,6 +244,11 @@ def cannot_swap(uri: str) -> FailedPreconditionError:
     """Returns the error for an overwrite that a crash could leave half done."""
     message = "this format cannot be replaced in one step; remove this first, or use convert"
     return FailedPreconditionError(message, uri)
+
+
+def is_named_as_weights(uri: str) -> bool:
+    """Whether a file's name suggests a checkpoint, and not the samples kept beside one."""
+    return bool(_WEIGHTS_WORD.search(uris.split(uri)[1]))
 
 
 def suffix_of(uri: str) -> str:

@@ -1,16 +1,11 @@
 """Flax's msgpack files, under any name."""
 
-import re
-
-from fsio import uris
 from fsio.checkpoint.formats.common import msgpack, plain_trees
-from fsio.checkpoint.formats.common.format import Format, Specimen, suffix_of
+from fsio.checkpoint.formats.common.format import Format, Specimen, is_named_as_weights, suffix_of
 from fsio.checkpoint.schema import gc_pause
 from fsio.checkpoint.schema.policy import Policy
 from fsio.checkpoint.schema.table import Table
 from fsio.checkpoint.transfer.files import FileSet
-
-_WEIGHTS_WORD = re.compile("model|weight|param|ckpt|checkpoint|state|step|epoch", re.IGNORECASE)
 
 
 class Flax(Format):
@@ -25,7 +20,7 @@ class Flax(Format):
         return msgpack.looks_like_tree(specimen.start)
 
     def is_sample(self, uri: str) -> bool:
-        return not _WEIGHTS_WORD.search(uris.split(uri)[1])
+        return not is_named_as_weights(uri)
 
     @gc_pause.paused()
     def read_table(self, uri: str, files: FileSet, policy: Policy) -> Table:

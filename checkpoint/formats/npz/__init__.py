@@ -1,17 +1,13 @@
 """numpy's files: an archive of arrays, and one array alone."""
 
 import contextlib
-import re
 
-from fsio import uris
 from fsio.checkpoint.formats.common import npy, seals, zips
-from fsio.checkpoint.formats.common.format import Format, Specimen, suffix_of
+from fsio.checkpoint.formats.common.format import Format, Specimen, is_named_as_weights, suffix_of
 from fsio.checkpoint.formats.npz import read, write
 from fsio.checkpoint.schema.policy import DEFAULT
 from fsio.checkpoint.transfer.files import FileSet
 from fsio.errors import DataLossError
-
-_WEIGHTS_WORD = re.compile("model|weight|param|ckpt|checkpoint|state|step|epoch", re.IGNORECASE)
 
 
 class Npz(Format):
@@ -34,7 +30,7 @@ class Npz(Format):
 
     def is_sample(self, uri: str) -> bool:
         with FileSet() as files, contextlib.suppress(DataLossError):
-            if not _WEIGHTS_WORD.search(uris.split(uri)[1]):
+            if not is_named_as_weights(uri):
                 end = zips.read_directory(uri, files).offset
                 return not seals.read_block(uri, files, end, DEFAULT)
         return False

@@ -26,7 +26,7 @@ def _ends(model: str, must_be_sound: bool = False) -> dict[str, int]:
     """Returns how far into each file a model reaches, or as much as a damaged one tells."""
     ends: dict[str, int] = {}
     forgiven = () if must_be_sound else _UNSOUND
-    with contextlib.closing(FileSet()) as files, contextlib.suppress(*forgiven):
+    with FileSet() as files, contextlib.suppress(*forgiven):
         for file, offset, size in read.external_places(model, files, DEFAULT):
             ends[file] = max(ends.get(file, 0), offset + size)
     ends.pop(model, None)

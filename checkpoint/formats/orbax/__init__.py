@@ -1,6 +1,5 @@
 """Orbax's folders: OCDBT or plain Zarr, as one item or as a step with several."""
 
-import contextlib
 from collections.abc import Collection
 
 from fsio import store, uris
@@ -55,7 +54,7 @@ class Orbax(FolderFormat):
         is_known = self.recognises_folder(file_names(listing)) or _is_item(uri)
         if not (is_known or self.resembles_folder(uri, listing)):
             return Members()
-        with contextlib.closing(FileSet()) as files:
+        with FileSet() as files:
             folder = Folder.listed(self.name_of(uri), files, DEFAULT)
             heads = steps.heads(folder)
             data = sorted(set(steps.own_paths(folder)).difference(heads))
@@ -70,7 +69,7 @@ class Orbax(FolderFormat):
 
 
 def _is_item(folder: str) -> bool:
-    with contextlib.closing(FileSet()) as files:
+    with FileSet() as files:
         if files.is_file(uris.join(folder, TREE)):
             return True
         file = uris.join(folder, AGGREGATE)

@@ -13,7 +13,7 @@ from fsio.checkpoint.schema.table import Table
 from fsio.checkpoint.transfer.files import FileSet
 from fsio.checkpoint.trees.leaves import ARRAY
 from fsio.checkpoint.trees.structures import parts_of
-from fsio.errors import DataLossError, Error
+from fsio.errors import DataLossError, naming
 
 
 def read_table(
@@ -30,11 +30,8 @@ def read_table(
     def read(name: str) -> None:
         if not files.is_file(shard := shards[name]):
             raise missing_shard(shard)
-        try:
+        with naming(shard):
             tables[name] = format.read_table(shard, files, policy)
-        except Error as error:
-            error.uri = error.uri or shard
-            raise
 
     parallel.for_each(read, list(shards), store.tuning(index).concurrency)
     table = _joined(index, places, {name: tables[name] for name in shards})

@@ -1,6 +1,5 @@
 """PyTorch's files: zip archives, TorchScript's among them, and the two formats before those."""
 
-import contextlib
 import re
 
 from fsio import uris
@@ -57,7 +56,7 @@ class Torch(Format):
     def is_sample(self, uri: str) -> bool:
         if not _WEIGHTS_WORD.search(uris.split(uri)[1]):
             return True
-        with contextlib.closing(FileSet()) as files:
+        with FileSet() as files:
             return not self.may_be_damaged(Specimen(uri, files))
 
     def read_table(self, uri: str, files: FileSet, policy: Policy) -> Table:
