@@ -1,25 +1,30 @@
 """Saving, restoring and checking checkpoints at any URI."""
 
-from fsio.checkpoint.access.groups import JaxGroup, TorchGroup
-from fsio.checkpoint.access.loading import load, open
-from fsio.checkpoint.access.reader import Reader
-from fsio.checkpoint.access.saving import save
-from fsio.checkpoint.formats.bundle.objects import ObjectGraph, read_graph
-from fsio.checkpoint.formats.common.team import Group
-from fsio.checkpoint.manager.background import save_async
-from fsio.checkpoint.manager.listing import list_steps
-from fsio.checkpoint.manager.manager import Manager
-from fsio.checkpoint.manager.steps import Step
-from fsio.checkpoint.schema.audit import Finding, RuleError
-from fsio.checkpoint.schema.policy import Policy
-from fsio.checkpoint.schema.rules import Rule
-from fsio.checkpoint.schema.table import TensorInfo
-from fsio.checkpoint.tools.comparison import Change, Diff, diff
-from fsio.checkpoint.tools.conversion import Conversion, convert
-from fsio.checkpoint.tools.removal import remove
-from fsio.checkpoint.tools.verification import Report, verify
-from fsio.checkpoint.trees.frameworks.shards import Shard
-from fsio.checkpoint.trees.opaque import Opaque
+from typing import TYPE_CHECKING
+
+from fsio import lazy
+
+if TYPE_CHECKING:
+    from fsio.checkpoint.access.groups import JaxGroup, TorchGroup
+    from fsio.checkpoint.access.loading import load, open
+    from fsio.checkpoint.access.reader import Reader
+    from fsio.checkpoint.access.saving import save
+    from fsio.checkpoint.formats.bundle.objects import ObjectGraph, read_graph
+    from fsio.checkpoint.formats.common.team import Group
+    from fsio.checkpoint.manager.background import save_async
+    from fsio.checkpoint.manager.listing import list_steps
+    from fsio.checkpoint.manager.manager import Manager
+    from fsio.checkpoint.manager.steps import Step
+    from fsio.checkpoint.schema.audit import Finding, RuleError
+    from fsio.checkpoint.schema.policy import Policy
+    from fsio.checkpoint.schema.rules import Rule
+    from fsio.checkpoint.schema.table import TensorInfo
+    from fsio.checkpoint.tools.comparison import Change, Diff, diff
+    from fsio.checkpoint.tools.conversion import Conversion, convert
+    from fsio.checkpoint.tools.removal import remove
+    from fsio.checkpoint.tools.verification import Report, verify
+    from fsio.checkpoint.trees.frameworks.shards import Shard
+    from fsio.checkpoint.trees.opaque import Opaque
 
 __all__ = [
     "Change",
@@ -51,3 +56,30 @@ __all__ = [
     "save_async",
     "verify",
 ]
+
+# Each of these is imported on first use, so that a look at a checkpoint pays for no other.
+_NAMES_BY_MODULE = {
+    "access.groups": "JaxGroup TorchGroup",
+    "access.loading": "load open",
+    "access.reader": "Reader",
+    "access.saving": "save",
+    "formats.bundle.objects": "ObjectGraph read_graph",
+    "formats.common.team": "Group",
+    "manager.background": "save_async",
+    "manager.listing": "list_steps",
+    "manager.manager": "Manager",
+    "manager.steps": "Step",
+    "schema.audit": "Finding RuleError",
+    "schema.policy": "Policy",
+    "schema.rules": "Rule",
+    "schema.table": "TensorInfo",
+    "tools.comparison": "Change Diff diff",
+    "tools.conversion": "Conversion convert",
+    "tools.removal": "remove",
+    "tools.verification": "Report verify",
+    "trees.frameworks.shards": "Shard",
+    "trees.opaque": "Opaque",
+}
+
+if not TYPE_CHECKING:
+    __getattr__, __dir__ = lazy.exports(globals(), _NAMES_BY_MODULE)

@@ -5,17 +5,15 @@ import importlib
 import logging
 import os
 import sys
-from collections.abc import Callable, Iterable, Sequence
-from typing import Annotated
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from functools import partial
 
-import typer
-
-import fsio
 from fsio.cli import failures, terminal
 
 # Each command's module. Only the one that is run is imported.
 _COMMANDS = {
-    "inspect": "inspecting",
+    "inspect": "inspect_options",
     "show": "showing",
     "verify": "verifying",
     "diff": "diffing",
@@ -30,7 +28,6 @@ _COMMANDS = {
     "schemes": "schemes",
     "conformance": "schemes",
 }
-_SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 100}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -40,60 +37,33 @@ def main(arguments: Sequence[str] | None = None) -> int:
     logging.basicConfig(format="fsio: %(message)s")
     needed = [name for name in _COMMANDS if [name] == given[:1]]
     try:
-        if arguments is None and needed:
-            _start_quickly(needed[0])
-        if needed == ["inspect"] and len(given) == 2 and not given[1].startswith("-"):
-            # There is nothing to parse, and building a parser would add a third to the time.
-            return _command("inspect")(given[1])
-        app = _build(needed or ([] if given == ["--version"] else _COMMANDS))
-        command = typer.main.get_command(app)
-        return command.main(given or ["--help"], "fsio", standalone_mode=False) or failures.FINE
+        with _starting_quickly(needed[0]) if arguments is None and needed else nullcontext():
+            job = _prepared(given, needed)
+        return job()
     except (Exception, KeyboardInterrupt) as error:
         return failures.report(error, " ".join(["fsio", *needed]))
 
 
-def _start_quickly(name: str) -> None:
-    """Imports a command, with settings that suit a short process that is all ours."""
+def _prepared(given: list[str], needed: list[str]) -> Callable[[], int]:
+    """Imports what the command line needs, and returns the call that carries it out."""
+    if needed == ["inspect"] and len(given) == 2 and not given[1].startswith("-"):
+        # There is nothing to parse, and typer would add a third to the time.
+        from fsio.cli import inspecting
+
+        return partial(failures.guarded(inspecting.inspect), given[1])
+    from fsio.cli import parsing
+
+    names = needed or ([] if given == ["--version"] else _COMMANDS)
+    modules = {name: importlib.import_module(f"fsio.cli.{_COMMANDS[name]}") for name in names}
+    return partial(parsing.run, {name: getattr(m, name) for name, m in modules.items()}, given)
+
+
+@contextmanager
+def _starting_quickly(name: str) -> Iterator[None]:
+    """Surrounds a command's imports with settings that suit a short process that is all ours."""
     if name != "run":  # No other multiplies matrices, and BLAS's idle threads spin as they start.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     gc.disable()
-    _command(name)
+    yield
     gc.freeze()  # Modules are never garbage, so no collection need look at them, even on exit.
     gc.enable()
-
-
-def _build(names: Iterable[str]) -> typer.Typer:
-    app = typer.Typer(rich_markup_mode=None, context_settings=_SETTINGS)
-    app.callback()(_root)
-    for name in names:
-        settings = {"ignore_unknown_options": name == "show"}  # A slice may start with a minus.
-        app.command(name, context_settings=settings)(_command(name))
-    return app
-
-
-def _command(name: str) -> Callable[..., int]:
-    module = importlib.import_module(f"fsio.cli.{_COMMANDS[name]}")
-    return failures.guarded(getattr(module, name))
-
-
-def _print_version(asked: bool) -> None:
-    if asked:
-        print(f"fsio {fsio.__version__}")
-        raise typer.Exit
-
-
-def _root(
-    version: Annotated[
-        bool,
-        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
-    ] = False,
-    anonymous: Annotated[
-        bool, typer.Option("--anonymous", help="Use S3 and GCS without credentials.")
-    ] = False,
-) -> None:
-    """Look at, check, compare and convert checkpoints, on disk or in a bucket.
-
-    Exit status: 0 if all is well, 1 for a finding, 2 if the command could not be carried out.
-    """
-    for scheme in ("s3", "gs") if anonymous else ():
-        fsio.configure(scheme, anon=True)

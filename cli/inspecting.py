@@ -2,9 +2,7 @@
 
 import contextlib
 import enum
-from typing import Annotated, NamedTuple
-
-import typer
+from typing import NamedTuple
 
 import fsio
 from fsio import checkpoint, uris
@@ -13,7 +11,7 @@ from fsio.checkpoint.formats.pointers import SAVED_MODEL_FILES
 from fsio.checkpoint.schema import gc_pause
 from fsio.checkpoint.schema.names import Selection
 from fsio.checkpoint.tools import statistics
-from fsio.cli import failures, options, tensor_tree, tensor_view, terminal
+from fsio.cli import failures, tensor_tree, tensor_view, terminal
 from fsio.errors import DataLossError, InvalidArgumentError, NotFoundError, redacted
 
 _GRAPH_SUFFIXES = (".pb", ".pbtxt", ".meta")
@@ -28,7 +26,7 @@ class Order(enum.StrEnum):
     STORED = "stored"
 
 
-class _View(NamedTuple):
+class View(NamedTuple):
     """Which tensors to list, and how."""
 
     select: list[str] | None = None
@@ -36,6 +34,9 @@ class _View(NamedTuple):
     depth: int | None = None
     order: Order = Order.NAME
     stats: bool = False
+
+
+_PLAIN = View()
 
 
 class _Page:
@@ -49,27 +50,14 @@ class _Page:
 
 
 def inspect(
-    uri: Annotated[
-        str, typer.Argument(metavar="URI", help="A checkpoint, a model, or a run's folder.")
-    ],
-    select: options.Select = None,
-    flat: Annotated[bool, typer.Option("--flat", help="List full names, not a tree.")] = False,
-    depth: Annotated[
-        int | None, typer.Option("--depth", "-d", min=1, metavar="N", help="Levels of the tree.")
-    ] = None,
-    sort: Annotated[Order, typer.Option(help="The order of the tensors.")] = Order.NAME,
-    stats: Annotated[
-        bool, typer.Option("--stats", help="Read the values, and add their statistics.")
-    ] = False,
-    tags: options.Tags = None,
-    policy: options.PolicyFile = None,
-    json: options.Json = False,
+    uri: str,
+    view: View = _PLAIN,
+    tags: list[str] | None = None,
+    limits: Policy | None = None,
+    json: bool = False,
 ) -> None:
-    """List a checkpoint's tensors, a model's signatures and ops, or a run's steps."""
-    if flat and depth:
-        raise InvalidArgumentError("--depth is for the tree, so it cannot go with --flat")
-    view, page = _View(select or None, flat, depth, sort, stats), _Page(json)
-    limits = options.policy(policy)
+    """Prints whatever is at `uri`."""
+    page = _Page(json)
     page.fields = {"uri": redacted(uri), "format": None, "tensors": []}
     uri = uris.expanded(uri)
     is_folder = fsio.isdir(uri)
@@ -92,11 +80,13 @@ def _is_graph(uri: str, is_folder: bool) -> bool:
     return uri.lower().endswith(_GRAPH_SUFFIXES) and fsio.exists(uri)
 
 
-def _add_model(page: _Page, uri: str, view: _View, tags: str | None, policy: Policy | None) -> None:
+def _add_model(
+    page: _Page, uri: str, view: View, tags: list[str] | None, policy: Policy | None
+) -> None:
     from fsio import runtime
     from fsio.cli import model_view
 
-    summary = runtime.summarize(uri, tags=options.split_tags(tags), policy=policy)
+    summary = runtime.summarize(uri, tags=tags, policy=policy)
     page.fields["format"] = summary.kind
     page.paragraphs += model_view.paragraphs(summary)
     if summary.kind != "graph-def" and _has_variables(summary.uri, policy):
@@ -113,7 +103,7 @@ def _has_variables(graph: str, policy: Policy | None) -> bool:
 
 
 def _add_folder(
-    page: _Page, uri: str, view: _View, tags: str | None, policy: Policy | None
+    page: _Page, uri: str, view: View, tags: list[str] | None, policy: Policy | None
 ) -> None:
     from fsio.checkpoint.manager import listing
     from fsio.cli import folder_view
@@ -131,14 +121,14 @@ def _add_folder(
     if len(found) == 1 and not latest and fsio.isdir(found[0].uri):
         uri = found[0].uri
     is_step_folder = latest is not None and fsio.isdir(latest)  # It may hold several.
-    if (len(found) <= 1 and not is_step_folder) or view != _View():
+    if (len(found) <= 1 and not is_step_folder) or view != _PLAIN:
         _add_checkpoint(page, latest or uri, view, policy)
     elif page.is_json or not latest or len(found) == 1:
         with contextlib.suppress(*_UNREADABLE):  # The list says why.
             _add_checkpoint(page, latest or uri, view, policy)
 
 
-def _add_checkpoint(page: _Page, uri: str, view: _View, policy: Policy | None) -> None:
+def _add_checkpoint(page: _Page, uri: str, view: View, policy: Policy | None) -> None:
     with gc_pause.paused():
         reader = checkpoint.open(uri, policy)
     page.has_tensors = True

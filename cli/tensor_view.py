@@ -6,8 +6,8 @@ import re
 from collections import Counter
 from collections.abc import Mapping
 
-from fsio import uris
-from fsio.checkpoint import Reader, RuleError, TensorInfo, read_graph
+from fsio import checkpoint, uris
+from fsio.checkpoint import Reader, RuleError, TensorInfo
 from fsio.checkpoint.tools.statistics import Statistics
 from fsio.cli import figures, layout, terminal
 from fsio.cli.layout import Column
@@ -28,7 +28,7 @@ def shown_names(reader: Reader) -> dict[str, str]:
     shown = {name: _BOILERPLATE.sub("", name) if "/." in name else name for name in stored}
     if reader.table.internal:
         with contextlib.suppress(DataLossError, ResourceExhaustedError, RuleError):
-            graph = read_graph(reader)  # A listing can do without it.
+            graph = checkpoint.read_graph(reader)  # A listing can do without it.
             shown |= graph.names if graph else {}
     return shown if len(set(shown.values())) == len(shown) else {name: name for name in stored}
 

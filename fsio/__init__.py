@@ -1,8 +1,8 @@
 """Files at any URI. Checkpoints are in `fsio.checkpoint`, and models in `fsio.runtime`."""
 
-import importlib
 from typing import TYPE_CHECKING
 
+from fsio import lazy
 from fsio.errors import (
     AbortedError,
     AlreadyExistsError,
@@ -116,13 +116,4 @@ _NAMES_BY_MODULE = {
 }
 
 if not TYPE_CHECKING:
-
-    def __getattr__(name):
-        for module, names in _NAMES_BY_MODULE.items():
-            if name in names.split():
-                globals()[name] = getattr(importlib.import_module(f"fsio.{module}"), name)
-                return globals()[name]
-        raise AttributeError(f"module 'fsio' has no attribute {name!r}")
-
-    def __dir__():
-        return sorted({*globals(), *__all__})
+    __getattr__, __dir__ = lazy.exports(globals(), _NAMES_BY_MODULE)

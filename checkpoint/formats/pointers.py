@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Collection
 
 from fsio import uris
-from fsio.checkpoint.formats import registry, state_file
+from fsio.checkpoint.formats import registry
 from fsio.checkpoint.formats.common.format import FolderFormat, Format, Location
 from fsio.checkpoint.formats.common.impostors import refuse_stand_in
 from fsio.checkpoint.formats.common.members import Members, starting_with
@@ -50,6 +50,8 @@ def follow(folder: str, names: Collection[str], files: FileSet, find: Find) -> L
         return Location(_NoVariables(), folder)
     if STATE_FILE not in names:
         return None
+    from fsio.checkpoint.formats import state_file  # It needs protobuf.
+
     uri = uris.join(folder, STATE_FILE)
     try:
         path = state_file.latest(state_file.read_state(uri), names)
@@ -77,6 +79,8 @@ def _restores_variables(graph: str, files: FileSet) -> bool:
 
 def latest(folder: str, names: Collection[str]) -> list[str]:
     """Returns the names that the folder's newest checkpoint may have, if any file says."""
+    from fsio.checkpoint.formats import state_file
+
     with contextlib.suppress(DataLossError):
         if STATE_FILE in names:
             state = state_file.read_state(uris.join(folder, STATE_FILE))

@@ -64,7 +64,7 @@ def test_a_fork_rebuilds_clients_and_keeps_memory_files_and_the_parents_upload(
 def test_import_loads_only_the_errors_and_every_name_resolves():
     program = "import fsio, sys; print(*sorted(m for m in sys.modules if m.startswith('fsio')))"
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True)
-    assert loaded.split() == ["fsio", "fsio.errors"]
+    assert loaded.split() == ["fsio", "fsio.errors", "fsio.lazy"]
     assert [getattr(fsio, name).__name__ for name in fsio.__all__] == fsio.__all__
 
 

@@ -1,27 +1,46 @@
 """TensorFlow's bundle: `NAME.index`, and data files that are named after their count."""
 
+import importlib
 from typing import ClassVar
 
 from fsio import store
-from fsio.checkpoint.formats.bundle import commit, group_write, object_write, read
 from fsio.checkpoint.formats.bundle.names import INDEX, MEMBER_SUFFIX, data_file
 from fsio.checkpoint.formats.common import sstable
 from fsio.checkpoint.formats.common.destination import Destination, Terms
-from fsio.checkpoint.formats.common.format import Format, Original
+from fsio.checkpoint.formats.common.format import Contents, Format, Original
 from fsio.checkpoint.formats.common.members import Member, Members, Role, starting_with
 from fsio.checkpoint.schema import tf_types
+from fsio.checkpoint.schema.policy import Policy
+from fsio.checkpoint.schema.table import Table
 from fsio.checkpoint.transfer.files import FileSet
 from fsio.plugin import Entry
+from fsio.progress import Progress
 
 
 class Bundle(Format):
+    """Its reader and writer need protobuf, and are imported on first use."""
+
     name = "tf-bundle"
     head_end: ClassVar[str] = INDEX
     extra_ends = (".meta",)
     is_written = takes_team = keeps_ties = True
     types = frozenset(tf_types.CODES)
-    read_table = staticmethod(read.read_table)
-    write = staticmethod(group_write.write)
+
+    def import_writer(self) -> None:
+        super().import_writer()
+        importlib.import_module(f"{__name__}.group_write")
+
+    def read_table(self, uri: str, files: FileSet, policy: Policy) -> Table:
+        from fsio.checkpoint.formats.bundle import read
+
+        return read.read_table(uri, files, policy)
+
+    def write(
+        self, destination: Destination, contents: Contents, progress: Progress | None
+    ) -> None:
+        from fsio.checkpoint.formats.bundle import group_write
+
+        group_write.write(destination, contents, progress)
 
     def find(self, uri: str, files: FileSet) -> str | None:
         prefixes = dict.fromkeys([uri, MEMBER_SUFFIX.sub("", uri)])
@@ -37,11 +56,15 @@ class Bundle(Format):
     def members(self, uri: str, listing: list[Entry]) -> Members:
         """Other programs have `.index` files too, so one with no data must look like a bundle's."""
         found = super().members(uri, listing)
-        if found.head and not found.data and commit.is_foreign(found.head):
-            return Members()
+        if found.head and not found.data:
+            from fsio.checkpoint.formats.bundle import commit
+
+            return Members() if commit.is_foreign(found.head) else found
         return found
 
     def copy(self, original: Original, destination: Destination) -> None:
+        from fsio.checkpoint.formats.bundle import commit, read
+
         index = original.read(original.uri + INDEX)
         old_count = read.parse_header(index).num_shards
         present = {
@@ -74,12 +97,24 @@ class ObjectBundle(Format):
     name = "tf-object"
     is_written = keeps_ties = True
     types = frozenset(tf_types.CODES)
-    read_table = staticmethod(read.read_table)
-    write = staticmethod(object_write.write)
+
+    def read_table(self, uri: str, files: FileSet, policy: Policy) -> Table:
+        from fsio.checkpoint.formats.bundle import read
+
+        return read.read_table(uri, files, policy)
+
+    def write(
+        self, destination: Destination, contents: Contents, progress: Progress | None
+    ) -> None:
+        from fsio.checkpoint.formats.bundle import object_write
+
+        object_write.write(destination, contents, progress)
 
 
 def _recounted(index: bytes, count: int) -> bytes:
     """Returns the index for the same shards, named as `count` of them."""
+    from fsio.checkpoint.formats.bundle import read
+
     header = read.parse_header(index)
     header.num_shards = count
     _, *entries = (record for block in sstable.parse(index) for record in block)

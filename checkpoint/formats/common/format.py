@@ -14,6 +14,7 @@ from fsio.checkpoint.formats.common import zips
 from fsio.checkpoint.formats.common.destination import Destination, Terms
 from fsio.checkpoint.formats.common.members import Member, Members, Role, file_names
 from fsio.checkpoint.formats.common.team import Team
+from fsio.checkpoint.schema.checksums import CRC32, CRC32C
 from fsio.checkpoint.schema.dtypes import NAMED, DType
 from fsio.checkpoint.schema.manifest import Manifest
 from fsio.checkpoint.schema.policy import Policy
@@ -93,8 +94,9 @@ class Format(abc.ABC):
     keeps_ties: ClassVar[bool] = False
     """Whether tied tensors are stored once, and not in full under each name."""
 
-    def import_writer(self) -> None:  # noqa: B027
-        """Imports a library that guards against forks, before a background save first uses it."""
+    def import_writer(self) -> None:
+        """Imports what a background save needs, so that no fork finds an import half done."""
+        CRC32.functions(), CRC32C.functions()
 
     def recognises(self, specimen: Specimen) -> bool:
         """Whether a file starts as only this format's do."""

@@ -35,6 +35,8 @@ class Hdf5(Format):
     def import_writer(self) -> None:
         import h5py  # noqa: F401
 
+        super().import_writer()
+
     def write(
         self, destination: Destination, contents: Contents, progress: Progress | None
     ) -> None:

@@ -3,7 +3,7 @@
 import contextlib
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fsio import uris
 from fsio.checkpoint.formats.common import plain_trees
@@ -15,10 +15,12 @@ from fsio.checkpoint.formats.orbax.folders import (
     TREE,
     Folder,
 )
-from fsio.checkpoint.formats.orbax.items import Item
 from fsio.checkpoint.schema.manifest import checked_metadata
 from fsio.checkpoint.schema.table import Table
 from fsio.errors import DataLossError, InvalidArgumentError, ResourceExhaustedError
+
+if TYPE_CHECKING:
+    from fsio.checkpoint.formats.orbax.items import Item
 
 _UNFINISHED = ".orbax-checkpoint-tmp"
 ONLY_ITEM = "default"
@@ -38,7 +40,7 @@ _TREE_HANDLER = re.compile("PyTree|Standard|Array")
 
 def read_table(folder: Folder) -> Table:
     _require_finished(folder)
-    item = Item(folder) if folder.head() else None
+    item = _item(folder) if folder.head() else None
     facts = folder.json(STEP) if STEP in folder.sizes else {}
     tree = item.tree() if item else _items(folder, facts)
     custom = (item and item.facts.get("custom_metadata")) or facts.get("custom_metadata")
@@ -47,6 +49,12 @@ def read_table(folder: Folder) -> Table:
     except InvalidArgumentError as error:
         raise DataLossError(error.message) from None
     return plain_trees.table_of(tree, list(folder.used), folder.policy, metadata)
+
+
+def _item(folder: Folder) -> "Item":
+    from fsio.checkpoint.formats.orbax.items import Item  # Most programs never meet one.
+
+    return Item(folder)
 
 
 def _require_finished(folder: Folder) -> None:
@@ -59,7 +67,7 @@ def _items(step: Folder, facts: dict[str, Any]) -> object:
     for name, child in children.items():
         _require_finished(child)
         if child.head():
-            found[name] = Item(child).tree()
+            found[name] = _item(child).tree()
         elif (file := _sole_file(child)) in _JSON_FILES:
             found[name] = child.json(file, are_leaves=True)
         elif _has_arrays(child) and not _handlers(facts):
@@ -118,7 +126,7 @@ def own_paths(folder: Folder) -> Iterator[str]:
 
 def _array_paths(item: Folder) -> Iterator[str]:
     try:
-        names = set(Item(item).names)
+        names = set(_item(item).names)
     except (DataLossError, ResourceExhaustedError):
         names = {n for n, c in item.children().items() if c.sizes.keys() & set(ARRAY_FILES)}
     for path in item.sizes:

@@ -1,0 +1,45 @@
+"""Reads a command line with typer."""
+
+from collections.abc import Callable, Mapping
+from typing import Annotated
+
+import typer
+
+import fsio
+from fsio.cli import failures
+
+_SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 100}
+
+
+def run(commands: Mapping[str, Callable[..., int | None]], arguments: list[str]) -> int:
+    """Calls the command that the arguments name, and returns its exit status."""
+    app = typer.Typer(rich_markup_mode=None, context_settings=_SETTINGS)
+    app.callback()(_root)
+    for name, command in commands.items():
+        settings = {"ignore_unknown_options": name == "show"}  # A slice may start with a minus.
+        app.command(name, context_settings=settings)(failures.guarded(command))
+    parser = typer.main.get_command(app)
+    return parser.main(arguments or ["--help"], "fsio", standalone_mode=False) or failures.FINE
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"fsio {fsio.__version__}")
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+    anonymous: Annotated[
+        bool, typer.Option("--anonymous", help="Use S3 and GCS without credentials.")
+    ] = False,
+) -> None:
+    """Look at, check, compare and convert checkpoints, on disk or in a bucket.
+
+    Exit status: 0 if all is well, 1 for a finding, 2 if the command could not be carried out.
+    """
+    for scheme in ("s3", "gs") if anonymous else ():
+        fsio.configure(scheme, anon=True)
