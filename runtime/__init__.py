@@ -2,12 +2,12 @@
 
 from typing import TYPE_CHECKING
 
-from fsio.runtime.executor import OpTime
-from fsio.runtime.feeds import Port
-from fsio.runtime.lowering import register_op, supported_ops
+from fsio.runtime.core.ports import Port
+from fsio.runtime.loading.summary import Summary, is_model, summarize
 from fsio.runtime.model import Model, load
-from fsio.runtime.signatures import Signature
-from fsio.runtime.summary import Summary, is_model, summarize
+from fsio.runtime.planning.executor import OpTime
+from fsio.runtime.planning.lowering import register_op, supported_ops
+from fsio.runtime.planning.signatures import Signature
 
 if TYPE_CHECKING:
     from fsio.runtime.eager import (

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from functools import cache, partial
 from typing import TYPE_CHECKING, Any, overload
 
 from fsio import store, uris
@@ -11,18 +10,19 @@ from fsio.checkpoint.schema.dtypes import Array
 from fsio.checkpoint.schema.policy import DEFAULT, Policy
 from fsio.checkpoint.schema.protos.saved_model_pb2 import MetaGraphDef
 from fsio.errors import DataLossError, Error, InvalidArgumentError
-from fsio.runtime import model_file, registry, restoring
-from fsio.runtime.executor import Executor, OpTime, Profiler
-from fsio.runtime.feeds import port_of
-from fsio.runtime.graph import Endpoint, Graph
-from fsio.runtime.lowering import HANDLERS
-from fsio.runtime.model_file import META, ModelFile, Tags
-from fsio.runtime.planner import Request
-from fsio.runtime.restoring import Stored
-from fsio.runtime.sandbox import Sandbox
-from fsio.runtime.session import Session
-from fsio.runtime.signatures import Signature, Signatures, signature_defs
-from fsio.runtime.values import VariableCell
+from fsio.runtime.core import registry
+from fsio.runtime.core.graph import Endpoint, Graph
+from fsio.runtime.core.ports import port_of
+from fsio.runtime.core.sandbox import Sandbox
+from fsio.runtime.core.values import Stored, VariableCell
+from fsio.runtime.loading import reading, restoring, saving, trainable
+from fsio.runtime.loading.model_file import ModelFile
+from fsio.runtime.loading.reading import META, Tags
+from fsio.runtime.planning.executor import Executor, OpTime, Profiler
+from fsio.runtime.planning.lowering import HANDLERS
+from fsio.runtime.planning.planner import Request
+from fsio.runtime.planning.session import Session
+from fsio.runtime.planning.signatures import Signature, Signatures, signature_defs
 from fsio.uris import UriLike
 
 if TYPE_CHECKING:
@@ -63,6 +63,9 @@ class Model:
             constants=restoring.asset_paths(meta_graph, self.folder) if self.folder else {},
         )
         self._restored: dict[str, Stored] | None = None
+        if file and file.weights:
+            self._restored = restoring.assign(self._session, file.weights)
+            trainable.mark(meta_graph, self._restored)
         self.signatures = Signatures(
             (name, Signature(name, definition, self._session))
             for name, definition in signature_defs(meta_graph).items()
@@ -80,18 +83,18 @@ class Model:
     @property
     def variables(self) -> "dict[str, Variable]":
         """The variables, by their keys in the checkpoint. Assigning one changes the model."""
-        return dict(self._session.variables() or _variables(self.meta_graph, self.stored))
+        from fsio.runtime.eager import Variable  # Inference does not pay for this import.
+
+        return {key: Variable.of(key, stored) for key, stored in sorted(self.stored.items())}
 
     def save(self, uri: UriLike, overwrite: bool = False) -> None:
         """Writes the model as a SavedModel, with its variables as they are now."""
-        from fsio.runtime.eager import export
-
-        export(uri, self, overwrite)
+        saving.save_again(saving.Folder(uri, overwrite), self)
 
     def _restore(self, checkpoint: str) -> None:
         self._restored = restoring.restore(self._session, self.meta_graph.saver_def, checkpoint)
         self.checkpoint = _absolute(checkpoint)
-        self._session.variables = cache(partial(_variables, self.meta_graph, self._restored))
+        trainable.mark(self.meta_graph, self._restored)
 
     @overload
     def run(self, fetches: str, feeds: Feeds = None) -> Array: ...
@@ -133,7 +136,7 @@ class Model:
         node = graph.main[tensor.node]
         if tensor in fed or (name != node.name and not name.startswith("^")):
             return tensor
-        op = registry.ops().get(node.op)
+        op = registry.OPS.get(node.op)
         is_silent = (
             node.op == "NoOp" or node.attributes.get("Tout") == () or (op and op.outputs == ())
         )
@@ -148,12 +151,6 @@ def _absolute(folder: str) -> str:
     """The model must not lose its assets when the working directory changes."""
     path = uris.system_path(folder)
     return folder if path is None else os.path.abspath(path)
-
-
-def _variables(meta_graph: MetaGraphDef, stored: dict[str, Stored]) -> "dict[str, Variable]":
-    from fsio.runtime.eager.models import variables_of
-
-    return variables_of(meta_graph, stored)
 
 
 def _names(fetches: object) -> list[str]:
@@ -185,7 +182,7 @@ def load(
 
     `tags` chooses among a SavedModel's graphs. `checkpoint` gives the variables other values.
     """
-    file = model_file.read(uris.expanded(uri), tags, policy or DEFAULT)
+    file = reading.read(uris.expanded(uri), tags, policy or DEFAULT)
     try:
         model = Model(file.meta_graph, policy, file)
         own = _own_checkpoint(file) if checkpoint is None else uris.expanded(checkpoint)
@@ -204,7 +201,7 @@ def _own_checkpoint(file: ModelFile) -> str | None:
     if file.kind == "meta-graph" and name.lower().endswith(META):
         prefix = name[: -len(META)]
         files = (entry.name for entry in store.entries(folder, prefix) if not entry.is_dir)
-        exists = any(model_file.prefix_of(other) == prefix and other != name for other in files)
+        exists = any(reading.prefix_of(other) == prefix and other != name for other in files)
         return uris.join(folder, prefix) if exists else None
     if file.kind != "saved-model":
         return None

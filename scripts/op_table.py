@@ -6,7 +6,8 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Literal, get_args, get_origin
 
-from fsio.runtime import lowering, registry
+from fsio.runtime.core import registry
+from fsio.runtime.planning import lowering
 
 PAGE = Path(__file__).parent.parent / "docs" / "ops.md"
 
@@ -78,7 +79,7 @@ def _limits() -> dict[tuple[str, str], list[str]]:
 
 
 def _built_in() -> list[registry.Op]:
-    return [op for op in registry.ops().values() if op.built_in]
+    return [op for op in registry.OPS.values() if op.built_in]
 
 
 def render() -> str:

@@ -11,10 +11,10 @@ from fsio.checkpoint.schema import dtypes, tf_types
 from fsio.checkpoint.schema.dtypes import Array
 from fsio.checkpoint.trees.frameworks.protocols import adapt_by_protocol
 from fsio.errors import InvalidArgumentError
-from fsio.runtime.feeds import convert
-from fsio.runtime.interception import Operand
+from fsio.runtime.core.operands import Operand
+from fsio.runtime.core.ports import convert
+from fsio.runtime.core.values import owner
 from fsio.runtime.kernels.common import COMPLEX64, FLOAT32, INT32, DType
-from fsio.runtime.values import owner
 
 _BUFFERS = (bytes, bytearray, memoryview)
 

@@ -1,117 +1,49 @@
-"""Writes SavedModels: traced functions, or a restored model with its variables as they are now.
-
-The graph file is written last, since it is what makes a folder a model. Where the folder already
-has the same graph, only the variables change, and a bundle is replaced in one step.
-"""
+"""`export`: traced functions as a SavedModel."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
-import fsio
 from fsio import store, uris
-from fsio.checkpoint.access.reader import Reader, with_reader
-from fsio.checkpoint.formats import registry
-from fsio.checkpoint.formats.common.format import Contents
 from fsio.checkpoint.formats.pointers import SAVED_MODEL_FILES
 from fsio.checkpoint.formats.registry import DEFAULT as DEFAULT_FORMAT
 from fsio.checkpoint.schema import dtypes
-from fsio.checkpoint.schema.manifest import Manifest
-from fsio.checkpoint.schema.policy import Policy
-from fsio.checkpoint.schema.protos.saved_model_pb2 import MetaGraphDef, SavedModel
 from fsio.checkpoint.transfer.sources import ArraySource, Source
-from fsio.directories import descendants, remove_files
+from fsio.directories import remove_files
 from fsio.errors import (
-    AlreadyExistsError,
-    FailedPreconditionError,
     InvalidArgumentError,
-    UnimplementedError,
 )
-from fsio.plugin import WriteOptions
-from fsio.runtime import model_file
-from fsio.runtime.eager.graphs import GraphWriter
+from fsio.runtime.eager.graphs import TraceWriter
 from fsio.runtime.eager.tracing import Function
-from fsio.runtime.kernels.files import read_tensors
-from fsio.runtime.model import Model
-from fsio.runtime.sandbox import Sandbox
+from fsio.runtime.loading.saving import GRAPH, Folder, read_sources, serialized
 from fsio.uris import UriLike
-
-_GRAPH = SAVED_MODEL_FILES[0]
-_VARIABLES = "variables/variables"
-_FIRST_RESTORES = ("Restore", "RestoreSlice")
-_COMPANIONS = ("assets", "assets.extra", "keras_metadata.pb")
 
 
 def export(
-    uri: UriLike, signatures: Mapping[str, Function] | Function | Model, overwrite: bool = False
+    uri: UriLike, signatures: Mapping[str, Function] | Function, overwrite: bool = False
 ) -> None:
     """Writes a SavedModel. Whatever happens, the folder holds the old model or the new one.
 
     Args:
         uri: The folder.
-        signatures: Traced functions by name, one as "serving_default", or a restored model.
+        signatures: Traced functions by name, or one as "serving_default".
         overwrite: Whether a model that is already there may be replaced.
     """
-    if isinstance(signatures, Model):
-        _save_again(_Folder(uri, overwrite), signatures)
-        return
     named = signatures if isinstance(signatures, Mapping) else {"serving_default": signatures}
     if not named or not all(isinstance(f, Function) for f in named.values()):
         raise InvalidArgumentError(
             "export takes functions from runtime.function", uris.expanded(uri)
         )
-    folder = _Folder(uri, overwrite)
+    folder = Folder(uri, overwrite)
     graph, tensors = _written(named, "")
     if folder.has_other(graph):
         _move_aside(folder, named, tensors)
     folder.write_variables(tensors)
-    folder.write_graph(_GRAPH, graph)
-
-
-class _Folder:
-    """Where a model is being written."""
-
-    def __init__(self, uri: UriLike, overwrite: bool) -> None:
-        self.uri = uris.expanded(uri)
-        self.prefix = uris.join(self.uri, _VARIABLES)
-        self._overwrite = overwrite
-        paths = (uris.join(self.uri, name) for name in SAVED_MODEL_FILES)
-        old = next(filter(store.find, paths), None)
-        if old and not overwrite:
-            raise AlreadyExistsError("a model is already here; pass overwrite=True", self.uri)
-        self.graph = fsio.read_bytes(old) if old else None
-
-    def has_other(self, graph: bytes) -> bool:
-        return self.graph is not None and self.graph != graph
-
-    def write_variables(self, tensors: dict[str, Source]) -> None:
-        if self.graph is not None:  # It holds a hash of the old variables.
-            remove_files([uris.join(self.uri, "fingerprint.pb")])
-        if tensors:
-            contents = Contents(tensors, Manifest())
-            registry.DEFAULT.write(
-                registry.destination(self.prefix, self._overwrite), contents, None
-            )
-
-    def write_graph(self, name: str, graph: bytes) -> None:
-        if graph != self.graph:
-            self.write(name, graph)
-            self.graph = graph
-
-    def write(self, name: str, data: bytes) -> None:
-        uri = uris.join(self.uri, name)
-        store.make_parents(uri)
-        options = WriteOptions(create_only=not self._overwrite, durable=True, replace_link=True)
-        store.put(uri, [data], options)
-
-
-def _serialized(meta_graph: MetaGraphDef) -> bytes:
-    model = SavedModel(saved_model_schema_version=1, meta_graphs=[meta_graph])
-    return model.SerializeToString(deterministic=True)
+    folder.write_graph(GRAPH, graph)
 
 
 def _written(functions: Mapping[str, Function], key_prefix: str) -> tuple[bytes, dict[str, Source]]:
     """Returns the contents of the graph file, and the tensors that it restores."""
-    writer = GraphWriter()
+    writer = TraceWriter()
     for name, function in functions.items():
         writer.add_signature(name, function.trace, function.outputs)
     writer.add_saver(key_prefix)
@@ -119,83 +51,17 @@ def _written(functions: Mapping[str, Function], key_prefix: str) -> tuple[bytes,
     tensors: dict[str, Source] = {
         key: ArraySource(dtypes.for_reading(value.dtype), value) for key, value in values.items()
     }
-    return _serialized(writer.meta_graph), tensors
+    return serialized(writer.meta_graph), tensors
 
 
 def _move_aside(
-    folder: _Folder, functions: Mapping[str, Function], final: dict[str, Source]
+    folder: Folder, functions: Mapping[str, Function], final: dict[str, Source]
 ) -> None:
     """Replaces another graph by way of spare keys, so that each graph always finds its tensors."""
     graph, spare = _written(functions, f"{os.urandom(8).hex()}/")
     has_variables = store.find(folder.prefix + DEFAULT_FORMAT.head_end)
-    folder.write_variables((_read(folder.prefix, None, {}) if has_variables else {}) | spare)
-    folder.write_graph(_GRAPH, graph)
+    folder.write_variables((read_sources(folder.prefix, None, {}) if has_variables else {}) | spare)
+    folder.write_graph(GRAPH, graph)
     folder.write_variables(spare | final)
-    folder.write_graph(_GRAPH, _written(functions, "")[0])
+    folder.write_graph(GRAPH, _written(functions, "")[0])
     remove_files([uris.join(folder.uri, name) for name in SAVED_MODEL_FILES[1:]])
-
-
-def _read(
-    prefix: str, policy: Policy | None, changed: Mapping[str, dtypes.Array]
-) -> dict[str, Source]:
-    """Returns a checkpoint's tensors, with `changed` in place of some."""
-
-    def from_reader(reader: Reader) -> dict[str, Source]:
-        types = {key: dtypes.for_reading(value.dtype) for key, value in changed.items()}
-        types |= {key: tensor.dtype for key, tensor in reader.table.tensors.items()}
-        values = read_tensors(reader, [key for key in types if key not in changed]) | dict(changed)
-        return {key: ArraySource(types[key], value) for key, value in values.items()}
-
-    return with_reader(prefix, policy, from_reader)
-
-
-def _save_again(folder: _Folder, model: Model) -> None:
-    """Keeps the graph, and all that its checkpoint has beside variables, such as its objects."""
-    name, graph = _graph_file(model)
-    if folder.has_other(graph):
-        raise FailedPreconditionError(
-            "another model is here, and could not be replaced in one step; remove it first",
-            folder.uri,
-        )
-    values = {key: stored.read() for key, stored in model.stored.items()}
-    own = uris.join(model.folder or "", _VARIABLES)
-    base = own if model.folder and store.find(own + DEFAULT_FORMAT.head_end) else model.checkpoint
-    if values and not base:
-        raise UnimplementedError("a graph that came with no checkpoint cannot be saved with one")
-    tensors = _read(base, model.policy, values) if base else {}
-    if folder.graph is None and model.folder:
-        sandbox = Sandbox(model.folder, model.policy.readable)
-        for path in _companions(model.folder):
-            source = os.fsencode(uris.join(model.folder, path))
-            folder.write(path, sandbox.read(source, lambda size: None))
-    folder.write_variables(tensors)
-    folder.write_graph(name, graph)
-
-
-def _graph_file(model: Model) -> tuple[str, bytes]:
-    """A SavedModel's own file is copied, since it may hold other graphs and fields than we read."""
-    if model.file is None or model.file.kind != "saved-model":
-        if any(node.op in _FIRST_RESTORES for node in model.meta_graph.graph_def.node):
-            raise UnimplementedError(
-                "this graph reads only V1 checkpoints; use checkpoint.save on model.variables"
-            )
-        meta_graph = MetaGraphDef()
-        meta_graph.CopyFrom(model.meta_graph)
-        meta_graph.meta_info_def.tags[:] = meta_graph.meta_info_def.tags[:] or ["serve"]
-        return _GRAPH, _serialized(meta_graph)
-    name = uris.split(model.file.uri)[1]
-    uri = uris.join(model.folder or "", name)
-    tags = model.meta_graph.meta_info_def.tags
-    if model_file.read(uri, tags, model.policy).meta_graph != model.meta_graph:
-        raise FailedPreconditionError("the model's graph has changed since it was loaded", uri)
-    return name if name in SAVED_MODEL_FILES else _GRAPH, fsio.read_bytes(uri)
-
-
-def _companions(folder: str) -> Iterator[str]:
-    """Yields the paths, within a model's folder, of the files that go wherever the model goes."""
-    for entry in store.entries(folder):
-        if entry.name in _COMPANIONS and entry.is_dir:
-            inside = descendants(uris.join(folder, entry.name))
-            yield from (f"{entry.name}/{file.name}" for file in inside if not file.is_dir)
-        elif entry.name in _COMPANIONS:
-            yield entry.name

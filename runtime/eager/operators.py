@@ -3,47 +3,45 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from itertools import repeat
-from typing import TYPE_CHECKING, Any
+from typing import Any, Generic, Protocol, TypeVar, cast
 
 import numpy as np
 
 from fsio.checkpoint.schema.dtypes import Array
 from fsio.errors import InvalidArgumentError
-from fsio.runtime import interception
-from fsio.runtime.feeds import Port
+from fsio.runtime.core.operands import Operand
 from fsio.runtime.kernels.common import DType
 
-if TYPE_CHECKING:
-    from fsio.runtime.eager.calling import Ops
-    from fsio.runtime.eager.tensor import Tensor
-
-_Binary = Callable[["Operand", Any], "Tensor"]
+Result = TypeVar("Result", covariant=True)
 _CPU = (1, 0)
 
 
-def _binary(op: str) -> _Binary:
+class _Ops(Protocol[Result]):
+    def __getattr__(self, name: str) -> Callable[..., Result]: ...
+    def __getitem__(self, name: str) -> Callable[..., Result]: ...
+
+
+def _binary(op: str) -> Callable[[Operators[Result], Any], Result]:
     return lambda x, y: x.ops[op](x, y)
 
 
-def _reflected(op: str) -> _Binary:
+def _reflected(op: str) -> Callable[[Operators[Result], Any], Result]:
     return lambda y, x: y.ops[op](x, y)
 
 
-def _logical(on_bools: str, on_integers: str) -> _Binary:
+def _logical(on_bools: str, on_integers: str) -> Callable[[Operators[Result], Any], Result]:
     return lambda x, y: x.ops[on_bools if x.dtype == bool else on_integers](x, y)
 
 
-class Operand(interception.Operand):
-    """Subclasses supply `read_value`, `dtype` and `shape`."""
+class Operators(Operand, Generic[Result]):
+    """Subclasses supply `ops`, `read_value`, `dtype` and `shape`."""
 
     __slots__ = ()
     __array_priority__ = 100  # So that `array + tensor` is a tensor.
 
-    ops: Ops
-    """Set by `calling`, which itself needs tensors."""
+    ops: _Ops[Result]
 
-    def read_value(self) -> Tensor:
+    def read_value(self) -> Result:
         """Returns the present value, in a way that a tape follows."""
         raise NotImplementedError
 
@@ -62,12 +60,8 @@ class Operand(interception.Operand):
         """The number of axes."""
         return len(self.shape)
 
-    def fed_to(self, port: Port, name: str) -> Tensor:
-        tensor = self.read_value().converted(name, port.dtype)
-        declared = port.shape if port.shape and len(port.shape) == tensor.ndim else repeat(-1)
-        sizes = zip(tensor.shape, declared, strict=False)
-        port.check_shape(name, tuple(wanted if size is None else size for size, wanted in sizes))
-        return tensor
+    def _array(self) -> Array:
+        raise NotImplementedError
 
     def numpy(self) -> Any:
         """Returns a copy of the value: an array, or a numpy scalar."""
@@ -75,7 +69,7 @@ class Operand(interception.Operand):
 
     def __array__(self, dtype: DType | None = None, copy: bool | None = None) -> Array:
         """Unless a copy is asked for, the array is a read-only view."""
-        view = self.read_value().array.view()
+        view = self._array().view()
         view.flags.writeable = False
         return np.array(view, dtype, copy=copy)
 
@@ -87,8 +81,8 @@ class Operand(interception.Operand):
             raise TypeError(f"a tensor of shape {self.shape} has no length")
         return int(self.shape[0])
 
-    def __iter__(self) -> Iterator[Tensor]:
-        return iter(self.ops.Unpack(self, num=len(self)))
+    def __iter__(self) -> Iterator[Result]:
+        return iter(cast(list[Result], self.ops.Unpack(self, num=len(self))))
 
     def __bool__(self) -> bool:
         return bool(np.asarray(self))
@@ -124,25 +118,25 @@ class Operand(interception.Operand):
     def __ne__(self, other: object) -> Any:
         return True if other is None else self.ops.NotEqual(self, other)
 
-    def __pos__(self) -> Tensor:
+    def __pos__(self) -> Result:
         return self.read_value()
 
-    def __neg__(self) -> Tensor:
+    def __neg__(self) -> Result:
         return self.ops.Neg(self)
 
-    def __abs__(self) -> Tensor:
+    def __abs__(self) -> Result:
         return self.ops.Abs(self)
 
-    def __invert__(self) -> Tensor:
+    def __invert__(self) -> Result:
         return self.ops.LogicalNot(self) if self.dtype == bool else self.ops.Invert(self)
 
-    def __truediv__(self, other: Any) -> Tensor:
+    def __truediv__(self, other: Any) -> Result:
         return self._divide(self, other)
 
-    def __rtruediv__(self, other: Any) -> Tensor:
+    def __rtruediv__(self, other: Any) -> Result:
         return self._divide(other, self)
 
-    def _divide(self, *operands: Any) -> Tensor:
+    def _divide(self, *operands: Any) -> Result:
         """As in Python, a quotient of integers is a float."""
         if self.dtype.kind in "iu":
             wide = np.promote_types(self.dtype, np.float32)
@@ -151,17 +145,17 @@ class Operand(interception.Operand):
             )
         return self.ops.RealDiv(*operands)
 
-    def __matmul__(self, other: Any) -> Tensor:
+    def __matmul__(self, other: Any) -> Result:
         return self._product(other)(self, other)
 
-    def __rmatmul__(self, other: Any) -> Tensor:
+    def __rmatmul__(self, other: Any) -> Result:
         return self._product(other)(other, self)
 
-    def _product(self, other: Any) -> Callable[..., Tensor]:
+    def _product(self, other: Any) -> Callable[..., Result]:
         return self.ops.MatMul if self.ndim == np.ndim(other) == 2 else self.ops.BatchMatMulV2
 
-    def __getitem__(self, subscript: Any) -> Tensor:
-        """Takes what TensorFlow does: numbers, slices, `...` and None, or one mask or list."""
+    def __getitem__(self, subscript: Any) -> Result:
+        """Takes what ResultFlow does: numbers, slices, `...` and None, or one mask or list."""
         if not isinstance(subscript, tuple) and np.ndim(subscript):
             if np.dtype(getattr(subscript, "dtype", None) or np.asarray(subscript).dtype) == bool:
                 return self.ops.GatherNd(self, self.ops.Where(subscript))

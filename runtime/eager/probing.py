@@ -15,15 +15,14 @@ import numpy as np
 
 from fsio.checkpoint.schema.dtypes import Array
 from fsio.errors import Error, FailedPreconditionError, InvalidArgumentError
-from fsio.runtime import registry
-from fsio.runtime.eager import dispatch, op_defs
+from fsio.runtime.core import op_defs, registry
+from fsio.runtime.core.values import VariableCell
 from fsio.runtime.eager.conversion import as_dtype, is_float
-from fsio.runtime.eager.dispatch import Input
-from fsio.runtime.eager.tensor import Tensor
+from fsio.runtime.eager.tensor import Input, Tensor, run
+from fsio.runtime.eager.watching import Watcher
 from fsio.runtime.kernels.common import DType
-from fsio.runtime.simplify import VARIABLE_READS
-from fsio.runtime.steps import Step
-from fsio.runtime.values import VariableCell
+from fsio.runtime.planning.simplify import VARIABLE_READS
+from fsio.runtime.planning.steps import Step
 
 PartialShape = tuple[int | None, ...]
 
@@ -159,7 +158,7 @@ class _Probe:
             return ()
         if step.stateful and step.op not in VARIABLE_READS:
             step = replace(step, kernel=_afresh(step))
-        return dispatch.run(step, [self._value(x) for x in inputs])
+        return run(step, [self._value(x) for x in inputs])
 
     def _value(self, x: Input) -> Any:
         if isinstance(x, VariableCell):
@@ -172,7 +171,7 @@ class _Probe:
 
 
 def _afresh(step: Step) -> Any:
-    return registry.ops()[step.op].bind(declared_attributes(step))
+    return registry.OPS[step.op].bind(declared_attributes(step))
 
 
 def declared_attributes(step: Step) -> dict[str, Any]:
@@ -180,7 +179,7 @@ def declared_attributes(step: Step) -> dict[str, Any]:
     return {name: value for name, value in step.attributes.items() if name != "node_state"}
 
 
-class Trace:
+class Trace(Watcher):
     """The ops that a function has called on its parameters, or on state, in order."""
 
     def __init__(self, specs: dict[str, TensorSpec]) -> None:
@@ -196,7 +195,7 @@ class Trace:
         self._small.restart([], None)
         self._large.restart([], self._small.guess)
 
-    def add(self, step: Step, inputs: Sequence[Input]) -> list[Symbol] | None:
+    def stand_in(self, step: Step, inputs: Sequence[Input]) -> list[Symbol] | None:
         """Returns an op's outputs, or None if they are constants."""
         symbols = [x for x in inputs if isinstance(x, Symbol)]
         if not symbols and not step.stateful and not step.op.startswith(("TensorList", "Empty")):

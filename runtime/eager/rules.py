@@ -1,18 +1,13 @@
 """The table of gradient rules, and how one is applied."""
 
-import importlib
-import pkgutil
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache
 from typing import Any, TypeVar
 
 from fsio.errors import InvalidArgumentError, UnimplementedError
-from fsio.runtime.eager.calling import as_tensor, ops
 from fsio.runtime.eager.conversion import is_float
-from fsio.runtime.eager.dispatch import Input
-from fsio.runtime.eager.tensor import Tensor
+from fsio.runtime.eager.tensor import Input, Tensor, as_tensor, ops
 from fsio.runtime.eager.variable import tensor_fits
-from fsio.runtime.steps import Step
+from fsio.runtime.planning.steps import Step
 
 Rule = TypeVar("Rule", bound=Callable[..., object])
 
@@ -22,8 +17,8 @@ STOPS = {
 }
 """The ops with float results through which, as in TensorFlow, no gradient flows."""
 
-_FAMILIES = "fsio.runtime.eager.gradients"
-_rules: dict[str, Callable[..., Any]] = {}
+RULES: dict[str, Callable[..., Any]] = {}
+"""Every rule by its op's name. Importing `gradients` adds the built-in ones."""
 
 
 class Operation:
@@ -55,19 +50,10 @@ def rule(*names: str) -> Callable[[Rule], Rule]:
     """Returns a decorator that makes a function the gradient rule of these ops."""
 
     def register(function: Rule) -> Rule:
-        _rules.update(dict.fromkeys(names, function))
+        RULES.update(dict.fromkeys(names, function))
         return function
 
     return register
-
-
-@cache
-def rules() -> dict[str, Callable[..., Any]]:
-    """Returns every rule by its op's name, importing the built-in families on first use."""
-    package = importlib.import_module(_FAMILIES)
-    for family in pkgutil.iter_modules(package.__path__):
-        importlib.import_module(f"{_FAMILIES}.{family.name}")
-    return _rules
 
 
 def register_gradient(op: str, function: Callable[..., Any] | None = None) -> Any:
@@ -76,14 +62,13 @@ def register_gradient(op: str, function: Callable[..., Any] | None = None) -> An
     The function takes an `Operation` and the gradient of each of its outputs, and returns that of
     each input, or None where there is none. Written with `ops`, it has gradients of its own.
     """
-    rules()  # Or a built-in rule, imported later, would take this one's place.
     STOPS.discard(op)
     return rule(op) if function is None else rule(op)(function)
 
 
 def backward(operation: Operation, incoming: list[Any]) -> Iterator[tuple[Input, Any]]:
     """Yields each wanted input that has a gradient, with that gradient."""
-    function = rules().get(operation.type)
+    function = RULES.get(operation.type)
     if function is None:
         raise missing_rule(operation.type)
     if not all(operation.reached):

@@ -2,20 +2,16 @@
 
 import logging
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 from fsio.errors import FailedPreconditionError, InvalidArgumentError
-from fsio.runtime.eager import dispatch
-from fsio.runtime.eager.calling import as_tensor, ops
+from fsio.runtime.core.values import VariableCell
 from fsio.runtime.eager.conversion import is_float, leaves, map_leaves
-from fsio.runtime.eager.dispatch import Input
-from fsio.runtime.eager.operators import Operand
 from fsio.runtime.eager.rules import STOPS, Operation, backward
-from fsio.runtime.eager.tensor import Tensor
+from fsio.runtime.eager.tensor import Input, Operand, Tensor, as_tensor, ops
 from fsio.runtime.eager.variable import Variable, tensor_fits
-from fsio.runtime.steps import Step
-from fsio.runtime.values import VariableCell
+from fsio.runtime.eager.watching import Watcher
+from fsio.runtime.planning.steps import Step
 
 _log = logging.getLogger("fsio.runtime")
 
@@ -23,7 +19,7 @@ _log = logging.getLogger("fsio.runtime")
 Gradients = dict[int, Any]
 
 
-class GradientTape:
+class GradientTape(Watcher):
     """Records what is computed, inside its `with` block and on this thread, from what it watches.
 
     Args:
@@ -42,25 +38,6 @@ class GradientTape:
         self._operations: list[Operation] = []
         self._followed: dict[int, Input] = {}
         self._cells: dict[VariableCell, None] = {}
-
-    def __enter__(self) -> Self:
-        if self in dispatch.tapes.get():
-            raise FailedPreconditionError("this tape is already recording")
-        dispatch.tapes.set((*dispatch.tapes.get(), self))
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        dispatch.tapes.set(tuple(tape for tape in dispatch.tapes.get() if tape is not self))
-
-    @contextmanager
-    def stop_recording(self) -> Iterator[None]:
-        """Leaves what is computed inside the block off this tape."""
-        before = dispatch.tapes.get()
-        self.__exit__()
-        try:
-            yield
-        finally:
-            dispatch.tapes.set(before)
 
     def watch(self, sources: Any) -> None:
         """Follows a tensor or a variable, or lists and dicts of them, from now on."""

@@ -8,18 +8,17 @@ from typing import Any, overload
 
 from fsio.checkpoint.schema.policy import DEFAULT
 from fsio.errors import InvalidArgumentError
-from fsio.runtime.eager import dispatch
-from fsio.runtime.eager.calling import as_tensor
+from fsio.runtime.core.graph import Graph
+from fsio.runtime.core.operands import watchers
+from fsio.runtime.core.sandbox import Sandbox
+from fsio.runtime.core.state import State
 from fsio.runtime.eager.conversion import leaves, map_leaves
-from fsio.runtime.eager.graphs import GraphWriter
+from fsio.runtime.eager.graphs import TraceWriter
 from fsio.runtime.eager.probing import TensorSpec, Trace
-from fsio.runtime.eager.tensor import Tensor
+from fsio.runtime.eager.tensor import Tensor, as_input, as_tensor
 from fsio.runtime.eager.variable import Variable
-from fsio.runtime.graph import Graph
-from fsio.runtime.sandbox import Sandbox
-from fsio.runtime.session import Session
-from fsio.runtime.signatures import Signature
-from fsio.runtime.state import State
+from fsio.runtime.planning.session import Session
+from fsio.runtime.planning.signatures import Signature
 
 
 class Function:
@@ -36,15 +35,14 @@ class Function:
         self._results = contextvars.copy_context().run(self._traced, f)
         self.outputs = _named(self._results)
         name = getattr(f, "__name__", "function")
-        writer = GraphWriter()
+        writer = TraceWriter()
         writer.add_signature(name, self.trace, self.outputs)
         owners = map(Variable.owning, writer.variables.values())
         self.variables = list({id(variable): variable for variable in owners}.values())
         self._signature = Signature(name, writer.meta_graph.signature_def[name], _session(writer))
 
     def _traced(self, f: Callable[..., Any]) -> Any:
-        dispatch.tapes.set(())
-        dispatch.tracer.set(self.trace)
+        watchers.set((self.trace,))
         results = map_leaves(lambda y: y if y is None else as_tensor(y), f(**self.trace.parameters))
         self.trace.close()
         return results
@@ -55,7 +53,7 @@ class Function:
         if len(positional) > len(names) or not inputs.keys().isdisjoint(names[: len(positional)]):
             raise InvalidArgumentError(f"the function takes each of {names} once")
         outputs = self._signature(dict(zip(names, positional, strict=False)) | inputs)
-        ordered = (dispatch.as_input(outputs[name]) for name in self.outputs)
+        ordered = (as_input(outputs[name]) for name in self.outputs)
         return map_leaves(lambda y: y if y is None else next(ordered), self._results)
 
 
@@ -69,7 +67,7 @@ def _named(results: Any) -> dict[str, Tensor]:
     return {f"output_{number}": tensor for number, tensor in enumerate(tensors)}
 
 
-def _session(writer: GraphWriter) -> Session:
+def _session(writer: TraceWriter) -> Session:
     state = State()
     for name, cell in writer.variables.items():
         state.resources["VarHandleOp", b"", name.encode()] = cell

@@ -9,12 +9,9 @@ import numpy as np
 
 from fsio.checkpoint.schema.dtypes import Array, Shape
 from fsio.errors import InvalidArgumentError
-from fsio.runtime.eager.calling import as_tensor, on_cell, ops
-from fsio.runtime.eager.operators import Operand
-from fsio.runtime.eager.tensor import Tensor
+from fsio.runtime.core.values import Stored, VariableCell
+from fsio.runtime.eager.tensor import Operand, Tensor, as_tensor, on_cell, ops
 from fsio.runtime.kernels.common import DType
-from fsio.runtime.restoring import Stored
-from fsio.runtime.values import VariableCell
 
 _by_cell: WeakValueDictionary[VariableCell, "Variable"] = WeakValueDictionary()
 
@@ -42,17 +39,18 @@ class Variable(Operand):
         self._adopt(name, Stored(array.shape, {cell: ()}))
 
     @classmethod
-    def restored(cls, name: str, stored: Stored) -> Self:
+    def of(cls, name: str, stored: Stored) -> "Variable":
         """Returns the variable that one tensor of a model's checkpoint stands for."""
-        variable = cls.__new__(cls)
-        variable._adopt(name, stored)
+        variable = _by_cell.get(next(iter(stored.parts)))
+        if variable is None:
+            variable = cls.__new__(cls)
+            variable._adopt(name, stored)
         return variable
 
     @classmethod
     def owning(cls, cell: VariableCell) -> "Variable":
         """Returns the variable that a cell is, or is a part of."""
-        found = _by_cell.get(cell)
-        return cls.restored(cell.name, Stored((), {cell: ()})) if found is None else found
+        return cls.of(cell.key or cell.name, cell.whole or Stored((), {cell: ()}))
 
     def _adopt(self, name: str, stored: Stored) -> None:
         self.name = name

@@ -5,9 +5,9 @@ from collections.abc import Callable
 import numpy as np
 
 from fsio.checkpoint.schema.dtypes import Array
-from fsio.runtime import context
+from fsio.runtime.core import budgets
+from fsio.runtime.core.registry import op
 from fsio.runtime.kernels.common import FLOAT32, require, widen, zeros
-from fsio.runtime.registry import op
 
 Overlap = Callable[[Array, Array], Array]
 """Gives the matrix of overlaps between candidates and better boxes, all by their indices."""
@@ -46,7 +46,7 @@ def _suppress(
     """
     require(limit >= 0, "the number of boxes to keep must not be negative")
     candidates = np.flatnonzero(widen(scores) > least)
-    context.reserve_work(min(limit, len(candidates)) * len(candidates) * _WORK_PER_COMPARISON)
+    budgets.reserve_work(min(limit, len(candidates)) * len(candidates) * _WORK_PER_COMPARISON)
     if sigma > 0:
         return _choose_softly(overlap, scores, candidates, limit, least, sigma)
     ranked = candidates[np.argsort(-widen(scores)[candidates], kind="stable")]
@@ -54,7 +54,7 @@ def _suppress(
     for start in range(0, len(ranked), _BLOCK):
         if len(chosen) >= limit:
             break
-        context.check_time()
+        budgets.check_time()
         block = ranked[start : start + _BLOCK]
         if chosen.size:
             block = block[~(overlap(block, chosen) > threshold).any(1)]

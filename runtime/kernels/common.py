@@ -1,6 +1,5 @@
 """Small things that several families of kernels need."""
 
-import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import wraps
 from itertools import chain, islice
@@ -10,7 +9,8 @@ import numpy as np
 
 from fsio.checkpoint.schema.dtypes import Array, Shape
 from fsio.errors import InvalidArgumentError
-from fsio.runtime import context
+from fsio.runtime.core import budgets
+from fsio.runtime.core.budgets import reserve
 
 DType: TypeAlias = np.dtype[Any]
 Item = TypeVar("Item")
@@ -36,23 +36,10 @@ def require(condition: object, message: str) -> None:
         raise InvalidArgumentError(message)
 
 
-def reserve(shape: Sequence[int], dtype: DType) -> None:
-    """Does `context.reserve`, at next to no cost for a small array.
-
-    An empty array pays for its other axes at the widest type, since kernels loop over those and
-    reduce to them.
-    """
-    count = math.prod(shape)
-    if not count:
-        context.reserve([size or 1 for size in shape], np.complex128)
-    elif not 0 < count <= _NEGLIGIBLE:
-        context.reserve(shape, dtype)
-
-
 def reserve_objects(count: int, total_bytes: int = 0) -> None:
     """Refuses `count` new Python objects, holding `total_bytes`, if they exceed the budget."""
     if count > _NEGLIGIBLE or total_bytes > _NEGLIGIBLE:
-        context.reserve([count * _OBJECT_BYTES + total_bytes])
+        reserve([count * _OBJECT_BYTES + total_bytes])
 
 
 def check_indices(indices: Array, limit: int, what: str = "index") -> None:
@@ -149,7 +136,7 @@ def elements(x: Array) -> Iterable[Any]:
 
 def _batches(vector: Array) -> Iterator[list[Any]]:
     for start in range(0, len(vector), _BETWEEN_CLOCK_CHECKS):
-        context.check_time()
+        budgets.check_time()
         yield vector[start : start + _BETWEEN_CLOCK_CHECKS].tolist()
 
 

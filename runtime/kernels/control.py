@@ -7,9 +7,9 @@ import numpy as np
 
 from fsio.checkpoint.schema.dtypes import Array
 from fsio.errors import InvalidArgumentError, printable
+from fsio.runtime.core.registry import op
+from fsio.runtime.core.values import Opaque, Value
 from fsio.runtime.kernels.common import DType, require, widen, zeros
-from fsio.runtime.registry import op
-from fsio.runtime.values import Opaque, Value
 
 _MAX_SHOWN = 1000
 _Console = Literal["stdout", "stderr", "log(info)", "log(warning)", "log(error)"]

@@ -7,11 +7,12 @@ from functools import partial
 import numpy as np
 
 from fsio.checkpoint.schema.dtypes import Array, Shape
-from fsio.runtime import calls, context
+from fsio.runtime.core import budgets, calls
+from fsio.runtime.core.budgets import reserve
+from fsio.runtime.core.registry import op
 from fsio.runtime.kernels import windows
-from fsio.runtime.kernels.common import integers, is_half, require, reserve, widen, zeros
+from fsio.runtime.kernels.common import integers, is_half, require, widen, zeros
 from fsio.runtime.kernels.windows import Axis, Layout, Padding
-from fsio.runtime.registry import op
 
 Axes = Sequence[Axis]
 
@@ -24,7 +25,7 @@ _weighted_sum = partial(np.einsum, "nhwijc,ijc->nhwc")
 
 def _new(shape: Shape, like: Array, work_per_element: int) -> Array:
     reserve(shape, like.dtype)
-    context.reserve_work(math.prod(shape) * work_per_element)
+    budgets.reserve_work(math.prod(shape) * work_per_element)
     return calls.empty(shape, like.dtype)
 
 

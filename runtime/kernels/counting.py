@@ -3,6 +3,8 @@
 import numpy as np
 
 from fsio.checkpoint.schema.dtypes import Array, Shape
+from fsio.runtime.core.budgets import reserve
+from fsio.runtime.core.registry import op
 from fsio.runtime.kernels.common import (
     INT32,
     INT64,
@@ -10,12 +12,10 @@ from fsio.runtime.kernels.common import (
     check_indices,
     lengths_of,
     require,
-    reserve,
     rows_and_columns,
     zeros,
 )
 from fsio.runtime.kernels.segments import reduce_segments
-from fsio.runtime.registry import op
 
 _COUNT_OUTPUTS = ["output_indices", "output_values", "output_dense_shape"]
 

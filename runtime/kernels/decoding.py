@@ -10,19 +10,18 @@ from fsio.checkpoint.schema import tensor_proto
 from fsio.checkpoint.schema.dtypes import Array
 from fsio.checkpoint.schema.protos.tensor_pb2 import TensorProto
 from fsio.errors import InvalidArgumentError
-from fsio.runtime import context
+from fsio.runtime.core.budgets import reserve
+from fsio.runtime.core.registry import op
 from fsio.runtime.kernels.common import (
     DType,
     elements,
     map_elements,
     require,
-    reserve,
     reserve_objects,
     strings,
     total_length,
 )
 from fsio.runtime.kernels.strings import parse_numbers
-from fsio.runtime.registry import op
 
 
 @op("DecodeRaw")
@@ -56,7 +55,7 @@ def parse_tensor(serialized: Array, *, out_type: DType) -> Array:
         message = TensorProto.FromString(serialized.item())
     except DecodeError as error:
         raise InvalidArgumentError("the input is not a serialized tensor") from error
-    tensor = tensor_proto.decode(message, lambda size: context.reserve([size]))
+    tensor = tensor_proto.decode(message, lambda size: reserve([size]))
     require(tensor.dtype == out_type, f"the serialized tensor is not of type {out_type}")
     return tensor
 

@@ -7,8 +7,9 @@ from typing import Literal
 import numpy as np
 
 from fsio.checkpoint.schema.dtypes import Array
-from fsio.runtime.kernels.common import filled, integers, require, reserve, zeros
-from fsio.runtime.registry import op
+from fsio.runtime.core.budgets import reserve
+from fsio.runtime.core.registry import op
+from fsio.runtime.kernels.common import filled, integers, require, zeros
 
 Alignment = Literal["LEFT_RIGHT", "RIGHT_LEFT", "LEFT_LEFT", "RIGHT_RIGHT"]
 """Which side short diagonals are packed against: those above the main one, then those below."""

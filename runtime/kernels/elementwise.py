@@ -7,21 +7,20 @@ from typing import Any, Literal
 import numpy as np
 
 from fsio.checkpoint.schema.dtypes import Array
-from fsio.runtime import calls
-from fsio.runtime.context import reserve_broadcast
+from fsio.runtime.core import calls
+from fsio.runtime.core.budgets import reserve, reserve_broadcast
+from fsio.runtime.core.registry import op
 from fsio.runtime.kernels.common import (
     COMPLEX64,
     FLOAT32,
     DType,
     require,
-    reserve,
     reserve_objects,
     total_length,
     widened,
     zeros,
 )
 from fsio.runtime.kernels.lists import TensorList
-from fsio.runtime.registry import op
 
 _WORTH_MASKING = 4096
 

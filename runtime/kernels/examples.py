@@ -9,7 +9,9 @@ import numpy as np
 
 from fsio.checkpoint.schema.dtypes import Array, Shape
 from fsio.errors import InvalidArgumentError
-from fsio.runtime import context
+from fsio.runtime.core import budgets
+from fsio.runtime.core.budgets import reserve
+from fsio.runtime.core.registry import op
 from fsio.runtime.kernels.common import (
     INT64,
     DType,
@@ -17,14 +19,12 @@ from fsio.runtime.kernels.common import (
     filled,
     groups,
     require,
-    reserve,
     reserve_objects,
     rows_and_columns,
     sparse_rows,
     splits_of,
     total_length,
 )
-from fsio.runtime.registry import op
 
 if TYPE_CHECKING:
     from fsio.checkpoint.schema.protos.example_pb2 import Feature, SequenceExample
@@ -68,7 +68,7 @@ def listed_values(feature: "Feature | None", key: str, dtype: DType) -> Sequence
 
 def flatten(rows: Sequence[Sequence[Any] | None], dtype: DType) -> tuple[Array, Array]:
     """Returns the length of each row, and the values of them all."""
-    context.check_time()
+    budgets.check_time()
     lengths = np.array([len(row or ()) for row in rows], np.int64)
     reserve([int(lengths.sum()), 3], INT64)
     return lengths, np.fromiter(chain.from_iterable(filter(None, rows)), dtype)

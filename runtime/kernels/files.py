@@ -8,9 +8,10 @@ from fsio.checkpoint.access.reader import Reader
 from fsio.checkpoint.schema.dtypes import Array, Shape
 from fsio.checkpoint.schema.names import no_such_tensor
 from fsio.errors import InvalidArgumentError
-from fsio.runtime import context
-from fsio.runtime.kernels.common import DType, require, reserve, strings
-from fsio.runtime.registry import op
+from fsio.runtime.core import budgets
+from fsio.runtime.core.budgets import reserve
+from fsio.runtime.core.registry import op
+from fsio.runtime.kernels.common import DType, require, strings
 
 # TensorFlow 2's restore function reads this and drops it, so another checkpoint need not have it.
 _OBJECT_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"
@@ -18,7 +19,7 @@ _OBJECT_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"
 
 @op("ReadFile", stateful=True)
 def _read_file(path: Array) -> Array:
-    return strings([context.read_file(path.item())], ())
+    return strings([budgets.read_file(path.item())], ())
 
 
 @op("RestoreV2", outputs=["tensors*dtypes"], stateful=True)
@@ -26,7 +27,7 @@ def _restore(
     prefix: Array, names: Array, slices: Array, *, dtypes: tuple[DType, ...]
 ) -> list[Array]:
     keys = [name.decode(errors="surrogateescape") for name in names.flat]
-    run = context.current()
+    run = budgets.current()
     with run.sandbox.open_checkpoint(prefix.item(), run.policy) as reader, reader.explaining():
         stored = reader.table.tensors
         tensors = read_tensors(reader, [k for k in keys if k != _OBJECT_GRAPH or k in stored])

@@ -4,8 +4,8 @@ from typing import Literal
 
 from fsio.checkpoint.schema.dtypes import Array
 from fsio.errors import UnimplementedError
+from fsio.runtime.core.registry import OPS, op
 from fsio.runtime.kernels.common import require
-from fsio.runtime.registry import op, ops
 
 Mirror = Literal["REFLECT", "SYMMETRIC"]
 Padding = Literal["SAME", "VALID"]
@@ -14,7 +14,7 @@ _ACTIVATIONS = ("Relu", "Relu6", "Elu", "Tanh", "Sigmoid")
 
 
 def _run(name: str, *inputs: Array, **attributes: object) -> Array:
-    result: Array = ops()[name].bind(attributes)(*inputs)
+    result: Array = OPS[name].bind(attributes)(*inputs)
     return result
 
 
@@ -56,7 +56,7 @@ def _follow(
         if stage in ("BiasAdd", "Add"):
             y, operands = _run(stage, y, operands[0]), operands[1:]
         elif stage == "FusedBatchNorm":
-            y = ops()[stage].kernel(y, *operands[:4], epsilon=epsilon, is_training=False)[0]
+            y = OPS[stage].kernel(y, *operands[:4], epsilon=epsilon, is_training=False)[0]
             operands = operands[4:]
         elif stage == "LeakyRelu":
             y = _run(stage, y, alpha=alpha)

@@ -9,16 +9,16 @@ import numpy as np
 
 from fsio.checkpoint.schema.dtypes import Array, Shape
 from fsio.errors import InvalidArgumentError
+from fsio.runtime.core.budgets import reserve
+from fsio.runtime.core.registry import op
 from fsio.runtime.kernels.common import (
     axis_index,
     check_indices,
     integers,
     require,
-    reserve,
     splits_of,
     zeros,
 )
-from fsio.runtime.registry import op
 
 BadIndices = Literal["", "DEFAULT", "ERROR", "IGNORE"]
 

@@ -6,6 +6,7 @@ from typing import Literal
 import numpy as np
 
 from fsio.checkpoint.schema.dtypes import Array
+from fsio.runtime.core.registry import op
 from fsio.runtime.kernels.common import (
     axis_index,
     integers,
@@ -18,7 +19,6 @@ from fsio.runtime.kernels.common import (
 from fsio.runtime.kernels.nn import Layout, nearby_sums
 from fsio.runtime.kernels.slices import strided_update
 from fsio.runtime.kernels.special import sigmoid
-from fsio.runtime.registry import op
 
 _BACKPROPS = ["x_backprop", "scale_backprop", "offset_backprop"]
 _SELU_SCALE = 1.0507009873554805

@@ -7,7 +7,8 @@ from functools import cache, reduce
 import numpy as np
 
 from fsio.checkpoint.schema.dtypes import Array
-from fsio.runtime import context
+from fsio.runtime.core import budgets
+from fsio.runtime.core.registry import op
 from fsio.runtime.kernels.common import (
     DType,
     check_indices,
@@ -23,7 +24,6 @@ from fsio.runtime.kernels.common import (
     total_length,
 )
 from fsio.runtime.kernels.strings import as_string
-from fsio.runtime.registry import op
 
 Hash = Callable[[bytes], int]
 Column = tuple[Array, Array]
@@ -84,7 +84,7 @@ def _strong_buckets(x: Array, *, num_buckets: int, key: tuple[int, ...]) -> Arra
 
 @op("StringToHashBucket")
 def _murmur_buckets(x: Array, *, num_buckets: int) -> Array:
-    context.reserve_work(total_length(x) * _MURMUR_WORK_PER_BYTE)
+    budgets.reserve_work(total_length(x) * _MURMUR_WORK_PER_BYTE)
     return _buckets(x, _murmur, num_buckets)
 
 

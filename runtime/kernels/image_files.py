@@ -13,16 +13,9 @@ import numpy as np
 
 from fsio.checkpoint.schema.dtypes import Array
 from fsio.errors import Error, FailedPreconditionError, InvalidArgumentError, UnimplementedError
-from fsio.runtime.kernels.common import (
-    INT32,
-    DType,
-    integers,
-    require,
-    reserve,
-    reserve_objects,
-    strings,
-)
-from fsio.runtime.registry import op
+from fsio.runtime.core.budgets import reserve
+from fsio.runtime.core.registry import op
+from fsio.runtime.kernels.common import INT32, DType, integers, require, reserve_objects, strings
 
 Channels = Literal[0, 1, 3, 4]
 DctMethod = Literal["", "INTEGER_FAST", "INTEGER_ACCURATE"]

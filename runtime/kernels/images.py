@@ -7,6 +7,8 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from fsio.checkpoint.schema.dtypes import Array
+from fsio.runtime.core.budgets import reserve
+from fsio.runtime.core.registry import op
 from fsio.runtime.kernels.common import (
     CACHED_ELEMENTS,
     FLOAT32,
@@ -14,13 +16,11 @@ from fsio.runtime.kernels.common import (
     check_indices,
     integers,
     require,
-    reserve,
     round_half_away,
     widened,
     zeros,
 )
 from fsio.runtime.kernels.padding import pad
-from fsio.runtime.registry import op
 
 FillMode = Literal["CONSTANT", "REFLECT", "WRAP", "NEAREST"]
 

@@ -5,14 +5,15 @@ from typing import Any
 import numpy as np
 
 from fsio.checkpoint.schema.dtypes import Array
-from fsio.runtime import context
-from fsio.runtime.kernels.common import require, reserve, widened
+from fsio.runtime.core import budgets
+from fsio.runtime.core.budgets import reserve
+from fsio.runtime.core.registry import op
+from fsio.runtime.kernels.common import require, widened
 from fsio.runtime.kernels.matmul import adjoint_of
-from fsio.runtime.registry import op
 
 
 def _reserve_factoring(x: Array) -> None:
-    context.reserve_work(x.size * min(x.shape[-2:]))
+    budgets.reserve_work(x.size * min(x.shape[-2:]))
 
 
 def _reserve_square_factors(x: Array) -> None:

@@ -11,10 +11,11 @@ import numpy as np
 
 from fsio.checkpoint.schema.dtypes import Array, Shape
 from fsio.errors import InvalidArgumentError
-from fsio.runtime import calls, context
-from fsio.runtime.kernels.common import DType, integers, require, reserve, zeros
-from fsio.runtime.registry import op
-from fsio.runtime.values import Opaque
+from fsio.runtime.core import calls
+from fsio.runtime.core.budgets import reserve
+from fsio.runtime.core.registry import op
+from fsio.runtime.core.values import Opaque
+from fsio.runtime.kernels.common import DType, integers, require, zeros
 
 _PAGE = 256
 _BYTES_PER_VIEW = 160
@@ -64,7 +65,7 @@ class TensorList(Opaque):
 
     def zeroed(self) -> "TensorList":
         """Returns a list like this one, with zeros for its elements."""
-        context.reserve([self.nbytes])
+        reserve([self.nbytes])
         blanks = ((index, zeros(item.shape, item.dtype)) for index, item in self._items())
         return self.updated(blanks, self.length)
 
@@ -101,7 +102,7 @@ def merged_shape(a: Shape | None, b: Shape | None) -> Shape | None:
 
 def reserve_views(count: int) -> None:
     """Refuses too many elements, which take memory even when they are empty."""
-    context.reserve([count, _BYTES_PER_VIEW])
+    reserve([count, _BYTES_PER_VIEW])
 
 
 def unstacked(x: Array) -> list[Array]:

@@ -9,9 +9,10 @@ from string import ascii_letters
 import numpy as np
 
 from fsio.checkpoint.schema.dtypes import Array, Shape
-from fsio.runtime import calls, context
-from fsio.runtime.kernels.common import DType, is_half, require, reserve, widen, widened
-from fsio.runtime.registry import op
+from fsio.runtime.core import budgets, calls
+from fsio.runtime.core.budgets import reserve
+from fsio.runtime.core.registry import op
+from fsio.runtime.kernels.common import DType, is_half, require, widen, widened
 
 _FEW_ROWS = 4
 _LARGE_MATRIX = 1 << 17
@@ -26,7 +27,7 @@ def _product(x: Array, y: Array) -> Array:
         batch = np.broadcast_shapes(batch, y.shape[:-2])
     shape = (*batch, x.shape[-2], y.shape[-1])
     reserve(shape, x.dtype)
-    context.reserve_work(math.prod(shape) * x.shape[-1])
+    budgets.reserve_work(math.prod(shape) * x.shape[-1])
     if batch and y.ndim == 2:  # One tall product is faster than a loop of short ones.
         rows = calls.reshape(x, (math.prod(x.shape[:-1]), x.shape[-1]))
         return _product(rows, y).reshape(shape)

@@ -6,9 +6,9 @@ from typing import Literal
 import numpy as np
 
 from fsio.checkpoint.schema.dtypes import Array
-from fsio.runtime import calls, context
+from fsio.runtime.core import budgets, calls
+from fsio.runtime.core.registry import op
 from fsio.runtime.kernels.common import check_indices, require, widen, widened
-from fsio.runtime.registry import op
 
 _SELU_ALPHA = 1.6732632423543772
 _SELU_SCALE = 1.0507009873554805
@@ -115,7 +115,7 @@ def _log_softmax(logits: Array) -> Array:
 
 @op("SoftmaxCrossEntropyWithLogits", outputs=["loss", "backprop"])
 def _cross_entropy(logits: Array, labels: Array) -> list[Array]:
-    context.reserve_broadcast(logits, labels)
+    budgets.reserve_broadcast(logits, labels)
     logits, labels = np.broadcast_arrays(logits, labels)
     require(logits.ndim == 2, "logits and labels must be matrices")
     logs = _log_softmax(widen(logits))
@@ -229,5 +229,5 @@ def nearby_sums(x: Array, radius: int) -> Array:
     for distance in range(1, min(radius, x.shape[-1]) + 1):
         total[..., distance:] += x[..., :-distance]
         total[..., :-distance] += x[..., distance:]
-        context.check_time()
+        budgets.check_time()
     return total

@@ -11,9 +11,9 @@ from contextlib import ExitStack
 import numpy as np
 
 from fsio.checkpoint.schema.dtypes import Array
+from fsio.runtime.core.registry import op
+from fsio.runtime.core.values import VariableCell
 from fsio.runtime.kernels.common import check_indices, require, widen
-from fsio.runtime.registry import op
-from fsio.runtime.values import VariableCell
 
 Rule = Callable[..., Sequence[Array]]
 """Takes the variables' values and then the other inputs, and returns the variables' new values."""

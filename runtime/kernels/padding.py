@@ -6,9 +6,10 @@ from typing import Literal
 import numpy as np
 
 from fsio.checkpoint.schema.dtypes import Array
-from fsio.runtime import calls
-from fsio.runtime.kernels.common import along, filled, integers, require, reserve, zeros
-from fsio.runtime.registry import op
+from fsio.runtime.core import calls
+from fsio.runtime.core.budgets import reserve
+from fsio.runtime.core.registry import op
+from fsio.runtime.kernels.common import along, filled, integers, require, zeros
 
 Layout = Literal["NHWC", "NCHW"]
 

@@ -9,9 +9,10 @@ import numpy as np
 
 from fsio.checkpoint.schema.dtypes import Array
 from fsio.errors import UnimplementedError
-from fsio.runtime.kernels.common import integers, reserve
-from fsio.runtime.registry import op
-from fsio.runtime.values import VariableCell
+from fsio.runtime.core.budgets import reserve
+from fsio.runtime.core.registry import op
+from fsio.runtime.core.values import VariableCell
+from fsio.runtime.kernels.common import integers
 
 NodeState = dict[str, Any]
 

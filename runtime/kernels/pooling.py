@@ -8,7 +8,8 @@ from typing import Literal
 import numpy as np
 
 from fsio.checkpoint.schema.dtypes import Array, Shape
-from fsio.runtime import calls, context
+from fsio.runtime.core import budgets, calls
+from fsio.runtime.core.registry import op
 from fsio.runtime.kernels import windows
 from fsio.runtime.kernels.common import (
     INT64,
@@ -23,7 +24,6 @@ from fsio.runtime.kernels.common import (
     zeros,
 )
 from fsio.runtime.kernels.windows import Axis, Layout, Padding
-from fsio.runtime.registry import op
 
 Axes = Sequence[Axis]
 
@@ -39,7 +39,7 @@ def _axes(
     shape: Shape, taps: Shape, strides: Shape, padding: Padding, explicit: Shape = ()
 ) -> Axes:
     axes = windows.axes_of(shape, taps, strides, (1,) * len(shape), padding, explicit)
-    context.reserve_work(100 * math.prod(axis.padded_size for axis in axes) * max(taps))
+    budgets.reserve_work(100 * math.prod(axis.padded_size for axis in axes) * max(taps))
     return axes
 
 
@@ -55,7 +55,7 @@ def _pool(combine: np.ufunc, x: Array, axes: Axes, border: float) -> Array:
             continue
         total = x[along(index, axis.tap(0))]
         for tap in range(1, axis.taps):
-            context.check_time()
+            budgets.check_time()
             out = total if tap > 1 else None
             total = calls.run(combine, total, x[along(index, axis.tap(tap))], out=out)
         x = total

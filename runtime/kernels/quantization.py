@@ -5,8 +5,8 @@ from typing import Literal
 import numpy as np
 
 from fsio.checkpoint.schema.dtypes import Array
+from fsio.runtime.core.registry import op
 from fsio.runtime.kernels.common import FLOAT32, DType, require, round_half_away, widen
-from fsio.runtime.registry import op
 
 Mode = Literal["MIN_COMBINED", "MIN_FIRST", "SCALED"]
 

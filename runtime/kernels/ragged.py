@@ -8,6 +8,8 @@ import numpy as np
 
 from fsio.checkpoint.schema.dtypes import Array
 from fsio.errors import InvalidArgumentError, UnimplementedError
+from fsio.runtime.core.budgets import reserve
+from fsio.runtime.core.registry import op
 from fsio.runtime.kernels.common import (
     INT64,
     DType,
@@ -17,14 +19,12 @@ from fsio.runtime.kernels.common import (
     integers,
     lengths_of,
     require,
-    reserve,
     reserve_objects,
     rows_and_columns,
     splits_of,
 )
 from fsio.runtime.kernels.gather import gather
 from fsio.runtime.kernels.shapes import range_lengths
-from fsio.runtime.registry import op
 
 
 def _nested_lengths(splits: Sequence[Array], values: Array) -> list[Array]:

@@ -10,6 +10,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from fsio.checkpoint.schema.dtypes import Array
+from fsio.runtime.core.budgets import reserve
+from fsio.runtime.core.registry import op
 from fsio.runtime.kernels.common import (
     FLOAT32,
     INT64,
@@ -17,7 +19,6 @@ from fsio.runtime.kernels.common import (
     elements,
     integers,
     require,
-    reserve,
     reserve_objects,
     widen,
 )
@@ -30,7 +31,6 @@ from fsio.runtime.kernels.philox import (
     node_stream,
     seeded_stream,
 )
-from fsio.runtime.registry import op
 
 
 def _unit_interval(words: Array, dtype: DType) -> Array:

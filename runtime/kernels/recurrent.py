@@ -5,17 +5,18 @@ from collections.abc import Callable
 import numpy as np
 
 from fsio.checkpoint.schema.dtypes import Array
-from fsio.runtime import context
+from fsio.runtime.core import budgets
+from fsio.runtime.core.budgets import reserve
+from fsio.runtime.core.registry import op
 from fsio.runtime.kernels.common import require, zeros
 from fsio.runtime.kernels.special import sigmoid
-from fsio.runtime.registry import op
 
 _LSTM_OUTPUTS = ["i", "cs", "f", "o", "ci", "co", "h"]
 
 
 def _dense(x: Array, state: Array, weights: Array, bias: Array) -> Array:
-    context.reserve([len(x), weights.shape[1]], x.dtype)
-    context.reserve_work(len(x) * weights.size)
+    reserve([len(x), weights.shape[1]], x.dtype)
+    budgets.reserve_work(len(x) * weights.size)
     result: Array = np.concatenate([x, state], 1) @ weights + bias
     return result
 
@@ -46,7 +47,7 @@ def _lstm_sequence(
     require(0 <= length.item() <= len(x), "the sequence is shorter than seq_len_max")
     outputs = [zeros((len(x), *cell.shape), x.dtype) for _ in _LSTM_OUTPUTS]
     for time in range(length.item()):
-        context.check_time()
+        budgets.check_time()
         results = step((x[time], cell, hidden, *parameters))
         cell, hidden = results[1], results[-1]
         for output, result in zip(outputs, results, strict=True):

@@ -7,7 +7,8 @@ from functools import partial
 import numpy as np
 
 from fsio.checkpoint.schema.dtypes import Array
-from fsio.runtime import calls
+from fsio.runtime.core import calls
+from fsio.runtime.core.registry import op
 from fsio.runtime.kernels.common import (
     INT64,
     DType,
@@ -20,7 +21,6 @@ from fsio.runtime.kernels.common import (
     widened,
 )
 from fsio.runtime.kernels.elementwise import divide
-from fsio.runtime.registry import op
 
 _WORTH_BLAS = 2048
 

@@ -9,9 +9,9 @@ import numpy as np
 
 from fsio.checkpoint.schema.dtypes import Array
 from fsio.errors import InvalidArgumentError
-from fsio.runtime import context
+from fsio.runtime.core import budgets
+from fsio.runtime.core.registry import op
 from fsio.runtime.kernels.common import map_elements, require, reserve_objects, total_length
-from fsio.runtime.registry import op
 
 _ESCAPE = re.compile(rb"\\(.?)", re.DOTALL)
 # One set of ASCII characters, such as the punctuation that text layers strip.
@@ -52,7 +52,7 @@ def _matches(pattern: _Pattern, text: bytes) -> Iterator[re.Match[bytes]]:
     """Leaves out an empty match that touches the one before it or falls inside a character."""
     previous_end = -1
     for match in pattern.finditer(text):
-        context.check_time()
+        budgets.check_time()
         start, end = match.span()
         if start < end or not (start == previous_end or b"\x80" <= text[end : end + 1] < b"\xc0"):
             previous_end = end
@@ -74,7 +74,7 @@ def _template(rewrite: bytes, groups: int) -> list[bytes | int]:
 @op("StaticRegexReplace")
 def _replace(x: Array, *, pattern: bytes, rewrite: bytes, replace_global: bool = True) -> Array:
     compiled = _compile(pattern)
-    context.reserve_work(total_length(x) * compiled.programsize)
+    budgets.reserve_work(total_length(x) * compiled.programsize)
     template = _template(rewrite, compiled.groups)
     if not rewrite and replace_global and _ASCII_SET.fullmatch(pattern):
         members = _ascii_members(pattern)
@@ -111,7 +111,7 @@ def _replace_by_inputs(
 @op("StaticRegexFullMatch")
 def _full_match(x: Array, *, pattern: bytes) -> Array:
     compiled = _compile(pattern)
-    context.reserve_work(total_length(x) * compiled.programsize)
+    budgets.reserve_work(total_length(x) * compiled.programsize)
     return map_elements(lambda text: compiled.fullmatch(text) is not None, x, np.dtype(bool))
 
 

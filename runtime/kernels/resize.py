@@ -11,19 +11,19 @@ from typing import Literal
 import numpy as np
 
 from fsio.checkpoint.schema.dtypes import Array
-from fsio.runtime import context
+from fsio.runtime.core import budgets
+from fsio.runtime.core.budgets import reserve
+from fsio.runtime.core.registry import op
 from fsio.runtime.kernels.common import (
     CACHED_ELEMENTS,
     FLOAT32,
     INT64,
     integers,
     require,
-    reserve,
     round_half_away,
     widen,
 )
 from fsio.runtime.kernels.segments import reduce_segments
-from fsio.runtime.registry import op
 
 Taps = tuple[Array, Array]
 """For each output line, the input lines that it blends and their weights."""
@@ -55,7 +55,7 @@ def _blend(images: Array, axis: int, taps: Taps) -> Array:
     lines, weights = taps
     shape = (*images.shape[:axis], len(lines), *images.shape[axis + 1 :])
     reserve(shape, FLOAT32)
-    context.reserve_work(lines.size * images.size // images.shape[axis])
+    budgets.reserve_work(lines.size * images.size // images.shape[axis])
     lines = lines.clip(0, images.shape[axis] - 1)
     # Along the width, weights are repeated per channel: a short innermost loop would be slow.
     weights = weights.T[..., None] if axis == 1 else weights.T.repeat(shape[3], 1)

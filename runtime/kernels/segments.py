@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from fsio.checkpoint.schema.dtypes import Array
+from fsio.runtime.core.registry import op
 from fsio.runtime.kernels.common import (
     DType,
     check_indices,
@@ -16,7 +17,6 @@ from fsio.runtime.kernels.common import (
 )
 from fsio.runtime.kernels.elementwise import divide
 from fsio.runtime.kernels.gather import gather
-from fsio.runtime.registry import op
 
 _MANY_ELEMENTS = 1 << 16
 _WIDE_ROW = 8

@@ -6,6 +6,7 @@ from itertools import chain
 import numpy as np
 
 from fsio.checkpoint.schema.dtypes import Array, Shape
+from fsio.runtime.core.registry import op
 from fsio.runtime.kernels.common import (
     DType,
     groups,
@@ -25,7 +26,6 @@ from fsio.runtime.kernels.examples import (
     listed_values,
     sparse_outputs,
 )
-from fsio.runtime.registry import op
 
 
 class _Sequences(Batch):

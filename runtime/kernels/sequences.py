@@ -11,20 +11,20 @@ from typing import Literal
 import numpy as np
 
 from fsio.checkpoint.schema.dtypes import Array
-from fsio.runtime import context
+from fsio.runtime.core import budgets
+from fsio.runtime.core.budgets import reserve
+from fsio.runtime.core.registry import op
 from fsio.runtime.kernels.common import (
     FLOAT32,
     INT64,
     check_indices,
     integers,
     require,
-    reserve,
     reserve_objects,
     sparse_rows,
     zeros,
 )
 from fsio.runtime.kernels.gather import flat_positions
-from fsio.runtime.registry import op
 
 _NEVER = -math.inf
 
@@ -104,7 +104,7 @@ class _Beam:
 
     def advance(self, scores: Array) -> None:
         """Takes one step's log probabilities, the blank's last."""
-        context.check_time()
+        budgets.check_time()
         prefixes, self._heap, listed = self.best_first(), [], scores.tolist()
         for prefix in prefixes:
             prefix.was_in_blank, prefix.was_total = prefix.in_blank, prefix.total
@@ -176,7 +176,7 @@ def _arrivals(chances: Array, may_skip: Array) -> Array:
     reached = np.full((len(chances), len(may_skip)), _NEVER)
     reached[:1, :2] = 0
     for step in range(1, len(chances)):
-        context.check_time()
+        budgets.check_time()
         before = np.concatenate([[_NEVER, _NEVER], reached[step - 1] + chances[step - 1]])
         skips = np.where(may_skip, before[:-2], _NEVER)
         reached[step] = np.logaddexp(np.logaddexp(before[2:], before[1:-1]), skips)
@@ -245,7 +245,7 @@ def _edit_distance(*inputs: Array, normalize: bool = True) -> Array:
         for number, cell in enumerate(flat_positions(indices[:, :-1], distances.shape).tolist()):
             members[cell][side].append(number)
     for cell, (guess, truth) in members.items():
-        context.reserve_work(len(guess) * len(truth) * 64)
+        budgets.reserve_work(len(guess) * len(truth) * 64)
         distance = np.float32(_levenshtein(guesses[guess], truths[truth]))
         distances.flat[cell] = distance / len(truth) if normalize else distance
     return distances

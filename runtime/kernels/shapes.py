@@ -7,7 +7,10 @@ import numpy as np
 
 from fsio.checkpoint.schema.dtypes import Array, Shape
 from fsio.errors import InvalidArgumentError
-from fsio.runtime import calls
+from fsio.runtime.core import calls
+from fsio.runtime.core.budgets import reserve
+from fsio.runtime.core.registry import op
+from fsio.runtime.core.values import fits
 from fsio.runtime.kernels.common import (
     INT32,
     INT64,
@@ -16,12 +19,10 @@ from fsio.runtime.kernels.common import (
     filled,
     integers,
     require,
-    reserve,
     widened,
     zeros,
 )
 from fsio.runtime.kernels.lists import TensorList
-from fsio.runtime.registry import op
 
 
 @op("Shape")
@@ -42,15 +43,6 @@ def _size(x: Array, *, out_type: DType = INT32) -> Array:
 @op("Rank")
 def _rank(x: Array) -> Array:
     return np.array(x.ndim, np.int32)
-
-
-def fits(actual: Shape, pattern: Shape | None) -> bool:
-    """Returns whether a shape is one of those that a partly known shape allows."""
-    if pattern is None:
-        return True
-    return len(actual) == len(pattern) and all(
-        wanted in (size, -1) for size, wanted in zip(actual, pattern, strict=True)
-    )
 
 
 @op("EnsureShape")

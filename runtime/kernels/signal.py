@@ -8,18 +8,18 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from fsio.checkpoint.schema.dtypes import Array
 from fsio.errors import InvalidArgumentError
-from fsio.runtime import context
+from fsio.runtime.core import budgets
+from fsio.runtime.core.budgets import reserve
+from fsio.runtime.core.registry import op
 from fsio.runtime.kernels.common import (
     COMPLEX64,
     FLOAT32,
     DType,
     integers,
     require,
-    reserve,
     round_half_away,
     zeros,
 )
-from fsio.runtime.registry import op
 
 _FLOAT64 = np.dtype(np.float64)
 _PCM = 1
@@ -161,7 +161,7 @@ def _mfcc(
     require(0 <= lower_frequency_limit < upper_frequency_limit, "bad frequency limits")
     require(0 < dct_coefficient_count <= bands, "there must be no more coefficients than bands")
     reserve((channels * frames + bins + dct_coefficient_count, bands), _FLOAT64)
-    context.reserve_work(channels * frames * bands * (bins + dct_coefficient_count))
+    budgets.reserve_work(channels * frames * bands * (bins + dct_coefficient_count))
     limits = (lower_frequency_limit, upper_frequency_limit)
     filters = _mel_filters(bins, sample_rate.item(), bands, *limits)
     energies = np.log(np.maximum(np.sqrt(spectrogram, dtype=float) @ filters, _QUIETEST_BAND))

@@ -8,16 +8,10 @@ from types import EllipsisType
 import numpy as np
 
 from fsio.checkpoint.schema.dtypes import Array
-from fsio.runtime import calls
-from fsio.runtime.kernels.common import (
-    along,
-    axis_index,
-    check_indices,
-    integers,
-    require,
-    reserve,
-)
-from fsio.runtime.registry import op
+from fsio.runtime.core import calls
+from fsio.runtime.core.budgets import reserve
+from fsio.runtime.core.registry import op
+from fsio.runtime.kernels.common import along, axis_index, check_indices, integers, require
 
 Subscript = tuple[int | slice | EllipsisType | None, ...]
 

@@ -6,6 +6,7 @@ from typing import Literal
 import numpy as np
 
 from fsio.checkpoint.schema.dtypes import Array
+from fsio.runtime.core.registry import op
 from fsio.runtime.kernels.common import (
     INT32,
     DType,
@@ -17,7 +18,6 @@ from fsio.runtime.kernels.common import (
     widen,
     widened,
 )
-from fsio.runtime.registry import op
 
 _SORT_OUTRIGHT = 1024
 

@@ -9,6 +9,8 @@ from typing import Literal
 import numpy as np
 
 from fsio.checkpoint.schema.dtypes import Array
+from fsio.runtime.core.budgets import reserve
+from fsio.runtime.core.registry import op
 from fsio.runtime.kernels.common import (
     INT32,
     INT64,
@@ -18,7 +20,6 @@ from fsio.runtime.kernels.common import (
     groups,
     integers,
     require,
-    reserve,
     reserve_objects,
     splits_of,
     widen,
@@ -28,7 +29,6 @@ from fsio.runtime.kernels.elementwise import divide
 from fsio.runtime.kernels.gather import flat_positions, gather, gather_nd, scatter_nd
 from fsio.runtime.kernels.matmul import adjoint_of
 from fsio.runtime.kernels.segments import reduce_segments
-from fsio.runtime.registry import op
 
 Sparse = tuple[Array, Array, Array]
 SetOperation = Literal["a-b", "b-a", "intersection", "union"]

@@ -6,7 +6,9 @@ A variant holds the same bytes as a string, since nothing but these ops looks in
 import numpy as np
 
 from fsio.checkpoint.schema.dtypes import Array
-from fsio.runtime import context
+from fsio.runtime.core import budgets
+from fsio.runtime.core.budgets import reserve
+from fsio.runtime.core.registry import op
 from fsio.runtime.kernels.common import (
     INT64,
     DType,
@@ -17,7 +19,6 @@ from fsio.runtime.kernels.common import (
     strings,
 )
 from fsio.runtime.kernels.decoding import parse_tensor, serialize_tensor
-from fsio.runtime.registry import op
 
 
 @op("SerializeSparse", ignore=["out_type"])
@@ -34,7 +35,7 @@ def _pack_rows(indices: Array, values: Array, shape: Array) -> Array:
     reserve_objects(3 * count, count * shape.nbytes)
     packed, splits = np.empty((count, 3), object), splits_of(np.bincount(rows, minlength=count))
     for row in range(count):
-        context.check_time()
+        budgets.check_time()
         span = slice(splits[row], splits[row + 1])
         packed[row] = _pack(indices[span, 1:], values[span], shape[1:])
     return packed
@@ -61,8 +62,8 @@ def _unpack(packed: Array, *, dtype: DType) -> list[Array]:
             + shape.nbytes
             + INT64.itemsize * len(place) * len(indices)
         )
-        context.reserve([size])
-        context.check_time()
+        reserve([size])
+        budgets.check_time()
         prefix = np.broadcast_to(np.array(place, np.int64), (len(indices), len(place)))
         tensors.append((np.concatenate([prefix, indices], 1), values, shape))
     all_indices, all_values, shapes = zip(*tensors, strict=True)

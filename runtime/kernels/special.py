@@ -6,9 +6,9 @@ from collections.abc import Callable
 import numpy as np
 
 from fsio.checkpoint.schema.dtypes import Array
-from fsio.runtime import calls
+from fsio.runtime.core import calls
+from fsio.runtime.core.registry import op
 from fsio.runtime.kernels.common import CACHED_ELEMENTS, map_elements, widened
-from fsio.runtime.registry import op
 
 # erf(x) = tanh(g / 2) and erfc(x) = 2 / (1 + exp(g)), where g = x * P(x * x) and P is this minimax
 # fit, highest power first. Both are within 1e-6. g only grows, so large inputs need no clamp.

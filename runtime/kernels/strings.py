@@ -10,6 +10,8 @@ import numpy as np
 
 from fsio.checkpoint.schema.dtypes import Array
 from fsio.errors import InvalidArgumentError
+from fsio.runtime.core.budgets import reserve
+from fsio.runtime.core.registry import op
 from fsio.runtime.kernels.common import (
     FLOAT32,
     INT32,
@@ -22,7 +24,6 @@ from fsio.runtime.kernels.common import (
     lengths_of,
     map_elements,
     require,
-    reserve,
     reserve_objects,
     sparse_rows,
     splits_of,
@@ -30,7 +31,6 @@ from fsio.runtime.kernels.common import (
     total_length,
     widen,
 )
-from fsio.runtime.registry import op
 
 Unit = Literal["BYTE", "UTF8_CHAR"]
 

@@ -9,11 +9,12 @@ import numpy as np
 
 from fsio.checkpoint.schema.dtypes import Array, Shape
 from fsio.errors import FailedPreconditionError, InvalidArgumentError, UnimplementedError
-from fsio.runtime import context
-from fsio.runtime.kernels.common import DType, require, reserve, reserve_objects, strings
+from fsio.runtime.core import budgets
+from fsio.runtime.core.budgets import reserve
+from fsio.runtime.core.registry import op
+from fsio.runtime.core.values import Resource
+from fsio.runtime.kernels.common import DType, require, reserve_objects, strings
 from fsio.runtime.kernels.strings import parse_numbers
-from fsio.runtime.registry import op
-from fsio.runtime.values import Resource
 
 _WHOLE_LINE = -2
 _LINE_NUMBER = -1
@@ -198,7 +199,7 @@ def _export(table: Resource) -> tuple[Array, Array]:
 
 def _lines(path: bytes, count: int) -> list[bytes]:
     """Returns the first `count` lines of a vocabulary file, or all of them for -1."""
-    text = context.read_file(path).replace(b"\r", b"")
+    text = budgets.read_file(path).replace(b"\r", b"")
     reserve_objects(text.count(b"\n"), len(text))
     lines = text.removesuffix(b"\n").split(b"\n") if text else []
     name = path.decode(errors="backslashreplace")

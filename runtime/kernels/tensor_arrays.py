@@ -10,11 +10,11 @@ import numpy as np
 
 from fsio.checkpoint.schema.dtypes import Array, Shape
 from fsio.errors import InvalidArgumentError
-from fsio.runtime import calls
+from fsio.runtime.core import calls
+from fsio.runtime.core.registry import op
+from fsio.runtime.core.values import Resource
 from fsio.runtime.kernels.common import DType, integers, require, zeros
 from fsio.runtime.kernels.lists import joined, merged_shape, pieces, reserve_views, unstacked
-from fsio.runtime.registry import op
-from fsio.runtime.values import Resource
 
 _HINTS = ("clear_after_read", "identical_element_shapes", "tensor_array_name")
 _FLOW = np.zeros((), np.float32)

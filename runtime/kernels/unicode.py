@@ -10,7 +10,8 @@ import numpy as np
 
 from fsio.checkpoint.schema.dtypes import Array
 from fsio.errors import InvalidArgumentError, UnimplementedError
-from fsio.runtime import context
+from fsio.runtime.core import budgets
+from fsio.runtime.core.registry import op
 from fsio.runtime.kernels.common import (
     INT64,
     DType,
@@ -22,7 +23,6 @@ from fsio.runtime.kernels.common import (
     strings,
     total_length,
 )
-from fsio.runtime.registry import op
 
 Errors = Literal["strict", "replace", "ignore"]
 OutputEncoding = Literal["UTF-8", "UTF-16-BE", "UTF-32-BE"]
@@ -54,7 +54,7 @@ def _characters(data: bytes, codec: str) -> Iterator[tuple[int, int | None]]:
     """Yields each character's offset and code point, which is None for a malformed one."""
     offset = 0
     while offset < len(data):
-        context.check_time()
+        budgets.check_time()
         window = data[offset : offset + _WINDOW]  # Keeps text with many errors to linear time.
         is_last = offset + _WINDOW >= len(data)
         try:

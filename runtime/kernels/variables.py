@@ -8,12 +8,11 @@ import numpy as np
 
 from fsio.checkpoint.schema.dtypes import Array, Shape
 from fsio.errors import InvalidArgumentError, OutOfRangeError
+from fsio.runtime.core.registry import op
+from fsio.runtime.core.values import VariableCell, fits
 from fsio.runtime.kernels.common import INT32, DType, require
 from fsio.runtime.kernels.gather import BadIndices, gather, gather_nd, scatter_nd
-from fsio.runtime.kernels.shapes import fits
 from fsio.runtime.kernels.slices import strided_update
-from fsio.runtime.registry import op
-from fsio.runtime.values import VariableCell
 
 Update = Callable[..., Array]
 """Takes a variable's value and the op's other inputs, and returns the variable's next value."""

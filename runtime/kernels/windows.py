@@ -9,8 +9,9 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from fsio.checkpoint.schema.dtypes import Array, Shape
-from fsio.runtime import calls, context
-from fsio.runtime.kernels.common import along, require, reserve
+from fsio.runtime.core import budgets, calls
+from fsio.runtime.core.budgets import reserve
+from fsio.runtime.kernels.common import along, require
 
 Padding = Literal["SAME", "VALID", "EXPLICIT"]
 Layout = Literal["NHWC", "NCHW", "NDHWC", "NCDHW"]
@@ -117,7 +118,7 @@ def patches(x: Array, axes: Sequence[Axis]) -> Array:
 def each_tap(axes: Sequence[Axis]) -> Iterator[tuple[Shape, tuple[slice, ...]]]:
     """Yields each tap's index, and the subscript of what it meets in a padded image."""
     for index in np.ndindex(*(axis.taps for axis in axes)):
-        context.check_time()
+        budgets.check_time()
         yield index, (slice(None), *map(Axis.tap, axes, index))
 
 
@@ -132,5 +133,5 @@ def chunks(shape: Shape, limit: int) -> Iterator[tuple[slice, ...]]:
         pieces = -(-shape[0] // (limit // inner))
         step = -(-shape[0] // pieces)
         for start in range(0, shape[0], step):
-            context.check_time()
+            budgets.check_time()
             yield (slice(start, start + step),)

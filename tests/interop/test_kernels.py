@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from tensorflow.python.framework import op_def_registry
 
-from fsio.runtime import registry
+from fsio.runtime.core import registry
 from tests.interop import op_cases
 from tests.support import differential
 from tests.support.op_cases import Program
@@ -19,7 +19,7 @@ for family in pkgutil.iter_modules(op_cases.__path__):
     for entry in importlib.import_module(f"{op_cases.__name__}.{family.name}").CASES:
         (PROGRAMS if isinstance(entry, Program) else CALLS[entry.name]).append(entry)
 
-BUILT_IN = {name: op for name, op in sorted(registry.ops().items()) if op.built_in}
+BUILT_IN = {name: op for name, op in sorted(registry.OPS.items()) if op.built_in}
 
 
 @pytest.mark.parametrize("name", sorted(CALLS))

@@ -61,7 +61,9 @@ def load(build, folder):
 
 @pytest.mark.parametrize("name", GRAPHS)
 def test_plan_matches_tensorflow(name, tmp_path, monkeypatch):
-    monkeypatch.setattr("fsio.runtime.batching._BYTES_AT_A_TIME", 2 * floats(*SHAPE[1:]).nbytes)
+    monkeypatch.setattr(
+        "fsio.runtime.planning.batching._BYTES_AT_A_TIME", 2 * floats(*SHAPE[1:]).nbytes
+    )
     build, ops = GRAPHS[name]
     model = load(build, tmp_path)
     for seed in range(4):

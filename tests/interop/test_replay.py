@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from fsio.checkpoint.schema.protos.saved_model_pb2 import MetaGraphDef
 from fsio.runtime import Model
-from fsio.runtime.recording import CONTAINER_OPS, TRANSPARENT
+from fsio.runtime.planning.recording import CONTAINER_OPS, TRANSPARENT
 from tests.interop import op_cases
 from tests.support import differential
 from tests.support.op_cases import Case
@@ -25,7 +25,7 @@ NAMES = sorted(name for name in TRANSPARENT if not name.startswith(("Fused", *CO
 
 @pytest.mark.parametrize("name", NAMES)
 def test_replay_gives_the_same_bits_on_other_values(name, monkeypatch):
-    monkeypatch.setattr("fsio.runtime.replay._MIN_STEPS", 1)
+    monkeypatch.setattr("fsio.runtime.planning.replay._MIN_STEPS", 1)
     cases = [case for case in CASES if case.name == name]
     assert cases
     for case in cases:

@@ -14,8 +14,8 @@ from PIL import Image
 
 import fsio
 from fsio.checkpoint.schema.policy import Policy
-from fsio.runtime import context, registry
-from fsio.runtime.sandbox import Sandbox
+from fsio.runtime.core import budgets, registry
+from fsio.runtime.core.sandbox import Sandbox
 
 LIMIT = 1 << 20
 HUGE = 1 << 30
@@ -38,8 +38,8 @@ CROSS = {"sparse_types": (), "hashed_output": True, "num_buckets": 0, "hash_key"
 
 def run(name, inputs, attributes=None, folder=None):
     arrays = [np.asarray(x, object if isinstance(x, bytes) else None) for x in inputs]
-    with context.Run(Policy(max_tensor_bytes=LIMIT), Sandbox(folder)):
-        return registry.ops()[name].bind(attributes or {})(*arrays)
+    with budgets.Run(Policy(max_tensor_bytes=LIMIT), Sandbox(folder)):
+        return registry.OPS[name].bind(attributes or {})(*arrays)
 
 
 def picture(kind, size):
@@ -99,7 +99,6 @@ GREEDY = {
 
 @pytest.mark.parametrize("name", GREEDY)
 def test_a_huge_result_is_refused_before_it_is_allocated(name):
-    registry.ops()
     tracemalloc.start()
     try:
         with pytest.raises(fsio.ResourceExhaustedError, match="max_tensor_bytes"):
@@ -122,10 +121,8 @@ def test_a_text_encoding_cannot_name_another_codec():
 
 def table_from(path, folder):
     table = run("HashTableV2", [], {"key_dtype": STRING, "value_dtype": np.dtype(np.int64)})
-    fill = registry.ops()["InitializeTableFromTextFileV2"].bind(
-        {"key_index": -2, "value_index": -1}
-    )
-    with context.Run(Policy(), Sandbox(str(folder))):
+    fill = registry.OPS["InitializeTableFromTextFileV2"].bind({"key_index": -2, "value_index": -1})
+    with budgets.Run(Policy(), Sandbox(str(folder))):
         fill(table, np.array(bytes(path), object))
     return table
 

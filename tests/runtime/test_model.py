@@ -7,8 +7,8 @@ import pytest
 
 import fsio
 from fsio import runtime
-from fsio.runtime import registry
-from fsio.runtime.executor import Executor
+from fsio.runtime.core import registry
+from fsio.runtime.planning.executor import Executor
 from tests.support import graphs
 from tests.support.graphs import FLOAT, INT, STRING, const, function, model_of, node, placeholder
 
@@ -42,10 +42,10 @@ def layer():
 
 @pytest.fixture
 def private_ops():
-    before = dict(registry.ops())
+    before = dict(registry.OPS)
     yield
-    registry.ops().clear()
-    registry.ops().update(before)
+    registry.OPS.clear()
+    registry.OPS.update(before)
 
 
 def test_inputs_are_converted_where_nothing_is_lost(layer):

@@ -1,4 +1,5 @@
-from fsio.runtime import lowering, registry
+from fsio.runtime.core import registry
+from fsio.runtime.planning import lowering
 from scripts import op_table
 
 
@@ -9,5 +10,5 @@ def test_the_page_is_current():
 
 def test_the_page_names_every_op():
     page = op_table.render()
-    names = [*lowering.HANDLERS, *(name for name, op in registry.ops().items() if op.built_in)]
+    names = [*lowering.HANDLERS, *(name for name, op in registry.OPS.items() if op.built_in)]
     assert [name for name in names if f"`{name}`" not in page] == []

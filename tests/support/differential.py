@@ -10,8 +10,8 @@ from tensorflow.python.framework import op_def_library, op_def_registry
 
 import fsio
 from fsio import runtime
-from fsio.runtime import registry
-from fsio.runtime.values import as_value
+from fsio.runtime.core import registry
+from fsio.runtime.core.values import as_value
 from tests.support.op_cases import BFLOAT16
 
 v1 = tf.compat.v1
@@ -153,7 +153,7 @@ def build_node(case):
 
 
 def _run_kernel(node, values):
-    op = registry.ops()[node.type]
+    op = registry.OPS[node.type]
     attributes = {name: attribute_value(value) for name, value in node.node_def.attr.items()}
     inputs = [plain(value).copy() for value in values]
     for array in inputs:

@@ -9,12 +9,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from fsio.runtime.eager.calling import ops
+from fsio.runtime.core.values import VariableCell
 from fsio.runtime.eager.probing import Symbol
 from fsio.runtime.eager.rules import Operation, rule
 from fsio.runtime.eager.tape import GradientTape
-from fsio.runtime.eager.tensor import Tensor, wrap
-from fsio.runtime.values import VariableCell
+from fsio.runtime.eager.tensor import Tensor, ops, wrap
 
 Gradients: TypeAlias = Sequence[Any]
 """One for each input, or None."""

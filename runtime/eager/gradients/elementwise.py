@@ -5,10 +5,9 @@ from collections.abc import Callable
 from functools import partial
 
 from fsio.errors import InvalidArgumentError
-from fsio.runtime.eager.calling import ops
 from fsio.runtime.eager.gradients.common import Gradients, each, each_broadcast, where
 from fsio.runtime.eager.rules import Operation, missing_rule, rule
-from fsio.runtime.eager.tensor import Tensor
+from fsio.runtime.eager.tensor import Tensor, ops
 
 _Unary = Callable[[Tensor, Tensor, Tensor], Tensor]
 _Partial = Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]

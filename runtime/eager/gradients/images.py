@@ -3,10 +3,9 @@
 from functools import partial
 from typing import Any
 
-from fsio.runtime.eager.calling import ops
 from fsio.runtime.eager.gradients.common import Gradients, each, shape_of
 from fsio.runtime.eager.rules import Operation, missing_rule, rule
-from fsio.runtime.eager.tensor import Tensor
+from fsio.runtime.eager.tensor import Tensor, ops
 
 # A convolution and its two gradients are one trilinear form, so each is the others' gradient.
 _CONVOLUTIONS = [

@@ -1,6 +1,5 @@
 """Ops that move elements about: reshaping, slicing, joining and padding."""
 
-from fsio.runtime.eager.calling import ops
 from fsio.runtime.eager.gradients.common import (
     Gradients,
     as_int32,
@@ -10,7 +9,7 @@ from fsio.runtime.eager.gradients.common import (
     unbroadcast,
 )
 from fsio.runtime.eager.rules import Operation, rule
-from fsio.runtime.eager.tensor import Tensor
+from fsio.runtime.eager.tensor import Tensor, ops
 
 _INVERSES = {
     "BatchToSpace": "SpaceToBatch",

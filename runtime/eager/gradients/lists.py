@@ -5,10 +5,9 @@ A TensorArray's gradient travels along its flow, the scalar that orders the ops 
 
 from collections.abc import Iterable
 
-from fsio.runtime.eager.calling import ops
 from fsio.runtime.eager.gradients.common import Gradients
 from fsio.runtime.eager.rules import Operation, rule
-from fsio.runtime.eager.tensor import Tensor
+from fsio.runtime.eager.tensor import Tensor, ops
 
 
 class _Items(dict[int, Tensor]):

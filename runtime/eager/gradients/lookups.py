@@ -1,9 +1,8 @@
 """Reading variables, and gathering and scattering by index. Every gradient is dense."""
 
-from fsio.runtime.eager.calling import ops
 from fsio.runtime.eager.gradients.common import Gradients, as_int32, reshaped_as, shape_of
 from fsio.runtime.eager.rules import Operation, rule
-from fsio.runtime.eager.tensor import Tensor
+from fsio.runtime.eager.tensor import Tensor, ops
 
 
 @rule("ReadVariableOp")

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-from fsio.runtime.eager.calling import ops
 from fsio.runtime.eager.gradients.common import (
     Gradients,
     each,
@@ -13,7 +12,7 @@ from fsio.runtime.eager.gradients.common import (
     shape_of,
 )
 from fsio.runtime.eager.rules import Operation, rule
-from fsio.runtime.eager.tensor import Tensor
+from fsio.runtime.eager.tensor import Tensor, ops
 
 _Attributes = Mapping[str, Any]
 

@@ -2,7 +2,6 @@
 
 from functools import partial
 
-from fsio.runtime.eager.calling import ops
 from fsio.runtime.eager.gradients.common import (
     Gradients,
     each,
@@ -11,7 +10,7 @@ from fsio.runtime.eager.gradients.common import (
     unbroadcast,
 )
 from fsio.runtime.eager.rules import Operation, rule
-from fsio.runtime.eager.tensor import Tensor
+from fsio.runtime.eager.tensor import Tensor, ops
 from fsio.runtime.kernels.matmul import einsum_labels
 
 

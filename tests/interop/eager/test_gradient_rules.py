@@ -11,7 +11,7 @@ from tensorflow.python.util import tf_inspect
 
 import fsio
 from fsio import runtime
-from fsio.runtime.eager.rules import rules
+from fsio.runtime.eager.rules import RULES
 from scripts import op_defs
 from tests.support.gradient_cases import CASES, floats
 
@@ -254,7 +254,7 @@ def test_every_rule_has_a_case():
     covered |= {name for program in programs for name in program.__code__.co_names}
     built_in = {
         name
-        for name, rule in rules().items()
+        for name, rule in RULES.items()
         if getattr(rule, "func", rule).__module__.startswith("fsio")
     }
     assert built_in - covered == set()

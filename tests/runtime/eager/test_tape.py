@@ -6,10 +6,10 @@ import pytest
 
 import fsio
 from fsio import runtime
-from fsio.runtime import GradientTape, Tensor, Variable, ops, registry
-from fsio.runtime.eager.rules import rules
-from fsio.runtime.restoring import Stored
-from fsio.runtime.values import VariableCell
+from fsio.runtime import GradientTape, Tensor, Variable, ops
+from fsio.runtime.core import registry
+from fsio.runtime.core.values import Stored, VariableCell
+from fsio.runtime.eager.rules import RULES
 from tests.support import corpus
 
 
@@ -18,8 +18,8 @@ def cube():
     """A custom op, registered for one test."""
     runtime.register_op("Cube", lambda x: x**3)
     yield ops.Cube
-    del registry.ops()["Cube"], ops.Cube
-    rules().pop("Cube", None)
+    del registry.OPS["Cube"], ops.Cube
+    RULES.pop("Cube", None)
 
 
 def test_sources_keep_their_structure_and_unconnected_ones_get_none():
@@ -62,7 +62,7 @@ def test_output_gradients_weigh_the_targets():
 
 def test_a_partitioned_variable_can_be_a_target():
     parts = {VariableCell("", np.ones(2, np.float32)): (slice(i, i + 2),) for i in (0, 2)}
-    w = Variable.restored("w", Stored((4,), parts))
+    w = Variable.of("w", Stored((4,), parts))
     with GradientTape() as tape:
         y = 2 * w
     np.testing.assert_array_equal(tape.gradient([y, w], w, [None, [1, 2, 3, 4]]), [3, 4, 5, 6])

@@ -1,0 +1,165 @@
+"""The budgets of the run in progress, and what a kernel may ask of it: memory, time and files."""
+
+import math
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from contextvars import ContextVar
+from typing import Any, Self
+
+import numpy as np
+import numpy.typing as npt
+
+from fsio.checkpoint.schema.dtypes import Array
+from fsio.checkpoint.schema.policy import DEFAULT, Policy
+from fsio.errors import InvalidArgumentError
+from fsio.runtime.core.sandbox import Sandbox
+from fsio.runtime.core.values import Opaque, owner
+
+_NEGLIGIBLE = 1 << 12
+_SMALL = 1 << 16
+_MODEL_BYTES_PER_ALLOWANCE = 4 << 20
+_INPUT_BYTES_PER_ALLOWANCE = 256 << 10
+_SECONDS_BETWEEN_AUDITS = 0.1
+# More than a core can do in a second, so that an op is refused in advance only if it is hopeless.
+_MULTIPLY_ADDS_PER_SECOND = 2e11
+
+
+class Run:
+    """One use of a graph, as a context manager.
+
+    Honest work grows with the model and its inputs, while a hostile graph is small. The time
+    allowed therefore grows with both, and faster with the inputs: the caller chose those, and a
+    small recurrent model takes a whole turn of its loop for a few bytes of them.
+    """
+
+    def __init__(
+        self,
+        policy: Policy,
+        sandbox: Sandbox,
+        model_bytes: int = 0,
+        input_bytes: int = 0,
+        resources: Mapping[Any, Opaque] | None = None,
+    ) -> None:
+        self.policy = policy
+        self.sandbox = sandbox
+        self.given_bytes = model_bytes + input_bytes
+        extra = model_bytes / _MODEL_BYTES_PER_ALLOWANCE + input_bytes / _INPUT_BYTES_PER_ALLOWANCE
+        self.seconds = policy.max_run_seconds * (1 + extra)
+        """The CPU time that the run may take."""
+        self.max_tensor_bytes = policy.max_tensor_bytes
+        self.iterations = 0
+        self.headroom = policy.max_run_bytes
+        """Bytes that may be produced before those still in use must be counted."""
+        self.next_audit = time.monotonic() + _SECONDS_BETWEEN_AUDITS
+        self._cpu_start: float | None = None
+        self._resources = {} if resources is None else resources
+        self._kept = 0
+
+    def audit(self, values: Iterable[Any] | None = None) -> None:
+        """Ends the run if it has taken too long, or if `values`, its live ones, are too large."""
+        used = time.thread_time()
+        self._cpu_start = used if self._cpu_start is None else self._cpu_start
+        if used - self._cpu_start > self.seconds:
+            what = f"a run of more than {self.seconds:.3g} s of CPU time"
+            raise self.policy.exceeded("max_run_seconds", what)
+        if self.headroom < 0 and values is not None:
+            held = self._kept + _bytes_held([*values, *self._resources.values()]) - self.given_bytes
+            if held > self.policy.max_run_bytes:
+                raise self.policy.exceeded("max_run_bytes", f"holding {held:,} bytes at once")
+            self.headroom = self.policy.max_run_bytes - held
+        self.next_audit = time.monotonic() + _SECONDS_BETWEEN_AUDITS
+
+    def keep(self, nbytes: int) -> None:
+        """Charges the run for memory that the model will hold on to."""
+        self._kept += nbytes
+        self.headroom -= nbytes
+        if self.headroom < 0:
+            self.audit(())
+
+    def __enter__(self) -> Self:
+        self._token = _current.set(self)
+        self._quiet = np.errstate(all="ignore")  # Overflow and NaN are results, as in TensorFlow.
+        self._quiet.__enter__()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._quiet.__exit__(None, None, None)
+        _current.reset(self._token)
+
+
+def _bytes_held(values: Iterable[Any]) -> int:
+    owners = (owner(value) if isinstance(value, np.ndarray) else value for value in values)
+    return sum(map(size_of, {id(value): value for value in owners}.values()))
+
+
+def size_of(value: Array | Opaque) -> int:
+    """Returns the bytes that a value takes, with the text of its strings."""
+    if isinstance(value, np.ndarray) and value.dtype.hasobject:
+        return value.nbytes + sum(map(len, value.flat))
+    return value.nbytes
+
+
+_current: ContextVar[Run] = ContextVar("fsio run")
+
+
+def current() -> Run:
+    """Returns the run in progress. A kernel called on its own has default budgets and no files."""
+    return _current.get(None) or Run(DEFAULT, Sandbox())
+
+
+def reserve(shape: Sequence[int], dtype: npt.DTypeLike = np.uint8) -> None:
+    """Refuses an array that the policy does not allow. Call it before allocating one.
+
+    An empty array pays for its other axes at the widest type, since kernels loop over those and
+    reduce to them.
+    """
+    count = math.prod(map(int, shape))
+    if 0 < count <= _NEGLIGIBLE:
+        return
+    sizes = [int(size) or 1 for size in shape]
+    if min(sizes, default=0) < 0:
+        raise InvalidArgumentError(f"a shape cannot have a negative size, as {sizes} has")
+    nbytes = math.prod(sizes) * np.dtype(dtype if count else np.complex128).itemsize
+    if nbytes > _SMALL:
+        run = current()
+        if nbytes > run.max_tensor_bytes:
+            raise run.policy.exceeded("max_tensor_bytes", f"a tensor of {nbytes:,} bytes")
+        if nbytes > run.policy.max_run_bytes:
+            raise run.policy.exceeded("max_run_bytes", f"a tensor of {nbytes:,} bytes")
+        run.headroom -= nbytes
+
+
+def reserve_broadcast(x: Array, y: Array) -> None:
+    """Does `reserve` for the broadcast of two arrays; nearly free unless they are large."""
+    if x.size * y.size > _SMALL and x.shape != y.shape:
+        reserve(np.broadcast(x, y).shape, x.dtype)
+
+
+def reserve_work(multiply_adds: float) -> None:
+    """Refuses one op that alone would outlast the run, since nothing could interrupt it."""
+    if multiply_adds > 1e9:
+        run = current()
+        if multiply_adds > run.seconds * _MULTIPLY_ADDS_PER_SECOND:
+            what = f"one op of {multiply_adds:.2g} operations"
+            raise run.policy.exceeded("max_run_seconds", what)
+
+
+def check_time() -> None:
+    """Ends a run that has taken too long. For work that goes on between the executor's checks."""
+    run = current()
+    if time.monotonic() > run.next_audit:
+        run.audit()
+
+
+def count_iteration(loop: str) -> None:
+    """Charges the run for one more turn of a loop."""
+    run = current()
+    run.iterations += 1
+    if run.iterations > run.policy.max_loop_iterations:
+        raise run.policy.exceeded("max_loop_iterations", f"another turn of loop {loop!r}")
+
+
+def read_file(path: bytes) -> bytes:
+    """Returns the contents of a file that the graph names, if the graph may read it."""
+    run = current()
+    return run.sandbox.read(path, lambda size: reserve([size]))

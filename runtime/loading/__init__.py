@@ -1,0 +1,1 @@
+"""A model's files. Each kind is read as a `ModelFile`, and all are saved as a SavedModel."""

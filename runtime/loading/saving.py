@@ -1,0 +1,161 @@
+"""Writes SavedModels: the folder, and a restored model as it is now.
+
+The graph file is written last, since it is what makes a folder a model. Where the folder already
+has the same graph, only the variables change, and a bundle is replaced in one step.
+"""
+
+import os
+from collections.abc import Iterator, Mapping
+from typing import Protocol
+
+import fsio
+from fsio import store, uris
+from fsio.checkpoint.access.reader import Reader, with_reader
+from fsio.checkpoint.formats import registry
+from fsio.checkpoint.formats.common.format import Contents
+from fsio.checkpoint.formats.pointers import SAVED_MODEL_FILES
+from fsio.checkpoint.formats.registry import DEFAULT as DEFAULT_FORMAT
+from fsio.checkpoint.schema import dtypes
+from fsio.checkpoint.schema.manifest import Manifest
+from fsio.checkpoint.schema.policy import Policy
+from fsio.checkpoint.schema.protos.saved_model_pb2 import MetaGraphDef, SavedModel
+from fsio.checkpoint.transfer.sources import ArraySource, Source
+from fsio.directories import descendants, remove_files
+from fsio.errors import (
+    AlreadyExistsError,
+    FailedPreconditionError,
+    UnimplementedError,
+)
+from fsio.plugin import WriteOptions
+from fsio.runtime.core.sandbox import Sandbox
+from fsio.runtime.core.values import Stored
+from fsio.runtime.kernels.files import read_tensors
+from fsio.runtime.loading import reading
+from fsio.runtime.loading.model_file import ModelFile
+from fsio.uris import UriLike
+
+GRAPH = SAVED_MODEL_FILES[0]
+_VARIABLES = "variables/variables"
+_FIRST_RESTORES = ("Restore", "RestoreSlice")
+_COMPANIONS = ("assets", "assets.extra", "keras_metadata.pb")
+
+
+class Restored(Protocol):
+    """What `save_again` needs of a model."""
+
+    file: ModelFile | None
+    folder: str | None
+    checkpoint: str | None
+    meta_graph: MetaGraphDef
+    policy: Policy
+
+    @property
+    def stored(self) -> dict[str, Stored]: ...
+
+
+class Folder:
+    """Where a model is being written."""
+
+    def __init__(self, uri: UriLike, overwrite: bool) -> None:
+        self.uri = uris.expanded(uri)
+        self.prefix = uris.join(self.uri, _VARIABLES)
+        self._overwrite = overwrite
+        paths = (uris.join(self.uri, name) for name in SAVED_MODEL_FILES)
+        old = next(filter(store.find, paths), None)
+        if old and not overwrite:
+            raise AlreadyExistsError("a model is already here; pass overwrite=True", self.uri)
+        self.graph = fsio.read_bytes(old) if old else None
+
+    def has_other(self, graph: bytes) -> bool:
+        return self.graph is not None and self.graph != graph
+
+    def write_variables(self, tensors: dict[str, Source]) -> None:
+        if self.graph is not None:  # It holds a hash of the old variables.
+            remove_files([uris.join(self.uri, "fingerprint.pb")])
+        if tensors:
+            contents = Contents(tensors, Manifest())
+            registry.DEFAULT.write(
+                registry.destination(self.prefix, self._overwrite), contents, None
+            )
+
+    def write_graph(self, name: str, graph: bytes) -> None:
+        if graph != self.graph:
+            self.write(name, graph)
+            self.graph = graph
+
+    def write(self, name: str, data: bytes) -> None:
+        uri = uris.join(self.uri, name)
+        store.make_parents(uri)
+        options = WriteOptions(create_only=not self._overwrite, durable=True, replace_link=True)
+        store.put(uri, [data], options)
+
+
+def serialized(meta_graph: MetaGraphDef) -> bytes:
+    model = SavedModel(saved_model_schema_version=1, meta_graphs=[meta_graph])
+    return model.SerializeToString(deterministic=True)
+
+
+def read_sources(
+    prefix: str, policy: Policy | None, changed: Mapping[str, dtypes.Array]
+) -> dict[str, Source]:
+    """Returns a checkpoint's tensors, with `changed` in place of some."""
+
+    def from_reader(reader: Reader) -> dict[str, Source]:
+        types = {key: dtypes.for_reading(value.dtype) for key, value in changed.items()}
+        types |= {key: tensor.dtype for key, tensor in reader.table.tensors.items()}
+        values = read_tensors(reader, [key for key in types if key not in changed]) | dict(changed)
+        return {key: ArraySource(types[key], value) for key, value in values.items()}
+
+    return with_reader(prefix, policy, from_reader)
+
+
+def save_again(folder: Folder, model: Restored) -> None:
+    """Keeps the graph, and all that its checkpoint has beside variables, such as its objects."""
+    name, graph = _graph_file(model)
+    if folder.has_other(graph):
+        raise FailedPreconditionError(
+            "another model is here, and could not be replaced in one step; remove it first",
+            folder.uri,
+        )
+    values = {key: stored.read() for key, stored in model.stored.items()}
+    own = uris.join(model.folder or "", _VARIABLES)
+    base = own if model.folder and store.find(own + DEFAULT_FORMAT.head_end) else model.checkpoint
+    if values and not base:
+        raise UnimplementedError("a graph that came with no checkpoint cannot be saved with one")
+    tensors = read_sources(base, model.policy, values) if base else {}
+    if folder.graph is None and model.folder:
+        sandbox = Sandbox(model.folder, model.policy.readable)
+        for path in _companions(model.folder):
+            source = os.fsencode(uris.join(model.folder, path))
+            folder.write(path, sandbox.read(source, lambda size: None))
+    folder.write_variables(tensors)
+    folder.write_graph(name, graph)
+
+
+def _graph_file(model: Restored) -> tuple[str, bytes]:
+    """A SavedModel's own file is copied, since it may hold other graphs and fields than we read."""
+    if model.file is None or model.file.kind != "saved-model":
+        if any(node.op in _FIRST_RESTORES for node in model.meta_graph.graph_def.node):
+            raise UnimplementedError(
+                "this graph reads only V1 checkpoints; use checkpoint.save on model.variables"
+            )
+        meta_graph = MetaGraphDef()
+        meta_graph.CopyFrom(model.meta_graph)
+        meta_graph.meta_info_def.tags[:] = meta_graph.meta_info_def.tags[:] or ["serve"]
+        return GRAPH, serialized(meta_graph)
+    name = uris.split(model.file.uri)[1]
+    uri = uris.join(model.folder or "", name)
+    tags = model.meta_graph.meta_info_def.tags
+    if reading.read(uri, tags, model.policy).meta_graph != model.meta_graph:
+        raise FailedPreconditionError("the model's graph has changed since it was loaded", uri)
+    return name if name in SAVED_MODEL_FILES else GRAPH, fsio.read_bytes(uri)
+
+
+def _companions(folder: str) -> Iterator[str]:
+    """Yields the paths, within a model's folder, of the files that go wherever the model goes."""
+    for entry in store.entries(folder):
+        if entry.name in _COMPANIONS and entry.is_dir:
+            inside = descendants(uris.join(folder, entry.name))
+            yield from (f"{entry.name}/{file.name}" for file in inside if not file.is_dir)
+        elif entry.name in _COMPANIONS:
+            yield entry.name

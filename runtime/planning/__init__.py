@@ -1,0 +1,1 @@
+"""From a graph to its results: lowering, simplifying, fusing, running and replaying."""

@@ -1,0 +1,150 @@
+"""A flat list of numpy calls on fixed buffers, laid out to reuse memory once it is dead."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fsio.checkpoint.schema.dtypes import Array, Shape
+from fsio.runtime.core import calls
+
+CACHE_LINE = 64
+# Regions that all began at multiples of a power of two would compete for the same cache sets.
+_STAGGER = 5 * CACHE_LINE
+
+
+@dataclass(eq=False, slots=True)
+class Buffer:
+    """The memory of one array that a recording saw allocated."""
+
+    nbytes: int
+
+
+@dataclass(frozen=True, slots=True)
+class View:
+    """An array, as a place in a buffer."""
+
+    buffer: Buffer
+    offset: int
+    shape: Shape
+    strides: Shape
+    dtype: np.dtype[Any]
+
+
+class Call(NamedTuple):
+    """`function(*arguments, out=out)`, with a `View` for each array that is not constant."""
+
+    function: Callable[..., Any]
+    arguments: Sequence[Any]
+    out: Any
+
+
+class Program:
+    """The calls that turn inputs of certain shapes into outputs. It runs in `nbytes` of memory."""
+
+    def __init__(self, inputs: list[View], recorded: list[Call], outputs: list[Any]) -> None:
+        self.inputs = inputs
+        self.calls = recorded
+        self._outputs = outputs
+        layout = _Layout(inputs, recorded, outputs)
+        self._offsets, self.nbytes = layout.offsets, layout.nbytes
+
+    def is_worthwhile(self) -> bool:
+        """Returns whether the work outweighs copying the inputs in. Reading a few rows does not."""
+        copied = sum(view.buffer.nbytes for view in self.inputs)
+        produced = sum(view.buffer.nbytes for call in self.calls for view in _views(call.out))
+        return copied <= 4 * produced + (1 << 16)
+
+    def bind(self, memory: Array) -> Callable[[Sequence[Array]], list[Array]]:
+        """Returns the program as a function that works in `memory`, and returns new arrays."""
+
+        @cache
+        def array(view: View) -> Array:
+            offset = self._offsets[view.buffer] + view.offset
+            return np.ndarray(view.shape, view.dtype, memory, offset, view.strides)
+
+        def resolve(item: Any) -> Any:
+            if isinstance(item, list | tuple):
+                return type(item)(map(resolve, item))
+            return array(item) if isinstance(item, View) else item
+
+        inputs, outputs = resolve(self.inputs), resolve(self._outputs)
+        ready = [_bound(call.function, *resolve((call.arguments, call.out))) for call in self.calls]
+
+        def run(arguments: Sequence[Array]) -> list[Array]:
+            for buffer, argument in zip(inputs, arguments, strict=True):
+                buffer[...] = argument
+            for call in ready:
+                call()
+            return [np.array(output) for output in outputs]
+
+        return run
+
+
+def _bound(function: Callable[..., Any], arguments: Sequence[Any], out: Any) -> Callable[[], Any]:
+    if function is calls.assign:
+        return partial(out.__setitem__, ..., *arguments)
+    if isinstance(function, np.ufunc) and function not in (np.maximum, np.minimum):
+        return partial(function, *arguments, out)  # Quicker than a keyword, where it is allowed.
+    return partial(function, *arguments, out=out)
+
+
+def _views(item: Any) -> Iterator[View]:
+    if isinstance(item, View):
+        yield item
+    elif isinstance(item, list | tuple):
+        for part in item:
+            yield from _views(part)
+
+
+class _Layout:
+    """Gives each buffer a region whose size is a power of two: the one most recently vacated."""
+
+    def __init__(self, inputs: list[View], recorded: list[Call], outputs: list[Any]) -> None:
+        self.offsets: dict[Buffer, int] = {}
+        self.nbytes = 0
+        self._occupied: dict[Buffer, int] = {}
+        self._vacant: defaultdict[int, list[int]] = defaultdict(list)
+        used = [list(_views((call.arguments, call.out))) for call in recorded]
+        last_use = {view.buffer: turn for turn, views in enumerate(used) for view in views}
+        last_use |= {view.buffer: len(recorded) for view in _views(outputs)}
+        for view in [*inputs, *(view for view in _views(outputs) if not view.buffer.nbytes)]:
+            self._place(view.buffer)
+        for turn, (call, views) in enumerate(zip(recorded, used, strict=True)):
+            dying = dict.fromkeys(v.buffer for v in views if last_use[v.buffer] == turn)
+            if donor := self._donor(call, dying):
+                self.offsets[call.out.buffer] = self.offsets[donor]
+                self._occupied[call.out.buffer] = self._occupied.pop(donor)
+            for view in views:
+                self._place(view.buffer)
+            for buffer in dying:
+                if buffer in self._occupied:
+                    self._vacant[self._occupied.pop(buffer)].append(self.offsets[buffer])
+
+    def _donor(self, call: Call, dying: dict[Buffer, None]) -> Buffer | None:
+        """Returns the buffer of a dying input that an elementwise call can overwrite as it goes."""
+        function, out = call.function, call.out
+        is_elementwise = isinstance(function, np.ufunc) and function.signature is None
+        if not (is_elementwise or function is np.ndarray.clip) or out.buffer in self.offsets:
+            return None
+        sources = list(_views(call.arguments))
+        for buffer in dying:
+            twin = View(buffer, out.offset, out.shape, out.strides, out.dtype)
+            on_buffer = {view for view in sources if view.buffer is buffer}
+            if on_buffer == {twin} and buffer.nbytes >= out.buffer.nbytes:
+                return buffer
+        return None
+
+    def _place(self, buffer: Buffer) -> None:
+        if buffer in self.offsets:
+            return
+        least = 1 << (max(buffer.nbytes, CACHE_LINE) - 1).bit_length()
+        size = next((size for size in (least, 2 * least, 4 * least) if self._vacant[size]), least)
+        if not self._vacant[size]:
+            self._vacant[size].append(self.nbytes)
+            self.nbytes += size + _STAGGER
+        self.offsets[buffer] = self._vacant[size].pop()
+        self._occupied[buffer] = size
