@@ -8,7 +8,7 @@ from fsio import uris
 from fsio.checkpoint.access import restoring
 from fsio.checkpoint.access.reader import Reader, restarting, with_reader
 from fsio.checkpoint.schema import gc_pause
-from fsio.checkpoint.schema.columns import Tensors
+from fsio.checkpoint.schema.columns import PLAIN, Tensors
 from fsio.checkpoint.schema.dtypes import Array
 from fsio.checkpoint.schema.names import Select, Selection, terms_of
 from fsio.checkpoint.schema.policy import DEFAULT, Policy
@@ -17,6 +17,7 @@ from fsio.checkpoint.transfer.memory import LEAST_ALIGNED
 from fsio.checkpoint.transfer.read import Transfer, empty
 from fsio.checkpoint.trees import frameworks
 from fsio.checkpoint.trees.frameworks.foreign import Framework
+from fsio.checkpoint.trees.quantized import Quantized
 from fsio.checkpoint.trees.structures import Decode
 from fsio.errors import InvalidArgumentError
 from fsio.progress import Progress
@@ -121,6 +122,11 @@ def _hand_over(reader: Reader, arrays: dict[str, Any], target: Framework) -> Dec
     # Every leaf exists before any is dropped, so that no two can have one id.
     leaves = {n: decode(n, special[n], a) if n in special else a for n, a in arrays.items()}
     arrays.clear()
+    if target.has_quantized:
+        for name in reader.stored.where(reader.stored.column("form") != PLAIN):
+            stored = reader.stored[name]
+            if isinstance(stored, Quantized) and name in leaves and id(leaves[name]) not in made:
+                made[id(leaves[name])] = stored.for_torch()
     for name in list(leaves):
         arrays[name] = tensor(leaves.pop(name))
     return lambda name, description, leaf: leaf

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from fsio.checkpoint.schema.manifest import Structure
 from fsio.checkpoint.trees import structures
+from fsio.checkpoint.trees.keys import true_keys
 
 ROOT = "(root)"
 
@@ -33,7 +34,7 @@ def differences(
         yield Difference(ROOT if name is None else name, *kinds)
     for text in old | new:
         (old_key, x), (new_key, y) = old.get(text, (None, None)), new.get(text, (None, None))
-        [child] = structures.child_names(name, [old_key if text in old else new_key])
+        [child] = structures.child_names(name, text if isinstance(text, tuple) else [text])
         if kinds[0] == kinds[1] and text in old and text in new:
             types = [f"{type(key).__name__} key" for key in (old_key, new_key)]
             if types[0] != types[1]:
@@ -43,7 +44,8 @@ def differences(
 
 def _kind(node: Structure | None) -> str | None:
     if isinstance(node, dict) and "items" in node:
-        return str(node["kind"]).replace("OrderedDict", "dict")
+        traits = [f"({node[name]})" for name in ("maxlen", "factory") if node.get(name) is not None]
+        return str(node["kind"]).replace("OrderedDict", "dict") + "".join(traits)
     return None if node is None else "None" if node == structures.NONE else "tensor"
 
 
@@ -52,6 +54,6 @@ def _children(node: Structure | None) -> dict[object, tuple[object, Structure]]:
     found: dict[object, tuple[object, Structure]] = {}
     if isinstance(node, dict) and "items" in node:
         _, keys, items = structures.parts_of(node)
-        for key, item in zip(keys, items, strict=True):
-            found[(key,) if str(key) in found else str(key)] = key, item
+        for label, key, item in zip(keys, true_keys(node, keys), items, strict=True):
+            found[(label,) if str(label) in found else str(label)] = key, item
     return found

@@ -2,15 +2,29 @@
 
 import copy
 import dataclasses
+import enum
 import sys
-from collections import OrderedDict
-from collections.abc import Callable, Mapping, MutableMapping, Sequence
+import types
+from collections import Counter, OrderedDict, defaultdict, deque
+from collections.abc import Callable, Iterable, Mapping, MutableMapping, Sequence
 from typing import Any, NamedTuple
 
-from fsio.checkpoint.trees.opaque import OPAQUE, Opaque
+from fsio.checkpoint.trees.opaque import OPAQUE, Opaque, StandIn
 
 PLAIN: dict[str, type] = {"dict": dict, "OrderedDict": OrderedDict, "list": list, "tuple": tuple}
+SETS = ("set", "frozenset")
+SEQUENCES = ("list", "tuple", "deque", *SETS)
+"""The kinds whose children have no keys."""
+NAMESPACES = {"argparse.Namespace": "Namespace", "types.SimpleNamespace": "SimpleNamespace"}
+KINDS = frozenset({*PLAIN, *SEQUENCES, *NAMESPACES.values(), "Counter", "defaultdict"})
 """The only containers that a file can ask for."""
+FACTORIES: dict[str, type] = {
+    kind.__name__: kind
+    for kind in (bool, int, float, str, list, tuple, set, dict, OrderedDict, Counter, deque)
+}
+"""What a stored `defaultdict` may call for a missing key. One with any other is a plain dict."""
+
+_MOST_COLLISIONS = 256
 
 
 class Parts(NamedTuple):
@@ -23,20 +37,30 @@ class Parts(NamedTuple):
     """Stands in for `with_values`, where a framework knows how."""
     versions: dict[str, int] | None = None
     """Of the modules in a torch state dict, by prefix. Without its own, one migrates its state."""
+    traits: dict[str, Any] | None = None
+    """What else is stored of it: a deque's "maxlen", or a defaultdict's "factory"."""
 
 
 def take_apart(node: object) -> Parts | None:
     """Returns the parts of a container, or None for a leaf."""
+    if isinstance(node, enum.Enum | StandIn):
+        return None
     if hasattr(type(node), "__tf_flatten__"):
         return _tf_parts(node)
     if isinstance(node, Mapping):
-        kind = "OrderedDict" if isinstance(node, OrderedDict) else "dict"
-        return Parts(kind, list(node.keys()), list(node.values()), None, versions_of(node))
+        kind, traits = mapping_kind(node)
+        return Parts(kind, list(node.keys()), list(node.values()), None, versions_of(node), traits)
     if isinstance(node, list):
         return Parts("list", None, list(node))
     if isinstance(node, tuple):
         fields = getattr(node, "_fields", None)
         return Parts("tuple", None if fields is None else list(fields), list(node))
+    if type(node) is set or type(node) is frozenset:
+        return Parts(type(node).__name__, None, in_order(node))
+    if type(node) is deque:
+        return Parts("deque", None, list(node), traits={"maxlen": node.maxlen})
+    if space := NAMESPACES.get(f"{type(node).__module__}.{type(node).__name__}"):
+        return Parts(space, list(vars(node)), list(vars(node).values()))
     if isinstance(node, Opaque):
         return Parts(OPAQUE + node.name, list(node.fields()), list(node.fields().values()))
     if hasattr(type(node), "state_dict") and hasattr(type(node), "load_state_dict"):
@@ -47,6 +71,76 @@ def take_apart(node: object) -> Parts | None:
         names = [field.name for field in dataclasses.fields(node)]
         return Parts("dict", names, [getattr(node, name) for name in names])
     return None
+
+
+def mapping_kind(node: Mapping[Any, Any]) -> tuple[str, dict[str, Any] | None]:
+    """Returns the kind and the traits of a mapping."""
+    if type(node) is defaultdict:
+        for name, factory in FACTORIES.items():
+            if node.default_factory is factory:
+                return "defaultdict", {"factory": name}
+    if type(node) is Counter:
+        return "Counter", None
+    return "OrderedDict" if isinstance(node, OrderedDict) else "dict", None
+
+
+def in_order(members: Iterable[object]) -> list[object]:
+    """Returns a set's members in an order that is the same in every process."""
+    return sorted(members, key=_sorting_key)
+
+
+def _sorting_key(value: Any) -> tuple[str, object]:
+    kind = type(value)
+    if kind in (tuple, frozenset):
+        parts = list(map(_sorting_key, value))
+        return kind.__name__, parts if kind is tuple else sorted(parts)
+    return kind.__name__, value if kind in (int, float, str, bytes) else repr(value)
+
+
+def build(node: dict[str, Any], keys: list[Any], values: list[Any]) -> object:
+    """Makes the container that an untrusted node of one of the `KINDS`, or an `Opaque`, describes.
+
+    Raises `LookupError`, `OverflowError`, `TypeError` or `ValueError` if it is malformed.
+    """
+    kind = node["kind"]
+    if kind in ("list", "tuple"):
+        return PLAIN[kind](values)
+    if kind in SETS:
+        return (set if kind == "set" else frozenset)(without_collisions(values))
+    if kind == "deque":
+        if len(queue := deque(values, node["maxlen"])) < len(values):
+            raise ValueError
+        return queue
+    if "spelled" in node:
+        without_collisions(keys)
+    entries = PLAIN.get(kind, dict)(zip(keys, values, strict=False))
+    if len(entries) < len(keys):
+        raise ValueError
+    if "versions" in node:
+        note_versions(entries, node["versions"])
+    if kind in PLAIN:
+        return entries
+    if kind == "Counter":
+        return Counter(entries)
+    if kind == "defaultdict":
+        return defaultdict(FACTORIES[node["factory"]], entries)
+    if kind in NAMESPACES.values():
+        import argparse
+
+        space = argparse.Namespace() if kind == "Namespace" else types.SimpleNamespace()
+        vars(space).update(entries)
+        return space
+    return Opaque(kind.removeprefix(OPAQUE), **entries)
+
+
+def without_collisions(members: list[Any]) -> list[Any]:
+    """Raises `ValueError` for members that were chosen to make a set take quadratic time."""
+    alike: dict[int, set[object]] = defaultdict(set)
+    for member in members if len(members) > _MOST_COLLISIONS else ():
+        (bucket := alike[hash(member)]).add(member)
+        if len(bucket) > _MOST_COLLISIONS:
+            raise ValueError
+    return members
 
 
 def versions_of(node: object) -> dict[str, int] | None:
@@ -121,6 +215,13 @@ def with_values(node: Any, parts: Parts, values: Sequence[object], in_place: boo
         return node
     if isinstance(node, tuple):
         return getattr(node, "_make", type(node))(values)
+    if parts.kind in (*SETS, "deque"):
+        made = type(node)(values, *(parts.traits or {}).values())
+        if not in_place or parts.kind == "frozenset":
+            return made
+        node.clear()
+        (node.update if parts.kind == "set" else node.extend)(made)
+        return node
     items = zip(parts.keys or range(len(values)), values, strict=True)
     if isinstance(node, dict | list) or (in_place and isinstance(node, MutableMapping)):
         node = node if in_place else copy.copy(node)
@@ -129,7 +230,7 @@ def with_values(node: Any, parts: Parts, values: Sequence[object], in_place: boo
         return node
     if isinstance(node, Mapping):
         return type(node)(dict(items))  # type: ignore[call-arg]
-    if not in_place or node.__dataclass_params__.frozen:
+    if not in_place or (dataclasses.is_dataclass(node) and node.__dataclass_params__.frozen):  # type: ignore[union-attr]
         node = copy.copy(node)
     for name, value in items:
         object.__setattr__(node, str(name), value)

@@ -54,14 +54,12 @@ class _Editor:
         children = [*zip(map(self._key, keys, names), map(self.visit, items, names), strict=True)]
         if self._pruning and all(item is None for _, item in children):
             return None
-        if node["kind"] not in ("list", "tuple"):
+        if not structures.keeps_positions(node["kind"]):
             children = [(key, item) for key, item in children if item is not None]
         new_keys = {"keys": [key for key, _ in children]} if "keys" in node else {}
         return node | new_keys | {"items": [item or structures.NONE for _, item in children]}
 
     def _key(self, key: object, name: str) -> object:
-        if not (key is None or isinstance(key, str | int | float)):  # Only a pickle has such keys.
-            key = str(key)
         if name not in self._paths:
             return key
         new = "/".join(self._paths[name][-1 - str(key).count("/") :])

@@ -17,13 +17,11 @@ from fsio.checkpoint.schema.policy import DEFAULT
 from fsio.checkpoint.schema.validation import MAX_ELEMENTS, tiles
 from fsio.checkpoint.transfer import memory
 from fsio.checkpoint.transfer.sources import ArraySource, PiecedSource, Source
-from fsio.checkpoint.trees import containers, frameworks, leaves
+from fsio.checkpoint.trees import containers, frameworks, keys, leaves, objects
 from fsio.checkpoint.trees.frameworks.foreign import Foreign
 from fsio.checkpoint.trees.leaves import ARRAY
 from fsio.checkpoint.trees.structures import NONE, ROOT_NAME, child_names, descriptions, parts_of
 from fsio.errors import InvalidArgumentError
-
-_KEY_TYPES = {str, int, bool, float, type(None)}
 
 
 @gc_pause.paused()
@@ -92,16 +90,19 @@ class _Flattener:
         parts = None if type(node) in self._leaf_types else containers.take_apart(node)
         if parts is None:
             return self._leaf(node, ROOT_NAME if name is None else name)
-        kind, keys, values, _, versions = parts
+        labels, values = parts.keys, parts.values
         if depth >= DEFAULT.max_depth:
             message = f"{_place(name)} holds itself, or is nested over {depth} deep"
             raise InvalidArgumentError(message)
         _check_length(name or "")
-        if keys and operator.countOf(map(type, keys), str) < len(keys):
-            _check_keys(keys, _place(name))
+        structure: dict[str, Any] = {"kind": parts.kind}
+        if labels and operator.countOf(map(type, labels), str) < len(labels):
+            structure |= _stored_keys(labels, _place(name))
+        elif labels is not None:
+            structure["keys"] = labels
 
         items: list[Structure] = [ARRAY] * len(values)
-        for i, child in enumerate(child_names(name, keys or range(len(values)))):
+        for i, child in enumerate(child_names(name, structure.get("keys", range(len(values))))):
             value = values[i]
             if type(value) is np.ndarray and (dtype := self._plain.get(value.dtype)) and value.size:
                 source = ArraySource(dtype, value)
@@ -111,10 +112,13 @@ class _Flattener:
                 self.from_numpy.append(source)
             else:
                 items[i] = self.visit(value, child, depth + 1)
-        if keys is None:
-            return {"kind": kind, "items": items}
-        structure = {"kind": kind, "keys": keys, "items": items}
-        return structure | {"versions": versions} if versions else structure
+        if parts.kind in containers.SETS and not all(map(_is_hashable, items)):
+            message = f"{_place(name)} has a member that no set could hold once loaded; use a list"
+            raise InvalidArgumentError(message)
+        structure["items"] = items
+        if parts.versions:
+            structure["versions"] = parts.versions
+        return structure | parts.traits if parts.traits else structure
 
     def _leaf(self, leaf: object, name: str) -> Structure:
         try:
@@ -143,7 +147,9 @@ class _Flattener:
                 self.from_numpy.append(source)
             if description == ARRAY and dtype is not dtypes.STRING:
                 self._plain[array.dtype] = dtype
-        if type(source) is ArraySource and (foreign or isinstance(leaf, np.ndarray)):
+        if type(source) is ArraySource and (
+            foreign or isinstance(leaf, np.ndarray) or objects.is_generator(leaf)
+        ):
             self._seen[identity] = description, source, foreign or leaf
         return description, source
 
@@ -168,15 +174,25 @@ def _place(name: str | None) -> str:
     return "the tree" if name is None else repr(name[:200])
 
 
-def _check_keys(keys: list[object], where: str) -> None:
-    types = set(map(type, keys))
-    if odd := types - _KEY_TYPES:
-        kind = odd.pop().__name__
-        raise InvalidArgumentError(f"{where} has a key of type {kind}; use str or int keys")
-    if int in types:
-        check_digits(max(abs(key) for key in keys if type(key) is int), f"a key of {where}")
-    if float in types and sum(key != key for key in keys) > 1:
+def _is_hashable(node: Structure) -> bool:
+    if isinstance(node, dict) and "items" in node:
+        return node["kind"] in ("tuple", "frozenset") and all(map(_is_hashable, node["items"]))
+    return leaves.form(node).kind != ARRAY
+
+
+def _stored_keys(given: list[object], where: str) -> dict[str, Any]:
+    largest = max((abs(key) for key in given if type(key) is int), default=0)
+    check_digits(largest, f"a key of {where}")
+    try:
+        stored = keys.stored(given)
+    except TypeError as kind:
+        message = f"{where} has a key of type {kind}; use str or int keys"
+        raise InvalidArgumentError(message) from None
+    except ValueError:
+        raise InvalidArgumentError(f"{where} has a key with too many digits") from None
+    if sum(key != key for key in given) > 1:
         raise InvalidArgumentError(f"{where} has several keys that are NaN; use str or int keys")
+    return stored
 
 
 def _named_twice(names: list[str]) -> InvalidArgumentError:
@@ -200,14 +216,16 @@ def _merge(nodes: list[Structure], name: str | None) -> Structure:
         return first
     parts = [parts_of(node) for node in nodes if isinstance(node, dict) and "items" in node]
     if len(parts) < len(nodes) or not all(
-        kind is parts[0][0] and (kind not in (list, tuple) or keys == parts[0][1])
-        for kind, keys, _ in parts
+        kind == parts[0][0] and (kind not in containers.SEQUENCES or labels == parts[0][1])
+        for kind, labels, _ in parts
     ):
         raise InvalidArgumentError(f"the ranks disagree on what {name or 'the tree'!r} is")
     children: dict[object, list[Structure]] = defaultdict(list)
-    for _, keys, items in parts:
-        for key, item in zip(keys, items, strict=True):
+    for _, labels, items in parts:
+        for key, item in zip(labels, items, strict=True):
             children[key].append(item)
     assert isinstance(first, dict)
     merged = first | {"items": list(map(_merge, children.values(), child_names(name, children)))}
+    if spelled := [n["spelled"] for n in nodes if isinstance(n, dict) and "spelled" in n]:
+        merged["spelled"] = {label: key for own in spelled for label, key in own.items()}
     return merged | {"keys": list(children)} if "keys" in first else merged

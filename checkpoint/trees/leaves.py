@@ -1,7 +1,8 @@
 """A tree's leaves as tensors, and back with their exact types.
 
-A leaf is described by its kind: "array", "scalar" (numpy's), or the name of a Python type. Where
-the tensor's type does not tell the numpy dtype, it is `{"kind": ..., "dtype": ...}`.
+A leaf is described by its kind: "array", "scalar" (numpy's), the name of a Python type, or one of
+those in `objects`. Where the tensor's type does not tell the numpy dtype, it is
+`{"kind": ..., "dtype": ...}`.
 
 Strings of fixed width are stored without their trailing zeros. Where that makes them so small that
 loading would look like a decompression bomb, their description has "padding" to make up for it.
@@ -19,6 +20,7 @@ from fsio.checkpoint.schema.budget import footprint
 from fsio.checkpoint.schema.dtypes import STRING, Array, DType
 from fsio.checkpoint.schema.manifest import Structure
 from fsio.checkpoint.schema.table import Stored
+from fsio.checkpoint.trees import objects
 from fsio.errors import DataLossError, InvalidArgumentError
 
 ARRAY = "array"
@@ -34,7 +36,8 @@ _NUMBER_KINDS = {kind.__name__: dtype for kind, dtype in NUMBERS.items()}
 _FIXED_STRINGS = re.compile(r"[<>|][SU][0-9]{1,9}")
 _TIMES = re.compile(r"[<>][mM]8(\[[0-9]{0,9}[a-zA-Z]{1,2}\])?")
 _MOST_WIDENING = 900  # The rest of the default `max_expansion` pays for the strings' objects.
-_TEXT_KINDS = ("str", "str_")
+_TEXT_KINDS = ("str", "str_", *objects.TEXT_KINDS)
+_MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 _WIDEST_CHARACTER = 4
 
 
@@ -68,6 +71,9 @@ def encode(leaf: object) -> tuple[Structure, DType, Array]:
         return _encode_array("scalar", np.asarray(leaf))
     if kind in (np.ndarray, np.memmap):
         return _encode_array(ARRAY, np.asarray(leaf))
+    if name := objects.kind_of(leaf):
+        stored = objects.encode(name, leaf)
+        return name, *encode(stored)[1:]
     raise InvalidArgumentError(
         f"a {kind.__name__} cannot be stored exactly; convert it to arrays, numbers, strings, "
         "dicts, lists or tuples"
@@ -158,8 +164,10 @@ def decode(description: Structure, array: Array) -> object:
         if isinstance(description, dict):
             array = _with_dtype(array, description["dtype"])
             description = description["kind"]
+        elif objects.is_kind(description):
+            return objects.decode(description, array)
         return array if description == ARRAY else _decode_scalar(description, array)
-    except (KeyError, TypeError, ValueError, AttributeError):
+    except _MALFORMED:
         raise DataLossError("its tensor is not what the stored tree says it is") from None
 
 

@@ -9,8 +9,7 @@ from fsio.checkpoint.schema.dtypes import Array, DType
 from fsio.checkpoint.schema.manifest import Structure
 from fsio.checkpoint.schema.policy import Policy
 from fsio.checkpoint.schema.table import Encoded, Stored, Table
-from fsio.checkpoint.trees import leaves, structures
-from fsio.checkpoint.trees.opaque import OPAQUE
+from fsio.checkpoint.trees import containers, leaves, structures
 from fsio.checkpoint.trees.structures import NONE, ROOT_NAME, Literal
 from fsio.errors import UnimplementedError
 
@@ -63,11 +62,8 @@ class _Tabulator:
             return NONE
         if isinstance(value, list | tuple):
             return self._sequence(type(value).__name__, value, name)
-        if isinstance(value, set | frozenset):  # No file of fsio's has a set.
-            [inner] = structures.child_names(name, ["items"])
-            items = self._sequence("list", sorted(value, key=_sorting_key), inner)
-            kind = f"{OPAQUE}builtins.{type(value).__name__}"
-            return {"kind": kind, "keys": ["items"], "items": [items]}
+        if isinstance(value, set | frozenset):
+            return self._sequence(type(value).__name__, containers.in_order(value), name)
         name = ROOT_NAME if name is None else name
         if name in self.tensors:
             raise named_twice(name)
@@ -83,7 +79,3 @@ class _Tabulator:
     def _sequence(self, kind: str, values: Collection[object], name: str | None) -> Structure:
         names = structures.child_names(name, range(len(values)))
         return {"kind": kind, "items": list(map(self._value, values, names))}
-
-
-def _sorting_key(value: object) -> tuple[str, object]:
-    return type(value).__name__, value if type(value) in (int, float, str, bytes) else repr(value)

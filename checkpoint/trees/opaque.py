@@ -1,6 +1,6 @@
 """What stands for a pickled object that fsio does not know."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 OPAQUE = "Opaque "
@@ -23,4 +23,15 @@ class Opaque:
     def fields(self) -> dict[str, Any]:
         """Returns those of `args`, `state` and `items` that it has."""
         every = {"args": self.args, "state": self.state, "items": self.items}
-        return {field: value for field, value in every.items() if value is not None}
+        return {name: value for name, value in every.items() if value is not None}
+
+
+@dataclass(slots=True, eq=False)
+class StandIn(Opaque):
+    """A leaf that this process cannot make, such as a `torch.dtype` where torch is not imported.
+
+    Saving it stores that leaf again.
+    """
+
+    stored: tuple[str, Any] = field(kw_only=True, repr=False)
+    """The leaf's kind, and its text or its array."""

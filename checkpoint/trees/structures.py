@@ -2,6 +2,7 @@
 
 The structure is JSON. A container is `{"kind": ..., "keys": [...], "items": [...]}`, None is
 "none", and any other leaf is described as in `leaves`. A tensor's name is its path joined by "/".
+A container may also have "versions" and traits, as in `containers`, and "spelled", as in `keys`.
 """
 
 import itertools
@@ -12,8 +13,9 @@ from typing import Any, NamedTuple
 from fsio.checkpoint.schema.manifest import Structure
 from fsio.checkpoint.schema.policy import Policy
 from fsio.checkpoint.trees import containers
+from fsio.checkpoint.trees.keys import true_keys
 from fsio.checkpoint.trees.leaves import ARRAY
-from fsio.checkpoint.trees.opaque import OPAQUE, Opaque
+from fsio.checkpoint.trees.opaque import OPAQUE
 from fsio.errors import DataLossError
 
 ROOT_NAME = "value"
@@ -41,6 +43,8 @@ def child_names(name: str | None, keys: Iterable[object]) -> Iterator[str]:
 
 Decode = Callable[[str, Structure, Any], object]
 """Given a leaf's name, its description and the value that was taken for it, returns the leaf."""
+Build = Callable[[dict[str, Any], list[Any], list[Any]], object]
+"""Given a container's node, its keys and its children, returns the container."""
 
 
 def unflatten(
@@ -49,13 +53,14 @@ def unflatten(
     decode: Decode,
     policy: Policy,
     pruning: bool,
+    build: Build = containers.build,
 ) -> object:
     """Builds the tree of an untrusted structure, with `take(name)` for each tensor.
 
     Those that are more than plain arrays then go through `decode`. When `pruning`, a dict drops
     what is `LEFT_OUT` or holds no tensor, and a list or tuple keeps its positions with None.
     """
-    return _Builder(take, decode, policy, pruning).visit(structure, None, 0)
+    return _Builder(take, decode, policy, pruning, build).visit(structure, None, 0)
 
 
 def descriptions(structure: Structure, policy: Policy) -> list[tuple[str, Structure]]:
@@ -76,9 +81,10 @@ class _Builder(NamedTuple):
     decode: Decode
     policy: Policy
     pruning: bool
+    build: Build
 
     def visit(self, node: Structure, name: str | None, depth: int) -> object:
-        take, decode, policy, pruning = self
+        take, decode, policy, pruning, build = self
         if node == NONE:
             return LEFT_OUT if pruning else None
         if not isinstance(node, dict) or "items" not in node:
@@ -98,41 +104,42 @@ class _Builder(NamedTuple):
         else:
             values = list(map(self.visit, items, names, itertools.repeat(depth + 1)))
         try:  # Of JSON's values, just those that can be keys can be hashed.
-            tree = kind(values if kind in (list, tuple) else zip(keys, values, strict=False))
-        except TypeError:
+            keys = true_keys(node, keys)
+            tree = build(node, keys, values)
+            if not pruning:
+                return tree
+            kept = _pruned(kind, keys, values)
+            return LEFT_OUT if kept is None else build(node, *kept)
+        except (LookupError, OverflowError, TypeError, ValueError):
             raise _malformed() from None
-        if isinstance(tree, dict) and len(tree) < len(keys):
-            raise _malformed()
-        tree = _pruned(kind, keys, values) if pruning else tree
-        if "versions" in node:
-            containers.note_versions(tree, node["versions"])
-        return tree
 
 
-def _pruned(kind: Any, keys: list[object], values: list[object]) -> object:
-    if all(value is LEFT_OUT for value in values):
-        return LEFT_OUT
-    if kind not in (list, tuple):
-        return kind(item for item in zip(keys, values, strict=True) if item[1] is not LEFT_OUT)
-    return kind(None if value is LEFT_OUT else value for value in values)
+def _pruned(kind: str, keys: list[Any], values: list[Any]) -> tuple[list[Any], list[Any]] | None:
+    is_kept = [value is not LEFT_OUT for value in values]
+    if not any(is_kept):
+        return None
+    if keeps_positions(kind):
+        return keys, [None if value is LEFT_OUT else value for value in values]
+    return list(itertools.compress(keys, is_kept)), list(itertools.compress(values, is_kept))
 
 
-def parts_of(node: dict[str, Any]) -> tuple[Any, list[object], list[Structure]]:
-    """Returns a container's type, keys and items."""
+def keeps_positions(kind: str) -> bool:
+    """Whether a child that is left out of such a container leaves None in its place."""
+    return kind in containers.SEQUENCES and kind not in containers.SETS
+
+
+def parts_of(node: dict[str, Any]) -> tuple[str, list[object], list[Structure]]:
+    """Returns a container's kind, the keys that name its items, and those."""
     try:
-        kind, items = containers.PLAIN.get(node["kind"]) or _opaque(node["kind"]), node["items"]
+        kind, items = node["kind"], node["items"]
+        if kind not in containers.KINDS and not str.startswith(kind, OPAQUE):
+            raise _malformed()
         keys = node["keys"] if "keys" in node else list(range(len(items)))
         if type(keys) is type(items) is list and len(keys) == len(items):
             return kind, keys, items
     except (KeyError, TypeError):
         pass
     raise _malformed()
-
-
-def _opaque(kind: object) -> Callable[[Iterable[tuple[str, Any]]], Opaque]:
-    if not (isinstance(kind, str) and kind.startswith(OPAQUE)):
-        raise _malformed()
-    return lambda fields: Opaque(kind.removeprefix(OPAQUE), **dict(fields))
 
 
 def _malformed() -> DataLossError:

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Mapping
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -91,6 +92,8 @@ def _build(item: _Branch | str | None, leaves: Mapping[str, object], in_place: b
 
 
 def _parts_of(node: object) -> Parts | None:
+    if type(node) is SimpleNamespace and vars(node).keys() == {"shape", "dtype"}:
+        return None
     return None if isinstance(node, (np.ndarray, TensorInfo)) else containers.take_apart(node)
 
 

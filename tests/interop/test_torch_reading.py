@@ -169,7 +169,7 @@ def test_a_whole_quantized_module(tmp_path):
     net = torch.nn.Sequential(layers.Conv2d(2, 2, 1), layers.Linear(2, 2))
     found, expected = through_file(tmp_path, net), net.state_dict()
     assert list(found) == list(expected)
-    assert found.pop("1._packed_params.dtype").name == "torch.qint8"
+    assert found.pop("1._packed_params.dtype") is torch.qint8
     weight, _ = found.pop("1._packed_params._packed_params")
     assert_same(weight, net[1].weight().dequantize())
     for name, array in found.items():

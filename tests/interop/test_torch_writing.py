@@ -132,14 +132,18 @@ def test_a_file_that_torch_saved_is_converted_for_torch(tmp_path):
     assert tree.items() <= torch.load(tmp_path / "ours.pt").items()
 
 
+class Options(argparse.Namespace):
+    pass
+
+
 def test_a_conversion_makes_a_foreign_class_harmless(tmp_path):
-    torch.save({"args": argparse.Namespace(lr=0.1, mean=torch.ones(2))}, tmp_path / "theirs.pt")
+    torch.save({"args": Options(lr=0.1, mean=torch.ones(2))}, tmp_path / "theirs.pt")
     checkpoint.convert(tmp_path / "theirs.pt", tmp_path / "ours.pt")
     state = plain({"lr": 0.1, "mean": torch.ones(2)})
     assert plain(torch.load(tmp_path / "ours.pt", weights_only=True)["args"]["state"]) == state
     for name in ("theirs.pt", "ours.pt"):
         opaque = checkpoint.load(tmp_path / name, framework="torch")["args"]
-        assert (opaque.name, plain(opaque.state)) == ("argparse.Namespace", state)
+        assert (opaque.name, plain(opaque.state)) == (f"{__name__}.Options", state)
 
 
 def test_a_tensor_of_over_4_gib_and_one_after_it(tmp_path, monkeypatch):

@@ -8,12 +8,13 @@ any depth, so whoever walks it must keep to a budget.
 import codecs
 import pickle as op
 import struct
-from collections import OrderedDict
+from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from fsio.checkpoint.schema import gc_pause
 from fsio.checkpoint.schema.policy import Policy
+from fsio.checkpoint.trees.containers import FACTORIES
 from fsio.checkpoint.trees.opaque import Opaque
 from fsio.errors import DataLossError, Error
 
@@ -26,7 +27,9 @@ _PARSED_BYTE = 32  # About the memory that a byte of pickle becomes.
 _COPIES = 4  # How often an honest pickle hashes or copies what it holds.
 _MOST_COLLISIONS = 256
 _LARGEST_KEY = 1000
-_SIZED = (str, bytes, list, tuple, dict, OrderedDict, set, frozenset)
+_SIZED = (str, bytes, list, tuple, dict, OrderedDict, Counter, defaultdict, set, frozenset)
+_FACTORIES = {f"{kind.__module__}.{name}": kind for name, kind in FACTORIES.items()}
+_FACTORIES |= {"builtins.long": int, "builtins.unicode": str}
 _OLD_MODULES = {"__builtin__": "builtins", "copy_reg": "copyreg"}
 _MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 _UINT32 = struct.Struct("<I").unpack_from
@@ -108,8 +111,10 @@ class Interpreter:
         self._persistent = persistent or (lambda key: Opaque("persistent_id", (key,)))
         self._calls: Calls = {
             "collections.OrderedDict": lambda *args: self._dict(OrderedDict(), *args),
-            "collections.Counter": lambda *args: self._dict({}, *args),
-            "collections.defaultdict": lambda _=None, *args: self._dict({}, *args),
+            "collections.Counter": lambda *args: self._dict(Counter(), *args),
+            "collections.defaultdict": lambda kind=None, *args: self._dict(
+                _defaulting(kind), *args
+            ),
             "builtins.dict": lambda *args: self._dict({}, *args),
             "builtins.set": lambda items=(): set(self._keys(items)),
             "builtins.frozenset": lambda items=(): frozenset(self._keys(items)),
@@ -242,7 +247,7 @@ class Interpreter:
             case op.SETITEM | op.SETITEMS:
                 pop = self._stack.pop
                 items = [pop(-2), pop()] if code == op.SETITEM else self._marked()
-                self._target(dict).update(zip(self._keys(items[::2]), items[1::2], strict=True))
+                _fill(self._target(dict), zip(self._keys(items[::2]), items[1::2], strict=True))
             case op.ADDITEMS:
                 items = self._marked()
                 set.update(self._stack[-1], self._keys(items))
@@ -356,7 +361,7 @@ class Interpreter:
     def _dict(self, empty: dict[Any, Any], items: Any = ()) -> dict[Any, Any]:
         if items:
             keys, values = zip(*(items.items() if isinstance(items, dict) else items), strict=True)
-            empty.update(zip(self._keys(keys), values, strict=True))
+            _fill(empty, zip(self._keys(keys), values, strict=True))
         return empty
 
     def _keys(self, keys: Sequence[Any]) -> Iterable[Any]:
@@ -383,6 +388,16 @@ class Interpreter:
         self._allowance -= steps
         if self._allowance < 0:
             raise self._policy.exceeded("free_bytes", "what its pickle repeats")
+
+
+def _defaulting(factory: object) -> dict[Any, Any]:
+    is_known = isinstance(factory, Opaque) and factory.args is None and factory.name in _FACTORIES
+    return defaultdict(_FACTORIES[factory.name]) if is_known else {}  # type: ignore[attr-defined]
+
+
+def _fill(target: dict[Any, Any], entries: Iterable[tuple[Any, Any]]) -> None:
+    """A `Counter`'s own `update` would count the pairs."""
+    (dict if type(target) is Counter else type(target)).update(target, entries)
 
 
 def _bytes(content: object = b"", encoding: object = None) -> object:

@@ -44,13 +44,22 @@ class Leaf:
     size: int
 
 
+@dataclass(slots=True, eq=False)
+class Named:
+    """One of the few globals that torch allows, or with an `argument` the result of calling it."""
+
+    module: str
+    name: str
+    argument: object = None
+
+
 def is_paired(dtype: DType, shape: Shape) -> bool:
     """Whether torch has such a tensor with two values in each byte."""
     return dtype is dtypes.FLOAT4 and bool(shape) and shape[-1] % 2 == 0
 
 
 def dumps(tree: object) -> bytes:
-    """Pickles plain containers of Python's values and `Leaf`s."""
+    """Pickles plain containers of Python's values, `Leaf`s and `Named`s."""
     pickler = _Pickler()
     try:
         return _START + pickler.visit(tree) + _STOP
@@ -82,6 +91,9 @@ class _Pickler:
             if noted := getattr(node, "_metadata", None):
                 return filled + self.visit({"_metadata": noted}) + _BUILD
             return filled
+        if kind is Named:
+            named = self._global(node.module, node.name)
+            return named if node.argument is None else named + self.visit((node.argument,)) + _CALL
         if kind is Opaque:  # Its name is never written, as `torch.load` would call it.
             return self.visit(node.fields())
         if isinstance(node, str) and len(node) <= _SHARED_LENGTH:
@@ -97,11 +109,16 @@ class _Pickler:
         has_keys, parts = isinstance(node, dict), list[bytes]()
         for key, child in node.items() if has_keys else enumerate(node):
             try:
-                parts += _key(key) if has_keys else b"", self.visit(child)
+                parts += self._key(key) if has_keys else b"", self.visit(child)
             except InvalidArgumentError:
                 self.path.append(key)
                 raise
         return b"".join(parts)
+
+    def _key(self, key: object) -> bytes:
+        if type(key) is tuple:
+            return _MARK + b"".join(map(self._key, key)) + _TUPLE
+        return self._string(key) if type(key) is bytes else _key(key)
 
     def _string(self, value: str | bytes) -> bytes:
         if isinstance(value, str):

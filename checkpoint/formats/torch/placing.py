@@ -16,6 +16,7 @@ from fsio.checkpoint.schema.table import Encoded, Piece, Range, Stored, Unreadab
 from fsio.checkpoint.transfer import ranges
 from fsio.checkpoint.transfer.files import FileSet
 from fsio.checkpoint.transfer.read import Transfer
+from fsio.checkpoint.trees.quantized import Quantized
 from fsio.errors import DataLossError
 
 Leaf = Tensor | Derived | Encoded
@@ -101,20 +102,24 @@ class Placer:
             return Unreadable(name, reason, dtype, shape, sum(part.nbytes for part in parts))
         files, uri = self._files, self.uri
 
-        def decode(box: Box) -> Array:
+        def read() -> list[Array]:
             transfer = Transfer(files)
             transfer.load([*parts])
+            return list(map(transfer.run().__getitem__, parts))
+
+        def decode(box: Box) -> Array:
             try:
-                arrays = transfer.run()
                 with np.errstate(all="ignore"):
-                    values = np.asarray(compute(*map(arrays.__getitem__, parts))).reshape(shape)
+                    values = np.asarray(compute(*read())).reshape(shape)
             except DataLossError as error:
                 raise ranges.damaged(stored, error.message, uri) from None
             except (ArithmeticError, LookupError, TypeError, ValueError):
                 raise ranges.damaged(stored, "its parts do not fit together", uri) from None
             return values if box == boxes.whole(shape) else boxes.view(values, box)
 
-        stored = Encoded(dtype, shape, nbytes, decode, all(part.checksummed for part in parts))
+        facts = dtype, shape, nbytes, decode, all(part.checksummed for part in parts)
+        codes = tensor.codes
+        stored = Quantized(*facts, codes=lambda: codes(*read())) if codes else Encoded(*facts)
         if tensor.stored_as:
             label, length, size = tensor.stored_as
             stored.blocks = BlockType(label, dtype, length, size, np.asarray)

@@ -15,6 +15,7 @@ from fsio.checkpoint.schema.dtypes import BY_NAME, Array, Shape
 from fsio.checkpoint.schema.policy import Policy
 from fsio.checkpoint.schema.strides import Strides
 from fsio.checkpoint.trees.opaque import Opaque
+from fsio.checkpoint.trees.quantized import Codes
 
 _FLOAT32 = BY_NAME["float32"]
 _PER_BYTE = {"quint4x2": 2, "quint2x4": 4}
@@ -87,20 +88,24 @@ def _quantized(storage: Any, offset: int, shape: Any, steps: Any, scheme: Any, *
         spread[axes[0]] = -1
     given = [scales, zeros]
 
-    def compute(codes: Array, *read: Array) -> Array:
+    def as_stored(codes: Array, *read: Array) -> Codes:
+        rest = iter(read)
+        scale, zero = (next(rest) if isinstance(p, Tensor) else _numbers(p) for p in given)
+        return Codes(storage.type, shape, codes, scale, zero, axes[0] if axes else None)
+
+    def compute(*read: Array) -> Array:
+        _, _, codes, scale, zero, _ = as_stored(*read)
         if per_byte > 1:
             bits = 8 // per_byte
             codes = codes[:, None] >> np.arange(0, 8, bits, dtype=np.uint8) & (1 << bits) - 1
             codes = codes.reshape(-1)[: math.prod(shape)].reshape(shape)
-        rest = iter(read)
-        scale, zero = (next(rest) if isinstance(p, Tensor) else _numbers(p) for p in given)
         values = codes.astype(np.float32)
         values -= zero.astype(np.float32).reshape(spread)
         values *= scale.reshape(spread) if axes else scale.astype(np.float32)
         return values
 
     parts = [codes, *(part for part in given if isinstance(part, Tensor))]
-    return Derived(_FLOAT32, shape, parts, compute, stored_as)
+    return Derived(_FLOAT32, shape, parts, compute, stored_as, codes=as_stored)
 
 
 def _numbers(given: Any) -> Array:

@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from fsio.checkpoint.formats.common import relabeling, seals, zips
-from fsio.checkpoint.formats.torch import pickler
+from fsio.checkpoint.formats.torch import pickler, values
 from fsio.checkpoint.formats.torch.pickler import Leaf
 from fsio.checkpoint.formats.torch.tensors import checked_shape
 from fsio.checkpoint.schema import blocks, dtypes, gc_pause
@@ -28,10 +28,13 @@ from fsio.checkpoint.schema.policy import Policy
 from fsio.checkpoint.schema.table import Range, Stored, Table, View
 from fsio.checkpoint.transfer.checksums import CHUNK_SIZE, crc32c
 from fsio.checkpoint.transfer.files import FileSet
-from fsio.checkpoint.trees import leaves, structures
+from fsio.checkpoint.trees import objects, structures
 from fsio.errors import InvalidArgumentError
 
-VALUE_KINDS = ("bool", "int", "bigint", "float", "complex", "str", "str_", "bytes", "bytes_")
+VALUE_KINDS = (
+    *("bool", "int", "bigint", "float", "complex", "str", "str_", "bytes", "bytes_"),
+    *objects.TEXT_KINDS,
+)
 """The leaves that torch does not see as tensors."""
 
 _BYTE = dtypes.BY_NAME["uint8"]
@@ -46,20 +49,22 @@ def records(
     manifest: Manifest, found: Mapping[str, Leaf | Array], policy: Policy
 ) -> dict[str, bytes]:
     """Returns the members that come before the tensors. An array stands for a Python value."""
-    values: dict[tuple[int, str], object] = {}
+    made: dict[tuple[int, str], object] = {}
 
     def decode(name: str, description: Structure, leaf: Leaf | Array) -> object:
         if isinstance(leaf, Leaf) == (description in VALUE_KINDS):
             raise seals.forged(f"{name!r} is not what its tree says")
         if isinstance(leaf, Leaf):
             return leaf
-        if (key := (id(leaf), str(description))) not in values:
-            values[key] = leaves.decode(description, leaf)
-        return values[key]
+        if (key := (id(leaf), str(description))) not in made:
+            made[key] = values.leaf_for_torch(description, leaf)
+        return made[key]
 
     tree: object = dict(found)
     if manifest.structure is not None:
-        tree = structures.unflatten(manifest.structure, found.__getitem__, decode, policy, False)
+        tree = structures.unflatten(
+            manifest.structure, found.__getitem__, decode, policy, False, values.container_for_torch
+        )
     return {
         "archive/data.pkl": pickler.dumps(tree),
         "archive/byteorder": b"little",
@@ -84,16 +89,16 @@ def read_table(uri: str, files: FileSet, directory: zips.Directory, policy: Poli
         first = len(directory.members) - len(record["tensors"])
         ranges = _ranges(uri, directory.members[first:], record["tensors"])
         start = directory.offset - seals.FOOTER_SIZE - len(tail)
-        values, arrays = _values(uri, start, tail, record["values"])
+        scalars, arrays = _values(uri, start, tail, record["values"])
         found = [Leaf(key, r.dtype, r.shape, r.size) for key, r in enumerate(ranges)]
         places, by_place = record["names"].items(), [*found, *reversed(arrays)]
         expected = records(manifest, {name: by_place[place] for name, place in places}, policy)
     except (AttributeError, LookupError, TypeError, ValueError, InvalidArgumentError):
         raise seals.forged("its record does not fit the archive") from None
     _check_records(uri, files, directory.members[:first], expected)
-    sums = tail[sum(value.size for value in values) :]
+    sums = tail[sum(value.size for value in scalars) :]
     seals.attach_sums([stored for stored in ranges if stored.size > CHUNK_SIZE], sums)
-    stored = [*map(_unpaired, ranges), *reversed(values)]
+    stored = [*map(_unpaired, ranges), *reversed(scalars)]
     return Table({name: stored[place] for name, place in places}, [uri], manifest)
 
 

@@ -10,6 +10,7 @@ from fsio.checkpoint.schema.dtypes import BY_NAME, Array, DType, Shape
 from fsio.checkpoint.schema.strides import Strides
 from fsio.checkpoint.schema.validation import NUMPY_MAX_RANK
 from fsio.checkpoint.trees.opaque import Opaque
+from fsio.checkpoint.trees.quantized import Codes
 from fsio.errors import DataLossError
 
 STORAGE_TYPES = {
@@ -88,6 +89,8 @@ class Derived:
     stored_as: tuple[str, int, int] | None = None
     """The name of its stored type, and how many elements that has in how many bytes."""
     is_sparse: bool = False
+    codes: Callable[..., Codes] | None = None
+    """If it is quantized, takes what `compute` does."""
 
 
 class Storages(dict[object, Storage]):

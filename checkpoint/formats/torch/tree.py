@@ -1,18 +1,17 @@
 """Turns a pickle's value, which may share nodes and hold cycles, into a stored tree."""
 
-import itertools
-import operator
+import contextlib
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
-from fsio.checkpoint.formats.torch import arrays, modules, tensors
+from fsio.checkpoint.formats.torch import arrays, modules, tensors, values
 from fsio.checkpoint.formats.torch.placing import Leaf
 from fsio.checkpoint.formats.torch.tensors import Derived, Storage, Tensor
 from fsio.checkpoint.schema.manifest import Structure
 from fsio.checkpoint.schema.policy import Policy
-from fsio.checkpoint.trees import containers, leaves, literals
+from fsio.checkpoint.trees import containers, keys, leaves, literals
 from fsio.checkpoint.trees.leaves import ARRAY
 from fsio.checkpoint.trees.opaque import OPAQUE, Opaque
 from fsio.checkpoint.trees.structures import NONE, ROOT_NAME, Literal, child_names
@@ -25,6 +24,11 @@ _VARIABLES = frozenset(
 )
 _NODE_BYTES = 1024  # What a node is charged: it also stands for the time that it takes.
 _LARGEST_KEY = 2**256
+_DEEPEST_MEMBER = 16
+
+
+class _NameTakenError(Exception):
+    """Another leaf has this path, as with the keys 0 and "0"."""
 
 
 class Walker:
@@ -42,6 +46,11 @@ class Walker:
         self._owners: dict[int, bool] = {}
         """The objects that hold themselves: is each known to hold no tensor?"""
         self._arrays: dict[int, tuple[Any, Leaf | None]] = {}
+        self._objects: dict[int, object] = {}
+        self._literals: set[str | None] = set()
+        self._renamed = 0
+        self._texts: set[str] = set()
+        """The keys that look like those of renamed leaves."""
 
     def visit(self, node: Any, name: str | None = None, depth: int = 0) -> Any:
         """Returns the node's structure, and notes its tensors in `leaves`."""
@@ -53,7 +62,7 @@ class Walker:
         if kind is np.ndarray:
             return self._leaf(name, ARRAY, literals.in_memory(*leaves.encode(node)[1:], True))
         if kind in _SCALARS:
-            return NONE if node is None else self._literal(node)
+            return NONE if node is None else self._literal(name, node)
         if depth >= self._policy.max_depth:
             raise self._policy.exceeded(
                 "max_depth", "the nesting of a tree, which may hold itself,"
@@ -61,59 +70,104 @@ class Walker:
         if kind is Opaque:
             return self._opaque(node, name, depth)
         if isinstance(node, dict):
-            keys = self._keys(node)
-            return self._container(node, _KINDS[kind], keys, list(node.values()), name, depth)
+            label, traits = containers.mapping_kind(node)
+            head = {"kind": label, **self._keys(node), **(traits or {})}
+            return self._container(node, head, list(node.values()), name, depth)
         if node and _SCALARS.issuperset(map(type, node)):
             self._charge(node, 32 * len(node))
-            return self._literal(kind(node))
+            return self._literal(name, kind(node))
         if kind in _KINDS:
-            return self._container(node, _KINDS[kind], None, node, name, depth)
-        if not node:
-            return self._literal(kind())
-        return self._container(
-            node, f"{OPAQUE}builtins.{kind.__name__}", ["items"], [list(node)], name, depth, node
-        )
+            return self._container(node, {"kind": _KINDS[kind]}, node, name, depth)
+        try:
+            members = self._member(node)
+        except ValueError:
+            head = {"kind": f"{OPAQUE}builtins.{kind.__name__}", "keys": ["items"]}
+            return self._container(node, head, [list(node)], name, depth, node)
+        return self._literal(name, members)
 
-    def _literal(self, value: object) -> Literal:
+    def _member(self, node: Any, depth: int = 0) -> object:
+        """Returns a set, or a member of one. Raises `ValueError` unless it is made of values."""
+        if type(node) in _SCALARS:
+            return node
+        if type(node) in (tuple, set, frozenset) and depth < _DEEPEST_MEMBER:
+            self._charge(node, _NODE_BYTES // 4 * len(node))
+            parts = [self._member(part, depth + 1) for part in node]
+            return type(node)(
+                parts if type(node) is tuple else containers.without_collisions(parts)
+            )
+        if type(node) is Opaque and (found := self._object(node)) is not None:
+            return found
+        if type(node) is Opaque and (array := self._array(node)) and not array[1]:
+            return array[0]
+        raise ValueError
+
+    def _literal(self, name: str | None, value: object) -> Literal:
+        if name in self.leaves or name in self._literals:
+            raise _NameTakenError
+        self._literals.add(name)
         self.has_literals = True
         return Literal(value)
 
     def _leaf(self, name: str | None, description: Structure, leaf: Leaf) -> Structure:
         name = ROOT_NAME if name is None else name
-        if name in self.leaves:
-            raise literals.named_twice(name)
+        if name in self.leaves or name in self._literals:
+            raise _NameTakenError
         self.leaves[name] = leaf
         return description
 
     def _container(
         self,
         node: object,
-        kind: str,
-        keys: list[Any] | None,
-        values: Any,
+        head: dict[str, Any],
+        children: Any,
         name: str | None,
         depth: int,
         hidden: Any = (),
     ) -> Structure:
-        """`node` is what the pickle has. `hidden` are children that it has, but not as `values`."""
+        """Adds the items to `head`. `hidden` are what the pickle's `node` has beside `children`."""
         prefix = len(name or "")
         if prefix > self._policy.max_name_length:
             raise self._policy.exceeded("max_name_length", f"the name {name!r:.40}...")
-        text = sum(len(key) for key in keys or () if isinstance(key, str | bytes))
-        self._charge(node, _NODE_BYTES * (len(values) + len(hidden)), prefix * len(values) + text)
-        names = child_names(name, range(len(values)) if keys is None else keys)
-        if operator.countOf(map(type, values), Tensor) == len(values):  # A state dict.
-            items = list(map(self._leaf, names, itertools.repeat(ARRAY), values))
-        else:
-            items = list(map(self.visit, values, names, itertools.repeat(depth + 1)))
-        if keys is None:
-            return {"kind": kind, "items": items}
-        structure: dict[str, Any] = {"kind": kind, "keys": keys, "items": items}
+        count = len(children)
+        text = sum(len(key) for key in head.get("keys", ()) if isinstance(key, str))
+        self._charge(node, _NODE_BYTES * (count + len(hidden)), prefix * count + text)
+        items = head["items"] = []
+        names = list(child_names(name, head.get("keys", range(count))))
+        for child, own in zip(children, names, strict=True):
+            try:
+                is_tensor = type(child) is Tensor
+                item = (
+                    self._leaf(own, ARRAY, child)
+                    if is_tensor
+                    else self.visit(child, own, depth + 1)
+                )
+            except _NameTakenError:
+                item = self._under_another_name(head, len(items), count, child, name, depth)
+            items.append(item)
         if noted := getattr(node, "_metadata", None):
             self._charge(noted, _NODE_BYTES * len(noted) if isinstance(noted, dict) else 0)
-            structure["versions"] = versions = containers.versions_of(node) or {}
+            head["versions"] = versions = containers.versions_of(node) or {}
             self._charge(None, 0, sum(map(len, versions)))
-        return structure
+        return head
+
+    def _under_another_name(
+        self, head: dict[str, Any], at: int, count: int, leaf: object, name: str | None, depth: int
+    ) -> Any:
+        """Names a leaf `KEY#NUMBER`. It still loads under its own key."""
+        if "keys" not in head:
+            head["keys"] = list(range(count))
+        labels, spelled = head["keys"], head.setdefault("spelled", {})
+        key = spelled.pop(labels[at], labels[at])
+        stem = str(labels[at])
+        while True:
+            self._renamed += 1
+            label = f"{stem}#{self._renamed}"
+            self._charge(None, 0, len(name or "") + len(label))
+            if label not in self._texts:
+                with contextlib.suppress(_NameTakenError):
+                    item = self.visit(leaf, next(child_names(name, [label])), depth + 1)
+                    labels[at], spelled[label] = label, key
+                    return item
 
     def _charge(self, node: object, nbytes: int, text: int = 0) -> None:
         """What the file holds once pays its way, and a little more. Names never do."""
@@ -125,56 +179,81 @@ class Walker:
             raise self._policy.exceeded("free_bytes", "what its tree repeats")
         self._policy.check_metadata(self.footprint, "its tree")
 
-    def _keys(self, node: dict[Any, Any]) -> list[Any]:
-        keys = list(node)
-        if set(map(type, keys)) <= {str}:
-            return keys
-        plain: dict[object, None] = {}
-        for position, key in enumerate(map(self._key, keys)):
-            while key in plain:
-                self._charge(node, _NODE_BYTES, len(str(key)))
-                key = f"{key}#{position}"
-            plain[key] = None
-        return list(plain)
+    def _keys(self, node: dict[Any, Any]) -> dict[str, Any]:
+        """Returns the "keys" of a dict, and its "spelled" if it needs any."""
+        stored: dict[str, Any] = {"keys": list(node)}
+        if not set(map(type, node)) <= {str}:
+            plain: dict[object, None] = {}
+            for position, key in enumerate(map(self._key, node)):
+                while key in plain:
+                    self._charge(node, _NODE_BYTES, len(str(key)))
+                    key = f"{key}#{position}"
+                plain[key] = None
+            stored = keys.stored(plain)
+        self._texts.update(key for key in stored["keys"] if type(key) is str and "#" in key)
+        return stored
 
-    def _key(self, key: Any, is_inner: bool = False) -> object:
+    def _key(self, key: Any, depth: int = 0) -> object:
         """A key must make a name, so an object is replaced by its description."""
         if type(key) is int and abs(key) > _LARGEST_KEY:
             raise DataLossError("a key in its tree is a number too large for a name")
-        if is_inner:
+        if depth or type(key) is bytes:
             self._charge(None, 32, len(key) if isinstance(key, str | bytes) else 0)
         if type(key) in _SCALARS:
-            return key
+            return str(key) if type(key) is complex else key
         if isinstance(key, tuple | frozenset):
-            return type(key)(self._key(part, True) for part in key)
+            parts = tuple(self._key(part, depth + 1) for part in key)
+            if type(key) is frozenset:
+                return f"frozenset({{{', '.join(map(repr, containers.in_order(parts)))}}})"
+            return parts if depth < _DEEPEST_MEMBER else str(parts)
         if not isinstance(key, Opaque):
             return "tensor"
         if key.name in arrays.SCALARS and (array := arrays.array_of(key)) is not None:
             self._charge(None, array.nbytes)
-            return array.item() if type(array.item()) in _SCALARS else str(array)
+            return array.item() if type(array.item()) in {*keys.PLAIN, bytes} else str(array)
         shown = [arg for arg in (key.args or ())[:4] if type(arg) in (str, int)]
         self._charge(None, len(key.name))
-        return key.name + "".join(f"({self._key(arg, True)})" for arg in shown)
+        return key.name + "".join(f"({self._key(arg, 1)})" for arg in shown)
 
     def _opaque(self, node: Opaque, name: str | None, depth: int) -> Any:
         if (tensor := _old_tensor(node)) is not None:
             return self.visit(tensor, name, depth + 1)
         if found := self._array(node):
-            return self._leaf(name, found[0], found[1]) if found[1] else self._literal(found[0])
+            return (
+                self._leaf(name, found[0], found[1]) if found[1] else self._literal(name, found[0])
+            )
+        if (value := self._object(node)) is not None:
+            return self._literal(name, value)
+        if generator := values.generator(node):
+            return self._leaf(name, *generator)
         if self._is_left_as_name(node):
             return {"kind": OPAQUE + node.name, "keys": [], "items": []}
         self._open.add(id(node))
         count = len(self.leaves)
-        if modules.parts_of(node, self._scripts):
-            kind, fields = "OrderedDict", dict(self._state_dict(node, "", depth))
+        head: dict[str, Any]
+        if container := values.container(node):
+            head, held = container
+        elif modules.parts_of(node, self._scripts):
+            head, held = {"kind": "OrderedDict"}, dict(self._state_dict(node, "", depth))
         else:
-            kind, fields = OPAQUE + node.name, node.fields()
-        self._charge(None, 0, len(kind))
-        structure = self._container(node, kind, list(fields), list(fields.values()), name, depth)
+            head, held = {"kind": OPAQUE + node.name}, node.fields()
+        self._charge(None, 0, len(head["kind"]))
+        if isinstance(held, dict):
+            head |= self._keys(held)
+        children = list(held.values()) if isinstance(held, dict) else held
+        # Many objects can share one state, which must then be charged as a repeat.
+        structure = self._container(held if container else node, head, children, name, depth)
         self._open.remove(id(node))
         if id(node) in self._owners:
             self._owners[id(node)] = count == len(self.leaves)
         return structure
+
+    def _object(self, node: Opaque) -> object:
+        """Returns the path, time, enum or torch's constant that a call makes, or else None."""
+        if id(node) not in self._objects:
+            found = values.object_of(node, lambda text: self._charge(None, 0, text))
+            self._objects[id(node)] = found
+        return self._objects[id(node)]
 
     def _is_left_as_name(self, node: Opaque) -> bool:
         """Objects often know their owners, so that each part of a configuration leads to all of it.

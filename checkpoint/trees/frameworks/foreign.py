@@ -17,6 +17,8 @@ class Framework(NamedTuple):
     """Returns a tensor that may keep the array's memory, or the array if no tensor can hold it."""
     needs_alignment: bool = False
     """Whether it copies an array that is aligned only to its elements."""
+    has_quantized: bool = False
+    """Whether it takes PyTorch's quantized tensors as they are."""
 
 
 class Foreign(abc.ABC):

@@ -120,7 +120,7 @@ def _adopt(array: Array) -> object:
     return _as_torch(array, dtype)
 
 
-FRAMEWORK = Framework(_adopt)
+FRAMEWORK = Framework(_adopt, has_quantized=True)
 
 
 def _as_kind_of(original: Any, tensor: Any) -> Any:

@@ -35,8 +35,8 @@ def check_tree(tree):
     assert tree["numpy"][0].tolist() == [0, 1, 2] and tree["numpy"][1] == 1.5
     assert type(tree["numpy"][1]) is np.float32
     options = tree["options"]
-    assert isinstance(options, checkpoint.Opaque) and options.name == "argparse.Namespace"
-    assert options.state["rate"] == 0.5 and options.state["mask"].tolist() == [True, False]
+    assert type(options) is argparse.Namespace
+    assert options.rate == 0.5 and options.mask.tolist() == [True, False]
 
 
 @BOTH
@@ -44,7 +44,7 @@ def test_a_file_loads_as_its_tree(path, any_uri):
     fsio.write_bytes(f"{any_uri}/last.ckpt", path.read_bytes())
     check_tree(checkpoint.load(f"{any_uri}/last.ckpt"))
     with checkpoint.open(f"{any_uri}/last.ckpt") as reader:
-        assert list(reader.tensors) == ["w", "tied", "column", "options/state/mask", "numpy/0"]
+        assert list(reader.tensors) == ["w", "tied", "column", "options/mask", "numpy/0"]
         assert (reader.format, reader.foreign) == ("torch", ["argparse.Namespace"])
         assert reader.read("w", np.s_[1, 1:]).tolist() == [4, 5]
 
@@ -151,11 +151,15 @@ def test_an_object_may_know_its_owner(tmp_path):
     assert (node.state["parent"].name, node.state["parent"].state) == ("my.Node", None)
 
 
+class Options(argparse.Namespace):
+    pass
+
+
 def test_each_part_of_a_configuration_may_lead_to_all_of_it(tmp_path):
-    root = argparse.Namespace()
-    root.parts = [argparse.Namespace(parent=root, value=i) for i in range(300)]
+    root = Options()
+    root.parts = [Options(parent=root, value=i) for i in range(300)]
     parts = checkpoint.load(written(tmp_path, archive({"data.pkl": pickle.dumps(root.parts[:])})))
-    assert [part.name for part in parts] == ["argparse.Namespace"] * 300
+    assert [part.name for part in parts] == [f"{__name__}.Options"] * 300
     assert parts[0].state["parent"].state["parts"][299].state["value"] == 299
 
 

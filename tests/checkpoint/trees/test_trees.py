@@ -2,7 +2,6 @@
 
 import collections
 import dataclasses
-import enum
 import gc
 import weakref
 
@@ -75,20 +74,15 @@ def test_unusual_leaves_come_back(round_trip, tree):
     assert_same(round_trip(tree), tree)
 
 
-class Colour(enum.IntEnum):
-    RED = 1
-
-
 @pytest.mark.parametrize(
     "leaf",
     [
         object(),
-        {1, 2},
-        Colour.RED,
+        {object()},
         np.ma.masked_array([1, 2], mask=[0, 1]),
         np.array([1, "a"], object),
         np.zeros(2, [("x", "f4"), ("y", "f4")]),
-        {(1, 2): 3},
+        {(1, 2j): 3},
     ],
     ids=lambda leaf: type(leaf).__name__,
 )
