@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from fsio.checkpoint.access.saving import save
     from fsio.checkpoint.formats.bundle.objects import ObjectGraph, read_graph
     from fsio.checkpoint.formats.common.team import Group
+    from fsio.checkpoint.manager.averaging import average
     from fsio.checkpoint.manager.background import save_async
     from fsio.checkpoint.manager.listing import list_steps
     from fsio.checkpoint.manager.manager import Manager
@@ -19,9 +20,11 @@ if TYPE_CHECKING:
     from fsio.checkpoint.schema.policy import Policy
     from fsio.checkpoint.schema.rules import Rule
     from fsio.checkpoint.schema.table import TensorInfo
-    from fsio.checkpoint.tools.comparison import Change, Diff, diff
-    from fsio.checkpoint.tools.conversion import Conversion, convert
+    from fsio.checkpoint.tools.changes import Change
+    from fsio.checkpoint.tools.comparison import Diff, diff
+    from fsio.checkpoint.tools.conversion import convert
     from fsio.checkpoint.tools.removal import remove
+    from fsio.checkpoint.tools.rewriting import Conversion
     from fsio.checkpoint.tools.verification import Report, verify
     from fsio.checkpoint.trees.frameworks.shards import Shard
     from fsio.checkpoint.trees.opaque import Opaque
@@ -45,6 +48,7 @@ __all__ = [
     "Step",
     "TensorInfo",
     "TorchGroup",
+    "average",
     "convert",
     "diff",
     "list_steps",
@@ -65,6 +69,7 @@ _NAMES_BY_MODULE = {
     "access.saving": "save",
     "formats.bundle.objects": "ObjectGraph read_graph",
     "formats.common.team": "Group",
+    "manager.averaging": "average",
     "manager.background": "save_async",
     "manager.listing": "list_steps",
     "manager.manager": "Manager",
@@ -73,9 +78,11 @@ _NAMES_BY_MODULE = {
     "schema.policy": "Policy",
     "schema.rules": "Rule",
     "schema.table": "TensorInfo",
-    "tools.comparison": "Change Diff diff",
-    "tools.conversion": "Conversion convert",
+    "tools.changes": "Change",
+    "tools.comparison": "Diff diff",
+    "tools.conversion": "convert",
     "tools.removal": "remove",
+    "tools.rewriting": "Conversion",
     "tools.verification": "Report verify",
     "trees.frameworks.shards": "Shard",
     "trees.opaque": "Opaque",

@@ -7,7 +7,7 @@ import typer
 
 from fsio import checkpoint
 from fsio.checkpoint import Conversion
-from fsio.checkpoint.tools.conversion import Converted
+from fsio.checkpoint.tools.rewriting import Converted
 from fsio.cli import failures, figures, layout, options, tensor_view, terminal
 from fsio.cli.layout import Column
 from fsio.errors import InvalidArgumentError, redacted

@@ -1,4 +1,4 @@
-"""Where a folder's symbolic links lead."""
+"""Where a folder's links lead."""
 
 import contextlib
 import os
@@ -16,6 +16,16 @@ def canonical(uri: str) -> str:
     """Returns a local path with its links followed, and any other URI as it is."""
     path = uris.system_path(uri)
     return uri if path is None else os.path.realpath(path).replace(os.sep, "/")
+
+
+def identity(uri: str) -> tuple[int, ...] | None:
+    """Returns what all the names of a local file have in common, if it has hard links."""
+    path = uris.system_path(uri)
+    with _typed_errors(uri):
+        found = None if path is None else os.stat(path)
+    if found is None or found.st_nlink < 2:
+        return None
+    return found.st_dev, found.st_ino, found.st_mtime_ns
 
 
 def is_inside(uri: str, folder: str) -> bool:

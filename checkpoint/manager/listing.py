@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from fsio import parallel, store, uris
+from fsio import directories, parallel, store, uris
 from fsio.checkpoint.access.loading import open
 from fsio.checkpoint.formats.locate import checkpoints_in
+from fsio.checkpoint.formats.pointers import SAVED_MODEL_FILES
 from fsio.checkpoint.manager import foreign_runs
 from fsio.checkpoint.manager.steps import Step, own_steps
 from fsio.errors import DataLossError, InvalidArgumentError, NotFoundError, UnimplementedError
@@ -62,3 +63,33 @@ def describe_folder(directory: UriLike) -> list[Described]:
         latest = next((step.uri for step in reversed(steps) if not step.problem), latest)
     runs_first = [*(step.uri for step in steps), *others]
     return [found[uri]._replace(latest=uri == latest) for uri in runs_first]
+
+
+def checkpoints_under(uri: str) -> dict[str, str | None]:
+    """Returns all that verifying a run or a folder covers, with the problem of each lost step.
+
+    Anything else is one checkpoint.
+    """
+    if not directories.isdir(uri) or foreign_runs.is_checkpoint(store.entries(uri)):
+        return {uri: None}
+    found: dict[str, str | None] = {}
+    folders = {uri: None}
+    for step in list_steps(uri):
+        if not directories.isdir(step.uri):
+            found[step.uri], folders[uris.split(step.uri)[0]] = step.problem, None
+        elif inside := _in_folder(step.uri):
+            found |= dict.fromkeys(inside)
+        else:
+            found[step.uri] = step.problem
+    for folder in folders:
+        found |= {other: None for other in _in_folder(folder) if other not in found}
+    return found or {uri: None}
+
+
+def _in_folder(folder: str) -> list[str]:
+    listing = store.entries(folder)
+    if foreign_runs.is_checkpoint(listing):
+        return [folder]
+    is_model = any(entry.name in SAVED_MODEL_FILES for entry in listing)
+    files = [item.uri for item in checkpoints_in(folder)]
+    return [*[folder] * is_model, *files, *foreign_runs.checkpoint_folders(folder, listing)]

@@ -4,7 +4,7 @@ import fnmatch
 import itertools
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
 from fsio.errors import InvalidArgumentError, NotFoundError
 
@@ -49,12 +49,12 @@ class LiteralIndex:
 
 
 class Patterns:
-    """Terms that each match as a name, as a path above names, and as a glob."""
+    """Terms that each match as a name, as a glob, and as a path that goes on with "/" or "."."""
 
     def __init__(self, terms: Iterable[str]) -> None:
         self._terms = list(dict.fromkeys(terms))
-        paths = [term.rstrip("/") for term in self._terms]
-        self._folders = [f"{path}/" for path in paths]
+        paths = [term.rstrip("/").removesuffix(".") for term in self._terms]
+        self._folders = [(f"{path}/", f"{path}.") for path in paths]
         self._globs = {
             term: re.compile(fnmatch.translate(term))
             for term in filter(_WILDCARDS.search, self._terms)
@@ -94,6 +94,20 @@ class Selection:
 
     def __contains__(self, name: str) -> bool:
         return name in self._exact or next(self._patterns.matching(name), None) is not None
+
+
+class Filter:
+    """The names that `select` takes, or else all, less those that `exclude` takes."""
+
+    def __init__(self, select: Select | None = None, exclude: Select | None = None) -> None:
+        self.select = None if select is None else terms_of(select)
+        self.exclude = [] if exclude is None else terms_of(exclude)
+
+    def among(self, available: Collection[str], uri: str) -> Callable[[str], bool]:
+        """Returns the test for a name. A term that matches nothing is an error."""
+        taken = None if self.select is None else Selection(self.select, available, uri)
+        dropped = Selection(self.exclude, available, uri) if self.exclude else ()
+        return lambda name: (taken is None or name in taken) and name not in dropped
 
 
 def no_match(term: str, available: Collection[str], uri: str) -> InvalidArgumentError:

@@ -1,38 +1,27 @@
 """`diff`: how the tensors of two checkpoints differ."""
 
 import math
-import threading
-from collections.abc import Iterator
+import re
 from dataclasses import dataclass, field
-from typing import NamedTuple
-
-import numpy as np
 
 from fsio import uris
 from fsio.checkpoint.access.reader import Reader, restarting, untied_sources
 from fsio.checkpoint.schema import numeric
-from fsio.checkpoint.schema.dtypes import Array, DType, Shape, for_reading
+from fsio.checkpoint.schema.dtypes import DType, Shape, for_reading
 from fsio.checkpoint.schema.manifest import Structure
-from fsio.checkpoint.schema.names import Select, Selection, terms_of
+from fsio.checkpoint.schema.names import Filter, Select
 from fsio.checkpoint.schema.policy import DEFAULT, Policy
-from fsio.checkpoint.transfer import memory
-from fsio.checkpoint.transfer.scanning import scan
+from fsio.checkpoint.tools import changes, renaming
+from fsio.checkpoint.tools.changes import Change, Measured, Pair, Tolerance
+from fsio.checkpoint.tools.renaming import Rename
+from fsio.checkpoint.transfer.sources import Source
 from fsio.checkpoint.trees import comparing, leaves
 from fsio.errors import InvalidArgumentError
 from fsio.progress import Progress
 from fsio.uris import UriLike
 
-
-class Change(NamedTuple):
-    """How a tensor's values differ. An error is infinite where only one side is finite."""
-
-    differing: int
-    """The elements that are not within the tolerances."""
-    size: int
-    max_abs: float | None
-    """The largest `|a - b|`, or None for what is not a number, such as a string."""
-    max_rel: float | None
-    """The largest `|a - b| / |b|`, likewise."""
+_MOST_PREFIXES_TRIED = 8
+_PART = re.compile(r"[^/.]+[/.]*|[/.]+")
 
 
 @dataclass(frozen=True)
@@ -45,23 +34,40 @@ class Diff:
     retyped: dict[str, tuple[str, str]] = field(default_factory=dict)
     """The two dtypes, or else the two kinds of leaf, container or key."""
     changed: dict[str, Change] = field(default_factory=dict)
-    """The worst first, by absolute error."""
+    """Weights before counters and random states, and then the worst absolute error first."""
     tolerated: dict[str, Change] = field(default_factory=dict)
     """The tensors that differ only within the tolerances, or in the sign of a zero."""
     identical: list[str] = field(default_factory=list)
+    rel_l2: dict[str, float] = field(default_factory=dict)
+    """For the numbers that changed or were tolerated, the L2 norm of `b - a` over that of `a`."""
 
     @property
     def equal(self) -> bool:
         """Whether both hold the same tree, within the tolerances."""
         return not (self.added or self.removed or self.reshaped or self.retyped or self.changed)
 
+    @property
+    def prefixes(self) -> tuple[str, str] | None:
+        """The starts of names in `a` and in `b` by which most removed and added names pair up."""
+        added, best = set(self.added), (0, ("", ""))
+        for old in self.removed[:: len(self.removed) // _MOST_PREFIXES_TRIED + 1] if added else ():
+            last = "".join(_PART.findall(old)[-1:])
+            starts = (_starts(old, new) for new in self.added if new.endswith(last))
+            a, b = min(starts, key=lambda pair: len(pair[0]), default=("", ""))
+            pairs = sum(n.startswith(a) and b + n[len(a) :] in added for n in self.removed)
+            best = max(best, (pairs, (a, b)))
+        return best[1] if best[0] > max(1, min(len(added), len(self.removed)) // 2) else None
+
     def __bool__(self) -> bool:
         return not self.equal
 
 
-class _Tolerance(NamedTuple):
-    absolute: float
-    relative: float
+def _starts(a: str, b: str) -> tuple[str, str]:
+    """Returns what is left of two names without the last parts that they have in common."""
+    left, right = _PART.findall(a), _PART.findall(b)
+    while left and right and left[-1] == right[-1]:
+        del left[-1], right[-1]
+    return "".join(left), "".join(right)
 
 
 def diff(
@@ -71,6 +77,8 @@ def diff(
     atol: float = 0.0,
     rtol: float = 0.0,
     select: Select | None = None,
+    exclude: Select | None = None,
+    rename: Rename = (),
     policy: Policy | None = None,
     progress: Progress | None = None,
 ) -> Diff:
@@ -78,10 +86,13 @@ def diff(
 
     Two numbers match if `|a - b| <= atol + rtol * |b|`, and NaN matches NaN. Given a tolerance,
     floating-point tensors of different precision are judged by their values alone. Damage raises.
+
+    `rename` is as in `convert`. It applies to `a`, or to `b` if it matches nothing in `a`, and
+    `select` and `exclude` go by the new names.
     """
     if not (0 <= atol < math.inf and 0 <= rtol < math.inf):
         raise InvalidArgumentError(f"tolerances must be finite and 0 or more, not {atol}, {rtol}")
-    terms = None if select is None else terms_of(select)
+    wanted, renames = Filter(select, exclude), renaming.listed(rename)
 
     def attempt() -> Diff:
         with (
@@ -90,7 +101,10 @@ def diff(
             old.explaining(),
             new.explaining(),
         ):
-            return _diff(_Side(old), _Side(new), terms, _Tolerance(atol, rtol), progress)
+            sides = _Side(old), _Side(new)
+            if renames:
+                sides[not renaming.matches_any(sides[0].tensors, renames)].rename(renames)
+            return _diff(*sides, wanted, Tolerance(atol, rtol), progress)
 
     return restarting(attempt)
 
@@ -105,6 +119,25 @@ class _Side:
         self.structure = reader.table.manifest.structure
         with reader.explaining():
             self.descriptions: dict[str, Structure] = reader.descriptions()
+        self.stored_names: dict[str, str] = {}
+        """By the new name, once renamed."""
+
+    def rename(self, renames: list[tuple[str, str]]) -> None:
+        names = renaming.new_names(self.tensors, renames)
+        self.stored_names = {new: old for old, new in names.items()}
+        self.tensors = {new: self.tensors[old] for old, new in names.items()}
+        self.descriptions = {new: self.descriptions[old] for old, new in names.items()}
+
+    def sources(self, names: list[str]) -> list[Source]:
+        stored_names = [self.stored_names.get(name, name) for name in names]
+        return list(untied_sources(self.reader, stored_names).values())
+
+    def is_weight(self, name: str) -> bool:
+        """Counters are scalars, and random states are integers. Quantized weights are matrices."""
+        dtype, rank = self.dtype(name), len(self.tensors[name].shape)
+        if dtype.family in ("floating-point", "complex"):
+            return rank > 0
+        return dtype.family == "integer" and dtype.itemsize == 1 and rank > 1
 
     def dtype(self, name: str) -> DType:
         """Returns the type of a tensor's values, which for dates is not the one that is stored."""
@@ -131,16 +164,13 @@ class _Side:
 def _diff(
     old: _Side,
     new: _Side,
-    terms: list[str] | None,
-    tolerance: _Tolerance,
+    wanted: Filter,
+    tolerance: Tolerance,
     progress: Progress | None,
 ) -> Diff:
     names, nodes = list(old.tensors | new.tensors), _node_differences(old, new)
-    if terms is not None:
-        available = dict.fromkeys([*names, *(node.name for node in nodes)])
-        chosen = Selection(terms, available, old.reader.uri)
-        names = [name for name in names if name in chosen]
-        nodes = [node for node in nodes if node.name in chosen]
+    is_chosen = wanted.among(dict.fromkeys([*names, *(n.name for n in nodes)]), old.reader.uri)
+    names, nodes = list(filter(is_chosen, names)), [n for n in nodes if is_chosen(n.name)]
     result = Diff(
         [n for n in names if n not in old.tensors] + [n for n, a, _ in nodes if a is None],
         [n for n in names if n not in new.tensors] + [n for n, _, b in nodes if b is None],
@@ -156,19 +186,24 @@ def _diff(
         elif a is b or (numeric.is_number(a) and numeric.is_number(b)):
             comparable.append(name)
 
-    changes = _compare(old, new, comparable, tolerance, progress)
-    for name in sorted(changes, key=lambda name: (-_severity(changes[name]), name)):
-        if changes[name].differing:
-            result.changed[name] = changes[name]
-        elif name not in result.retyped:
-            result.tolerated[name] = changes[name]
-    result.identical.extend(n for n in comparable if n not in changes and n not in result.retyped)
+    found = _compare(old, new, comparable, tolerance, progress)
+    for name in sorted(found, key=lambda n: (not old.is_weight(n), -_severity(found[n].change), n)):
+        change, rel_l2 = found[name]
+        if change.differing:
+            result.changed[name] = change
+        elif name in result.retyped:
+            continue
+        else:
+            result.tolerated[name] = change
+        if rel_l2 is not None:
+            result.rel_l2[name] = rel_l2
+    result.identical.extend(n for n in comparable if n not in found and n not in result.retyped)
     return result
 
 
 def _node_differences(old: _Side, new: _Side) -> list[comparing.Difference]:
-    """Another tool's file has no tree, so nothing in ours can be missing from it."""
-    if old.structure is None or new.structure is None:
+    """Another tool's file has no tree, and renaming does not keep one."""
+    if old.structure is None or new.structure is None or old.stored_names or new.stored_names:
         return []
     payer = max(old.reader, new.reader, key=lambda reader: reader.table.manifest.footprint)
     found, nbytes = [], 0
@@ -179,7 +214,7 @@ def _node_differences(old: _Side, new: _Side) -> list[comparing.Difference]:
     return found
 
 
-def _retyping(old: _Side, new: _Side, name: str, tolerance: _Tolerance) -> tuple[str, str] | None:
+def _retyping(old: _Side, new: _Side, name: str, tolerance: Tolerance) -> tuple[str, str] | None:
     a, b = old.dtype(name), new.dtype(name)
     if a is not b:
         is_excused = any(tolerance) and {a.family, b.family} == {"floating-point"}
@@ -197,118 +232,17 @@ def _severity(change: Change) -> float:
 
 
 def _compare(
-    old: _Side, new: _Side, names: list[str], tolerance: _Tolerance, progress: Progress | None
-) -> dict[str, Change]:
+    old: _Side, new: _Side, names: list[str], tolerance: Tolerance, progress: Progress | None
+) -> dict[str, Measured]:
     """Returns a change for each tensor that is not the same in type and value."""
     tied: dict[object, list[str]] = {}
     for name in names:
         pair = old.tensors[name], old.dtype(name), new.tensors[name], new.dtype(name)
         tied.setdefault(pair, []).append(name)
     firsts = [group[0] for group in tied.values()]
-    left, right = untied_sources(old.reader, firsts), untied_sources(new.reader, firsts)
-    changes: dict[str, Change] = {}
-    lock = threading.Lock()
-
-    def visit(name: str, start: int, stop: int) -> None:
-        a = numeric.columns(left[name].read(start, stop), old.dtype(name))
-        b = numeric.columns(right[name].read(start, stop), new.dtype(name))
-        for x, y in zip(a, b, strict=True):
-            for part in _parts(*x, *y, tolerance):
-                per_element = sum(column.size for column, _ in a) // (stop - start)
-                size = math.prod(left[name].shape) * per_element
-                with lock:
-                    changes[name] = _joined(changes.get(name), part._replace(size=size))
-
-    scan([old.reader.uri, new.reader.uri], left, visit, progress)
-    return {n: changes[group[0]] for group in tied.values() if group[0] in changes for n in group}
-
-
-def _joined(so_far: Change | None, part: Change) -> Change:
-    if so_far is None:
-        return part
-    return Change(
-        so_far.differing + part.differing,
-        part.size,
-        _larger(so_far.max_abs, part.max_abs),
-        _larger(so_far.max_rel, part.max_rel),
-    )
-
-
-def _larger(a: float | None, b: float | None) -> float | None:
-    return None if a is None or b is None else max(a, b)
-
-
-def _parts(
-    a: Array, a_type: DType, b: Array, b_type: DType, tolerance: _Tolerance
-) -> Iterator[Change]:
-    """Yields a change for each block of two stretches that is not the same in type and value."""
-    if not numeric.is_number(a_type):
-        held_as = object if a.dtype.hasobject else f"V{a.itemsize}"  # Dates go by their bytes.
-        if a.itemsize and (differing := int(np.count_nonzero(a.view(held_as) != b.view(held_as)))):
-            yield Change(differing, a.size, None, None)
-        return
-    for x, y in zip(numeric.blocks(a), numeric.blocks(b), strict=True):
-        if a_type is b_type and _same_bytes(x, y):
-            continue
-        x, y = numeric.computable(x, a_type), numeric.computable(y, b_type)
-        with np.errstate(all="ignore"):
-            part = _measure(x, y, tolerance)
-        if part.differing or a_type is not b_type or part.max_abs or _signs_differ(x, y):
-            yield part
-
-
-def _signs_differ(a: Array, b: Array) -> bool:
-    """Zeros of either sign are equal, yet not the same: one over each shows it."""
-    if a.dtype.kind == "c":
-        return _signs_differ(a.real, b.real) or _signs_differ(a.imag, b.imag)
-    return a.dtype.kind == "f" and bool(((np.signbit(a) != np.signbit(b)) & (a == b)).any())
-
-
-def _same_bytes(a: Array, b: Array) -> bool:
-    word = np.uint8 if a.nbytes % 8 else np.uint64
-    x, y = np.frombuffer(memory.flat_bytes(a), word), np.frombuffer(memory.flat_bytes(b), word)
-    return bool(x[0] == y[0] and (x == y).all())
-
-
-def _measure(a: Array, b: Array, tolerance: _Tolerance) -> Change:
-    errors = _distances(a, b)
-    scale = np.abs(b if b.dtype.kind in "fc" else b.astype(np.float64))
-    largest = errors.max()
-    if not np.isfinite(largest):
-        errors, scale = _with_non_finite(a, b)
-        largest = errors.max()
-    allowed = tolerance.absolute + (tolerance.relative * scale if tolerance.relative else 0.0)
-    differing = int(np.count_nonzero(errors > allowed))
-    relative = np.fmax.reduce(errors / scale, initial=0.0)  # fmax passes over 0 / 0.
-    return Change(differing, a.size, float(largest), float(relative))
-
-
-def _distances(a: Array, b: Array) -> Array:
-    """Returns `|a - b|`, which is 0 only for equal values, even for integers beyond 2**53."""
-    if a.dtype.kind in "fc" and b.dtype.kind in "fc":
-        difference: Array = a - b
-    else:
-        (a_high, a_low), (b_high, b_low) = _split(a), _split(b)
-        difference = (a_high - b_high) + (a_low - b_low)
-    return np.abs(difference)
-
-
-def _split(values: Array) -> tuple[Array, Array | float]:
-    """Returns two parts that float64 holds exactly, and whose sum is `values`."""
-    if values.dtype.kind not in "iu" or values.itemsize < 8:
-        return values.astype(np.result_type(values, np.float64)), 0.0
-    low = np.fmod(values, 2048)
-    return (values - low).astype(np.float64), low.astype(np.float64)
-
-
-def _with_non_finite(a: Array, b: Array) -> tuple[Array, Array]:
-    """Returns the errors and their scale, given NaN, infinity or an overflow of `a - b`."""
-    a, b = (x.astype(np.result_type(x, np.float64)) if x.dtype.kind in "fc" else x for x in (a, b))
-    errors = _distances(a, b)
-    odd = ~np.isfinite(errors)
-    real, imaginary = (
-        (x == y) | (np.isnan(x) & np.isnan(y)) for x, y in ((a.real, b.real), (a.imag, b.imag))
-    )
-    alike = real & imaginary
-    errors[odd] = np.where(alike[odd], 0.0, np.inf)
-    return errors, np.where(odd, 0.0, np.abs(b.astype(np.result_type(b, np.float64))))
+    pairs = {
+        name: Pair(a, old.dtype(name), b, new.dtype(name))
+        for name, a, b in zip(firsts, old.sources(firsts), new.sources(firsts), strict=True)
+    }
+    found = changes.measure(pairs, [old.reader.uri, new.reader.uri], tolerance, progress)
+    return {name: found[group[0]] for group in tied.values() if group[0] in found for name in group}

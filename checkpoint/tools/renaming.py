@@ -1,13 +1,25 @@
 """New names for tensors, by regular expressions that apply in order."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from re import _parser  # type: ignore[attr-defined]
 from typing import Any
 
 from fsio.checkpoint.schema.names import LiteralIndex
 from fsio.checkpoint.trees.flattening import check_names
 from fsio.errors import InvalidArgumentError
+
+Rename = Mapping[str, str] | Iterable[tuple[str, str]]
+
+
+def listed(rename: Rename) -> list[tuple[str, str]]:
+    """Returns the patterns with their replacements, as a list that can be gone through again."""
+    return list(rename.items() if isinstance(rename, Mapping) else rename)
+
+
+def matches_any(names: Iterable[str], renames: list[tuple[str, str]]) -> bool:
+    """Whether the first rename would change one of the names."""
+    return any(map(_compiled(*renames[0]).search, names))
 
 
 def new_names(old_names: Iterable[str], renames: list[tuple[str, str]]) -> dict[str, str]:

@@ -17,6 +17,9 @@ from fsio.progress import Progress
 
 _BIN_BITS = 8
 _LEAST_EXPONENT = -1000
+_SAMPLE_STEP = 31  # A prime, so that a sample takes every column of a matrix in turn.
+_LEAST_SAMPLED = 1 << 16
+_SAFE_TO_SQUARE = 1e15  # In float32, and so is one over it.
 
 
 class Histogram(NamedTuple):
@@ -61,9 +64,13 @@ class Statistics(NamedTuple):
 
 
 def of_tensors(
-    reader: Reader, select: Select = "*", progress: Progress | None = None
+    reader: Reader, select: Select = "*", progress: Progress | None = None, *, rough: bool = False
 ) -> dict[str, Statistics]:
-    """Returns the statistics of each selected tensor that holds numbers. Damage raises."""
+    """Returns the statistics of each selected tensor that holds numbers. Damage raises.
+
+    `rough` is quicker and good enough to look at: in a large tensor, the mean and the deviation
+    have float32's precision, and the histogram is estimated from a sample and the two extremes.
+    """
     tensors = reader.table.tensors
     chosen = Selection(select, tensors, reader.uri) if tensors else ()
     names = [
@@ -75,7 +82,7 @@ def of_tensors(
     lock = threading.Lock()
 
     def visit(name: str, start: int, stop: int) -> None:
-        part = of_array(sources[name].read(start, stop), sources[name].dtype)
+        part = of_array(sources[name].read(start, stop), sources[name].dtype, rough)
         with lock:
             found[name] = _joined(found[name], part)
 
@@ -84,19 +91,19 @@ def of_tensors(
     return {name: found[first] for first, group in groups.items() for name in group}
 
 
-def of_array(array: Array, dtype: DType) -> Statistics:
+def of_array(array: Array, dtype: DType, rough: bool = False) -> Statistics:
     """Returns the statistics of numbers in memory."""
     parts = (
-        _of_block(block, inner)
+        _of_block(block, inner, rough)
         for column, inner in numeric.columns(array.reshape(-1), dtype)
         if numeric.is_number(inner)
-        for block in numeric.blocks(column)
+        for block in ([column] if rough else numeric.blocks(column))
     )
     with np.errstate(all="ignore"):
         return functools.reduce(_joined, parts, Statistics())
 
 
-def _of_block(block: Array, dtype: DType) -> Statistics:
+def _of_block(block: Array, dtype: DType, rough: bool) -> Statistics:
     values = numeric.computable(block, dtype)
     if values.dtype.kind == "c" or values.itemsize > 8:
         values = _as_float64(values)
@@ -108,22 +115,38 @@ def _of_block(block: Array, dtype: DType) -> Statistics:
         if not values.size:
             return Statistics(block.size, 0, nans, infinities)
         low, high = values.min().item(), values.max().item()
-    zeros = int(np.count_nonzero(values == 0))
+    zeros = 0 if low > 0 or high < 0 else int(np.count_nonzero(values == 0))
+    is_tame = high - low > 1 / _SAFE_TO_SQUARE and max(-low, high) < _SAFE_TO_SQUARE
+    is_estimated = rough and is_tame and values.dtype == np.float32 and values.size > _LEAST_SAMPLED
+    spread = (_estimated if is_estimated else _measured)(values, low, high)
+    return Statistics(block.size, zeros, nans, infinities, low, high, *spread)
 
-    # In units of a bin's width, no value is large or small enough to spoil a sum of squares.
+
+def _measured(values: Array, low: float, high: float) -> tuple[float, float, Histogram]:
+    """In units of a bin's width, no value is large or small enough to spoil a sum of squares."""
     exponent = _exponent(low, high)
     scaled = np.multiply(values, 2.0**-exponent, dtype=np.float64)
     bins = np.floor(scaled).astype(np.intp)
     first = int(bins.min())
     bins -= first
-    mean = float(scaled.mean())
+    mean = float(scaled.sum()) / scaled.size
     scaled -= mean
-    std = math.sqrt(np.square(scaled, out=scaled).mean())
+    std = math.sqrt(np.square(scaled, out=scaled).sum() / scaled.size)
     width = 2.0**exponent
-    histogram = Histogram(exponent, first, np.bincount(bins))
-    return Statistics(
-        block.size, zeros, nans, infinities, low, high, mean * width, std * width, histogram
-    )
+    return mean * width, std * width, Histogram(exponent, first, np.bincount(bins))
+
+
+def _estimated(values: Array, low: float, high: float) -> tuple[float, float, Histogram]:
+    """Sums of squares are taken about the sample's mean, unless zero is near enough to that."""
+    centre, std, histogram = _measured(np.append(values[::_SAMPLE_STEP], (low, high)), low, high)
+    centre = float(np.float32(centre)) if abs(centre) > std else 0.0
+    shifted = values - centre if centre else values
+    mean = float(np.einsum("i->", shifted)) / values.size
+    squares = sum(float(block @ block) for block in numeric.blocks(shifted))
+    counts = histogram.counts * _SAMPLE_STEP
+    counts[[0, -1]] -= _SAMPLE_STEP - 1
+    std = math.sqrt(max(squares / values.size - mean * mean, 0))
+    return centre + mean, std, histogram._replace(counts=counts)
 
 
 def _as_float64(values: Array) -> Array:

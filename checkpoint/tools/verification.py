@@ -1,19 +1,19 @@
 """`verify`: reads everything, and reports all that is wrong."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from fsio import uris
+from fsio import links, uris
 from fsio.checkpoint.access.reader import Reader, tied_groups, with_reader
 from fsio.checkpoint.schema import gc_pause, numeric
 from fsio.checkpoint.schema.audit import Audit, Finding
 from fsio.checkpoint.schema.columns import PLAIN
 from fsio.checkpoint.schema.dtypes import Array, DType
 from fsio.checkpoint.schema.policy import Policy
-from fsio.checkpoint.schema.table import Unreadable
+from fsio.checkpoint.schema.table import Range, Unreadable
 from fsio.checkpoint.transfer.checksums import CHUNK_SIZE
 from fsio.checkpoint.transfer.scanning import scan
 from fsio.checkpoint.trees import leaves
@@ -55,15 +55,57 @@ def verify(
 ) -> Report:
     """Checks a checkpoint's structure, every checksum and the policy's rules, in bounded memory.
 
-    With `finite`, NaN and infinity are findings too. Damage and broken rules go in the report.
-    What is absent, out of reach, not a checkpoint or over the policy's limits raises.
+    With `finite`, NaN is a finding too, and so is infinity in anything but a scalar. Damage and
+    broken rules go in the report. What is absent, out of reach, not a checkpoint or over the
+    policy's limits raises.
     """
+    return _verify(uris.expanded(uri), policy, finite, progress, None)
+
+
+class Series:
+    """Verifies one checkpoint after another, and reads only once what they share on a disk."""
+
+    def __init__(self, policy: Policy | None = None, *, finite: bool = True) -> None:
+        self._policy = policy
+        self._finite = finite
+        self._passed: set[Hashable] = set()
+
+    def verify(self, uri: str, progress: Progress | None = None) -> Report:
+        """Does what `verify` does."""
+        return _verify(uri, self._policy, self._finite, progress, self._passed)
+
+
+def _verify(
+    uri: str,
+    policy: Policy | None,
+    finite: bool,
+    progress: Progress | None,
+    passed: set[Hashable] | None,
+) -> Report:
+    def run(reader: Reader) -> Report:
+        shared = {} if passed is None else _shared(reader)
+        known = [name for name, key in shared.items() if passed and key in passed]
+        report = _Verifier(reader, finite).run(known, progress)
+        if passed is not None:
+            faulty = {finding.tensor for finding in report.findings}
+            passed.update(key for name, key in shared.items() if name not in faulty)
+        return report
+
     try:
-        return with_reader(
-            uri, policy, lambda reader: _Verifier(reader, finite).run(progress), lenient=True
-        )
+        return with_reader(uri, policy, run, lenient=True)
     except DataLossError as error:
-        return Report(uris.expanded(uri), [_damage(None, error, uris.expanded(uri))])
+        return Report(uri, [_damage(None, error, uri)])
+
+
+def _shared(reader: Reader) -> dict[str, Hashable]:
+    """Returns all that decides the verdict on each plain tensor in a file with several names."""
+    files = {file: identity for file in reader.files if (identity := links.identity(file))}
+    tensors, special = reader.stored, reader.special_leaves() if files else {}
+    return {
+        name: (name, files[t.file], t.offset, t.shape, t.dtype, t.big_endian, t.crc, *t.chunk_crcs)
+        for name, t in (tensors.items() if files else ())
+        if type(t) is Range and t.file in files and not t.decode and name not in special
+    }
 
 
 class _Verifier:
@@ -76,19 +118,21 @@ class _Verifier:
         self._damage = dict(reader.problems)
         self._non_finite: dict[str, list[tuple[int, int]]] = {}
 
-    def run(self, progress: Progress | None) -> Report:
+    def run(self, passed: list[str], progress: Progress | None) -> Report:
+        """Reads all tensors but those that have `passed` already."""
         reader, tensors = self._reader, self._reader.stored
         is_sound = ~self._among(reader.problems)
         nbytes = tensors.column("nbytes")
-        meter = Meter(progress, sum(nbytes[is_sound].tolist()))
+        is_due = is_sound & ~self._among(passed)
+        meter = Meter(progress, sum(nbytes[is_due].tolist()))
         # Most small tensors need only their checksum and a look for NaN, which they can share.
-        is_simple = is_sound & (tensors.column("form") == PLAIN) & (nbytes <= CHUNK_SIZE)
+        is_simple = is_due & (tensors.column("form") == PLAIN) & (nbytes <= CHUNK_SIZE)
         is_simple &= ~self._among([*self._kinds, *reader.rule_book.conditions])
         simple_bytes = int(nbytes[is_simple].sum())
         simple = np.flatnonzero(np.bincount(tensors.rows.numbers[is_simple]))
         suspects = reader.sift(simple, self._passes, meter.share(simple_bytes))
         is_simple &= ~np.isin(tensors.rows.numbers, suspects)
-        rest = {name: tensors[name] for name in tensors.where(is_sound & ~is_simple)}
+        rest = {name: tensors[name] for name in tensors.where(is_due & ~is_simple)}
         not_read = {name: stored for name, stored in rest.items() if type(stored) is Unreadable}
         self._groups = tied_groups(reader, (name for name in rest if name not in not_read))
         self._sources = reader.sources(self._groups)
@@ -121,7 +165,7 @@ class _Verifier:
             findings,
             reader.format,
             len(reader.table.tensors),
-            meter.total,
+            sum(nbytes[is_sound].tolist()),
             tensors.where(is_sound & ~tensors.column("checksummed")),
             unreadable,
         )
@@ -159,9 +203,10 @@ class _Verifier:
         except DataLossError as error:
             self._damage.update(dict.fromkeys(names, error.with_traceback(None)))
             return
-        if self._finite and any(counts := numeric.count_non_finite(flat, source.dtype)):
+        nans, infinities = numeric.count_non_finite(flat, source.dtype) if self._finite else (0, 0)
+        if nans or (infinities and source.shape):  # A scalar may be the best loss so far.
             for name in names:
-                self._non_finite.setdefault(name, []).append(counts)
+                self._non_finite.setdefault(name, []).append((nans, infinities))
 
     def _one_of_each_meaning(self, tied: list[str]) -> list[str]:
         kinds, internal = self._kinds, self._reader.table.internal

@@ -1,7 +1,7 @@
 """Carries a stored tree over to a checkpoint whose tensors were selected, renamed or cast."""
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from fsio.checkpoint.schema.manifest import Structure
 from fsio.checkpoint.schema.policy import Policy
@@ -10,15 +10,20 @@ from fsio.errors import DataLossError
 
 
 def edited(
-    structure: Structure, names: Mapping[str, str], kinds: Mapping[str, Structure], policy: Policy
+    structure: Structure,
+    names: Mapping[str, str],
+    kinds: Mapping[str, Structure],
+    spares: Callable[[str], bool],
+    policy: Policy,
 ) -> Structure:
     """Returns the structure with only the leaves in `names`, which maps old names to new.
 
-    `kinds` describes them, by old name. Where the new names do not fit the old nesting, the result
-    is a flat dict, whose leaves still keep their types.
+    `kinds` describes them, by old name, and `spares` says which Nones and empty containers stay.
+    Where the new names do not fit the old nesting, the result is a flat dict, whose leaves still
+    keep their types.
     """
     stored = [name for name, _ in structures.descriptions(structure, policy)]
-    editor = _Editor(names, kinds, pruning=len(names) < len(stored))
+    editor = _Editor(names, kinds, spares if len(names) < len(stored) else lambda name: True)
     candidate = editor.visit(structure, None)
     if candidate is not None:
         with contextlib.suppress(DataLossError):  # Two keys of one dict became the same.
@@ -29,13 +34,16 @@ def edited(
 
 
 class _Editor:
-    """Prunes as `load(select=...)` does, and renames keys where a name keeps its depth."""
+    """Prunes the tree, and renames keys where a name keeps its depth."""
 
     def __init__(
-        self, names: Mapping[str, str], kinds: Mapping[str, Structure], pruning: bool
+        self,
+        names: Mapping[str, str],
+        kinds: Mapping[str, Structure],
+        spares: Callable[[str], bool],
     ) -> None:
         self._kinds = kinds
-        self._pruning = pruning
+        self._spares = spares
         self._paths: dict[str, list[str]] = {}
         for old, new in names.items():
             if old != new and old.count("/") == new.count("/"):
@@ -46,13 +54,13 @@ class _Editor:
     def visit(self, node: Structure, name: str | None) -> Structure | None:
         """Returns None for a node that is left out."""
         if node == structures.NONE:
-            return None if self._pruning else node
+            return node if self._spares(name or "") else None
         if not isinstance(node, dict) or "items" not in node:
             return self._kinds.get(structures.ROOT_NAME if name is None else name)
         _, keys, items = structures.parts_of(node)
         names = list(structures.child_names(name, keys))
         children = [*zip(map(self._key, keys, names), map(self.visit, items, names), strict=True)]
-        if self._pruning and all(item is None for _, item in children):
+        if all(item is None for _, item in children) and (children or not self._spares(name or "")):
             return None
         if not structures.keeps_positions(node["kind"]):
             children = [(key, item) for key, item in children if item is not None]

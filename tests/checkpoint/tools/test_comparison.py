@@ -224,3 +224,48 @@ def test_tied_pairs_are_compared_once(diff):
 def test_a_nan_in_one_part_hides_no_change_in_the_other(diff):
     old, new = (np.array([complex(math.nan, part)]) for part in (1, 2))
     assert list(diff({"z": old}, {"z": new}).changed) == ["z"]
+
+
+@pytest.mark.parametrize("scale", [1, 1e-30, 1e30])
+def test_the_relative_l2_change_counts_the_blocks_that_are_equal(diff, scale):
+    old = (np.random.default_rng(0).normal(size=700_000) * scale).astype(np.float32)
+    new = {"all": old * np.float32(1.25), "row": np.concatenate([-old[:9], old[9:]])}
+    found = diff({"all": old, "row": old.copy(), "text": "a"}, new | {"text": "b"})
+    wide = old.astype(np.float64)
+    expected = {name: np.linalg.norm(b - wide) / np.linalg.norm(wide) for name, b in new.items()}
+    assert found.rel_l2 == pytest.approx(expected, rel=1e-4)
+
+
+def test_a_mask_of_infinities_does_not_hide_a_change(diff):
+    found = diff(
+        {"masked": np.array([-np.inf, 3, 4]), "new": np.zeros(2)},
+        {"masked": np.array([-np.inf, 3, 5]), "new": np.ones(2)},
+    )
+    assert found.rel_l2 == {"masked": 0.2, "new": math.inf}
+
+
+def test_weights_come_before_counters_and_random_states(diff):
+    def state(n):
+        random = np.full(8, 200 * n, np.uint8)
+        return {"step": 5000 * n, "random": random, "loss": 9.0 * n, "w": np.full(2, n / 100)}
+
+    assert list(diff(state(0), state(1)).changed) == ["w", "step", "random", "loss"]
+
+
+@pytest.mark.parametrize("prefixes", [("module.", ""), ("", "model/"), ("bert.", "a.roberta.")])
+def test_a_prefix_is_noticed_and_can_be_renamed_away(diff, prefixes):
+    tree = {f"h.{i}.{kind}": np.full(2, i) for i in range(12) for kind in ("weight", "bias")}
+    a, b = ({prefix + name: value for name, value in tree.items()} for prefix in prefixes)
+    assert diff(a, b).prefixes == prefixes
+    rename = {f"^{prefixes[0]}": prefixes[1]}
+    assert len(diff(a, b, rename=rename).identical) == 24
+    assert diff(a, {"other": 1, "names": 2}).prefixes is None
+
+
+def test_a_rename_that_only_the_second_has_a_use_for_applies_to_it(diff):
+    found = diff({"w": 1, "x": 1}, {"module.w": 2, "module.x": 1}, rename={r"^module\.": ""})
+    assert (list(found.changed), found.identical) == (["w"], ["x"])
+
+
+def test_what_is_excluded_is_not_compared(diff):
+    assert diff({"w": 1, "adam": {"m": 1, "v": None}}, {"w": 1}, exclude="adam").equal

@@ -179,3 +179,29 @@ def test_a_keras_file_keeps_its_attributes(tmp_path):
     with h5py.File(tmp_path / "keras.h5") as file:
         assert file.attrs["layer_names"].tolist() == [b"dense"]
         assert file["dense/kernel"].dtype == np.float16
+
+
+def test_excluding_a_part_leaves_the_rest_of_the_tree_whole(convert):
+    tree = {"w": 1, "args": {"seed": None, "tags": []}, "adam": {"m": 2, "fused": None}}
+    assert convert(tree, exclude="adam") == {"w": 1, "args": {"seed": None, "tags": []}}
+    assert convert(tree, select=["w", "adam"], exclude="adam/m") == {"w": 1}
+    with pytest.raises(fsio.InvalidArgumentError, match="did you mean 'adam/m'"):
+        convert(tree, exclude="adom/m")
+
+
+def test_a_path_follows_dots(convert):
+    tree = {name: WEIGHTS + i for i, name in enumerate(["h.1.w", "h.10.w", "h.1x"])}
+    assert list(convert(tree, select="h.1")) == list(convert(tree, select="h.1.")) == ["h.1.w"]
+    sizes = [w.itemsize for w in convert(tree, cast={"h.1": "float16"}).values()]
+    assert sizes == [2, 4, 4]
+    policy = checkpoint.Policy(rules=[checkpoint.Rule("h.1", max=1)])
+    assert len(convert(tree, policy=policy)) == 3
+    with pytest.raises(checkpoint.RuleError, match=r"h\.10\.w"):
+        convert(tree, policy=checkpoint.Policy(rules=[checkpoint.Rule("h", max=1)]))
+
+
+def test_metadata_is_added_to_the_sources(tmp_path):
+    checkpoint.save(tmp_path / "a", [1], metadata={"kept": 1, "replaced": 1})
+    checkpoint.convert(tmp_path / "a", tmp_path / "b", metadata={"replaced": 2, "new": "x"})
+    with checkpoint.open(tmp_path / "b") as reader:
+        assert reader.metadata == {"kept": 1, "replaced": 2, "new": "x"}

@@ -72,3 +72,16 @@ def test_damage_raises(tmp_path):
     flip_tensor(tmp_path / "model", "w")
     with checkpoint.open(tmp_path / "model") as reader, pytest.raises(fsio.DataLossError):
         statistics.of_tensors(reader)
+
+
+@pytest.mark.parametrize(("mean", "std"), [(0, 0.02), (1, 1e-4), (0, 1e-25), (3e20, 1e19)])
+def test_rough_statistics_are_right_to_the_digits_that_are_shown(mean, std):
+    values = np.random.default_rng(0).normal(mean, std, 400_000).astype(np.float32)
+    values[7] = 0 if mean == 0 else mean + 50 * std
+    rough = statistics.of_array(values, dtypes.from_numpy(values.dtype), rough=True)
+    wide = values.astype(np.float64)
+    assert (rough.min, rough.max, rough.zeros) == (wide.min(), wide.max(), mean == 0)
+    assert (rough.mean, rough.std) == pytest.approx((wide.mean(), wide.std()), rel=1e-4, abs=0)
+    edges, counts = rough.histogram.grouped(16)
+    assert counts[0] and counts[-1]
+    assert np.abs(counts - np.histogram(wide, edges)[0]).max() < 0.01 * values.size

@@ -8,6 +8,7 @@ import fsio
 from fsio import checkpoint
 from fsio.checkpoint.schema import dtypes, numeric
 from fsio.checkpoint.tools import statistics
+from fsio.checkpoint.tools.verification import Series
 from tests.support.tampering import flip_tensor
 
 
@@ -111,3 +112,28 @@ def large_checkpoint(tmp_path_factory):
     checkpoint.save(folder / "model", {"w": weights})
     yield folder / "model", weights.nbytes
     fsio.rmtree(folder)
+
+
+@pytest.mark.parametrize("name", ["m", "m.safetensors", "m.pt"])
+def test_a_scalar_may_be_infinite_but_not_nan(tmp_path, name):
+    fine = {"best": np.inf, "worst": np.float32(-np.inf), "kept": np.array(np.inf)}
+    checkpoint.save(tmp_path / name, fine | {"loss": np.array(np.nan), "b": np.array([np.inf])})
+    assert {f.tensor for f in checkpoint.verify(tmp_path / name).findings} == {"loss", "b"}
+
+
+def test_a_series_reads_a_shared_file_once_and_blames_every_step_for_it(tmp_path):
+    frozen = np.arange(1 << 20, dtype=np.float32)
+    with checkpoint.Manager(tmp_path, incremental=True) as manager:
+        for step in range(4):
+            manager.save(step, {"frozen": frozen, "head": np.full(4, step)})
+    steps, series, totals = [str(tmp_path / f"ckpt-{n}") for n in range(4)], Series(), []
+    for step in steps:
+        totals.append(0)
+        report = series.verify(step, lambda done, total: totals.__setitem__(-1, done))
+        assert report.ok and report.nbytes > frozen.nbytes
+    assert frozen.nbytes < sum(totals) < 2 * frozen.nbytes
+    with max(tmp_path.glob("ckpt-3.data*"), key=lambda f: f.stat().st_size).open("r+b") as shared:
+        shared.seek(1 << 20)
+        shared.write(b"flaw")
+    series = Series()
+    assert [[f.tensor for f in series.verify(step).findings] for step in steps] == [["frozen"]] * 4

@@ -1,0 +1,97 @@
+"""`average`, of any checkpoints or of a run's last steps."""
+
+import contextlib
+import math
+import numbers
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from fsio import uris
+from fsio.checkpoint.access.reader import Reader, restarting
+from fsio.checkpoint.manager.listing import list_steps
+from fsio.checkpoint.manager.stamps import STAMP, whole_number
+from fsio.checkpoint.schema.names import Filter, Select
+from fsio.checkpoint.schema.policy import DEFAULT, Policy
+from fsio.checkpoint.tools.means import Means
+from fsio.checkpoint.tools.rewriting import Conversion, Recipe, check_files, rewrite
+from fsio.errors import DataLossError, InvalidArgumentError
+from fsio.progress import Progress
+from fsio.uris import UriLike
+
+
+def average(
+    sources: UriLike | Iterable[UriLike],
+    target: UriLike,
+    weights: Iterable[float] | None = None,
+    *,
+    last: int | None = None,
+    select: Select | None = None,
+    exclude: Select | None = None,
+    metadata: Mapping[str, Any] | None = None,
+    format: str | None = None,
+    max_shard_size: int | None = None,
+    overwrite: bool = False,
+    policy: Policy | None = None,
+    progress: Progress | None = None,
+) -> Conversion:
+    """Writes the weighted mean of checkpoints with the same names, shapes and dtypes.
+
+    Floats are summed in float64 and keep their dtype. All else comes from the last source. The
+    arguments that are not listed here are those of `convert`.
+
+    Args:
+        sources: Checkpoints of any formats, or with `last`, the folder of a run.
+        target: The file or prefix to write. It may be one of the sources.
+        weights: One for each source, none below 0. They need not add up to 1.
+        last: How many of the run's newest steps to take.
+    """
+    given = [sources] if isinstance(sources, str | os.PathLike) else sources
+    places, uri = list(map(uris.expanded, given)), uris.expanded(target)
+    if last is not None:
+        places = _last_steps(places, whole_number("last", last, 1))
+    elif len(places) == 1 and list_steps(places[0]):
+        raise InvalidArgumentError("this is a run; say how many steps with last=", places[0])
+    shares = _checked(weights, len(places))
+    wanted = Filter(select, exclude)
+    recipe = Recipe(wanted, [], None, metadata, format, max_shard_size, overwrite, dry_run=False)
+
+    def attempt() -> Conversion:
+        with contextlib.ExitStack() as stack:
+            readers = [
+                stack.enter_context(Reader(place, policy or DEFAULT, will_read=True))
+                for place in places
+            ]
+            for reader in readers:
+                check_files(reader, uri)
+            readers[-1].metadata.pop(STAMP, None)  # The mean is no step, and has no metrics.
+            with readers[-1].explaining():
+                means = Means(readers, shares, wanted)
+                return rewrite(readers[-1], uri, recipe, progress, means.sources)
+
+    return restarting(attempt)
+
+
+def _last_steps(places: list[str], count: int) -> list[str]:
+    if len(places) != 1:
+        raise InvalidArgumentError(f"last= takes the folder of one run, not {len(places)} sources")
+    steps = list_steps(places[0])[-count:]
+    if len(steps) < count:
+        message = f"it has {len(steps)} steps, so there are no last {count} to average"
+        raise InvalidArgumentError(message, places[0])
+    for step in steps:
+        if step.problem:
+            raise DataLossError(f"{step.problem}; name the steps to average", step.uri)
+    return [step.uri for step in steps]
+
+
+def _checked(weights: Iterable[float] | None, count: int) -> list[float]:
+    if not count:
+        raise InvalidArgumentError("there is nothing to average; give some checkpoints")
+    given = [1.0] * count if weights is None else list(weights)
+    if len(given) != count:
+        raise InvalidArgumentError(f"give {count} weights, one for each source, not {len(given)}")
+    are_numbers = all(isinstance(weight, numbers.Real) and weight >= 0 for weight in given)
+    if not (are_numbers and 0 < sum(given) < math.inf):
+        raise InvalidArgumentError(f"weights must be finite, 0 or more and not all 0: {given}")
+    return list(map(float, given))

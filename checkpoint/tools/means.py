@@ -1,0 +1,122 @@
+"""The weighted mean of several checkpoints, as sources that hold a stretch at a time."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from fsio.checkpoint.access.reader import Reader
+from fsio.checkpoint.schema import numeric
+from fsio.checkpoint.schema.dtypes import Array
+from fsio.checkpoint.schema.manifest import Structure
+from fsio.checkpoint.schema.names import Filter
+from fsio.checkpoint.tools.rewriting import audited
+from fsio.checkpoint.transfer.sources import Source
+from fsio.checkpoint.trees import leaves
+from fsio.errors import InvalidArgumentError, redacted
+
+_MAX_LISTED = 20
+_BLOCK = 32 * 1024  # The sums, in float64, stay in the processor's cache.
+_MAX_HELD = 16 << 20  # Bytes of all the sources that one thread holds.
+_NUMBERS = (leaves.ARRAY, "scalar", "float", "complex")
+
+
+class Means:
+    """The tensors of the last checkpoint, with each float replaced by its mean over them all."""
+
+    def __init__(self, readers: Sequence[Reader], weights: Sequence[float], wanted: Filter) -> None:
+        self._last = last = readers[-1]
+        for reader in readers:
+            reader.tabulate_literals()
+        self._kinds = last.descriptions()
+        is_chosen = wanted.among(self._kinds, last.uri)
+        for reader in readers[:-1]:
+            names = filter(is_chosen, {**last.tensors, **reader.tensors})
+            _require_match(reader, last, list(names))
+        # Scaling by a power of two rounds nothing, and no sum can then overflow.
+        scale = 2.0 ** -math.frexp(math.fsum(weights))[1]
+        self._weights = {r: w * scale for r, w in zip(readers, weights, strict=True) if w}
+
+    def sources(self, names: list[str]) -> dict[str, Source]:
+        """Tensors stay tied where every checkpoint ties them."""
+        floats = dict.fromkeys(n for n in names if _is_float(self._last, n, self._kinds[n]))
+        found = audited(self._last, [name for name in names if name not in floats])
+        groups: dict[tuple[object, ...], list[str]] = {}
+        for name in floats:
+            groups.setdefault(tuple(r.stored[name] for r in self._weights), []).append(name)
+        firsts = [group[0] for group in groups.values()]
+        terms = [(r, weight, _untied(r, firsts)) for r, weight in self._weights.items()]
+        for first, group in zip(firsts, groups.values(), strict=True):
+            mean = _Mean([(reader, weight, own[first]) for reader, weight, own in terms])
+            found |= dict.fromkeys(group, mean)
+        return found
+
+
+def _require_match(reader: Reader, last: Reader, names: list[str]) -> None:
+    def spelled(side: Reader, name: str) -> str:
+        info = side.tensors.get(name)
+        return "absent" if info is None else f"{info.type} {list(info.shape)}"
+
+    def form(side: Reader, name: str) -> object:
+        info = side.tensors.get(name)
+        return info and (info.type, info.shape)
+
+    if odd := [name for name in names if form(reader, name) != form(last, name)]:
+        lines = [
+            f"{name!r} is {spelled(reader, name)} here, and {spelled(last, name)} there"
+            for name in odd[:_MAX_LISTED]
+        ]
+        lines += [f"and {len(odd) - _MAX_LISTED:,} more"] * (len(odd) > _MAX_LISTED)
+        heading = f"it does not match {redacted(last.uri)} (select= or exclude= takes a part):"
+        raise InvalidArgumentError("\n  ".join([heading, *lines]), reader.uri)
+
+
+def _is_float(reader: Reader, name: str, description: Structure) -> bool:
+    is_float = reader.tensors[name].type.family in ("floating-point", "complex")
+    return is_float and leaves.form(description).kind in _NUMBERS
+
+
+def _untied(reader: Reader, names: list[str]) -> dict[str, Source]:
+    """Passes over tensors that only this checkpoint ties must not mix."""
+    sources = audited(reader, names)
+    owners: dict[Source, str] = {}
+    return {
+        name: source if owners.setdefault(source, name) == name else audited(reader, [name])[name]
+        for name, source in sources.items()
+    }
+
+
+class _Mean(Source):
+    def __init__(self, terms: list[tuple[Reader, float, Source]]) -> None:
+        super().__init__(terms[0][2].dtype, terms[0][2].shape)
+        self._terms = terms
+
+    def read(self, start: int, stop: int) -> Array:
+        out = np.empty(stop - start, self.dtype.numpy)
+        step = max(_BLOCK, _MAX_HELD // (len(self._terms) * self.dtype.itemsize))
+        for first in range(start, stop, step):
+            stretches = []
+            for reader, _, source in self._terms:
+                with reader.explaining():
+                    stretches.append(source.read(first, min(first + step, stop)))
+            with np.errstate(all="ignore"):
+                for i in range(0, stretches[0].size, _BLOCK):
+                    mean = self._of_block([stretch[i : i + _BLOCK] for stretch in stretches])
+                    np.copyto(out[first - start + i :][: mean.size], mean, "unsafe")
+        return out
+
+    def _of_block(self, blocks: list[Array]) -> Array:
+        first, *others = (numeric.computable(block, self.dtype) for block in blocks)
+        weights = [weight for _, weight, _ in self._terms]
+        total: Array = first.astype(np.result_type(first, np.float64))
+        if first.dtype != total.dtype and len(set(weights)) == 1:
+            for values in others:
+                total += values
+            return np.divide(total, len(weights), out=total)
+        total *= weights[0]
+        for values, weight in zip(others, weights[1:], strict=True):
+            total += np.multiply(values, weight, dtype=total.dtype)
+        total /= math.fsum(weights)
+        if first.dtype == total.dtype:  # With no bits to spare, equal values could be rounded.
+            np.copyto(total, first, where=np.logical_and.reduce([first == v for v in others]))
+        return total
