@@ -38,12 +38,13 @@ if TYPE_CHECKING:
         remove,
         rmdir,
         rmtree,
+        scandir,
         stat,
         walk,
     )
     from fsio.moving import copy, rename
     from fsio.patterns import glob
-    from fsio.plugin import Stat
+    from fsio.plugin import Entry, Stat
     from fsio.reading import RandomAccessFile, open_random_access, read_bytes
     from fsio.registry import configure, register, schemes
     from fsio.streams import open
@@ -59,6 +60,7 @@ __all__ = [
     "Code",
     "DataLossError",
     "DeadlineExceededError",
+    "Entry",
     "Error",
     "FailedPreconditionError",
     "InternalError",
@@ -94,6 +96,7 @@ __all__ = [
     "rmdir",
     "rmtree",
     "safe_join",
+    "scandir",
     "schemes",
     "stat",
     "walk",
@@ -104,10 +107,10 @@ __all__ = [
 _NAMES_BY_MODULE = {
     "caches": "clear_caches",
     "counters": "metrics",
-    "directories": "exists isdir listdir makedirs mkdir remove rmdir rmtree stat walk",
+    "directories": "exists isdir listdir makedirs mkdir remove rmdir rmtree scandir stat walk",
     "moving": "copy rename",
     "patterns": "glob",
-    "plugin": "Stat",
+    "plugin": "Entry Stat",
     "reading": "RandomAccessFile open_random_access read_bytes",
     "registry": "configure register schemes",
     "streams": "open",

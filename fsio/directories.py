@@ -60,6 +60,25 @@ def listdir(uri: UriLike) -> list[str]:
     return sorted(dict.fromkeys(entry.name for entry in children(uris.text(uri))))
 
 
+def scandir(uri: UriLike, recursive: bool = False) -> list[Entry]:
+    """Lists a directory, sorted. Each entry has its `stat` where the store's listing gives one.
+
+    With `recursive`, names such as `a/b` cover every file and folder below. Links are not entered.
+    """
+    name = uris.text(uri)
+    if not recursive:
+        return sorted(children(name), key=lambda entry: entry.name)
+    found = descendants(name)
+    if not found:
+        _require_directory(name)
+    folders = {entry.name for entry in found if entry.is_dir}
+    for path in [entry.name for entry in found]:  # A flat listing leaves out unmarked folders.
+        while (path := path.rpartition("/")[0]) and path not in folders:
+            folders.add(path)
+            found.append(Entry(path, is_dir=True))
+    return sorted(found, key=lambda entry: entry.name)
+
+
 def walk(
     uri: UriLike, topdown: bool = True, onerror: Callable[[Error], object] | None = None
 ) -> Iterator[Level]:
