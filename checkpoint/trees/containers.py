@@ -63,7 +63,7 @@ def take_apart(node: object) -> Parts | None:
         return Parts(space, list(vars(node)), list(vars(node).values()))
     if isinstance(node, Opaque):
         return Parts(OPAQUE + node.name, list(node.fields()), list(node.fields().values()))
-    if hasattr(type(node), "state_dict") and hasattr(type(node), "load_state_dict"):
+    if is_stateful(node):
         return _stateful_parts(node)
     if (jax := sys.modules.get("jax")) and not jax.tree_util.all_leaves([node]):
         return _pytree_parts(node, jax.tree_util)
@@ -150,6 +150,12 @@ def versions_of(node: object) -> dict[str, int] | None:
         return None
     found = ((key, own.get("version")) for key, own in noted.items() if isinstance(own, dict))
     return {key: n for key, n in found if type(key) is str and type(n) is int and 0 <= n < 2**31}
+
+
+def is_stateful(node: object) -> bool:
+    """Whether it stands in a tree for its `state_dict`."""
+    has_both = hasattr(type(node), "state_dict") and hasattr(type(node), "load_state_dict")
+    return has_both and not isinstance(node, Mapping | list | tuple)
 
 
 def note_versions(node: object, versions: object) -> None:

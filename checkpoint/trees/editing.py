@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 
 from fsio.checkpoint.schema.manifest import Structure
 from fsio.checkpoint.schema.policy import Policy
-from fsio.checkpoint.trees import structures
+from fsio.checkpoint.trees import notes, structures
 from fsio.errors import DataLossError
 
 
@@ -30,7 +30,8 @@ def edited(
             found = [name for name, _ in structures.descriptions(candidate, policy)]
             if found == [names[name] for name in stored if name in names]:
                 return candidate
-    return {"kind": "dict", "keys": list(names.values()), "items": [kinds[name] for name in names]}
+    flat = {"kind": "dict", "keys": list(names.values()), "items": [kinds[name] for name in names]}
+    return flat | {"arrays": "torch"} if notes.has_torch_tensors(structure) else flat
 
 
 class _Editor:

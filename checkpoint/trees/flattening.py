@@ -17,7 +17,7 @@ from fsio.checkpoint.schema.policy import DEFAULT
 from fsio.checkpoint.schema.validation import MAX_ELEMENTS, tiles
 from fsio.checkpoint.transfer import memory
 from fsio.checkpoint.transfer.sources import ArraySource, PiecedSource, Source
-from fsio.checkpoint.trees import containers, frameworks, keys, leaves, objects
+from fsio.checkpoint.trees import containers, frameworks, keys, leaves, notes, objects
 from fsio.checkpoint.trees.frameworks.foreign import Foreign
 from fsio.checkpoint.trees.leaves import ARRAY
 from fsio.checkpoint.trees.structures import NONE, ROOT_NAME, child_names, descriptions, parts_of
@@ -116,6 +116,7 @@ class _Flattener:
             message = f"{_place(name)} has a member that no set could hold once loaded; use a list"
             raise InvalidArgumentError(message)
         structure["items"] = items
+        structure |= notes.of_container(node, parts, self._partial)
         if parts.versions:
             structure["versions"] = parts.versions
         return structure | parts.traits if parts.traits else structure
@@ -225,6 +226,7 @@ def _merge(nodes: list[Structure], name: str | None) -> Structure:
         for key, item in zip(labels, items, strict=True):
             children[key].append(item)
     assert isinstance(first, dict)
+    first = first | notes.of_merge(nodes)
     merged = first | {"items": list(map(_merge, children.values(), child_names(name, children)))}
     if spelled := [n["spelled"] for n in nodes if isinstance(n, dict) and "spelled" in n]:
         merged["spelled"] = {label: key for own in spelled for label, key in own.items()}

@@ -1,7 +1,8 @@
 """Decides which rank writes which piece of a checkpoint.
 
 Each rank makes an `Offer` of the pieces that it holds. Rank 0's `Assignment` gives every piece a
-duty. A piece that several ranks hold is written by one, and compared by all.
+duty. A piece that several ranks hold is written by one, and compared by all. Of a model's
+buffers, which each rank updates by itself, the first rank's are written.
 """
 
 import functools
@@ -22,7 +23,7 @@ from fsio.checkpoint.schema.dtypes import Shape
 from fsio.checkpoint.schema.protos.bundle_pb2 import BundleEntryProto
 from fsio.checkpoint.schema.validation import tiles
 from fsio.checkpoint.transfer.sources import PiecedSource, Source
-from fsio.checkpoint.trees import flattening
+from fsio.checkpoint.trees import flattening, notes
 from fsio.errors import InvalidArgumentError
 
 WRITE, COMPARE = 1, 2
@@ -128,6 +129,9 @@ class Assignment:
             for position, (number, bounds, tie) in enumerate(pieces):
                 tensors[number].holders[bounds].append((rank, position, tie))
         self.structure = flattening.merge(structures)
+        for name in notes.buffer_names(self.structure) & self._tensors.keys():
+            for holders in self._tensors[name].holders.values():
+                del holders[1:]
 
     def _tensor(self, rank: int, name: str, code: int, shape: list[int]) -> _Tensor:
         known = self._tensors.setdefault(name, _Tensor(name, code, tuple(shape), defaultdict(list)))

@@ -27,6 +27,7 @@ from fsio.checkpoint.schema.policy import Policy
 from fsio.checkpoint.schema.table import Table
 from fsio.checkpoint.transfer.files import FileSet
 from fsio.checkpoint.transfer.sources import Source
+from fsio.checkpoint.trees.notes import has_torch_tensors
 from fsio.errors import AbortedError, AlreadyExistsError, DataLossError, InvalidArgumentError
 from fsio.plugin import WriteOptions
 from fsio.progress import Meter, Progress
@@ -97,10 +98,13 @@ def write(destination: Destination, contents: Contents, progress: Progress | Non
     (tensors, declared), manifest = convert(contents.tensors), contents.manifest
     shards = list(_split(tensors, contents.max_shard_size))
     named = destination._replace(uri=destination.uri.removesuffix(INDEX))
+    notes = {}
+    if "format" not in manifest.metadata and has_torch_tensors(manifest.structure):
+        notes["format"] = "pt"  # Without it, transformers 4 refuses the file.
     if len(shards) > 1 or (tensors and named != destination):
-        _write_set(named, shards, declared, manifest, progress)
+        _write_set(named, shards, declared, manifest, notes, progress)
     else:
-        write_file = functools.partial(write_one, named.uri, tensors, declared, manifest, {})
+        write_file = functools.partial(write_one, named.uri, tensors, declared, manifest, notes)
         named.publish("", lambda terms: write_file(terms.replacing(), progress))
 
 
@@ -126,13 +130,14 @@ def _write_set(
     shards: list[dict[str, Source]],
     declared: dict[str, Declaration],
     manifest: Manifest,
+    common_notes: dict[str, str],
     progress: Progress | None,
 ) -> None:
     sizes = [sum(source.size for source in shard.values()) for shard in shards]
     save, meter = os.urandom(6).hex(), Meter(progress, sum(sizes))
 
     def write_shard(number: int, file: str, options: WriteOptions) -> None:
-        notes = {SAVE: save, _COUNT: str(len(shards))}
+        notes = common_notes | {SAVE: save, _COUNT: str(len(shards))}
         if number == 0:
             notes[_TREE] = manifest.encode()
         own = Manifest(None, manifest.metadata)

@@ -144,6 +144,11 @@ class Walker:
             except _NameTakenError:
                 item = self._under_another_name(head, len(items), count, child, name, depth)
             items.append(item)
+        if Tensor in (kinds := set(map(type, children))):
+            labels = zip(head.get("keys", range(count)), children, strict=True)
+            is_mixed = not kinds.isdisjoint((np.ndarray, Opaque))
+            torchs = (str(label) for label, child in labels if type(child) is Tensor)
+            head["arrays"] = dict.fromkeys(torchs, "torch") if is_mixed else "torch"
         if noted := getattr(node, "_metadata", None):
             self._charge(noted, _NODE_BYTES * len(noted) if isinstance(noted, dict) else 0)
             head["versions"] = versions = containers.versions_of(node) or {}

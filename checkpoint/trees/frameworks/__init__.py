@@ -23,6 +23,13 @@ def named(name: str) -> Framework:
     return framework
 
 
+def owner(kind: type) -> str | None:
+    """Returns the framework, of those that can be `named`, whose tensors have this type."""
+    if (torch := sys.modules.get("torch")) and issubclass(kind, torch.Tensor):
+        return "torch"
+    return "jax" if kind.__name__ == "ArrayImpl" and kind.__module__.startswith("jax") else None
+
+
 def adapt(leaf: object) -> Foreign | None:
     """Returns None if `leaf` is no tensor. Raises for a tensor that has no exact stored form."""
     if isinstance(leaf, Shard):
