@@ -5,15 +5,16 @@ import re
 from dataclasses import dataclass, field
 
 from fsio import uris
+from fsio.checkpoint.access import renaming
 from fsio.checkpoint.access.reader import Reader, restarting, untied_sources
+from fsio.checkpoint.access.renaming import Rename
 from fsio.checkpoint.schema import numeric
 from fsio.checkpoint.schema.dtypes import DType, Shape, for_reading
 from fsio.checkpoint.schema.manifest import Structure
 from fsio.checkpoint.schema.names import Filter, Select
 from fsio.checkpoint.schema.policy import DEFAULT, Policy
-from fsio.checkpoint.tools import changes, renaming
+from fsio.checkpoint.tools import changes
 from fsio.checkpoint.tools.changes import Change, Measured, Pair, Tolerance
-from fsio.checkpoint.tools.renaming import Rename
 from fsio.checkpoint.transfer.sources import Source
 from fsio.checkpoint.trees import comparing, leaves
 from fsio.errors import InvalidArgumentError

@@ -5,12 +5,13 @@ from functools import partial
 from typing import Any
 
 from fsio import directories, uris
+from fsio.checkpoint.access import renaming
 from fsio.checkpoint.access.reader import Reader, with_reader
+from fsio.checkpoint.access.renaming import Rename
 from fsio.checkpoint.schema.names import Filter, Select
 from fsio.checkpoint.schema.policy import Policy
-from fsio.checkpoint.tools import model_folders, renaming
+from fsio.checkpoint.tools import model_folders
 from fsio.checkpoint.tools.casting import Cast
-from fsio.checkpoint.tools.renaming import Rename
 from fsio.checkpoint.tools.rewriting import Conversion, Recipe, audited, rewrite
 from fsio.progress import Progress
 from fsio.uris import UriLike

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from fsio import links, store, uris
+from fsio.checkpoint.access import renaming
 from fsio.checkpoint.access.reader import Reader, tied_groups
 from fsio.checkpoint.formats import registry
 from fsio.checkpoint.formats.common.format import Contents
@@ -14,7 +15,7 @@ from fsio.checkpoint.schema.dtypes import Array, DType
 from fsio.checkpoint.schema.manifest import Manifest, Structure, checked_metadata
 from fsio.checkpoint.schema.names import Filter
 from fsio.checkpoint.schema.table import TensorInfo
-from fsio.checkpoint.tools import casting, renaming
+from fsio.checkpoint.tools import casting
 from fsio.checkpoint.tools.casting import Cast, CastSource
 from fsio.checkpoint.transfer.sources import Source
 from fsio.checkpoint.trees import editing, leaves

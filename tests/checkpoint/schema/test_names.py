@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 import fsio
 from fsio import checkpoint
+from fsio.checkpoint.access import renaming
 from fsio.checkpoint.schema.names import Patterns
-from fsio.checkpoint.tools import renaming
 
 FILLER = [f"unused{i}" for i in range(70)]  # Enough for names to be looked up in parts.
 NAMES = st.lists(st.text("ab/[*", max_size=5), unique=True, max_size=8)
