@@ -73,6 +73,8 @@ class Stat(NamedTuple):
     """Changes whenever the content does."""
     mode: int | None = None
     """The permission bits, where the store has them."""
+    sha256: str | None = None
+    """The content's hash in hexadecimal, where the store publishes one."""
 
 
 class Entry(NamedTuple):
@@ -159,6 +161,8 @@ class FileSystem(abc.ABC):
     tuning = Tuning()
     counters = Counters()
     """The figures of `fsio.metrics`. fsio sets this to the scheme's own before the first call."""
+    retry_deadline: float | None = None
+    """The user's limit on retries, in seconds. fsio sets this too."""
     counts_requests = False
     """Whether the plugin calls `counters.add("requests")`. If not, each primitive counts as one."""
 
@@ -192,6 +196,10 @@ class FileSystem(abc.ABC):
     @abc.abstractmethod
     def rmdir(self, path: str) -> None:
         """Removes one empty directory."""
+
+    def pin(self, path: str) -> str:
+        """In a store that has revisions, returns a path that stays on the current one."""
+        return path
 
     def put(self, path: str, data: Sequence[Bytes], options: WriteOptions) -> None:
         """Writes a whole file of at most one part."""

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable
 from functools import cache, partial
 
-from fsio import counters
+from fsio import counters, retry
 from fsio.errors import Error, InvalidArgumentError, UnimplementedError
 from fsio.plugin import FileSystem
 from fsio.uris import parse
@@ -88,6 +88,7 @@ def _build(scope: _Scope, uri: str) -> FileSystem:
     scheme = scope[0]
     options = _options.get((scheme, ""), {}) | _options.get(scope, {})
     try:
+        deadline = retry.chosen_deadline(options.pop("retry_deadline", None))
         filesystem = _factory(scheme)(**options)
     except Error as error:
         error.uri = error.uri or uri
@@ -103,6 +104,7 @@ def _build(scope: _Scope, uri: str) -> FileSystem:
         message = f"the factory of {scheme}:// must return an fsio.plugin.FileSystem"
         raise InvalidArgumentError(message, uri)
     filesystem.counters = counters.of(scheme)
+    filesystem.retry_deadline = deadline
     return filesystem
 
 

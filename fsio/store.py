@@ -60,7 +60,9 @@ def _attempt(filesystem: FileSystem, uri: str, primitive: Callable[..., T], *giv
 
 def _call(filesystem: FileSystem, uri: str, primitive: Callable[..., T], *given: object) -> T:
     attempt = functools.partial(_attempt, filesystem, uri, primitive, *given)
-    return retry.call(attempt, lambda: filesystem.counters.add("retries"))
+    return retry.call(
+        attempt, lambda: filesystem.counters.add("retries"), filesystem.retry_deadline
+    )
 
 
 def _change(uri: str, primitive: Callable[[], None], done: type[Error]) -> None:
@@ -92,6 +94,14 @@ def is_same_name(a: str, b: str) -> bool:
     if filesystem.capabilities.directories:
         return filesystem is other and PurePosixPath(path) == PurePosixPath(other_path)
     return filesystem is other and path == other_path
+
+
+def pinned(uri: str) -> str:
+    """Returns a URI under which all files are of one revision, if the store has revisions."""
+    filesystem, path = resolve(uri)
+    if type(filesystem).pin is FileSystem.pin:
+        return uri
+    return uri.removesuffix(path) + _call(filesystem, uri, filesystem.pin, path)
 
 
 def stat(uri: str) -> Stat:

@@ -72,6 +72,7 @@ class BucketFileSystem(FileSystem):
         with self._locks[os.getpid()]:  # A child may inherit its parent's lock taken.
             if self._connected is None or self._connected[0] != surroundings:
                 self._connected = surroundings, self.connect()
+                self._connected[1].retry_deadline = self.retry_deadline
             return self._connected[1]
 
     def count(self, figure: Name) -> None:

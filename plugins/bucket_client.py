@@ -68,6 +68,7 @@ class Client(abc.ABC):
     """The most objects that one request deletes."""
     version_header: ClassVar[str]
     """The header of a download that holds `Stat.version`."""
+    retry_deadline: float | None = None
 
     def __init__(self, count: Callable[[Name], None]) -> None:
         self._count = count
@@ -114,7 +115,7 @@ class Client(abc.ABC):
 
     def retrying(self, request: Callable[[], T]) -> T:
         """Retries one request of a longer job, so that a fault does not start the job again."""
-        return retry.call(request, lambda: self._count("retries"))
+        return retry.call(request, lambda: self._count("retries"), self.retry_deadline)
 
     def publish(
         self, key: Key, options: WriteOptions, write: Callable[[], object], look_first: bool

@@ -38,7 +38,7 @@ class Listed(NamedTuple):
 
 def locate(uri: str, files: FileSet, recognise: Recognise = registry.recognise) -> Location:
     """Resolves a checkpoint's name, any of its files, a state file or a folder."""
-    return _Search(files, recognise).anything(uri)
+    return _Search(files, recognise).anything(store.pinned(uri))
 
 
 def require_direct(asked: str, found: Location) -> None:

@@ -1,10 +1,12 @@
 import errno
+import itertools
 import random
 
 import pytest
 
 import fsio
 from fsio import parallel, retry
+from fsio.plugins.memory import MemoryFileSystem
 
 
 @pytest.fixture
@@ -87,3 +89,36 @@ def test_nested_calls_do_not_multiply(waits):
     with pytest.raises(fsio.UnavailableError):
         retry.call(lambda: retry.call(attempt, lambda: None), pytest.fail)
     assert attempt.count == 12
+
+
+def test_a_busy_store_gets_minutes_though_it_also_fails_in_other_ways(waits):
+    numbers = itertools.cycle([errno.EBUSY, None, errno.ECONNREFUSED])
+    with pytest.raises(fsio.UnavailableError):
+        retry.call(lambda: failing(fsio.UnavailableError, number=next(numbers))(), lambda: None)
+    assert 292 <= sum(waits) <= 300
+
+
+@pytest.mark.parametrize("number", [None, errno.EBUSY, errno.ECONNREFUSED])
+@pytest.mark.parametrize("deadline", [0, 20, 10_000])
+def test_a_chosen_deadline_is_the_only_limit(waits, deadline, number):
+    with pytest.raises(fsio.UnavailableError):
+        retry.call(failing(fsio.UnavailableError, number=number), lambda: None, deadline)
+    assert deadline - 8 <= sum(waits) <= deadline
+
+
+def test_the_deadline_is_an_option_of_every_scheme_or_a_variable(waits, configure, monkeypatch):
+    monkeypatch.setattr(MemoryFileSystem, "stat", lambda *_: failing(fsio.UnavailableError)())
+    monkeypatch.setenv("FSIO_RETRY_DEADLINE", "500")
+    configure("memory://patient", retry_deadline=1000)
+    for folder, deadline in ("other", 500), ("patient", 1000):
+        waits.clear()
+        with pytest.raises(fsio.UnavailableError):
+            fsio.stat(f"memory://{folder}/file")
+        assert deadline - 8 <= sum(waits) <= deadline
+
+
+@pytest.mark.parametrize("deadline", [-1, "soon", float("nan"), True])
+def test_a_deadline_that_is_no_time_is_refused(configure, deadline):
+    configure("memory", retry_deadline=deadline)
+    with pytest.raises(fsio.InvalidArgumentError, match="number of seconds"):
+        fsio.exists("memory://file")

@@ -45,7 +45,8 @@ def moto():
 
 
 @contextlib.contextmanager
-def minio():
+def minio(tls=None):
+    """`tls` is a `Certificates`, whose authority the environment must name."""
     program = shutil.which("minio", path=_ROOT / ".tools" / "bin") or shutil.which("minio")
     assert program, "MinIO is neither in .tools/bin nor on PATH: `make test-all` installs it"
     settings = {
@@ -55,15 +56,16 @@ def minio():
         "MINIO_BROWSER": "off",
     }
     with tempfile.TemporaryDirectory(prefix="minio-") as folder:
-        places = ["--address", "127.0.0.1:{port}", "--certs-dir", f"{folder}/certs"]
+        certificates = Path(tls.public).parent if tls else f"{folder}/certs"
+        places = ["--address", "127.0.0.1:{port}", "--certs-dir", certificates]
         with _serving(program, "server", *places, f"{folder}/data", **settings) as url:
-            yield _with_s3_bucket(url)
+            yield _with_s3_bucket(_secured(url, tls))
 
 
 @contextlib.contextmanager
-def gcs():
-    with _serving(*_PYTHON, "tests.support.gcs_server", "{port}") as url:
-        yield _with_gcs_bucket(url)
+def gcs(tls=None):
+    with _serving(*_PYTHON, "tests.support.gcs_server", "{port}", *tls or ()) as url:
+        yield _with_gcs_bucket(_secured(url, tls))
 
 
 @contextlib.contextmanager
@@ -83,9 +85,10 @@ def existing(scheme, url):
 @contextlib.contextmanager
 def far(service, delay=0.03, rate=90e6, faults=0):
     """`service` behind a slow proxy, which shares no interpreter with what is being measured."""
-    settings = service.url, delay, rate, faults
-    with _serving(*_PYTHON, "tests.support.proxy", *settings, "{port}") as url:
-        yield service._replace(url=url)
+    module, *extra = ("proxy", faults) if faults else ("link",)
+    settings = service.url, delay, rate, *extra
+    with _serving(*_PYTHON, f"tests.support.{module}", *settings, "{port}") as url:
+        yield service._replace(url=_secured(url, service.url.startswith("https:")))
 
 
 def s3_client(url):
@@ -95,6 +98,10 @@ def s3_client(url):
 
     patient = botocore.config.Config(retries={"max_attempts": 10})
     return botocore.session.Session().create_client("s3", endpoint_url=url, config=patient)
+
+
+def _secured(url, tls):
+    return url.replace("http:", "https:") if tls else url
 
 
 def _with_s3_bucket(url):
