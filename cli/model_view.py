@@ -36,9 +36,9 @@ def paragraphs(summary: Summary) -> list[list[str]]:
             lines += ["  " + terminal.paint(line, "red") for line in problem]
         found.append(lines)
     if not summary.signatures:
-        ends = figures.first(summary.endpoints, _MAX_ENDPOINTS)
+        ends = figures.first(summary.outputs, _MAX_ENDPOINTS)
         outputs = {name: Port(name, None, ()) for name in ends}
-        heading = layout.heading("no signatures", "placeholders, and nodes that nothing uses")
+        heading = layout.heading("no signatures", "placeholders, and the likely outputs")
         found.append([heading, *_ports(summary.placeholders, outputs)])
     return found
 

@@ -90,7 +90,7 @@ def _signature(model: Model, name: str | None) -> Signature:
 
 def _only_endpoint(summary: runtime.Summary) -> str:
     if len(summary.endpoints) != 1:
-        message = f"it has no signatures; choose with --fetch, such as {listed(summary.endpoints)}"
+        message = f"it has no signatures; choose with --fetch, such as {listed(summary.outputs)}"
         raise InvalidArgumentError(message, summary.uri)
     return summary.endpoints[0]
 

@@ -30,6 +30,12 @@ _BY_FIRST_FIELD: dict[bytes, type[_Message]] = {
     for first in kind.DESCRIPTOR.fields
 }
 _OP_NAME = re.compile(r"[\w>.-]+")
+_UTF_16_MARKS = (b"\xff\xfe", b"\xfe\xff")
+_BESIDE_A_SAVED_MODEL = {"fingerprint.pb", "keras_metadata.pb", "tfhub_module.pb"}
+
+
+class NotAGraphError(DataLossError):
+    """Nothing in the file suggests a graph."""
 
 
 def read(uri: str, tags: Tags, policy: Policy) -> ModelFile:
@@ -78,6 +84,7 @@ def prefix_of(name: str) -> str:
 def _in_folder(folder: str) -> str:
     entries = store.entries(folder)
     names = sorted(e.name for e in entries if not e.is_dir and not e.name.startswith("._"))
+    folders = sorted(entry.name for entry in entries if entry.is_dir)
     for name in SAVED_MODEL_FILES:
         if name in names:
             return uris.join(folder, name)
@@ -88,12 +95,15 @@ def _in_folder(folder: str) -> str:
         for prefix in state_file.candidates(folder, state.model_checkpoint_path):
             if store.find(meta := prefix_of(prefix) + META):
                 return meta
+    if "variables" in folders or _BESIDE_A_SAVED_MODEL.intersection(names):
+        names = [name for name in names if name not in _BESIDE_A_SAVED_MODEL]
+        if not any(name.lower().endswith(GRAPH_SUFFIXES) for name in names):
+            raise DataLossError("saved_model.pb is missing; copy the whole model again", folder)
     graphs = [name for name in names if name.lower().endswith(META)]
     graphs = graphs or [name for name in names if name.lower().endswith(GRAPH_SUFFIXES)]
     if len(graphs) > 1:
         raise InvalidArgumentError(f"this folder has several graphs: {listed(graphs)}", folder)
     if not graphs:
-        folders = sorted(entry.name for entry in entries if entry.is_dir)
         hint = f"; its subfolders are {listed(folders)}" if folders else ""
         raise NotFoundError(f"this folder has no saved_model.pb, .meta or .pb file{hint}", folder)
     return uris.join(folder, graphs[0])
@@ -116,9 +126,15 @@ def _parse(data: bytes, uri: str) -> _Message:
         message = _parse_text(data, _BY_FIRST_FIELD[start[1]](), uri)
         if _has_nodes(message):
             return message
+        raise DataLossError("this text graph has no nodes, or its first has no op", uri)
+    if data.startswith(_UTF_16_MARKS) and b"n\0o\0d\0e" in data:
+        raise DataLossError("this text graph is in UTF-16; save it as UTF-8", uri)
     if data.startswith(b"version https://git-lfs"):
         raise DataLossError("this is a Git LFS pointer; fetch the file with `git lfs pull`", uri)
-    raise DataLossError("this is not a SavedModel, a meta graph or a GraphDef, or is damaged", uri)
+    if start:
+        problem = f"this text starts with the field {start[1][:40].decode()!r}, which no graph has"
+        raise NotAGraphError(problem, uri)
+    raise NotAGraphError("this is not a SavedModel, a meta graph or a GraphDef, or is damaged", uri)
 
 
 def _has_nodes(message: _Message) -> bool:

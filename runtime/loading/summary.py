@@ -11,7 +11,7 @@ from fsio.runtime.core import budgets, registry
 from fsio.runtime.core.graph import Body, Endpoint, Graph, Node, endpoint
 from fsio.runtime.core.ports import Port, port_of
 from fsio.runtime.core.sandbox import Sandbox, outside_effect
-from fsio.runtime.loading import reading, restoring
+from fsio.runtime.loading import outputs, reading, restoring
 from fsio.runtime.loading.model_file import Kind, ModelFile
 from fsio.runtime.loading.reading import Tags
 from fsio.runtime.planning.lowering import HANDLERS
@@ -43,7 +43,9 @@ class Summary:
     signatures: dict[str, SignatureSummary]
     placeholders: dict[str, Port]
     endpoints: list[str]
-    """The nodes that no other uses: in a graph with no signatures, the likely outputs."""
+    """The nodes that no other uses."""
+    outputs: list[str]
+    """In a graph with no signatures, the few nodes that it is likely to be run for."""
     assets: list[str]
     op_counts: dict[str, int]
     """The commonest first. Like `unsupported` and `outside`, this leaves out the graph's own means
@@ -78,12 +80,12 @@ def _summary(file: ModelFile, graph: Graph) -> Summary:
     init_ops = restoring.init_ops(meta)
     signatures, roots = {}, list(init_ops)
     for name, definition in signature_defs(meta).items():
-        inputs, outputs = ports(definition.inputs), ports(definition.outputs)
+        inputs, results = ports(definition.inputs), ports(definition.outputs)
         fed, fetched = (
-            [endpoint(p.tensor).node for p in side.values()] for side in (inputs, outputs)
+            [endpoint(p.tensor).node for p in side.values()] for side in (inputs, results)
         )
         needed = _reachable(graph, fetched + init_ops, set(fed))
-        signatures[name] = SignatureSummary(inputs, outputs, _unsupported(graph, needed))
+        signatures[name] = SignatureSummary(inputs, results, _unsupported(graph, needed))
         roots += fetched
     used = {endpoint(name.removeprefix("^")).node for n in meta.graph_def.node for name in n.input}
     saver = [meta.saver_def.save_tensor_name, meta.saver_def.restore_op_name]
@@ -105,6 +107,7 @@ def _summary(file: ModelFile, graph: Graph) -> Summary:
         signatures=signatures,
         placeholders={name: port_of(graph, Endpoint(name)) for name in sorted(placeholders)},
         endpoints=ends,
+        outputs=[] if signatures else outputs.likely(graph.main) or ends,
         assets=[asset.filename for asset in restoring.assets(meta)],
         op_counts=dict(Counter(sorted(node.op for node in nodes)).most_common()),
         unsupported=_unsupported(graph, nodes),
