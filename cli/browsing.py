@@ -10,8 +10,9 @@ import typer
 
 import fsio
 from fsio import directories, store, uris
-from fsio.cli import failures, figures, layout, options, terminal
-from fsio.cli.layout import Column
+from fsio.cli import failures, options, terminal
+from fsio.cli.views import figures, layout
+from fsio.cli.views.layout import Column
 from fsio.errors import Error, NotFoundError, printable, redacted
 from fsio.plugin import MIB, Stat
 

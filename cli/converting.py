@@ -8,8 +8,9 @@ import typer
 from fsio import checkpoint
 from fsio.checkpoint import Conversion
 from fsio.checkpoint.tools.rewriting import Converted
-from fsio.cli import failures, figures, layout, options, tensor_view, terminal
-from fsio.cli.layout import Column
+from fsio.cli import failures, options, terminal
+from fsio.cli.views import figures, layout, tensor_view
+from fsio.cli.views.layout import Column
 from fsio.errors import InvalidArgumentError, redacted
 
 _RENAME = re.compile(r"(.+)(?<!\(\?)(?<!\(\?<)(?<!\(\?P)(?<!\\)=(.*)", re.DOTALL)

@@ -6,9 +6,10 @@ import typer
 
 from fsio import checkpoint
 from fsio.checkpoint import Change, Diff
-from fsio.cli import failures, figures, layout, options, terminal
-from fsio.cli.layout import Column
+from fsio.cli import failures, options, terminal
 from fsio.cli.terminal import Style
+from fsio.cli.views import figures, layout
+from fsio.cli.views.layout import Column
 
 
 def diff(

@@ -11,7 +11,8 @@ from fsio.checkpoint.formats.pointers import SAVED_MODEL_FILES
 from fsio.checkpoint.schema import gc_pause
 from fsio.checkpoint.schema.names import Selection
 from fsio.checkpoint.tools import statistics
-from fsio.cli import failures, tensor_tree, tensor_view, terminal
+from fsio.cli import failures, terminal
+from fsio.cli.views import tensor_tree, tensor_view
 from fsio.errors import DataLossError, InvalidArgumentError, NotFoundError, redacted
 
 _GRAPH_SUFFIXES = (".pb", ".pbtxt", ".meta")
@@ -84,7 +85,7 @@ def _add_model(
     page: _Page, uri: str, view: View, tags: list[str] | None, policy: Policy | None
 ) -> None:
     from fsio import runtime
-    from fsio.cli import model_view
+    from fsio.cli.views import model_view
 
     summary = runtime.summarize(uri, tags=tags, policy=policy)
     page.fields["format"] = summary.kind
@@ -106,7 +107,7 @@ def _add_folder(
     page: _Page, uri: str, view: View, tags: list[str] | None, policy: Policy | None
 ) -> None:
     from fsio.checkpoint.manager import listing
-    from fsio.cli import folder_view
+    from fsio.cli.views import folder_view
 
     found = listing.describe_folder(uri)
     page.fields["checkpoints"] = folder_view.as_json(found)

@@ -11,8 +11,9 @@ from fsio.checkpoint.formats import registry
 from fsio.checkpoint.schema import dtypes
 from fsio.checkpoint.schema.dtypes import Array
 from fsio.checkpoint.schema.names import listed
-from fsio.cli import figures, inputs, layout, options, terminal, values
-from fsio.cli.layout import Column
+from fsio.cli import inputs, options, terminal
+from fsio.cli.views import figures, layout, values
+from fsio.cli.views.layout import Column
 from fsio.errors import InvalidArgumentError, redacted
 from fsio.runtime import Model, OpTime, Port, Signature
 

@@ -9,8 +9,9 @@ from xml.etree import ElementTree
 import typer
 
 import fsio
-from fsio.cli import failures, layout, options, terminal
-from fsio.cli.layout import Column
+from fsio.cli import failures, options, terminal
+from fsio.cli.views import layout
+from fsio.cli.views.layout import Column
 
 _GROUP = "fsio.filesystems"
 _NOT_PASSED = {"failure", "error", "skipped"}

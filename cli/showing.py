@@ -17,8 +17,9 @@ from fsio.checkpoint.schema.dtypes import Array
 from fsio.checkpoint.schema.names import no_such_tensor
 from fsio.checkpoint.tools import statistics
 from fsio.checkpoint.tools.statistics import Statistics
-from fsio.cli import failures, figures, layout, options, tensor_view, terminal, values
-from fsio.cli.layout import Column
+from fsio.cli import failures, options, terminal
+from fsio.cli.views import figures, layout, tensor_view, values
+from fsio.cli.views.layout import Column
 from fsio.errors import InvalidArgumentError
 from fsio.streams import FileWriter
 from fsio.writing import Replacement

@@ -6,7 +6,8 @@ import typer
 
 from fsio import checkpoint
 from fsio.checkpoint import Finding, Report
-from fsio.cli import failures, figures, layout, options, terminal
+from fsio.cli import failures, options, terminal
+from fsio.cli.views import figures, layout
 from fsio.errors import Error, printable, redacted
 
 _MAX_UNCHECKED = 5

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from fsio import checkpoint
 from fsio.checkpoint import TensorInfo
 from fsio.checkpoint.schema import dtypes
-from fsio.cli import tensor_tree
+from fsio.cli.views import tensor_tree
 from tests.support import torch_files
 from tests.support.tampering import flip_tensor
 

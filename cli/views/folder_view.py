@@ -2,9 +2,9 @@
 
 from fsio import uris
 from fsio.checkpoint.manager.listing import Described
-from fsio.cli import figures, layout
-from fsio.cli.layout import Column
 from fsio.cli.terminal import Style
+from fsio.cli.views import figures, layout
+from fsio.cli.views.layout import Column
 from fsio.errors import redacted
 
 

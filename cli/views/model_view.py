@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 
 from fsio.checkpoint.schema import dtypes
-from fsio.cli import figures, layout, terminal
-from fsio.cli.layout import Column
+from fsio.cli import terminal
+from fsio.cli.views import figures, layout
+from fsio.cli.views.layout import Column
 from fsio.errors import redacted
 from fsio.runtime import Port, Summary
 

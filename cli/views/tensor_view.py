@@ -9,10 +9,11 @@ from collections.abc import Mapping
 from fsio import checkpoint, uris
 from fsio.checkpoint import Reader, RuleError, TensorInfo
 from fsio.checkpoint.tools.statistics import Statistics
-from fsio.cli import figures, layout, terminal
-from fsio.cli.layout import Column
-from fsio.cli.tensor_tree import Row, parameters
+from fsio.cli import terminal
 from fsio.cli.terminal import Style
+from fsio.cli.views import figures, layout
+from fsio.cli.views.layout import Column
+from fsio.cli.views.tensor_tree import Row, parameters
 from fsio.errors import DataLossError, ResourceExhaustedError, printable, redacted
 
 _BOILERPLATE = re.compile(r"/\.(ATTRIBUTES/VARIABLE_VALUE\Z|(ATTRIBUTES|OPTIMIZER_SLOT)(?=/))")
