@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from fsio.checkpoint.tools.verification import Report, verify
     from fsio.checkpoint.trees.frameworks.shards import Shard
     from fsio.checkpoint.trees.opaque import Opaque
+    from fsio.checkpoint.trees.random_state import RandomState
 
 __all__ = [
     "Change",
@@ -40,6 +41,7 @@ __all__ = [
     "ObjectGraph",
     "Opaque",
     "Policy",
+    "RandomState",
     "Reader",
     "Report",
     "Rule",
@@ -86,6 +88,7 @@ _NAMES_BY_MODULE = {
     "tools.verification": "Report verify",
     "trees.frameworks.shards": "Shard",
     "trees.opaque": "Opaque",
+    "trees.random_state": "RandomState",
 }
 
 if not TYPE_CHECKING:

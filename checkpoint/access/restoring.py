@@ -14,7 +14,7 @@ from fsio.checkpoint.schema.names import MAX_SUGGESTIONS, Selection, suggestion
 from fsio.checkpoint.schema.table import Stored, TensorInfo
 from fsio.checkpoint.transfer import memory
 from fsio.checkpoint.transfer.read import Transfer, empty
-from fsio.checkpoint.trees import frameworks, leaves
+from fsio.checkpoint.trees import frameworks, leaves, objects
 from fsio.checkpoint.trees.frameworks.foreign import Foreign
 from fsio.checkpoint.trees.templates import Template
 from fsio.errors import InvalidArgumentError
@@ -209,6 +209,8 @@ class _Restoration:
 
     def _value(self, name: str, leaf: object) -> object:
         arrays, foreign, own = self._arrays[name], self._foreign.get(name), self._memory.get(name)
+        if foreign is None and own is None and objects.kind_of(leaf):
+            return objects.restored(name, leaf, self._decode(name, arrays[0]), self._in_place)
         if foreign is None:
             return leaf if own is not None else _as_type_of(leaf, self._decode(name, arrays[0]))
         if own is not None:
@@ -248,6 +250,8 @@ def _mismatch(leaf: Any, stored: Stored, description: Structure, fills: bool) ->
             return f"has the dtype {leaf.dtype!r} and the shape {leaf.shape!r}, unknown to numpy"
         fits = shape == stored.shape and _same_dtype(dtype, has, fills)
         expected = "" if fits else f"{dtype} {shape}"  # Printing a dtype is slow.
+    elif own := objects.kind_of(leaf):
+        return objects.mismatch(own, leaves.form(description).kind)
     else:
         return f"is a {type(leaf).__name__}, which no checkpoint can hold"
     return None if fits else f"is stored as {stored.dtype} {stored.shape}, not {expected}"

@@ -8,7 +8,7 @@ from fsio.checkpoint.formats import registry
 from fsio.checkpoint.formats.common.format import Contents, Format
 from fsio.checkpoint.formats.common.team import Group, Team
 from fsio.checkpoint.schema.manifest import Manifest, checked_metadata
-from fsio.checkpoint.trees import flattening
+from fsio.checkpoint.trees import flattening, random_state
 from fsio.errors import naming
 from fsio.progress import Progress
 from fsio.uris import UriLike
@@ -68,7 +68,8 @@ def prepare(
     """Checks the arguments of `save`, and flattens the tree."""
     with naming(uri):
         writer = registry.for_saving(uri, format)
-        structure, tensors = flattening.flatten(tree, partial=team.size > 1)
+        with random_state.in_group(team.rank, team.size):
+            structure, tensors = flattening.flatten(tree, partial=team.size > 1)
         manifest = Manifest(structure, checked_metadata(metadata))
         contents = Contents(tensors, manifest, max_shard_size, team=team)
         registry.check_writable(writer, contents)

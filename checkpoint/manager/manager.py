@@ -20,6 +20,7 @@ from fsio.checkpoint.manager.upkeep import Upkeep
 from fsio.checkpoint.schema.manifest import checked_metadata
 from fsio.checkpoint.schema.names import Select, terms_of
 from fsio.checkpoint.schema.policy import Policy
+from fsio.checkpoint.trees import random_state
 from fsio.errors import (
     AbortedError,
     AlreadyExistsError,
@@ -263,7 +264,8 @@ class Manager:
         terms = None if select is None else terms_of(select)
 
         def read(prefix: str) -> Any:
-            return load(prefix, terms, like, into, policy, mmap, framework=framework)
+            with random_state.in_group(team.rank, team.size):
+                return load(prefix, terms, like, into, policy, mmap, framework=framework)
 
         asked = None if step is None else whole_number("step", step, least=0)
         team = Team(self._group)

@@ -17,7 +17,7 @@ from fsio.checkpoint.schema.policy import DEFAULT
 from fsio.checkpoint.schema.validation import MAX_ELEMENTS, tiles
 from fsio.checkpoint.transfer import memory
 from fsio.checkpoint.transfer.sources import ArraySource, PiecedSource, Source
-from fsio.checkpoint.trees import containers, frameworks, keys, leaves, notes, objects
+from fsio.checkpoint.trees import containers, frameworks, keys, leaves, notes, objects, random_state
 from fsio.checkpoint.trees.frameworks.foreign import Foreign
 from fsio.checkpoint.trees.leaves import ARRAY
 from fsio.checkpoint.trees.structures import NONE, ROOT_NAME, child_names, descriptions, parts_of
@@ -141,6 +141,8 @@ class _Flattener:
             return seen[:2]
         if foreign is not None and foreign.boxes is not None:
             description, source = self._pieced(foreign, foreign.boxes)
+        elif isinstance(leaf, random_state.RandomState) and leaf.rows is None:
+            description, source = random_state.KIND, _row_of_rank()
         else:
             description, dtype, array = leaves.encode(foreign.read()[0] if foreign else leaf)
             source = ArraySource(dtype, array)
@@ -169,6 +171,15 @@ class _Flattener:
         if not self._partial and not tiles([box for box, _ in pieces], foreign.shape):
             raise InvalidArgumentError("this process holds only a part of it; pass group=")
         return description, PiecedSource(dtype, foreign.shape, pieces)
+
+
+def _row_of_rank() -> Source:
+    """In a group, each rank's generators are a slice of one tensor."""
+    row = ArraySource(dtypes.BY_NAME["uint8"], random_state.own_row())
+    if not (place := random_state.group_place()):
+        return row
+    box = range(place.rank, place.rank + 1), range(row.size)
+    return PiecedSource(row.dtype, (place.size, row.size), [(box, row)])
 
 
 def _place(name: str | None) -> str:

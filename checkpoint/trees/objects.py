@@ -14,8 +14,10 @@ from typing import Any
 import numpy as np
 
 from fsio.checkpoint.schema.dtypes import Array
-from fsio.checkpoint.trees import enums, generators, times
+from fsio.checkpoint.trees import enums, generators, random_state, times
 from fsio.checkpoint.trees.opaque import StandIn
+from fsio.checkpoint.trees.random_state import RandomState
+from fsio.errors import InvalidArgumentError
 
 PATHS = ("PosixPath", "WindowsPath", "PurePosixPath", "PureWindowsPath")
 _TIMES = ("datetime", "date", "time", "timedelta", "timezone", "ZoneInfo")
@@ -42,6 +44,8 @@ def kind_of(leaf: Any) -> str | None:
         return enums.KIND
     if isinstance(leaf, StandIn):
         return leaf.stored[0]
+    if isinstance(leaf, RandomState):
+        return random_state.KIND
     package = str(type(leaf).__module__).partition(".")[0]
     kind = _KINDS.get(f"{package}.{type(leaf).__name__}")
     return f"{kind} {leaf.device}" if kind == generators.TORCH else kind
@@ -49,7 +53,8 @@ def kind_of(leaf: Any) -> str | None:
 
 def is_kind(kind: object) -> bool:
     """Whether an untrusted description is of one of these objects."""
-    return kind in TEXT_KINDS or (type(kind) is str and kind.startswith(f"{generators.TORCH} "))
+    is_generator = type(kind) is str and kind.startswith(f"{generators.TORCH} ")
+    return is_generator or kind in TEXT_KINDS or kind == random_state.KIND
 
 
 def encode(kind: str, leaf: Any) -> str | Array:
@@ -57,6 +62,8 @@ def encode(kind: str, leaf: Any) -> str | Array:
     stored: str | Array
     if isinstance(leaf, StandIn):
         stored = leaf.stored[1]
+    elif kind == random_state.KIND:
+        stored = random_state.own_row() if leaf.rows is None else leaf.rows
     elif kind == enums.KIND:
         stored = enums.spell(leaf)
     elif kind in _TIMES:
@@ -74,6 +81,8 @@ def decode(kind: str, stored: Array) -> object:
     """Returns the leaf of an untrusted tensor, or raises as `leaves.decode` expects."""
     if kind in TEXT_KINDS:
         return parse(kind, bytes.decode(stored[()], errors="surrogatepass"))  # type: ignore[arg-type]
+    if kind == random_state.KIND:
+        return random_state.holding(stored)
     if stored.dtype != np.uint8 or stored.ndim != 1:
         raise ValueError
     return generators.torch_generator(kind, stored)
@@ -111,32 +120,41 @@ def _of_torch(kind: str, text: str) -> object:
     return StandIn(kind, (text,), stored=(kind, text))
 
 
-def restored(leaf: Any, value: Any, in_place: bool) -> object:
-    """Returns what takes the place of a template's `leaf`, or raises `ValueError` to say why not.
+def mismatch(wanted: str, stored: str) -> str | None:
+    """Says why a template's leaf of one kind cannot take a stored one of another."""
+    fits = is_kind(stored) and _family(stored) == _family(wanted)
+    return None if fits else f"is stored as {stored:.60}, not {wanted}"
+
+
+def restored(name: str, leaf: Any, value: Any, in_place: bool) -> object:
+    """Returns what takes the place of a template's `leaf`, given a value that is no `mismatch`.
 
     An enum is of the template's class. With `in_place`, a generator is given the state.
     """
     if isinstance(leaf, enum.Enum):
         text = str(encode(enums.KIND, value))
         if isinstance(value := enums.parse(text, type(leaf)), StandIn):
-            raise ValueError(f"{type(leaf).__name__} has no member for {text!r:.200}")
+            raise InvalidArgumentError(f"{name!r} is {text!r:.200}, which {type(leaf)} lacks")
+    elif in_place and isinstance(leaf, RandomState):
+        value.restore(leaf.rank)
+        leaf.rows = None  # From now on it stands for the generators themselves.
+        return leaf
     elif in_place and is_generator(leaf):
         try:
             if isinstance(value, StandIn):
                 raise TypeError(f"it is of a {value.stored[0]:.60}")
             generators.copy_state(value, leaf)
         except (RuntimeError, TypeError, ValueError) as error:
-            raise ValueError(f"this generator cannot take the stored state: {error}") from None
+            raise InvalidArgumentError(f"{name!r} cannot take the stored state: {error}") from None
         return leaf
     return value
 
 
 def is_generator(leaf: object) -> bool:
     """Whether it is one of the objects that have a state."""
-    family = family_of(kind_of(leaf) or "")
+    family = _family(kind_of(leaf) or "")
     return family in (*_GENERATORS, generators.TORCH) and not isinstance(leaf, StandIn)
 
 
-def family_of(kind: str) -> str:
-    """A template's leaf takes any stored one of its own family."""
+def _family(kind: str) -> str:
     return "Path" if kind in PATHS else "timezone" if kind == "ZoneInfo" else kind.partition(" ")[0]

@@ -87,3 +87,32 @@ def test_quantized_tensors_keep_their_codes(tmp_path):
         assert (found.dtype, found.qscheme()) == (tensor.dtype, tensor.qscheme())
         assert found.int_repr().equal(tensor.int_repr())
         assert found.dequantize().equal(tensor.dequantize())
+
+
+def test_random_state_and_a_generator_are_restored_in_place(tmp_path):
+    generator = torch.Generator().manual_seed(1)
+    state = {"all": checkpoint.RandomState(), "own": generator, "type": torch.float16}
+    checkpoint.save(tmp_path / "m", state)
+    expected = torch.rand(2), torch.rand(2, generator=generator)
+    state["type"] = torch.float32
+    checkpoint.load(tmp_path / "m", into=state)
+    assert torch.rand(2).equal(expected[0]) and state["type"] is torch.float16
+    assert torch.rand(2, generator=generator).equal(expected[1])
+
+
+def test_cudas_generators_are_set_after_any_seed_once_it_starts(tmp_path, monkeypatch):
+    """A CPU generator stands in for the device's."""
+    device = torch.Generator().manual_seed(7)
+    with monkeypatch.context() as started:
+        started.setattr(torch.cuda, "is_initialized", lambda: True)
+        started.setattr(torch.cuda, "get_rng_state_all", lambda: [device.get_state()])
+        checkpoint.save(tmp_path / "m", checkpoint.RandomState())
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: False)
+    monkeypatch.setattr(torch.cuda, "_lazy_seed_tracker", type(torch.cuda._lazy_seed_tracker)())
+    monkeypatch.setattr(torch.cuda, "default_generators", [device.manual_seed(0)])
+    torch.cuda.manual_seed_all(0)
+    checkpoint.load(tmp_path / "m", into=checkpoint.RandomState())
+    assert device.initial_seed() == 0
+    last, _ = torch.cuda._lazy_seed_tracker.get_calls()[-1]
+    last()
+    assert device.initial_seed() == 7
