@@ -43,7 +43,9 @@ class Parts(NamedTuple):
 
 def take_apart(node: object) -> Parts | None:
     """Returns the parts of a container, or None for a leaf."""
-    if isinstance(node, enum.Enum | StandIn):
+    if type(node) is dict:
+        return Parts("dict", list(node), list(node.values()))
+    if isinstance(node, (enum.Enum, StandIn)):
         return None
     if hasattr(type(node), "__tf_flatten__"):
         return _tf_parts(node)

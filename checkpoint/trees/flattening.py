@@ -151,7 +151,7 @@ class _Flattener:
             if description == ARRAY and dtype is not dtypes.STRING:
                 self._plain[array.dtype] = dtype
         if type(source) is ArraySource and (
-            foreign or isinstance(leaf, np.ndarray) or objects.is_generator(leaf)
+            foreign or isinstance(leaf, np.ndarray) or objects.has_state(description)
         ):
             self._seen[identity] = description, source, foreign or leaf
         return description, source

@@ -139,7 +139,7 @@ def restored(name: str, leaf: Any, value: Any, in_place: bool) -> object:
         value.restore(leaf.rank)
         leaf.rows = None  # From now on it stands for the generators themselves.
         return leaf
-    elif in_place and is_generator(leaf):
+    elif in_place and has_state(kind_of(leaf)) and not isinstance(leaf, StandIn):
         try:
             if isinstance(value, StandIn):
                 raise TypeError(f"it is of a {value.stored[0]:.60}")
@@ -150,10 +150,9 @@ def restored(name: str, leaf: Any, value: Any, in_place: bool) -> object:
     return value
 
 
-def is_generator(leaf: object) -> bool:
-    """Whether it is one of the objects that have a state."""
-    family = _family(kind_of(leaf) or "")
-    return family in (*_GENERATORS, generators.TORCH) and not isinstance(leaf, StandIn)
+def has_state(kind: object) -> bool:
+    """Whether a description is of a generator."""
+    return type(kind) is str and kind.startswith((*_GENERATORS, generators.TORCH))
 
 
 def _family(kind: str) -> str:

@@ -1,10 +1,12 @@
 """PyTorch's parsers. A mutated pickle gets a sound archive, as a hostile author would give it."""
 
 import functools
+import pickle
 
 from fsio import checkpoint
 from tests.fuzz import parsers
 from tests.support import torch_files
+from tests.support.objects import python_objects
 
 _members = functools.cache(torch_files.members_of)
 
@@ -27,5 +29,6 @@ def targets():
         "torch": {
             whole_file: [*files, torch_files.tar_file()],
             **{functools.partial(_pickle_of, n): [_members(n)["data.pkl"]] for n in names},
+            functools.partial(_pickle_of, "zip.pt"): [pickle.dumps(python_objects(), 4)],
         }
     }
