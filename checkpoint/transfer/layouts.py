@@ -9,10 +9,10 @@ import numpy as np
 
 from fsio.checkpoint.schema import boxes
 from fsio.checkpoint.schema.boxes import Box
-from fsio.checkpoint.schema.dtypes import Array, Shape
+from fsio.checkpoint.schema.dtypes import Array, DType, Shape
 from fsio.checkpoint.schema.grid import Grid
 from fsio.checkpoint.schema.table import Encoded, Sliced, Stored, View
-from fsio.checkpoint.transfer import grids, spill
+from fsio.checkpoint.transfer import grids, memory, spill
 from fsio.checkpoint.transfer.bands import Bands, ready
 from fsio.checkpoint.transfer.files import FileSet
 from fsio.checkpoint.transfer.sources import Source
@@ -31,7 +31,11 @@ def by_grain(stored: Grid | View | Encoded, fetch: Fetch) -> Bands:
     dtype, shape, grain = stored.dtype, stored.shape, tuple(map(min, _grain(stored), stored.shape))
 
     def read(box: Box) -> Array:
-        fetch([(stored, box, out := np.empty(boxes.shape_of(box), dtype.numpy))])
+        out = _band(boxes.shape_of(box), dtype)
+        # A format's own decoder allocates all that it is asked for, so it is asked for less.
+        most = _USUAL_BAND // dtype.itemsize if isinstance(stored, Encoded) else 0
+        for part in _tiles(out.shape, grain, most) if most else [boxes.whole(out.shape)]:
+            fetch([(stored, boxes.within(box, part), boxes.view(out, part))])
         return out
 
     inner = _first_long_axis(grain) + 1
@@ -41,6 +45,14 @@ def by_grain(stored: Grid | View | Encoded, fetch: Fetch) -> Bands:
         return ((math.prod(boxes.shape_of(band)), partial(read, band)) for band in bands)
     slabs = _tiles(shape, grain, spill.slab_length(dtype, shape))
     return spill.reordered(dtype, shape, ((slab, read(slab)) for slab in slabs))
+
+
+def _band(shape: Shape, dtype: DType) -> Array:
+    """A wide one gets pages of its own, or else malloc would keep a few for every thread."""
+    size = math.prod(shape) * dtype.itemsize
+    if size <= _USUAL_BAND:
+        return np.empty(shape, dtype.numpy)
+    return np.ndarray(shape, dtype.numpy, memory.allocate_shared(size, 0))
 
 
 def by_chunk(grid: Grid, files: FileSet) -> Bands:
