@@ -1,4 +1,4 @@
-"""Cached loads of PyTorch, GGUF, ONNX and DCP against their own libraries.
+"""Cached loads of PyTorch, GGUF, ONNX and DCP against their own libraries and ztensor.
 
 Run `python -m benchmarks.interchange [torch] [gguf] [onnx] [dcp]`.
 """
@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks.disk_peers import copy_with_ztensor
 from benchmarks.harness import race, report
 from fsio import checkpoint
 
@@ -32,7 +33,7 @@ def _gguf(folder, arrays, kind="F32"):
         decoded = (gguf.dequantize(t.data, kind) for t in gguf.GGUFReader(path).tensors)
         return [array if array.flags.writeable else np.array(array) for array in decoded]
 
-    return path, load
+    return path, {"gguf": load}
 
 
 def _onnx(folder, arrays):
@@ -41,24 +42,38 @@ def _onnx(folder, arrays):
     tensors = [onnx.numpy_helper.from_array(array, name) for name, array in arrays.items()]
     model = onnx.helper.make_model(onnx.helper.make_graph([], "g", [], [], tensors))
     onnx.save(model, path := folder / "model.onnx")
-    return path, lambda: [onnx.numpy_helper.to_array(t) for t in onnx.load(path).graph.initializer]
+    return path, {
+        "onnx": lambda: [onnx.numpy_helper.to_array(t) for t in onnx.load(path).graph.initializer],
+        "ztensor": lambda: copy_with_ztensor(str(path)),
+    }
 
 
-def _dcp(folder, arrays):
+def _dcp(folder, arrays, in_place=False):
+    """DCP only fills tensors that exist. So either both sides make them, or neither does."""
     import torch
     import torch.distributed.checkpoint as dcp
 
     warnings.filterwarnings("ignore", "torch.distributed is")
     state = {name: torch.from_numpy(array) for name, array in arrays.items()}
     dcp.save(state, checkpoint_id=folder)
-    return folder, lambda: dcp.load(state, checkpoint_id=folder)
+
+    def load():
+        target = state if in_place else {name: torch.empty_like(t) for name, t in state.items()}
+        dcp.load(target, checkpoint_id=folder)
+        return target
+
+    ours = {"fsio": lambda: checkpoint.load(folder, into=state)} if in_place else {}
+    return folder, {"dcp": load, **ours}
 
 
 def _torch(folder, arrays):
     import torch
 
     torch.save({n: torch.from_numpy(array) for n, array in arrays.items()}, path := folder / "m.pt")
-    return path, lambda: torch.load(path, weights_only=True)
+    return path, {
+        "torch": lambda: torch.load(path, weights_only=True),
+        "ztensor": lambda: copy_with_ztensor(str(path)),
+    }
 
 
 JOBS = {
@@ -67,6 +82,7 @@ JOBS = {
     "gguf Q4_0": lambda folder, arrays: _gguf(folder, arrays, "Q4_0"),
     "onnx": _onnx,
     "dcp": _dcp,
+    "dcp in place": lambda folder, arrays: _dcp(folder, arrays, in_place=True),
 }
 
 
@@ -74,8 +90,8 @@ def _measure(job, size, count, shape):
     chance = np.random.default_rng(0)
     arrays = {f"layer.{i}.weight": chance.random(shape, np.float32) for i in range(count)}
     with tempfile.TemporaryDirectory() as folder:
-        path, load = JOBS[job](Path(folder), arrays)
-        contenders = {"fsio": lambda: checkpoint.load(path), job.split()[0]: load}
+        path, others = JOBS[job](Path(folder), arrays)
+        contenders = {"fsio": lambda: checkpoint.load(path), **others}
         report(f"Load {job}, {size}", race(contenders, rounds=3))
 
 
