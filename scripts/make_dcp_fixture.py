@@ -1,4 +1,7 @@
-"""Writes tests/fixtures/dcp: `python scripts/make_dcp_fixture.py`. Four ranks save a 2 x 2 mesh."""
+"""Writes tests/fixtures/dcp*: `python scripts/make_dcp_fixture.py`, with zstandard installed.
+
+Four ranks save a 2 x 2 mesh: together, each by itself, and each by itself with compression.
+"""
 
 import os
 import tempfile
@@ -6,6 +9,7 @@ import tempfile
 import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
+from torch.distributed.checkpoint._extension import ZStandard
 from torch.distributed.tensor import Replicate, Shard, distribute_tensor, init_device_mesh
 
 RANKS = 4
@@ -22,6 +26,11 @@ def save(rank, meeting):
     }
     state = {"model": model, "groups": [{"lr": 0.5, "betas": (0.9, 0.99)}], "step": 7}
     dcp.save(state, checkpoint_id="tests/fixtures/dcp")
+    state |= {"seed": rank, "noise": torch.full((3,), rank), "turned": whole.T}
+    state["pair"] = (whole.T[1:], "text")
+    for name, extensions in {"dcp_apart": [], "dcp_zstd": [ZStandard()]}.items():
+        writer = dcp.FileSystemWriter(f"tests/fixtures/{name}", _extensions=extensions)
+        dcp.save(state, storage_writer=writer, use_collectives=False)
     dist.destroy_process_group()
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from fsio import links, store, uris
 from fsio.checkpoint.formats import pointers, registry, vacancy
-from fsio.checkpoint.formats.common.format import Format, Location, suffix_of
+from fsio.checkpoint.formats.common.format import FolderFormat, Format, Location, suffix_of
 from fsio.checkpoint.formats.common.members import Members, Role, file_names
 from fsio.checkpoint.schema.names import listed
 from fsio.checkpoint.transfer.files import FileSet
@@ -126,6 +126,10 @@ class _Search(NamedTuple):
             for format in registry.FORMATS:
                 if format.resembles_folder(folder, listing):
                     return Location(format, folder)
+            paths = {entry.name + "/" * entry.is_dir for entry in listing}
+            for format in registry.FORMATS:
+                if isinstance(format, FolderFormat) and format.has_lost_head(paths):
+                    raise format.lost_head(folder)
             vacancy.require_vacant(folder)
             raise NotFoundError("this folder has no checkpoint", folder)
         return self.anything(uris.join(folder, choice))

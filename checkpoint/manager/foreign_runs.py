@@ -1,24 +1,23 @@
 """The steps of other tools' runs, which fsio lists and never changes.
 
 Hugging Face   checkpoint-500/, with trainer_state.json
-Orbax, Flax    500/ or PREFIX_500/, with _CHECKPOINT_METADATA; or the file checkpoint_500
+Orbax, Flax    500/ or PREFIX_500/; or the file checkpoint_500
 Lightning      [lightning_logs/][version_0/][checkpoints/]epoch=1-step=500.ckpt
 """
 
 import contextlib
-import json
 import re
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from fsio import directories, parallel, store, uris
 from fsio.checkpoint.access.loading import open
 from fsio.checkpoint.formats import registry
 from fsio.checkpoint.formats.common.members import file_names
+from fsio.checkpoint.formats.common.step_records import StepRecord, numbers_in, read_state
 from fsio.checkpoint.formats.locate import checkpoints_among
 from fsio.checkpoint.manager.stamps import Metrics
 from fsio.checkpoint.manager.steps import Step
-from fsio.checkpoint.transfer.files import FileSet
 from fsio.errors import (
     DataLossError,
     FailedPreconditionError,
@@ -29,10 +28,9 @@ from fsio.errors import (
     ResourceExhaustedError,
     UnimplementedError,
 )
-from fsio.plugin import MIB, Entry
+from fsio.plugin import Entry
 
-_TRAINER_STATE, _ORBAX_STATE = "trainer_state.json", "_CHECKPOINT_METADATA"
-_ORBAX_METRICS = "metrics/metrics"
+_TRAINER_STATE = "trainer_state.json"
 _NUMBER = "([0-9]{1,18})"
 _STEP_FOLDER = re.compile(rf"(?!tmp-)(?!.*-tmp)(?:[^.]*[-_=]|global_step)?{_NUMBER}")
 _STEP_FILE = re.compile(f"checkpoint_{_NUMBER}")
@@ -41,7 +39,6 @@ _NAMED_METRIC = re.compile(r"([A-Za-z]\w*)=(-?[0-9]+(?:\.[0-9]+)?)")
 _VERSION = re.compile(f"version_{_NUMBER}")
 _LIGHTNING_WAY = [re.compile("lightning_logs"), _VERSION, re.compile("checkpoints")]
 _MOST_SUBFOLDERS = 64
-_LARGEST_STATE = 16 * MIB
 _NOT_READ = (
     FailedPreconditionError,
     InvalidArgumentError,
@@ -148,19 +145,18 @@ def _numbered_step(candidate: _Candidate) -> Step | None:
         format.resembles_folder(uri, listing) for format in registry.FORMATS
     )
     parts = [uri] if is_whole else checkpoint_folders(uri, listing)
-    has_state = _TRAINER_STATE in names or _ORBAX_STATE in names
-    if not (parts or has_state or uris.split(uri)[1].startswith("checkpoint-")):
+    records = [*filter(None, (format.step_record(uri, listing) for format in registry.FORMATS))]
+    if _TRAINER_STATE in names:
+        history = read_state(uri, _TRAINER_STATE, listing).get("log_history")
+        records.insert(0, StepRecord(_logged(history, number)))
+    if not (parts or records or uris.split(uri)[1].startswith("checkpoint-")):
         return None
     if not is_whole:
         parts += [uris.join(uri, name) for name in checkpoints_among(uri, listing)]
-    if not (parts or has_state):
+    if not (parts or records):
         return None
-    trainer, orbax, reported = (
-        _state(uri, path, listing) for path in (_TRAINER_STATE, _ORBAX_STATE, _ORBAX_METRICS)
-    )
-    metrics = _logged(trainer.get("log_history"), number) | _numbers(orbax.get("metrics"))
-    metrics |= _numbers(reported)
-    if orbax.get("commit_timestamp_nsecs", True) is None:
+    metrics = {name: value for record in records for name, value in record.metrics.items()}
+    if not all(record.is_finished for record in records):
         return _step(candidate, number, metrics, str(DataLossError("its save did not finish", uri)))
     problem = _damage(parts) if parts else str(DataLossError("it has no checkpoint left", uri))
     return _step(candidate, number, metrics, problem)
@@ -209,24 +205,9 @@ def _damage(checkpoints: list[str]) -> str | None:
     return None
 
 
-def _state(folder: str, path: str, listing: list[Entry]) -> dict[str, Any]:
-    """Returns a JSON object, or an empty one. A step can do without what it tells."""
-    uri, first = uris.join(folder, path), path.partition("/")[0]
-    is_listed = any(entry.name == first and entry.is_dir == (first != path) for entry in listing)
-    with FileSet() as files:
-        if not (is_listed and files.is_file(uri)) or files.size(uri) > _LARGEST_STATE:
-            return {}
-        content = files.read(uri, 0, files.size(uri))
-    try:
-        state = json.loads(content)
-    except (ValueError, RecursionError):
-        return {}
-    return state if isinstance(state, dict) else {}
-
-
 def _logged(history: object, number: int) -> dict[str, float]:
     """Returns what the Trainer logged at this very step, less its timings."""
-    entries = map(_numbers, history if isinstance(history, list) else ())
+    entries = map(numbers_in, history if isinstance(history, list) else ())
     return {
         name: value
         for entry in entries
@@ -234,8 +215,3 @@ def _logged(history: object, number: int) -> dict[str, float]:
         for name, value in entry.items()
         if not name.endswith(("_runtime", "_per_second"))
     }
-
-
-def _numbers(found: object) -> dict[str, float]:
-    items = found.items() if isinstance(found, dict) else ()
-    return {name: value for name, value in items if type(value) in (int, float)}

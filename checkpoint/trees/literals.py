@@ -24,6 +24,12 @@ def in_memory(dtype: DType, array: Array, checksummed: bool) -> Encoded:
     )
 
 
+def tensor_of(value: object, checksummed: bool) -> tuple[Structure, Stored]:
+    """Returns the description and the tensor of a Python value that came with the metadata."""
+    description, dtype, array = leaves.encode(value)
+    return description, in_memory(dtype, array, checksummed)
+
+
 def named_twice(name: str) -> UnimplementedError:
     """Returns the error for a tree whose paths do not tell its leaves apart."""
     return UnimplementedError(
@@ -71,8 +77,7 @@ class _Tabulator:
         self._policy.check_metadata(self._used, "its Python values")
         self._policy.check_expansion(self._used, self._stored_bytes, "its Python values")
         if id(value) not in self._made:
-            description, dtype, array = leaves.encode(value)
-            self._made[id(value)] = description, in_memory(dtype, array, checksummed=True)
+            self._made[id(value)] = tensor_of(value, checksummed=True)
         description, self.tensors[name] = self._made[id(value)]
         return description
 

@@ -96,3 +96,12 @@ def test_shards_of_many_chunks_in_a_tall_index(tmp_path, compressions):
     }
     (tmp_path / "_METADATA").write_text(json.dumps({"tree_metadata": {"('w',)": leaf}}))
     np.testing.assert_array_equal(checkpoint.load(tmp_path)["w"], W, strict=True)
+
+
+@pytest.mark.parametrize(("count", "size"), [(1, 1 << 25), (100, 1 << 18)])
+def test_a_fresh_optimizers_zeros_need_no_policy(tmp_path, count, size):
+    zeros = np.zeros(size, np.float32)
+    ocp.PyTreeCheckpointer().save(tmp_path / "state", {f"m{n}": zeros for n in range(count)})
+    assert not any(array.any() for array in checkpoint.load(tmp_path / "state").values())
+    with pytest.raises(fsio.ResourceExhaustedError, match="max_expansion"):
+        checkpoint.open(tmp_path / "state", checkpoint.Policy(max_expansion=10))

@@ -13,6 +13,7 @@ from fsio import directories, store, uris
 from fsio.checkpoint.formats.common import zips
 from fsio.checkpoint.formats.common.destination import Destination, Terms
 from fsio.checkpoint.formats.common.members import Member, Members, Role, file_names
+from fsio.checkpoint.formats.common.step_records import StepRecord
 from fsio.checkpoint.formats.common.team import Team
 from fsio.checkpoint.schema.checksums import CRC32, CRC32C
 from fsio.checkpoint.schema.dtypes import NAMED, DType
@@ -21,12 +22,14 @@ from fsio.checkpoint.schema.policy import Policy
 from fsio.checkpoint.schema.table import Scaffold, Table
 from fsio.checkpoint.transfer.files import FileSet
 from fsio.checkpoint.transfer.sources import Source
-from fsio.errors import FailedPreconditionError, UnimplementedError
+from fsio.errors import DataLossError, FailedPreconditionError, UnimplementedError
 from fsio.plugin import TEMPORARY, Entry, WriteOptions
 from fsio.progress import Progress
 
 _START_BYTES = 512
-_WEIGHTS_WORD = re.compile("model|weight|param|ckpt|checkpoint|state|step|epoch", re.IGNORECASE)
+_WEIGHTS_WORD = re.compile(
+    "model|weight|param|ckpt|checkpoint|step|epoch|best|last|(?:^|train_)state", re.IGNORECASE
+)
 
 
 @dataclass(frozen=True)
@@ -118,6 +121,10 @@ class Format(abc.ABC):
         """Looks further into a folder where no format finds anything."""
         return False
 
+    def step_record(self, folder: str, listing: list[Entry]) -> StepRecord | None:
+        """Returns what this format's library noted in a step's folder, if it did."""
+        return None
+
     def find(self, uri: str, files: FileSet) -> str | None:
         """Returns the checkpoint of several files that `uri` names, or names a member of."""
         return None
@@ -187,13 +194,29 @@ class FolderFormat(Format):
     """A checkpoint that is a folder, perhaps with subfolders. `head_end` starts with a slash."""
 
     head_end: ClassVar[str]
+    other_heads: ClassVar[tuple[str, ...]] = ()
+    """The names of files that stand in for the usual head."""
 
     @abc.abstractmethod
     def owns(self, path: str) -> bool:
         """Whether the file at this path inside the folder is one of the checkpoint's own."""
 
     def recognises_folder(self, names: Collection[str]) -> bool:
-        return self.head_end[1:] in names
+        return any(head in names for head in (self.head_end[1:], *self.other_heads))
+
+    def head_in(self, folder: str, files: FileSet) -> str | None:
+        """Returns the file that makes the folder a checkpoint."""
+        heads = (uris.join(folder, name) for name in (self.head_end[1:], *self.other_heads))
+        return next(filter(files.is_file, heads), None)
+
+    def has_lost_head(self, paths: Collection[str]) -> bool:
+        """Whether a folder that it does not recognise has its data. Subfolders end in a slash."""
+        return any(map(self.owns, paths))
+
+    def lost_head(self, uri: str) -> DataLossError:
+        """Returns the error for such a folder."""
+        message = f"its {self.head_end[1:]} file is missing, or its save did not finish"
+        return DataLossError(f"{message}; bring that back, or remove the rest", uri)
 
     def find(self, uri: str, files: FileSet) -> str | None:
         folder, name = uris.split(uri)
@@ -211,8 +234,9 @@ class FolderFormat(Format):
 
     def members_inside(self, uri: str) -> Members:
         """Does `members`, whatever is beside the folder."""
-        head = uris.join(uri, self.head_end[1:])
-        if not store.find(head):
+        with FileSet() as files:
+            head = self.head_in(uri, files)
+        if not head:
             return Members()
         paths = filter(self.owns, file_names(directories.descendants(uri)))
         return Members(head, [file for path in paths if (file := uris.join(uri, path)) != head])

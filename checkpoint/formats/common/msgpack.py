@@ -51,6 +51,7 @@ _TAGS: dict[int, tuple[int, Any]] = {
 
 _BYTES_PER_VALUE = 512  # With its name and its tensor.
 _MOST_GROWTH = 64
+_TELLING_BYTES = 10  # Of an array's header: its size, and the start of its shape.
 
 _NAMED_MAP = re.compile(rb"(?:[\x81-\x8f]|\xde..|\xdf\0...)([\xa1-\xbf]|\xd9.)", re.DOTALL)
 _ANY_START = re.compile(rb"[\x81-\x9f\xc7-\xc9\xd4-\xd8\xdc-\xdf]|\x80\Z")
@@ -87,7 +88,7 @@ class _Parser:
         self._uri, self._window, self._policy = uri, Window(uri, files), policy
         self._count = self._skipped = 0
         self._key: object = None
-        self._headers: dict[int, tuple[bytes, DType, Shape]] = {}
+        self._headers: dict[bytes, tuple[bytes, DType, Shape, int]] = {}
 
     def malformed(self, cause: str) -> DataLossError:
         message = f"its msgpack is malformed at byte {self.position:,}: {cause}; copy it again"
@@ -148,13 +149,44 @@ class _Parser:
 
     def _map(self, count: int, depth: int) -> object:
         found: dict[Any, Any] = {}
-        for _ in range(count):
-            self._charge(1)
-            key = self._key = self.value(depth + 1)
-            if not isinstance(key, str | int | float | bytes | None) or key in found:
-                raise self.malformed("a key occurs twice, or is no plain value")
-            found[key] = self.value(depth + 1)
+        while len(found) < count:
+            self._add_usual(found, count)
+            if len(found) < count:
+                self._charge(1)
+                key = self._key = self.value(depth + 1)
+                if not isinstance(key, str | int | float | bytes | None) or key in found:
+                    raise self.malformed("a key occurs twice, or is no plain value")
+                start, found[key] = self.position, self.value(depth + 1)
+                if type(found[key]) is Range:
+                    self._learn(start, found[key])
         return self._joined(found) if _CHUNKED in found else found
+
+    def _learn(self, start: int, stored: Range) -> None:
+        """Arrays of one size mostly have one header, which is then parsed once."""
+        if (at := start - self._window.start) >= 0:
+            header = self._window.data[at : at + stored.offset - start]
+            self._headers[header[:_TELLING_BYTES]] = header, stored.dtype, stored.shape, stored.size
+
+    def _add_usual(self, found: dict[Any, Any], count: int) -> None:
+        """Takes the next entries in the window that are a short name and a known kind of array."""
+        data, base, before = self._window.data, self._window.start, len(found)
+        at, end, skipped = self.position - base, self.size - base, 0
+        while len(found) < count and at < len(data) and 0xA0 < data[at] < 0xC0:
+            start = at + 1 + data[at] - 0xA0
+            known = self._headers.get(data[start : start + _TELLING_BYTES])
+            if known is None:
+                break
+            header, dtype, shape, size = known
+            name, first = data[at + 1 : start], start + len(header)
+            if not (name.isascii() and data.startswith(header, start)) or first + size > end:
+                break
+            if (key := name.decode()) in found:
+                break
+            found[key] = Range(dtype, shape, self._uri, base + first, size)
+            at, skipped = first + size, skipped + size
+        if len(found) > before:
+            self.position, self._skipped = base + at, self._skipped + skipped
+            self._charge(len(found) - before)
 
     def _extension(self, size: int, depth: int) -> object:
         code = self._take(1)[0]
@@ -180,13 +212,7 @@ class _Parser:
         self.position = stop
 
     def _array(self, size: int, depth: int) -> Stored:
-        """Arrays of one size mostly have one header, which is then parsed once."""
-        start, window = self.position, self._window
-        known = self._headers.get(size)
-        if known and window.data.startswith(known[0], start - window.start):
-            header, dtype, shape = known
-            self.position += len(header)
-            return Range(dtype, shape, self._uri, self.position, size - len(header))
+        start = self.position
         if self._tag() != (_LIST, 3):
             raise self.malformed("an array is not a shape, a dtype and bytes")
         shape, name = self._shape(self.value(depth + 1)), self.value(depth + 1)
@@ -198,9 +224,6 @@ class _Parser:
         if not (found := dtypes.BY_NAME.get(name)) or found.held_as:
             listed = dtypes.placeholder(name[:100])
             return Unreadable(str(self._key), f"its dtype is {listed}", listed, shape, nbytes)
-        if start >= window.start:
-            header = window.data[start - window.start : self.position - window.start]
-            self._headers[size] = header, found, shape
         return Range(found, shape, self._uri, self.position, nbytes)
 
     def _shape(self, sizes: object) -> Shape:

@@ -34,6 +34,7 @@ class _Walk:
         self.tensors: dict[str, Stored] = {}
         self.count = 0
         self._name_bytes = 0
+        self._made: dict[int, tuple[Structure, Stored]] = {}
         self._policy = policy
 
     def visit(self, node: Any, name: str | None, depth: int) -> Structure:
@@ -51,7 +52,9 @@ class _Walk:
         if isinstance(node, Stored):
             self.tensors[name] = node
             return leaves.ARRAY
-        description, self.tensors[name] = node if isinstance(node, Scalar) else _constant(node)
+        if not isinstance(node, Scalar) and id(node) not in self._made:
+            self._made[id(node)] = literals.tensor_of(node, checksummed=False)
+        description, self.tensors[name] = self._made.get(id(node), node)
         return description
 
     def _container(self, node: Any, name: str | None, depth: int) -> Structure:
@@ -66,8 +69,3 @@ class _Walk:
         children = zip(node, names, strict=True)
         structure["items"] = [self.visit(item, own, depth + 1) for item, own in children]
         return structure
-
-
-def _constant(value: object) -> tuple[Structure, Stored]:
-    description, dtype, array = leaves.encode(value)
-    return description, literals.in_memory(dtype, array, checksummed=False)

@@ -78,6 +78,7 @@ class _Initializers:
         self._names: list[str] = []
         self._plain: list[int] = []  # The offset, size and kind of each.
         self._others: dict[int, Stored] = {}
+        self._unusual: set[str] = set()  # They are slow to parse, so a repeat is refused at once.
         self._kinds: list[Kind] = []
         self._usual: dict[bytes, _Usual] = {}
 
@@ -102,6 +103,9 @@ class _Initializers:
             name, stored = parts[0].name, parts[0].stored()
         if not name:
             raise DataLossError("an initializer has no name", window.uri)
+        if name in self._unusual:
+            raise _duplicate(name, window.uri)
+        self._unusual.add(name)
         self.uris.update({part.place()[0]: None for part in parts if part.is_external})
         self._others[len(self._names)] = stored
         self._names.append(name)
@@ -144,7 +148,7 @@ class _Initializers:
         count = len(self._names)
         if len(set(self._names)) < count:
             [(name, _)] = Counter(self._names).most_common(1)
-            raise DataLossError(f"the initializer {name!r} has a duplicate", self._window.uri)
+            raise _duplicate(name, self._window.uri)
         rows = np.zeros(count, ROW)
         plain = np.array(self._plain, np.int64).reshape(-1, 3)
         rows["offset"], rows["size"], rows["kind"] = plain.T
@@ -152,6 +156,10 @@ class _Initializers:
         columns = Columns(rows, self._kinds, [self._window.uri])
         columns.put(list(self._others), list(self._others.values()))
         return Tensors(self._names, Rows(columns, np.arange(count)))
+
+
+def _duplicate(name: str, uri: str) -> DataLossError:
+    return DataLossError(f"the initializer {name!r} has a duplicate", uri)
 
 
 def external_places(uri: str, files: FileSet, policy: Policy) -> Iterator[tuple[str, int, int]]:

@@ -5,8 +5,16 @@ from collections.abc import Collection
 from fsio import store, uris
 from fsio.checkpoint.formats.common.format import FolderFormat, Specimen
 from fsio.checkpoint.formats.common.members import Members, file_names
+from fsio.checkpoint.formats.common.step_records import StepRecord, numbers_in, read_state
 from fsio.checkpoint.formats.orbax import steps
-from fsio.checkpoint.formats.orbax.folders import AGGREGATE, STEP, TREE, Folder, is_aggregate
+from fsio.checkpoint.formats.orbax.folders import (
+    AGGREGATE,
+    MANIFEST,
+    STEP,
+    TREE,
+    Folder,
+    is_aggregate,
+)
 from fsio.checkpoint.schema import gc_pause
 from fsio.checkpoint.schema.policy import DEFAULT, Policy
 from fsio.checkpoint.schema.table import Table
@@ -14,17 +22,27 @@ from fsio.checkpoint.transfer.files import FileSet
 from fsio.plugin import TEMPORARY, Entry
 
 _MOST_ITEMS = 16
+_METRICS = "metrics/metrics"
 
 
 class Orbax(FolderFormat):
     name = "orbax"
     head_end = f"/{TREE}"
+    other_heads = (STEP,)
 
     def owns(self, path: str) -> bool:
         return bool(steps.OWN_FILE.fullmatch(path))
 
-    def recognises_folder(self, names: Collection[str]) -> bool:
-        return TREE in names or STEP in names
+    def has_lost_head(self, paths: Collection[str]) -> bool:
+        """Other programs use some of its names too."""
+        return any(path in paths for path in (MANIFEST, "_sharding", "ocdbt.process_0/"))
+
+    def step_record(self, folder: str, listing: list[Entry]) -> StepRecord | None:
+        facts, reported = (read_state(folder, path, listing) for path in (STEP, _METRICS))
+        if not (reported or any(entry.name == STEP for entry in listing)):
+            return None
+        is_finished = facts.get("commit_timestamp_nsecs", True) is not None
+        return StepRecord(numbers_in(facts.get("metrics")) | numbers_in(reported), is_finished)
 
     def resembles(self, specimen: Specimen) -> bool:
         return uris.split(specimen.uri)[1] == AGGREGATE and is_aggregate(specimen.start)

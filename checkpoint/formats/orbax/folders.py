@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from fsio import directories, parallel, store, uris
 from fsio.checkpoint.formats.common import msgpack, strict_json
+from fsio.checkpoint.schema.grid import Codec
 from fsio.checkpoint.schema.policy import Policy
 from fsio.checkpoint.transfer.files import FileSet
 from fsio.errors import DataLossError, PermissionDeniedError, UnimplementedError
@@ -47,6 +48,8 @@ class Folder:
         self.sizes = sizes
         self.used: dict[str, None] = {}
         """The files that the checkpoint has turned out to need."""
+        self.codecs: set[Codec] = set()
+        """Those that its arrays have turned out to use."""
         self._account = _Account(policy, sum(sizes.values()))
 
     @classmethod
@@ -63,7 +66,7 @@ class Folder:
         return cls(uri, files, policy, {paths[file]: n for file, n in files.sizes(paths).items()})
 
     def children(self) -> dict[str, "Folder"]:
-        """Returns the subfolders by name, in order. They share this one's `used` and budget."""
+        """Returns the subfolders by name, in order. They share what this one notes."""
         sizes: dict[str, dict[str, int]] = defaultdict(dict)
         for path, size in self.sizes.items():
             name, is_below, rest = path.partition("/")
@@ -71,7 +74,7 @@ class Folder:
                 sizes[name][rest] = size
         found = {n: Folder(self.file(n), self.files, self.policy, sizes[n]) for n in sorted(sizes)}
         for child in found.values():
-            child.used, child._account = self.used, self._account
+            child.used, child.codecs, child._account = self.used, self.codecs, self._account
         return found
 
     def file(self, path: str) -> str:

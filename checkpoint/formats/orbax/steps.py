@@ -17,6 +17,7 @@ from fsio.checkpoint.formats.orbax.folders import (
 )
 from fsio.checkpoint.schema.manifest import checked_metadata
 from fsio.checkpoint.schema.table import Table
+from fsio.checkpoint.transfer import codecs
 from fsio.errors import DataLossError, InvalidArgumentError, ResourceExhaustedError
 
 if TYPE_CHECKING:
@@ -48,7 +49,9 @@ def read_table(folder: Folder) -> Table:
         metadata = checked_metadata(custom if isinstance(custom, dict) else {})
     except InvalidArgumentError as error:
         raise DataLossError(error.message) from None
-    return plain_trees.table_of(tree, list(folder.used), folder.policy, metadata)
+    table = plain_trees.table_of(tree, list(folder.used), folder.policy, metadata)
+    table.has_zstd = codecs.ZSTD in folder.codecs
+    return table
 
 
 def _item(folder: Folder) -> "Item":

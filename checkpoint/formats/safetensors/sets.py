@@ -11,11 +11,12 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 
 from fsio import directories, parallel, store, uris
+from fsio.checkpoint.formats.common import mixed_sets
 from fsio.checkpoint.formats.common.destination import Destination, Terms, already_exists
 from fsio.checkpoint.formats.common.format import Contents, Format, suffix_of
 from fsio.checkpoint.formats.common.impostors import refuse_other_kind
 from fsio.checkpoint.formats.common.members import tidying
-from fsio.checkpoint.formats.safetensors import mixed_sets, set_index
+from fsio.checkpoint.formats.safetensors import set_index
 from fsio.checkpoint.formats.safetensors.read import Header, read_header
 from fsio.checkpoint.formats.safetensors.set_index import INDEX, SAVE
 from fsio.checkpoint.formats.safetensors.write import Declaration, convert

@@ -5,7 +5,13 @@ import re
 from fsio import uris
 from fsio.checkpoint.formats.common import zips
 from fsio.checkpoint.formats.common.destination import Destination
-from fsio.checkpoint.formats.common.format import Contents, Format, Specimen, suffix_of
+from fsio.checkpoint.formats.common.format import (
+    Contents,
+    Format,
+    Specimen,
+    is_named_as_weights,
+    suffix_of,
+)
 from fsio.checkpoint.schema.policy import Policy
 from fsio.checkpoint.schema.table import Table
 from fsio.checkpoint.transfer.files import FileSet
@@ -18,7 +24,6 @@ _TAR_START = re.compile(
     rb"(\./\./@PaxHeader|sys_info|pickle|tensors|storages)\0.{240,250}ustar", re.DOTALL
 )
 _TRACE = re.compile(rb"\APK|data\.pkl|l\xfc\x9cF|protocol_version")
-_WEIGHTS_WORD = re.compile("model|weight|param|ckpt|checkpoint|step|epoch|best|last", re.IGNORECASE)
 
 
 class Torch(Format):
@@ -54,7 +59,7 @@ class Torch(Format):
         return bool(_TRACE.search(specimen.start))
 
     def is_sample(self, uri: str) -> bool:
-        if not _WEIGHTS_WORD.search(uris.split(uri)[1]):
+        if not is_named_as_weights(uri):
             return True
         with FileSet() as files:
             return not self.may_be_damaged(Specimen(uri, files))

@@ -84,5 +84,57 @@ def test_a_foreign_name_in_the_metadata_is_a_finding(folder):
 def test_data_files_are_no_checkpoints_and_no_fresh_start(folder):
     assert checkpoints_in(folder) == []
     (folder / ".metadata").unlink()
-    with pytest.raises(fsio.FailedPreconditionError, match="distcp"):
-        checkpoint.load(folder)
+    for path in folder, folder / "__0_0.distcp":
+        with pytest.raises(fsio.DataLossError, match=r"\.metadata file is missing"):
+            checkpoint.load(path)
+
+
+@pytest.fixture(params=["dcp_apart", "dcp_zstd"])
+def apart(request, tmp_path):
+    return shutil.copytree(Path(__file__).parents[2] / "fixtures" / request.param, tmp_path / "a")
+
+
+APART = EXPECTED | {
+    "seed": {f"rank_{rank}": rank for rank in range(4)},
+    "noise": {f"rank_{rank}": np.full(3, rank) for rank in range(4)},
+    "turned": WHOLE.T,
+    "pair": (WHOLE.T[1:], "text"),
+}
+
+
+@pytest.mark.parametrize("name", ["", "__2.metadata", "__1_0.distcp"])
+def test_ranks_that_saved_apart_are_joined_and_keep_what_differs(apart, name):
+    np.testing.assert_equal(checkpoint.load(apart / name), APART)
+    with checkpoint.open(apart / name) as reader:
+        np.testing.assert_equal(reader.read("turned", np.s_[2:4, 1::2]), WHOLE.T[2:4, 1::2])
+
+
+def test_such_a_folder_goes_through_every_tool(apart, tmp_path):
+    assert checkpoint.verify(apart).ok
+    checkpoint.convert(apart, tmp_path / "m.npz")
+    move(apart, tmp_path / "moved")
+    assert not apart.exists()
+    np.testing.assert_equal(checkpoint.load(tmp_path / "moved"), APART)
+    np.testing.assert_equal(checkpoint.load(tmp_path / "m.npz"), APART)
+
+
+@pytest.mark.parametrize("name", ["__0.metadata", "__1.metadata", "__3.metadata", "__3_0.distcp"])
+def test_a_rank_that_is_lost_is_damage(apart, name):
+    (apart / name).unlink()
+    with pytest.raises(fsio.DataLossError, match="missing"):
+        checkpoint.load(apart)
+
+
+@pytest.mark.parametrize("apart", ["dcp_zstd"], indirect=True)
+def test_no_flip_in_a_compressed_slice_gives_a_wrong_value(apart):
+    chance, file, refused = random.Random(0), apart / "__0_0.distcp", 0
+    original = file.read_bytes()
+    for _ in range(40):
+        content = bytearray(original)
+        content[chance.randrange(len(content))] ^= 1 << chance.randrange(8)
+        file.write_bytes(content)
+        try:
+            np.testing.assert_equal(checkpoint.load(apart, "model/tiles")["model"]["tiles"], WHOLE)
+        except fsio.Error:
+            refused += 1
+    assert refused > 5

@@ -154,3 +154,19 @@ def test_hostile_folders_are_refused(tmp_path, case):
     build, error = HOSTILE[case]
     with pytest.raises(error):
         checkpoint.open(written(tmp_path, build()))
+
+
+@pytest.mark.parametrize(("rows", "padding"), [(1 << 22, 0), (1 << 27, 1 << 20)])
+def test_zstd_is_spared_only_so_much(tmp_path, rows, padding):
+    """The first claims more than zeros could give, and the second is one tensor of 20 GiB."""
+    files = aggregated(shape=[rows, 40], chunks=[rows // 2, 40], compressor={"id": "zstd"})
+    files["w/0.0"] += bytes(padding)
+    with pytest.raises(fsio.ResourceExhaustedError, match="max_expansion"):
+        checkpoint.load(written(tmp_path, files))
+
+
+@pytest.mark.parametrize("kind", ["ocdbt", "zarr3"])
+def test_a_folder_that_has_lost_its_tree_is_damaged(tmp_path, kind):
+    files = {path: content for path, content in KINDS[kind].items() if "METADATA" not in path}
+    with pytest.raises(fsio.DataLossError, match="_METADATA file is missing"):
+        checkpoint.load(written(tmp_path, files | {"_sharding": b"{}"}))

@@ -80,6 +80,12 @@ def test_it_is_copied_moved_and_removed_without_its_bystanders(toy, tmp_path):
     assert fsio.listdir(toy) == ["notes.txt"]
 
 
+def test_it_is_damaged_without_its_head(toy):
+    fsio.remove(f"{toy}/toy.json")
+    with pytest.raises(fsio.DataLossError, match=r"toy\.json file is missing"):
+        checkpoint.load(toy)
+
+
 def test_the_folder_above_it_is_not_taken_for_empty(toy, any_uri):
     with pytest.raises(fsio.FailedPreconditionError, match="'toy/'"):
         checkpoint.load(any_uri)

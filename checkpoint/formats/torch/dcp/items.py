@@ -1,18 +1,19 @@
 """A data file is a row of items, each a whole archive as `torch.save` writes it."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 
 from fsio import parallel, store
 from fsio.checkpoint.formats.common import zips
 from fsio.checkpoint.formats.common.impostors import refuse_stand_in
 from fsio.checkpoint.formats.torch.dcp.metadata import Item
+from fsio.checkpoint.formats.torch.dcp.packed import Unpacked
 from fsio.checkpoint.formats.torch.tensors import Storage
 from fsio.checkpoint.schema.checksums import CRC32
 from fsio.checkpoint.schema.damage import cut_short, missing_shard
 from fsio.checkpoint.schema.dtypes import DType, Shape
 from fsio.checkpoint.schema.policy import Policy
-from fsio.checkpoint.schema.table import Range
+from fsio.checkpoint.schema.table import Encoded, Range
 from fsio.checkpoint.transfer.files import FileSet
 from fsio.errors import DataLossError
 
@@ -46,7 +47,7 @@ class Archive:
     """One item's pickle, and the places of its storages."""
 
     def __init__(self, item: Item, excerpt: FileSet, policy: Policy) -> None:
-        self._item = item
+        self._item, self._excerpt = item, excerpt
         members, end = zips.read_directory(item.file, excerpt, policy)
         records = {member.name.partition("/")[2]: member for member in members}
         if len(set(map(str.lower, records))) < len(members) or "data.pkl" not in records:
@@ -65,33 +66,54 @@ class Archive:
             zips.unpack(pickle, self.pickle)
         self._is_big_endian = order is not None and order.size == len(b"big")
 
-    def locate(self, storage: Storage, dtype: DType, shape: Shape) -> Range:
+    @property
+    def fingerprint(self) -> Hashable:
+        """It is the same for items that hold the same value."""
+        return self.pickle, *((key, member.crc) for key, member in self._storages.items())
+
+    def locate(self, storage: Storage, dtype: DType, shape: Shape) -> Range | Encoded:
         """Returns all of a storage's bytes, as a tensor of that type and shape."""
         member, (file, start, *_) = self._storages.get(str(storage.key)), self._item
         if member is None or member.size != storage.nbytes or member.size % dtype.itemsize:
             raise DataLossError(f"a storage of the item at {start:,} is missing or damaged", file)
         crc = member.crc if self._checksummed else None
         place = file, start + member.offset, member.size
-        return Range(dtype, shape, *place, crc, self._is_big_endian, 0, (), CRC32)
+        stored = Range(dtype, shape, *place, crc, self._is_big_endian, 0, (), CRC32)
+        return self._excerpt.detached(stored) if isinstance(self._excerpt, Unpacked) else stored
+
+
+def open_item(item: Item, excerpt: FileSet, policy: Policy) -> Archive:
+    """`excerpt` shows the item's archive as a file."""
+    try:
+        return Archive(excerpt.item if isinstance(excerpt, Unpacked) else item, excerpt, policy)
+    except DataLossError as error:
+        raise _damaged(item, error) from None
+
+
+def unpack(item: Item, files: FileSet, most: int) -> Unpacked:
+    """Does `Unpacked`, with errors that name the item."""
+    try:
+        return Unpacked(item, files, most)
+    except DataLossError as error:
+        raise _damaged(item, error) from None
+
+
+def _damaged(item: Item, error: DataLossError) -> DataLossError:
+    return DataLossError(f"the item at {item.offset:,} is damaged: {error.message}", item.file)
 
 
 def archives(items: list[Item], files: FileSet, policy: Policy) -> Iterator[tuple[Item, Archive]]:
     """Opens the items in the order of their files, with neighbours in one request."""
     items = sorted(items)
-    _check_places(items, files)
     for first in range(0, len(items), _FETCHED_TOGETHER):
         for item, excerpt in _fetch(items[first : first + _FETCHED_TOGETHER], files):
-            try:
-                archive = Archive(item, excerpt, policy)
-            except DataLossError as error:
-                message = f"the item at {item.offset:,} is damaged: {error.message}"
-                raise DataLossError(message, item.file) from None
-            yield item, archive
+            yield item, open_item(item, excerpt, policy)
 
 
-def _check_places(items: list[Item], files: FileSet) -> None:
+def check_places(items: list[Item], files: FileSet) -> None:
+    """Raises unless the items lie apart, inside their files."""
     ends: dict[str, int] = {}
-    for file, offset, size, _ in items:
+    for file, offset, size, _ in sorted(items):
         if offset < ends.get(file, 0) or not size:
             raise DataLossError("its .metadata lists items that overlap", file)
         ends[file] = offset + size

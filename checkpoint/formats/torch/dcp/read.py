@@ -1,76 +1,170 @@
 """Joins a folder's items into its tree, in which each tensor is made of the ranks' slices."""
 
+import math
+from collections.abc import Hashable
 from typing import Any
 
+from fsio import parallel, store
 from fsio.checkpoint.formats.common.impostors import refuse_stand_in
+from fsio.checkpoint.formats.common.members import file_names
 from fsio.checkpoint.formats.torch import names, rebuilding
-from fsio.checkpoint.formats.torch.dcp import items, metadata
+from fsio.checkpoint.formats.torch.dcp import items, metadata, ranks
 from fsio.checkpoint.formats.torch.dcp.metadata import Entry, Item
+from fsio.checkpoint.formats.torch.dcp.packed import ZSTD
 from fsio.checkpoint.formats.torch.placing import Placer
 from fsio.checkpoint.formats.torch.tabling import table_of
 from fsio.checkpoint.formats.torch.tensors import TYPES, Derived, Storage, Storages, Tensor
 from fsio.checkpoint.schema import boxes, gc_pause
-from fsio.checkpoint.schema.dtypes import DType, Shape, placeholder
+from fsio.checkpoint.schema.checksums import CRC32
+from fsio.checkpoint.schema.dtypes import Array, DType, Shape, placeholder
 from fsio.checkpoint.schema.policy import Policy
-from fsio.checkpoint.schema.table import Encoded, Range, Sliced, Stored, Table, Unreadable
+from fsio.checkpoint.schema.table import Encoded, Range, Sliced, Stored, Table, Unreadable, View
+from fsio.checkpoint.transfer import ranges
 from fsio.checkpoint.transfer.files import FileSet
 from fsio.errors import DataLossError
+from fsio.plugin import MIB
+
+_MOST_GROWTH = 16
+_PACKED_END_BYTES = 256 * 1024  # Two of Zstandard's blocks.
+_ARCHIVE_BYTES = MIB  # The most that torch puts around a tensor's own.
 
 
 @gc_pause.paused()
-def read_table(folder: str, head: str, files: FileSet, policy: Policy) -> Table:
-    """Reads `.metadata`, and the two ends of each item."""
-    try:
-        entries, imported = metadata.parse(files.read_index(head, policy), folder, policy)
-    except DataLossError as error:
-        refuse_stand_in(head, files)
-        raise DataLossError(error.message, head) from None
-    data_files = sorted({item.file for entry in entries for item in entry.items})
-    contents = _Contents(entries, files, policy)
+def read_table(folder: str, head: str | None, files: FileSet, policy: Policy) -> Table:
+    """Reads the `head`, or else each rank's metadata, and the two ends of each item."""
+    heads = [head] if head else ranks.heads(folder, file_names(store.entries(folder)))
+    parsed = _parse_all(folder, heads, files, policy)
+    by_rank = [entries for entries, _ in parsed]
+    imported = [name for _, own in parsed for name in own]
+    every = [entry for entries in by_rank for entry in entries]
+    listed = [item for entry in every for item in entry.items]
+    items.check_places(listed, files)
+    sizes = files.sizes(sorted({item.file for item in listed}))
+    contents = _Contents(files, policy, sum(sizes.values()))
+    contents.add(every)
+    entries = every if len(heads) == 1 else ranks.merged(by_rank, contents.fingerprint)
     stand_ins: dict[Derived, Stored] = {}
     values = []
     for entry in entries:
-        if entry.shape is None and not entry.transforms:
+        if entry.shape is None and entry.items[0] in contents.found:
             values.append((entry.path, contents.found[entry.items[0]]))
         else:
             stored = _joined(entry, contents.found)
             stand_ins[stand_in := Derived(stored.dtype, stored.shape, (), None)] = stored
             values.append((entry.path, stand_in))
-    placer = contents.placer(max(contents.sizes, key=contents.sizes.__getitem__, default=head))
+    placer = contents.placer(max(sizes, key=sizes.__getitem__, default=heads[0]))
     placer.know(stand_ins)
     table = table_of(metadata.nested(values, policy), contents.interpreter, placer, {}, True)
-    table.files = [head, *data_files]
+    table.files = [*heads, *sorted(sizes)]
+    table.has_zstd = any(item.transforms == ZSTD for item in listed)
     table.foreign = {**names.foreign(imported), **table.foreign}
     return table
+
+
+def _parse_all(
+    folder: str, heads: list[str], files: FileSet, policy: Policy
+) -> list[tuple[list[Entry], list[str]]]:
+    parsed = {}
+
+    def parse(head: str) -> None:
+        try:
+            parsed[head] = metadata.parse(files.read_index(head, policy), folder, policy)
+        except DataLossError as error:
+            refuse_stand_in(head, files)
+            raise DataLossError(error.message, head) from None
+
+    parallel.for_each(parse, heads, store.tuning(folder).concurrency)
+    return [parsed[head] for head in heads]
 
 
 class _Contents:
     """What each item holds: a stored slice, or else a pickle's value."""
 
-    def __init__(self, entries: list[Entry], files: FileSet, policy: Policy) -> None:
-        self._files, self._policy = files, policy
+    def __init__(self, files: FileSet, policy: Policy, stored_bytes: int) -> None:
+        self._files, self._policy, self._stored_bytes = files, policy, stored_bytes
         self.interpreter = rebuilding.interpreter(policy, self._storage)
         self.found: dict[Item, Any] = {}
-        self.sizes: dict[str, int] = {}
+        self._fingerprints: dict[Item, Hashable] = {}
+        self._unpacked_bytes = 0
         self._homes: dict[Storage, items.Archive] = {}
         self._wholes: dict[bytes, Tensor] = {}
         self._placers: dict[str, Placer] = {}
-        readable = [entry for entry in entries if not entry.transforms]
-        owners = {item: entry for entry in readable for item in entry.items}
-        wanted = [item for entry in readable for item in entry.items]
-        for item, archive in items.archives(wanted, files, policy):
-            self.sizes[item.file] = item.offset + item.size
-            if owners[item].shape is None:
-                self.found[item] = self._value(archive)
-            else:
-                self.found[item] = self._slice(owners[item], item, archive)
+
+    def add(self, entries: list[Entry]) -> None:
+        """Leaves out the items that went through a transform that fsio does not know."""
+        owners = {item: entry for entry in entries for item in entry.items}
+        plain = [item for item in owners if not item.transforms]
+        for item, archive in items.archives(plain, self._files, self._policy):
+            self._note(owners[item], item, archive)
+        for item, entry in owners.items():
+            if item.transforms == ZSTD and entry.shape is None:
+                self._note(entry, item, self._unpacked_value(item))
+        for entry in (entry for entry in entries if entry.shape is not None):
+            for item, extent in zip(entry.items, entry.extents, strict=True):
+                if item.transforms == ZSTD:
+                    self.found[item] = self._packed_slice(entry, item, boxes.shape_of(extent))
+
+    def _note(self, entry: Entry, item: Item, archive: items.Archive) -> None:
+        is_value = entry.shape is None
+        self.found[item] = self._value(archive) if is_value else self._slice(entry, item, archive)
+        self._fingerprints[item] = archive.fingerprint
+
+    def fingerprint(self, item: Item) -> Hashable:
+        """An item that is still packed ends with its directory, which has its checksums."""
+        if item not in self._fingerprints:
+            count = min(item.size, _PACKED_END_BYTES)
+            end = self._files.read(item.file, item.offset + item.size - count, count)
+            self._fingerprints[item] = item.size, CRC32.update(end, 0)
+        return self._fingerprints[item]
+
+    def _unpacked_value(self, item: Item) -> items.Archive:
+        """Python values are metadata, and so are unpacked on opening."""
+        policy, what = self._policy, "what its Python values unpack to"
+        most = policy.free_bytes + _MOST_GROWTH * self._stored_bytes - self._unpacked_bytes
+        unpacked = items.unpack(item, self._files, min(most, policy.max_header_bytes))
+        if unpacked.item.size > most:
+            raise policy.exceeded("free_bytes", what)
+        self._unpacked_bytes += unpacked.item.size
+        if self._unpacked_bytes > policy.max_header_bytes:
+            raise policy.exceeded("max_header_bytes", what)
+        policy.check_metadata(self._unpacked_bytes, "its Python values")
+        return items.open_item(item, unpacked, policy)
+
+    def _packed_slice(self, entry: Entry, item: Item, shape: Shape) -> Encoded:
+        """It is unpacked when it is read, and must then be what the metadata says."""
+        files, policy, dtype = self._files, self._policy, _dtype(entry)
+        nbytes = math.prod(shape) * dtype.itemsize
+        if entry.type_name.removeprefix("torch.") not in TYPES:
+            return Unreadable(entry.name, f"it is a compressed {dtype}", dtype, shape, item.size)
+
+        def decode(box: boxes.Box) -> Array:
+            try:
+                unpacked = items.unpack(item, files, nbytes + _ARCHIVE_BYTES)
+                inner = _Contents(unpacked, policy, unpacked.item.size)
+                piece = inner._slice(entry, item, items.open_item(item, unpacked, policy))
+                if isinstance(piece, View):
+                    piece.check()
+                if isinstance(piece, Unreadable):
+                    piece.refuse()
+                if (piece.dtype, piece.shape) != (dtype, shape) or names.foreign(
+                    inner.interpreter.names
+                ):
+                    raise DataLossError("its item is not the tensor that the metadata describes")
+                if not isinstance(piece, View) and piece.nbytes != nbytes:
+                    raise DataLossError("its item's size does not match its shape")
+                return boxes.view(unpacked.load(piece), box)
+            except DataLossError as error:
+                raise ranges.damaged(stored, error.message, item.file) from None
+
+        stored = Encoded(dtype, shape, nbytes, decode, checksummed=True)
+        return stored
 
     def placer(self, file: str) -> Placer:
         if file not in self._placers:
             self._placers[file] = Placer(file, self._files, self._policy, self._locate)
         return self._placers[file]
 
-    def _locate(self, storage: Storage, dtype: DType, shape: Shape) -> Range:
+    def _locate(self, storage: Storage, dtype: DType, shape: Shape) -> Range | Encoded:
         return self._homes[storage].locate(storage, dtype, shape)
 
     def _storage(self, key: Any) -> Storage:
@@ -94,10 +188,14 @@ class _Contents:
         return Unreadable(entry.name, "it is a subclass of tensor with a layout of its own")
 
 
+def _dtype(entry: Entry) -> DType:
+    name = entry.type_name.removeprefix("torch.")
+    return TYPES.get(name) or placeholder(name or "unknown")
+
+
 def _joined(entry: Entry, found: dict[Item, Any]) -> Stored:
-    name, shape = entry.type_name.removeprefix("torch."), entry.shape or ()
-    dtype = TYPES.get(name) or placeholder(name or "unknown")
-    if entry.transforms:
+    dtype, shape = _dtype(entry), entry.shape or ()
+    if not all(item in found for item in entry.items):
         size = sum(item.size for item in entry.items)
         return Unreadable(entry.name, f"it went through {entry.transforms}", dtype, shape, size)
     pieces: list[Range | Encoded] = [found[item] for item in entry.items]

@@ -1,4 +1,4 @@
-"""A set whose index is of the usual kind, but whose shards are another format's."""
+"""Joins the shards of a model hub's set, each of which is a whole checkpoint, into one table."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
