@@ -17,12 +17,18 @@ from fsio import checkpoint
 
 FSIO = [sys.executable, "-m", "fsio"]
 LOAD = [sys.executable, "-c", "import sys; from fsio import checkpoint as c; c.load(sys.argv[1])"]
-SAVE = """
-import sys, numpy
-from fsio import checkpoint
-row = numpy.random.default_rng(0).random(1 << 20)
-checkpoint.save(sys.argv[1], numpy.broadcast_to(row, (int(sys.argv[2]) // row.nbytes, row.size)))
+READ = """
+import os, sys
+from concurrent.futures import ThreadPoolExecutor
+def read(job):
+    file, buffer = os.open(job[0], os.O_RDONLY), bytearray(2 << 20)
+    for offset in range(job[1], job[1] + (128 << 20), len(buffer)):
+        os.preadv(file, [buffer], offset)
+    os.close(file)
+jobs = [(f, at) for f in sys.argv[1:] for at in range(0, os.path.getsize(f), 128 << 20)]
+list(ThreadPoolExecutor(4).map(read, jobs))
 """
+COPY = ["/bin/sh", "-c", 'cp --reflink=never "$0" "$1" && sync "$1"']
 INSPECT_CHECKPOINT = [sys.executable, "-m", "tensorflow.python.tools.inspect_checkpoint"]
 # A child's peak memory starts at its parent's, so a bare interpreter is put in between.
 LAUNCHER = """
@@ -91,7 +97,7 @@ def save_large(uri: Path, gib: float, seed: int = 0) -> None:
 
 
 def stream(folder: Path, rounds: int, gib: float, cold: bool) -> None:
-    """`diff` reads two checkpoints, so it matches the rate of `load` in twice the time."""
+    """The commands that read every value, beside a bare read and a durable copy."""
     model, other, converted = folder / "large", folder / "other", folder / "out.safetensors"
     save_large(model, gib)
     save_large(other, gib, seed=1)
@@ -102,20 +108,29 @@ def stream(folder: Path, rounds: int, gib: float, cold: bool) -> None:
             with path.open("rb") as file:
                 os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
-    commands = {
-        "load": [*LOAD, model],
-        "fsio verify": [*FSIO, "verify", model],
-        "fsio diff, same": [*FSIO, "diff", model, model],
-        "fsio diff, changed": [*FSIO, "diff", model, other],
-        "fsio convert": [*FSIO, "convert", model, converted],
-        "raw save": [sys.executable, "-c", SAVE, converted, int(gib * 2**30)],
-        "fsio --stats": [*FSIO, "inspect", "--stats", model],
+    data = [f"{prefix}.data-00000-of-00001" for prefix in (model, other)]
+    jobs = {
+        "two inputs": {
+            "read": [sys.executable, "-c", READ, *data],
+            "fsio diff, changed": [*FSIO, "diff", model, other],
+            "fsio average": [*FSIO, "average", model, other, "--output", converted],
+        },
+        "a copy": {
+            "cp and sync": [*COPY, data[0], converted],
+            "fsio convert": [*FSIO, "convert", model, converted],
+        },
+        "one input": {
+            "verify": [*FSIO, "verify", model],
+            "fsio --stats": [*FSIO, "inspect", "--stats", model],
+            "fsio --html": [*FSIO, "inspect", model, "--html"],
+        },
     }
     for path in () if cold else folder.iterdir():
         with path.open("rb") as file:
             while file.read(1 << 24):
                 pass
-    compare(f"{gib:g} GiB, {'cold' if cold else 'cached'}", commands, rounds, prepare)
+    for job, commands in jobs.items():
+        compare(f"{gib:g} GiB, {'cold' if cold else 'cached'}, {job}", commands, rounds, prepare)
 
 
 def main() -> None:

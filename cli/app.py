@@ -18,6 +18,7 @@ _COMMANDS = {
     "verify": "verifying",
     "diff": "diffing",
     "convert": "converting",
+    "average": "averaging",
     "run": "running",
     "ls": "browsing",
     "cat": "browsing",

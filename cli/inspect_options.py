@@ -4,8 +4,12 @@ from typing import Annotated
 
 import typer
 
-from fsio.cli import inspecting, options
-from fsio.cli.inspecting import Order, View
+from fsio.checkpoint import Policy
+from fsio.cli import inspecting, options, terminal
+from fsio.cli.records.inspection import Inspector
+from fsio.cli.records.listing import Scope
+from fsio.cli.views.tensor_tree import Order
+from fsio.cli.views.tensor_view import Arrangement
 from fsio.errors import InvalidArgumentError
 
 
@@ -14,6 +18,7 @@ def inspect(
         str, typer.Argument(metavar="URI", help="A checkpoint, a model, or a run's folder.")
     ],
     select: options.Select = None,
+    exclude: options.Exclude = None,
     flat: Annotated[bool, typer.Option("--flat", help="List full names, not a tree.")] = False,
     depth: Annotated[
         int | None, typer.Option("--depth", "-d", min=1, metavar="N", help="Levels of the tree.")
@@ -25,9 +30,25 @@ def inspect(
     tags: options.Tags = None,
     policy: options.PolicyFile = None,
     json: options.Json = False,
-) -> None:
+    html: options.Html = None,
+    overwrite: options.Overwrite = False,
+) -> int:
     """List a checkpoint's tensors, a model's signatures and ops, or a run's steps."""
     if flat and depth:
         raise InvalidArgumentError("--depth is for the tree, so it cannot go with --flat")
-    view = View(select or None, flat, depth, sort, stats)
-    inspecting.inspect(uri, view, options.split_tags(tags), options.policy(policy), json)
+    limits, tag_list = options.policy(policy) or Policy(), options.split_tags(tags)
+    if html is None:
+        scope, arrangement = Scope(select, exclude, stats, json), Arrangement(flat, depth, sort)
+        return inspecting.inspect(uri, scope, arrangement, tag_list, limits, json)
+    from fsio.cli.pages import inspection_page, page
+    from fsio.cli.records import verdicts
+
+    target = page.Target(html, overwrite, json)
+    with terminal.progress("Reading") as progress:
+        found = Inspector(Scope(select, exclude, True), tag_list, limits, True, progress).inspect(
+            uri
+        )
+        if found.checkpoints and found.is_run:
+            found.checkpoints = verdicts.marking(found.checkpoints, uri, limits, progress)
+    target.write(inspection_page.content(found))
+    return inspecting.status_of(found)

@@ -19,6 +19,9 @@ def run(commands: Mapping[str, Callable[..., int | None]], arguments: list[str])
         settings = {"ignore_unknown_options": name == "show"}  # A slice may start with a minus.
         app.command(name, context_settings=settings)(failures.guarded(command))
     parser = typer.main.get_command(app)
+    # Typer has no option whose value may be left out.
+    following = zip(arguments, [*arguments[1:], "--"], strict=False)
+    arguments = ["--html=-" if a == "--html" and b.startswith("--") else a for a, b in following]
     return parser.main(arguments or ["--help"], "fsio", standalone_mode=False) or failures.FINE
 
 

@@ -1,20 +1,27 @@
 """Tensor names as a tree, with repeated layers folded into one."""
 
+import enum
 import itertools
 import math
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from fsio.checkpoint import TensorInfo
-
-Order = Literal["name", "size", "stored"]
 
 _MAX_DEPTH = 32
 _LEAST_FOLDED = 4
 _BETWEEN_PARTS = re.compile(r"(?=[/.][^/.])(?<=[^/.])")  # A part keeps the "/" or "." before it.
 _LAYER_NUMBER = re.compile(r"(.*(?<![0-9:])|)(0|[1-9][0-9]{0,17})(?![0-9A-Za-z])(.*)", re.DOTALL)
 _DIGITS = re.compile(r"[0-9]+")
+
+
+class Order(enum.StrEnum):
+    """How tensors are sorted."""
+
+    NAME = "name"
+    SIZE = "size"
+    STORED = "stored"
 
 
 class Row(NamedTuple):

@@ -1,69 +1,81 @@
-"""An open checkpoint as text or JSON: its summary, and the table of its tensors."""
+"""A checkpoint's listing as text or JSON: its summary, and the table of its tensors."""
 
-import contextlib
 import json
-import re
 from collections import Counter
 from collections.abc import Mapping
+from typing import NamedTuple
 
-from fsio import checkpoint, uris
-from fsio.checkpoint import Reader, RuleError, TensorInfo
+from fsio import uris
+from fsio.checkpoint import TensorInfo
 from fsio.checkpoint.tools.statistics import Statistics
 from fsio.cli import terminal
+from fsio.cli.records.listing import Listing
 from fsio.cli.terminal import Style
-from fsio.cli.views import figures, layout
+from fsio.cli.views import figures, layout, tensor_tree
 from fsio.cli.views.layout import Column
-from fsio.cli.views.tensor_tree import Row, parameters
-from fsio.errors import DataLossError, ResourceExhaustedError, printable, redacted
+from fsio.cli.views.tensor_tree import Order, Row, parameters
+from fsio.errors import printable, redacted
 
-_BOILERPLATE = re.compile(r"/\.(ATTRIBUTES/VARIABLE_VALUE\Z|(ATTRIBUTES|OPTIMIZER_SLOT)(?=/))")
 _MAX_FILES = 6
 _MAX_METADATA = 20
 _LONGEST_VALUE = 200
 _HISTOGRAM_BINS = 32
 
 
-def shown_names(reader: Reader) -> dict[str, str]:
-    """Maps each stored name to a distinct one without an object checkpoint's boilerplate."""
-    stored = reader.table.tensors
-    shown = {name: _BOILERPLATE.sub("", name) if "/." in name else name for name in stored}
-    if reader.table.internal:
-        with contextlib.suppress(DataLossError, ResourceExhaustedError, RuleError):
-            graph = checkpoint.read_graph(reader)  # A listing can do without it.
-            shown |= graph.names if graph else {}
-    return shown if len(set(shown.values())) == len(shown) else {name: name for name in stored}
+class Arrangement(NamedTuple):
+    """How to list tensors."""
+
+    flat: bool = False
+    depth: int | None = None
+    order: Order = Order.NAME
 
 
-def summary(reader: Reader, tensors: Mapping[str, TensorInfo]) -> list[str]:
-    """Returns the lines above the table."""
-    total, by_dtype = len(reader.tensors), _bytes_by_dtype(tensors)
+def paragraphs(listing: Listing, arrangement: Arrangement) -> list[list[str]]:
+    """Returns the summary, and then the table."""
+    tensors, found, order = listing.tensors, listing.statistics, arrangement.order
+    if arrangement.flat:
+        rows = tensor_tree.flat_rows(tensors, order)
+    else:
+        rows = tensor_tree.tree_rows(
+            tensors, listing.shown, order, arrangement.depth, found is None
+        )
+    table = (
+        _sizes_table(rows, tensors) if found is None else _statistics_table(rows, tensors, found)
+    )
+    return [_summary(listing), table]
+
+
+def _summary(listing: Listing) -> list[str]:
+    tensors, total, by_dtype = listing.tensors, listing.count, bytes_by_dtype(listing.tensors)
     count = f"{total:,}" if len(tensors) == total else f"{len(tensors):,} selected of {total:,}"
     numbers = figures.counted(sum(map(parameters, tensors.values())), "parameter")
-    files = [f"{uris.split(f)[1]} ({figures.size(n)})" for f, n in sorted(reader.files.items())]
-    metadata = [f"{key} = {_brief(value)}" for key, value in reader.metadata.items()]
+    files = [f"{uris.split(f)[1]} ({figures.size(n)})" for f, n in sorted(listing.files.items())]
+    metadata = [f"{key} = {brief(value)}" for key, value in listing.metadata.items()]
     facts: dict[str, str | list[str]] = {
         "tensors": f"{count} · {numbers} · {figures.size(sum(by_dtype.values()))}",
         "dtypes": " · ".join(f"{name} {figures.size(n)}" for name, n in by_dtype.items()),
         "files": figures.first(files, _MAX_FILES),
         "metadata": figures.first(metadata, _MAX_METADATA),
-        "foreign": figures.first(list(map(printable, reader.foreign)), _MAX_METADATA),
+        "foreign": figures.first(list(map(printable, listing.foreign)), _MAX_METADATA),
     }
-    return [layout.heading(redacted(reader.uri), reader.format), *layout.labelled(facts)]
+    return [layout.heading(redacted(listing.uri), listing.format), *layout.labelled(facts)]
 
 
-def _bytes_by_dtype(tensors: Mapping[str, TensorInfo]) -> dict[str, int]:
+def bytes_by_dtype(tensors: Mapping[str, TensorInfo]) -> dict[str, int]:
+    """Returns the stored bytes of each type, the most first."""
     sizes: Counter[str] = Counter()
     for info in tensors.values():
         sizes[info.stored_type] += info.stored_nbytes
     return dict(sizes.most_common())
 
 
-def _brief(value: object) -> str:
+def brief(value: object) -> str:
+    """Returns a value of the metadata, cut short if it is long."""
     text = json.dumps(value, ensure_ascii=False)
     return text if len(text) <= _LONGEST_VALUE else text[:_LONGEST_VALUE] + "… (see --json)"
 
 
-def sizes_table(rows: list[Row], tensors: Mapping[str, TensorInfo]) -> list[str]:
+def _sizes_table(rows: list[Row], tensors: Mapping[str, TensorInfo]) -> list[str]:
     """Returns the tensors with their types, and bars for their sizes."""
     columns = [
         Column("name", elastic=True),
@@ -94,7 +106,7 @@ def _type_and_shape(row: Row, tensors: Mapping[str, TensorInfo]) -> tuple[str, s
     return tensors[row.name].stored_type, figures.shape(tensors[row.name].shape)
 
 
-def statistics_table(
+def _statistics_table(
     rows: list[Row], tensors: Mapping[str, TensorInfo], found: Mapping[str, Statistics]
 ) -> list[str]:
     """Returns the tensors with their statistics. Those with NaN or infinity stand out."""
@@ -131,24 +143,24 @@ def _statistics_cells(stats: Statistics, bins: int) -> list[str]:
     ]
 
 
-def as_json(
-    reader: Reader, tensors: Mapping[str, TensorInfo], found: Mapping[str, Statistics] | None
-) -> dict[str, object]:
+def as_json(listing: Listing, arrangement: Arrangement) -> dict[str, object]:
     """Returns all that `inspect` knows of a checkpoint."""
+    rows = tensor_tree.flat_rows(listing.tensors, arrangement.order)
+    tensors, found = {row.label: listing.tensors[row.label] for row in rows}, listing.statistics
     listed = [tensor_json(name, info) for name, info in tensors.items()]
     if found is not None:
         for name, item in zip(tensors, listed, strict=True):
             item["stats"] = statistics_json(found[name]) if name in found else None
-    by_dtype = _bytes_by_dtype(tensors)
+    by_dtype = bytes_by_dtype(tensors)
     return {
-        "uri": redacted(reader.uri),
-        "format": reader.format,
-        "files": [{"uri": redacted(file), "size": size} for file, size in reader.files.items()],
+        "uri": redacted(listing.uri),
+        "format": listing.format,
+        "files": [{"uri": redacted(file), "size": size} for file, size in listing.files.items()],
         "parameters": sum(map(parameters, tensors.values())),
         "nbytes": sum(by_dtype.values()),
         "nbytes_by_dtype": by_dtype,
-        "metadata": reader.metadata,
-        **({"foreign": reader.foreign} if reader.foreign else {}),
+        "metadata": listing.metadata,
+        **({"foreign": listing.foreign} if listing.foreign else {}),
         "tensors": listed,
     }
 

@@ -145,3 +145,71 @@ def test_a_trainers_run_and_one_of_its_steps(fsio_, tree):
     assert ["checkpoint-7", "7"] in [row[:2] for row in fsio_("inspect", "out").rows]
     found = fsio_("inspect", "out/checkpoint-7", "--json").json["checkpoints"]
     assert [Path(item["uri"]).stem for item in found] == ["model", "optimizer", "scheduler"]
+
+
+def test_exclude(fsio_, model):
+    found = fsio_("inspect", model, "-x", "layers", "--json").json["tensors"]
+    assert [tensor["name"] for tensor in found] == ["step", "vocabulary"]
+
+
+@pytest.mark.parametrize("name", ["m", "m.safetensors"])
+def test_a_checkpoint_that_has_lost_a_shard_shows_the_rest(fsio_, name):
+    options = {"max_shard_size": 16} if "." in name else {}
+    checkpoint.save(f"in/{name}", {"first": np.ones(2), "second": np.ones(2)}, **options)
+    max(Path("in").glob("*-of-*")).unlink()
+    for uri in "in", f"in/{name}":
+        result = fsio_("inspect", uri, status=2)
+        assert ["first", "float64", "[2]"] in [row[:3] for row in result.rows]
+        assert "missing" in result.err
+    assert "missing" in fsio_("inspect", "in", "--json", status=2).json["problems"][0]
+
+
+GRAPH = """
+node { name: "pixels" op: "Placeholder" attr { key: "dtype" value { type: DT_FLOAT } } }
+node { name: "labels" op: "Placeholder" attr { key: "dtype" value { type: DT_FLOAT } } }
+node { name: "hidden" op: "Relu" input: "pixels" }
+node { name: "scores" op: "Softmax" input: "hidden" }
+node { name: "error" op: "Sub" input: "scores" input: "labels" }
+node { name: "cost" op: "L2Loss" input: "error" }
+node { name: "gradients/cost_grad" op: "Neg" input: "error" }
+node { name: "log" op: "HistogramSummary" input: "hidden" }
+node { name: "init" op: "NoOp" }
+"""
+
+
+def test_a_graph_of_any_name_is_shown_with_its_likely_outputs(fsio_):
+    for name in "policy.bytes", "graph.txt", "frozen.bin":
+        Path(name).write_text(GRAPH)
+        assert fsio_("inspect", name, "--json").json["model"]["outputs"] == ["scores", "cost"]
+
+
+@pytest.mark.parametrize("name", ["graph.txt", "graph.pbtxt"])
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [(GRAPH.replace('"cost"', '"cost', 1).encode(), "7:"), (GRAPH.encode("utf-16"), "UTF-16")],
+)
+def test_an_unreadable_text_graph_gets_its_cause(fsio_, name, content, cause):
+    Path(name).write_bytes(content)
+    assert cause in fsio_("inspect", name, status=2).err
+
+
+def test_a_meta_graph_and_its_checkpoint_are_each_shown_without_the_other(fsio_):
+    checkpoint.save("tf/model.ckpt", {"kernel": np.ones(3)})
+    meta, data = Path("tf/model.ckpt.meta"), Path("tf/model.ckpt.data-00000-of-00001")
+    meta.write_text(f"graph_def {{ {GRAPH}")
+    result = fsio_("inspect", "tf")
+    assert "kernel" in result.out and "model.ckpt.meta" in result.err
+    meta.write_text(f"graph_def {{ {GRAPH} }}")
+    for status in 0, 2:
+        for uri in "tf", "tf/model.ckpt", meta:
+            out = fsio_("inspect", uri, status=status).out
+            assert "pixels" in out and "kernel" in out
+        data.unlink(missing_ok=True)
+
+
+def test_a_saved_model_without_its_graph_shows_its_variables(fsio_):
+    checkpoint.save("served/variables/variables", {"kernel": np.ones(3)})
+    for name in "fingerprint.pb", "keras_metadata.pb":
+        Path("served", name).write_bytes(b"\x08\x01")
+    result = fsio_("inspect", "served", status=2)
+    assert "kernel" in result.out and "saved_model.pb is missing" in result.err

@@ -115,15 +115,16 @@ def test_text_from_a_file_stays_text(fsio_, as_terminal, is_terminal):
 SLOW_VERIFY = """
 import sys, time
 from fsio import checkpoint, cli
+from fsio.checkpoint.tools.verification import Series
 
-def verify(*_, progress, **__):
+def verify(self, uri, progress):
     for done in range(1, {turns}):
         time.sleep(0.05)
         if progress:
             progress(done << 20, 1 << 30)
     return checkpoint.Report("x", [])
 
-checkpoint.verify = verify
+Series.verify = verify
 sys.exit(cli.main(["verify", "x"]))
 """
 

@@ -1,0 +1,72 @@
+"""What verifying finds in a checkpoint, a folder or a whole run."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
+from typing import NamedTuple
+
+from fsio import uris
+from fsio.checkpoint import Finding, Policy, Report
+from fsio.checkpoint.formats import registry
+from fsio.checkpoint.manager.listing import Described, checkpoints_under
+from fsio.checkpoint.tools.verification import Series
+from fsio.errors import Error, InvalidArgumentError, NotFoundError
+from fsio.progress import Progress
+
+_TRAINERS_OPTIONS = "training_args.bin"
+
+
+class Verdict(NamedTuple):
+    """One checkpoint's report, or why there is none."""
+
+    uri: str
+    report: Report | None = None
+    error: Error | None = None
+    passed_over: str | None = None
+    """Why a file that was only found in a folder is no checkpoint."""
+
+
+def of(
+    uri: str, series: Series, watch: Callable[[], AbstractContextManager[Progress | None]]
+) -> Iterator[Verdict]:
+    """Verifies each checkpoint that is at `uri` or under it, with a `watch` over each."""
+    try:
+        found = checkpoints_under(asked := uris.expanded(uri))
+    except Error as error:
+        yield Verdict(uri, error=error)
+        return
+    for place, problem in found.items():
+        is_among_others = place != asked and len(found) > 1
+        if is_among_others and uris.split(place)[1] == _TRAINERS_OPTIONS:
+            yield Verdict(place, passed_over="the Trainer's options, which resuming does not read")
+            continue
+        try:
+            with watch() as progress:
+                report = series.verify(place, progress)
+            yield Verdict(place, report)
+        except Error as error:
+            if problem and isinstance(error, NotFoundError):
+                yield Verdict(place, Report(place, [Finding(None, "damage", problem)]))
+            elif is_among_others and _is_no_checkpoint(place, error):
+                yield Verdict(place, passed_over=error.message)
+            else:
+                yield Verdict(place, error=error)
+
+
+def marking(
+    items: list[Described], folder: str, policy: Policy, progress: Progress | None
+) -> list[Described]:
+    """Returns a folder's checkpoints, each with the first damage or NaN that is in it."""
+    problems = {}
+    for verdict in of(folder, Series(policy), lambda: nullcontext(progress)):
+        findings = verdict.report.findings if verdict.report is not None else []
+        if grave := [str(f) for f in findings if f.kind in ("damage", "non-finite")]:
+            problems[verdict.uri] = grave[0]
+            problems.setdefault(uris.split(verdict.uri)[0], grave[0])  # A step may be a folder.
+    return [item._replace(problem=item.problem or problems.get(item.uri)) for item in items]
+
+
+def _is_no_checkpoint(uri: str, error: Error) -> bool:
+    """A live run deletes steps, and all kinds of programs write a `.bin`."""
+    format = registry.by_suffix(uri)
+    is_foreign = isinstance(error, InvalidArgumentError) and "pickle" not in error.message
+    return isinstance(error, NotFoundError) or bool(is_foreign and format and format.is_sample(uri))

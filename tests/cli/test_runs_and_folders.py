@@ -1,0 +1,98 @@
+"""The jobs that take a whole run, a whole folder, or several checkpoints."""
+
+import pickle
+import shlex
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from fsio import checkpoint
+from tests.support.tampering import flip_tensor
+
+
+@pytest.fixture
+def run(fsio_):
+    with checkpoint.Manager("run") as manager:
+        for step in 1, 2, 3, 7:
+            manager.save(step, {"w": np.full(4, step, np.float32), "step": step, "best": np.inf})
+    return "run"
+
+
+def verdicts(result):
+    return {Path(item["uri"]).name: item["ok"] for item in result.json["checkpoints"]}
+
+
+def test_verify_checks_every_step_of_a_run(fsio_, run):
+    assert len(fsio_("verify", run).rows) == 4
+    flip_tensor("run/ckpt-1", "w")
+    Path("run/ckpt-2.index").unlink()
+    for file in Path(run).glob("ckpt-7.*"):
+        file.unlink()
+    found = verdicts(fsio_("verify", run, "--json", status=1))
+    assert found == {"ckpt-1": False, "ckpt-2": False, "ckpt-3": True, "ckpt-7": False}
+
+
+def test_verify_checks_every_checkpoint_in_a_steps_folder(fsio_):
+    for step in 5, 10:
+        for name in "model.safetensors", "optimizer.pt":
+            checkpoint.save(f"out/checkpoint-{step}/{name}", {"w": np.ones(4)})
+        Path(f"out/checkpoint-{step}/tokenizer.bin").write_bytes(b"another program's")
+    assert [row[0] for row in fsio_("verify", "out").rows] == ["✓", "✓", "-"] * 2
+    flip_tensor("out/checkpoint-5/optimizer.pt", "w")
+    for uri in "out", "out/checkpoint-5":
+        assert "✗ out/checkpoint-5/optimizer.pt" in fsio_("verify", uri, status=1).out
+    Path("out/checkpoint-10/extra.pt").write_bytes(pickle.dumps(print))
+    assert "extra.pt" in fsio_("verify", "out/checkpoint-10", status=2).err
+
+
+def test_verify_checks_lightnings_last_copy_too(fsio_):
+    folder = "lightning_logs/version_0/checkpoints"
+    for name in "epoch=0-step=4.ckpt", "last.ckpt":
+        checkpoint.save(f"{folder}/{name}", {"global_step": 4, "w": np.ones(4)}, format="torch")
+    flip_tensor(f"{folder}/last.ckpt", "w")
+    found = verdicts(fsio_("verify", ".", "--json", status=1))
+    assert found == {"epoch=0-step=4.ckpt": True, "last.ckpt": False}
+
+
+def test_average(fsio_, run):
+    assert "the mean of 3" in fsio_("average", run, "--last", 3, "--output", "mean.pt").out
+    mean = checkpoint.load("mean.pt")
+    assert (mean["w"].tolist(), mean["step"]) == ([4] * 4, 7)
+    fsio_("average", "run/ckpt-7", "run/ckpt-3", "--weights", "1,3", "-o", "mixed", "-x", "step")
+    assert checkpoint.load("mixed")["w"][0] == 4
+    assert "--exclude" in fsio_("average", "mixed", "mean.pt", "-o", "odd", status=2).err
+    assert "--last" in fsio_("average", run, "-o", "odd", status=2).err
+
+
+def test_a_models_folder_says_what_stayed_behind(fsio_):
+    checkpoint.save("model/pytorch_model.bin", {"w": np.ones(2, np.float32)})
+    for name in "config.json", "modeling.py":
+        Path("model", name).write_text("{}")
+    rows = fsio_("convert", "model/", "safe/", "--cast", "bf16", "--metadata", "by=a=b").rows
+    assert rows[1:] == [["copied", "config.json"], ["left", "behind", "modeling.py"]]
+    found = fsio_("inspect", "safe", "--json").json
+    assert (found["metadata"], found["nbytes"]) == ({"format": "pt", "by": "a=b"}, 4)
+
+
+def test_the_hint_about_a_prefix_can_be_pasted(fsio_):
+    checkpoint.save("ddp", {"module.a=.w": 1, "module.a=.b": 2})
+    checkpoint.save("plain", {"w": 1, "b": 2})
+    for pair in ["ddp", "plain"], ["plain", "ddp"]:
+        hint = fsio_("diff", *pair, status=1).out.partition("Try ")[2]
+        assert "2 identical" in fsio_("diff", *pair, *shlex.split(hint)).out
+
+
+@pytest.mark.parametrize("name", ["m", "m.pt"])
+def test_show_prints_a_subtree(fsio_, name):
+    group = {"lr": 0.5, "name": "all\x1b", "fused": None}
+    checkpoint.save(name, {"adam": {"group": group, "m": np.ones(99), "n": np.arange(2)}, "w": 1})
+    assert sorted(fsio_("show", name, "adam").rows[1:]) == [
+        ["group/fused", "None"],
+        ["group/lr", "0.5"],
+        ["group/name", r"'all\x1b'"],
+        ["m", "float64", "[99]", "…"],
+        ["n", "int64", "[2]", "[0", "1]"],
+    ]
+    assert len(fsio_("show", name, "--json").json["leaves"]) == 6
+    assert fsio_("show", name, "adam/group/lr", "--json").json["values"] == 0.5
