@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from fsio import links, store, uris
-from fsio.checkpoint.formats import pointers, registry, vacancy
+from fsio.checkpoint.formats import pointers, registry
 from fsio.checkpoint.formats.common.format import FolderFormat, Format, Location, suffix_of
 from fsio.checkpoint.formats.common.members import Members, Role, file_names
 from fsio.checkpoint.schema.names import listed
@@ -66,6 +66,8 @@ class _Search(NamedTuple):
             return found
         if stat:
             return self._file(uri)
+        from fsio.checkpoint.formats import vacancy  # Its patterns are slow to compile.
+
         vacancy.require_reachable(uri)
         raise NotFoundError("there is no checkpoint here", uri)
 
@@ -130,6 +132,8 @@ class _Search(NamedTuple):
             for format in registry.FORMATS:
                 if isinstance(format, FolderFormat) and format.has_lost_head(paths):
                     raise format.lost_head(folder)
+            from fsio.checkpoint.formats import vacancy
+
             vacancy.require_vacant(folder)
             raise NotFoundError("this folder has no checkpoint", folder)
         return self.anything(uris.join(folder, choice))

@@ -1,6 +1,5 @@
 """TensorFlow's bundle: `NAME.index`, and data files that are named after their count."""
 
-import importlib
 from typing import ClassVar
 
 from fsio import store
@@ -25,10 +24,7 @@ class Bundle(Format):
     extra_ends = (".meta",)
     is_written = takes_team = keeps_ties = True
     types = frozenset(tf_types.CODES)
-
-    def import_writer(self) -> None:
-        super().import_writer()
-        importlib.import_module(f"{__name__}.group_write")
+    writer = f"{__name__}.group_write"
 
     def read_table(self, uri: str, files: FileSet, policy: Policy) -> Table:
         from fsio.checkpoint.formats.bundle import read
@@ -95,6 +91,7 @@ class ObjectBundle(Format):
     """A way to write a bundle, with the graph that `tf.train.Checkpoint.restore` follows."""
 
     name = "tf-object"
+    writer = f"{__name__}.object_write"
     is_written = keeps_ties = True
     types = frozenset(tf_types.CODES)
 

@@ -3,6 +3,7 @@
 import abc
 import contextlib
 import functools
+import importlib
 import os
 import re
 from collections.abc import Callable, Collection
@@ -90,6 +91,8 @@ class Format(abc.ABC):
     usual_names: ClassVar[tuple[str, ...]] = ()
     """What a model hub calls its weights in this format, best first."""
     is_written: ClassVar[bool] = False
+    writer: ClassVar[str] = ""
+    """The module that `write` imports on first use."""
     types: ClassVar[frozenset[DType]] = NAMED
     """Those that it writes, as its own or under another label."""
     takes_max_shard_size: ClassVar[bool] = False
@@ -100,6 +103,8 @@ class Format(abc.ABC):
     def import_writer(self) -> None:
         """Imports what a background save needs, so that no fork finds an import half done."""
         CRC32.functions(), CRC32C.functions()
+        if self.writer:
+            importlib.import_module(self.writer)
 
     def recognises(self, specimen: Specimen) -> bool:
         """Whether a file starts as only this format's do."""

@@ -2,20 +2,41 @@
 
 import contextlib
 
-from fsio.checkpoint.formats.common import npy, seals, zips
-from fsio.checkpoint.formats.common.format import Format, Specimen, is_named_as_weights, suffix_of
-from fsio.checkpoint.formats.npz import read, write
-from fsio.checkpoint.schema.policy import DEFAULT
+import numpy as np
+
+from fsio.checkpoint.formats.common import zips
+from fsio.checkpoint.formats.common.destination import Destination
+from fsio.checkpoint.formats.common.format import (
+    Contents,
+    Format,
+    Specimen,
+    is_named_as_weights,
+    suffix_of,
+)
+from fsio.checkpoint.schema.policy import DEFAULT, Policy
+from fsio.checkpoint.schema.table import Table
 from fsio.checkpoint.transfer.files import FileSet
 from fsio.errors import DataLossError
+from fsio.progress import Progress
 
 
 class Npz(Format):
     name = "npz"
     suffixes = (".npz",)
     is_written = True
-    read_table = staticmethod(read.read_table)
-    write = staticmethod(write.write)
+    writer = f"{__name__}.write"
+
+    def read_table(self, uri: str, files: FileSet, policy: Policy) -> Table:
+        from fsio.checkpoint.formats.npz import read
+
+        return read.read_table(uri, files, policy)
+
+    def write(
+        self, destination: Destination, contents: Contents, progress: Progress | None
+    ) -> None:
+        from fsio.checkpoint.formats.npz import write
+
+        write.write(destination, contents, progress)
 
     def recognises(self, specimen: Specimen) -> bool:
         start = specimen.start
@@ -29,6 +50,8 @@ class Npz(Format):
         return any(is_so_named or name.endswith(".npy") for name in names)
 
     def is_sample(self, uri: str) -> bool:
+        from fsio.checkpoint.formats.common import seals
+
         with FileSet() as files, contextlib.suppress(DataLossError):
             if not is_named_as_weights(uri):
                 end = zips.read_directory(uri, files).offset
@@ -39,10 +62,14 @@ class Npz(Format):
 class Npy(Format):
     name = "npy"
     suffixes = (".npy",)
-    read_table = staticmethod(npy.read_table)
+
+    def read_table(self, uri: str, files: FileSet, policy: Policy) -> Table:
+        from fsio.checkpoint.formats.common import npy
+
+        return npy.read_table(uri, files, policy)
 
     def recognises(self, specimen: Specimen) -> bool:
-        return specimen.start.startswith(npy.MAGIC)
+        return specimen.start.startswith(np.lib.format.MAGIC_PREFIX)
 
     def is_sample(self, uri: str) -> bool:
         return True

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 from fsio import directories, parallel, store, uris
 from fsio.checkpoint.formats.common import msgpack, strict_json
-from fsio.checkpoint.schema.grid import Codec
 from fsio.checkpoint.schema.policy import Policy
 from fsio.checkpoint.transfer.files import FileSet
 from fsio.errors import DataLossError, PermissionDeniedError, UnimplementedError
@@ -48,7 +47,7 @@ class Folder:
         self.sizes = sizes
         self.used: dict[str, None] = {}
         """The files that the checkpoint has turned out to need."""
-        self.codecs: set[Codec] = set()
+        self.compressions: set[str] = set()
         """Those that its arrays have turned out to use."""
         self._account = _Account(policy, sum(sizes.values()))
 
@@ -74,7 +73,8 @@ class Folder:
                 sizes[name][rest] = size
         found = {n: Folder(self.file(n), self.files, self.policy, sizes[n]) for n in sorted(sizes)}
         for child in found.values():
-            child.used, child.codecs, child._account = self.used, self.codecs, self._account
+            child.used, child._account = self.used, self._account
+            child.compressions = self.compressions
         return found
 
     def file(self, path: str) -> str:

@@ -17,7 +17,6 @@ from fsio.checkpoint.formats.orbax.folders import (
 )
 from fsio.checkpoint.schema.manifest import checked_metadata
 from fsio.checkpoint.schema.table import Table
-from fsio.checkpoint.transfer import codecs
 from fsio.errors import DataLossError, InvalidArgumentError, ResourceExhaustedError
 
 if TYPE_CHECKING:
@@ -50,7 +49,7 @@ def read_table(folder: Folder) -> Table:
     except InvalidArgumentError as error:
         raise DataLossError(error.message) from None
     table = plain_trees.table_of(tree, list(folder.used), folder.policy, metadata)
-    table.has_zstd = codecs.ZSTD in folder.codecs
+    table.has_zstd = "zstd" in folder.compressions
     return table
 
 

@@ -4,16 +4,17 @@ import re
 
 from fsio import store
 from fsio.checkpoint.formats.common.destination import Destination
-from fsio.checkpoint.formats.common.format import Format, Original, Specimen
+from fsio.checkpoint.formats.common.format import Contents, Format, Original, Specimen
 from fsio.checkpoint.formats.common.impostors import TEXT_START
 from fsio.checkpoint.formats.common.members import Member, Members, Role
 from fsio.checkpoint.formats.common.zips import LOCAL_HEADER
-from fsio.checkpoint.formats.safetensors import read, set_index, sets
+from fsio.checkpoint.formats.safetensors import set_index
 from fsio.checkpoint.formats.safetensors.set_index import INDEX, SHARD, SUFFIX, SUFFIXES
 from fsio.checkpoint.schema.policy import Policy
 from fsio.checkpoint.schema.table import Table
 from fsio.checkpoint.transfer.files import FileSet
 from fsio.errors import InvalidArgumentError
+from fsio.progress import Progress
 
 
 class Safetensors(Format):
@@ -21,7 +22,14 @@ class Safetensors(Format):
     suffixes = (SUFFIX,)
     usual_names = tuple(n + SUFFIX for n in ("model", "diffusion_pytorch_model", "adapter_model"))
     is_written = takes_max_shard_size = True
-    write = staticmethod(sets.write)
+    writer = f"{__name__}.sets"
+
+    def write(
+        self, destination: Destination, contents: Contents, progress: Progress | None
+    ) -> None:
+        from fsio.checkpoint.formats.safetensors import sets
+
+        sets.write(destination, contents, progress)
 
     def recognises(self, specimen: Specimen) -> bool:
         return specimen.start[5:9] == b"\0\0\0{" and not specimen.start.startswith(LOCAL_HEADER)
@@ -34,6 +42,8 @@ class Safetensors(Format):
         return text.startswith(b'{"') and not size.isascii()
 
     def read_table(self, uri: str, files: FileSet, policy: Policy) -> Table:
+        from fsio.checkpoint.formats.safetensors import read
+
         return read.read_header(uri, files, policy).table
 
 
@@ -49,6 +59,8 @@ class SafetensorsSet(Format):
         self._others = others
 
     def read_table(self, uri: str, files: FileSet, policy: Policy) -> Table:
+        from fsio.checkpoint.formats.safetensors import sets
+
         return sets.read_table(uri, files, policy, self._others)
 
     def resembles(self, specimen: Specimen) -> bool:
@@ -71,6 +83,8 @@ class SafetensorsSet(Format):
         return members.head or name
 
     def copy(self, original: Original, destination: Destination) -> None:
+        from fsio.checkpoint.formats.safetensors import sets
+
         index, *shards = original.files
         places, metadata = set_index.parse(original.read(index))
         destination = destination._replace(uri=self.name_of(destination.uri))

@@ -33,6 +33,7 @@ class Torch(Format):
     suffixes = (".pt", ".pth", ".bin")
     usual_names = ("pytorch_model.bin", "diffusion_pytorch_model.bin", "adapter_model.bin")
     is_written = True
+    writer = f"{__name__}.write"
     keeps_ties = True
 
     def recognises(self, specimen: Specimen) -> bool:
