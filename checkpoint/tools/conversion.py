@@ -8,6 +8,8 @@ from fsio import directories, uris
 from fsio.checkpoint.access import renaming
 from fsio.checkpoint.access.reader import Reader, with_reader
 from fsio.checkpoint.access.renaming import Rename
+from fsio.checkpoint.formats import registry
+from fsio.checkpoint.formats.common.format import FolderFormat
 from fsio.checkpoint.schema.names import Filter, Select
 from fsio.checkpoint.schema.policy import Policy
 from fsio.checkpoint.tools import model_folders
@@ -55,7 +57,9 @@ def convert(
     source, target = uris.expanded(src), uris.expanded(dst)
     wanted, renames = Filter(select, exclude), renaming.listed(rename)
     recipe = Recipe(wanted, renames, cast, metadata, format, max_shard_size, overwrite, dry_run)
-    if directories.isdir(source) and (target.endswith("/") or directories.isdir(target)):
+    is_own_folder = any(isinstance(f, FolderFormat) and f.name == format for f in registry.FORMATS)
+    are_folders = directories.isdir(source) and (target.endswith("/") or directories.isdir(target))
+    if are_folders and not is_own_folder:  # A format that is a folder writes its own.
         return model_folders.convert(source, target, recipe, policy, progress)
 
     def run(reader: Reader) -> Conversion:
