@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
 from fsio.counters import Counters
-from fsio.errors import Error, UnimplementedError
+from fsio.errors import Error, InvalidArgumentError, UnimplementedError
 
 Bytes = bytes | bytearray | memoryview
 """Flat bytes. A memoryview is one-dimensional, contiguous and of format `B`."""
@@ -37,6 +37,8 @@ class Capabilities:
     conditional_writes: bool = False
     """`create_only` and `if_version` hold against racing writers."""
     writable: bool = True
+    hashes: bool = False
+    """`Stat.sha256` may be given, and `verify` then checks it."""
     local: bool = False
     """This machine's system serves and caches the files, so fsio adds no cache or large buffer."""
 
@@ -57,6 +59,10 @@ class Tuning:
     """The least work that is worth a thread beyond one for each core."""
     rewrite_seconds: float = 0.0
     """The least time that the store wants between two writes of one name."""
+
+    def __post_init__(self) -> None:
+        if self.concurrency < 1:
+            raise InvalidArgumentError("`concurrency` must be at least 1")
 
     def workers(self, size: int) -> int:
         """Returns how many threads to move `size` bytes on."""

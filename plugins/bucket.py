@@ -55,8 +55,6 @@ class BucketFileSystem(FileSystem):
     """The environment variables that say where to connect and as whom."""
 
     def __init__(self, concurrency: int) -> None:
-        if concurrency < 1:
-            raise InvalidArgumentError("`concurrency` must be at least 1")
         self.tuning = Tuning(concurrency, read_size=8 * MIB, read_gap=2 * MIB, part_size=8 * MIB)
         self._locks: defaultdict[int, threading.Lock] = defaultdict(threading.Lock)
         self._connected: tuple[tuple[object, ...], Client] | None = None
@@ -89,13 +87,22 @@ class BucketFileSystem(FileSystem):
         for page in self._pages(folder, shallow=False, size=1):  # SeaweedFS keeps empty prefixes.
             if page.objects or not folder.name:
                 return _DIRECTORY
+        if self.client.folders.exists(folder):
+            return _DIRECTORY
         raise NotFoundError("no such file or directory")
 
     def list(self, path: str, prefix: str = "") -> Iterator[Entry]:
         return self._entries(_folder(path), prefix, shallow=True)
 
     def list_tree(self, path: str, prefix: str = "") -> Iterator[Entry]:
-        return self._entries(_folder(path), prefix, shallow=False)
+        folder, marked = _folder(path), {""}
+        for entry in self._entries(folder, prefix, shallow=False):
+            if entry.is_dir:
+                marked.add(entry.name)
+            yield entry
+        for whole in self.client.folders.under(folder._replace(name=folder.name + prefix)):
+            if (name := whole[len(folder.name) : -1]) not in marked:
+                yield Entry(name, is_dir=True, stat=_DIRECTORY)
 
     def open(self, path: str) -> Reader:
         return _Reader(self, _file(path))
@@ -143,7 +150,9 @@ class BucketFileSystem(FileSystem):
         marker = _folder(path)
         if marker.name:
             for error in self.client.delete(marker.bucket, [marker.name]).values():
-                raise error
+                if not isinstance(error, NotFoundError):
+                    raise error
+            self.client.folders.remove(marker)
 
     def _entries(self, folder: Key, prefix: str, shallow: bool) -> Iterator[Entry]:
         start = len(folder.name)
@@ -211,7 +220,7 @@ class _Reader(Reader):
                 raise AbortedError("the size changed")
             if start > offset:
                 raise InternalError(f"asked for byte {offset}, the server began at byte {start}")
-            _skip(reply, offset - start)
+            reply.skip(offset - start)
             reply.fill(buffer)
         # Emulators ignore the version that was asked for, and some do not name the one they sent.
         if (reply.headers[client.version_header] or client.head(self._key).stat.version) != wanted:
@@ -229,12 +238,6 @@ def _extent(reply: Reply) -> tuple[int, int | None]:
             f"the server answered {reply.status} without saying which bytes it sent"
         )
     return int(match[1]), int(match[2]) if match[2] else None
-
-
-def _skip(reply: Reply, count: int) -> None:
-    scrap = memoryview(bytearray(min(count, MIB)))
-    for done in range(0, count, MIB):
-        reply.fill(scrap[: count - done])
 
 
 def _key(path: str) -> Key:

@@ -3,12 +3,12 @@
 import abc
 import base64
 import functools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import ClassVar, NamedTuple, TypeVar
 
 from awscrt import checksums
 
-from fsio import errors, retry
+from fsio import errors, parallel, retry
 from fsio.counters import Name
 from fsio.plugin import Bytes, Stat, Upload, WriteOptions
 from fsio.plugins.transport import Reply
@@ -17,26 +17,7 @@ T = TypeVar("T")
 
 TOKEN = "fsio-write"
 """The metadata entry that says which write made an object."""
-
-_BY_STATUS: dict[int, type[errors.Error]] = {
-    400: errors.InvalidArgumentError,
-    401: errors.UnauthenticatedError,
-    403: errors.PermissionDeniedError,
-    404: errors.NotFoundError,
-    405: errors.UnimplementedError,
-    407: errors.UnauthenticatedError,
-    408: errors.DeadlineExceededError,
-    409: errors.AbortedError,
-    412: errors.AbortedError,
-    413: errors.ResourceExhaustedError,
-    416: errors.OutOfRangeError,
-    429: errors.UnavailableError,
-    499: errors.UnavailableError,
-    501: errors.UnimplementedError,
-    504: errors.DeadlineExceededError,
-    507: errors.ResourceExhaustedError,
-}
-_LONGEST_MESSAGE = 500
+_SINGLE_DELETES_IN_FLIGHT = 8
 
 
 class Key(NamedTuple):
@@ -61,6 +42,21 @@ class Page(NamedTuple):
     cursor: str | None
 
 
+class Folders:
+    """The folders that a store keeps apart from its objects. Most have none."""
+
+    def exists(self, folder: Key) -> bool:
+        """Whether there is such a folder."""
+        return False
+
+    def under(self, prefix: Key) -> Iterator[str]:
+        """Yields the whole names that start with `prefix`, at any depth."""
+        return iter(())
+
+    def remove(self, folder: Key) -> None:
+        """Removes a folder, unless there is a file at some depth in it."""
+
+
 class Client(abc.ABC):
     """One service's requests. `count` takes the name of a figure in `fsio.metrics`."""
 
@@ -69,6 +65,7 @@ class Client(abc.ABC):
     version_header: ClassVar[str]
     """The header of a download that holds `Stat.version`."""
     retry_deadline: float | None = None
+    folders = Folders()
 
     def __init__(self, count: Callable[[Name], None]) -> None:
         self._count = count
@@ -106,11 +103,14 @@ class Client(abc.ABC):
     ) -> dict[str, errors.Error]:
         """Does the work of `delete` with one `request` for each object."""
         failures: dict[str, errors.Error] = {}
-        for name in names:
+
+        def delete(name: str) -> None:
             try:
                 self.retrying(functools.partial(request, Key(bucket, name)))
             except (errors.NotFoundError, errors.PermissionDeniedError) as error:
                 failures[name] = error
+
+        parallel.for_each(delete, names, _SINGLE_DELETES_IN_FLIGHT)
         return failures
 
     def retrying(self, request: Callable[[], T]) -> T:
@@ -147,21 +147,6 @@ class Client(abc.ABC):
         if options.if_version not in (None, current and current.stat.version):
             raise errors.AbortedError("another writer changed the file first") from None
         return False
-
-
-def refusal(
-    service: str,
-    status: int,
-    reason: str,
-    secrets: Iterable[str | None] = (),
-    kind: type[errors.Error] | None = None,
-) -> errors.Error:
-    """Returns the error for an HTTP status, with `secrets` blanked out of the server's words."""
-    for secret in filter(None, secrets):
-        reason = reason.replace(secret, "***")
-    otherwise = errors.UnavailableError if status >= 500 else errors.UnknownError
-    kind = kind or _BY_STATUS.get(status, otherwise)
-    return kind(f"{service} answered {status} {reason[:_LONGEST_MESSAGE]}".rstrip())
 
 
 def groups(items: Sequence[T], size: int) -> list[Sequence[T]]:

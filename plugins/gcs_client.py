@@ -1,5 +1,7 @@
 """The requests of a bucket plugin, as the JSON API of GCS spells them."""
 
+import contextlib
+import functools
 import json
 import os
 from collections.abc import Callable, Sequence
@@ -7,16 +9,28 @@ from datetime import datetime
 from urllib.parse import quote
 
 from fsio.counters import Name
-from fsio.errors import AbortedError, Error, InternalError, NotFoundError, UnavailableError
+from fsio.errors import (
+    AbortedError,
+    Error,
+    InternalError,
+    InvalidArgumentError,
+    NotFoundError,
+    PermissionDeniedError,
+    UnavailableError,
+    UnimplementedError,
+    UnknownError,
+)
 from fsio.plugin import Bytes, Stat, Upload, WriteOptions
 from fsio.plugins import gcs_batch
 from fsio.plugins.bucket_client import TOKEN, Client, Head, Key, Page, crc32c, encode_crc
+from fsio.plugins.gcs_folders import GCSFolders
 from fsio.plugins.gcs_session import GCSSession, Query, Resource, resource
 from fsio.plugins.gcs_upload import ComposedUpload
 from fsio.plugins.transport import Reply
 
 _BINARY = "application/octet-stream"
 _LISTED = "kind,nextPageToken,prefixes,items(name,size,updated,generation)"
+_REFUSED = (InvalidArgumentError, PermissionDeniedError, UnimplementedError)
 _KEPT_BY_COPY = (
     "cacheControl",
     "contentDisposition",
@@ -35,6 +49,8 @@ class GCSClient(Client):
     def __init__(self, session: GCSSession, count: Callable[[Name], None]) -> None:
         super().__init__(count)
         self._session = session
+        self._takes_batches = self._compose_deletes = True
+        self.folders = GCSFolders(session, self.retrying)
 
     def head(self, key: Key) -> Head:
         found = self._session.call("GET", _path(key), {})
@@ -44,6 +60,7 @@ class GCSClient(Client):
         query = {
             "prefix": prefix.name,
             "delimiter": "/" if shallow else None,
+            "includeFoldersAsPrefixes": "true" if shallow else None,
             "pageToken": cursor,
             "maxResults": limit,
             "fields": _LISTED,
@@ -94,12 +111,15 @@ class GCSClient(Client):
         self._finish(target, options, rewrite)
 
     def delete(self, bucket: str, names: Sequence[str]) -> dict[str, Error]:
-        if len(names) == 1:
-            return self.delete_singly(
-                bucket,
-                names,
-                lambda key: self._session.request("DELETE", _path(key), {}, {}).read(),
-            )
+        if len(names) > 1 and self._takes_batches:
+            with contextlib.suppress(NotFoundError, UnknownError, *_REFUSED):
+                return self._delete_batch(bucket, names)
+            self._takes_batches = False  # Gateways seldom pass them on.
+        return self.delete_singly(
+            bucket, names, lambda key: self._session.request("DELETE", _path(key), {}, {}).read()
+        )
+
+    def _delete_batch(self, bucket: str, names: Sequence[str]) -> dict[str, Error]:
         targets = [self._session.target(_path(Key(bucket, name)), {}) for name in names]
         answers = gcs_batch.call(
             self._session, [f"DELETE {target} HTTP/1.1\r\nContent-Length: 0" for target in targets]
@@ -118,16 +138,26 @@ class GCSClient(Client):
             raise UnavailableError("a part was damaged on its way to GCS")
 
     def compose(self, key: Key, sources: Sequence[str], crc: int, options: WriteOptions) -> None:
-        """Joins objects of one bucket. GCS refuses the result unless its CRC32C is `crc`."""
+        """Joins objects of one bucket. GCS refuses the result unless its CRC32C is `crc`.
+
+        It is asked to delete the sources, for soft delete would keep and bill what we deleted.
+        """
         body = {
             "sourceObjects": [{"name": name} for name in sources],
             "destination": _labels(options.token, crc),
         }
         query = {"kmsKeyName": self._session.kms_key_name, **_conditions(options)}
 
+        join = functools.partial(self._session.call, "POST", _path(key) + "/compose", query)
+
         def request() -> None:
             try:
-                self._session.call("POST", _path(key) + "/compose", query, body)
+                if self._compose_deletes:
+                    with contextlib.suppress(*_REFUSED):  # Deleting is a right of its own.
+                        join(body | {"deleteSourceObjects": True})
+                        return
+                join(body)
+                self._compose_deletes = False
             except NotFoundError:
                 raise AbortedError("another writer removed the parts of this upload") from None
 

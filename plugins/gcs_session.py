@@ -9,19 +9,20 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote, urlencode
 
-import certifi
-
 from fsio import errors
 from fsio.plugin import Bytes
-from fsio.plugins.bucket_client import refusal
 from fsio.plugins.gcs_login import Login
-from fsio.plugins.transport import Reply, Transport
+from fsio.plugins.transport import Reply, Transport, Verify, refusal
 
 Resource = dict[str, Any]
 """A JSON object, as the API reference describes it."""
 Query = Mapping[str, object]
 """The parameters of a request. Those that are None are left out."""
 
+_ANONYMOUS = (
+    "; the request was anonymous, as no Google credentials were found: run `gcloud auth "
+    "application-default login` or set GOOGLE_APPLICATION_CREDENTIALS"
+)
 _PASSING = re.compile(r"doesn't match calculated CRC32C|[rR]ateLimitExceeded")
 
 
@@ -37,7 +38,7 @@ class GCSOptions:
     requester_pays: bool | str = False
     """The project to bill, or True for that of the credentials."""
     kms_key_name: str | None = None
-    verify: bool | str = True
+    verify: Verify = True
     timeout: float = 60.0
 
 
@@ -55,9 +56,10 @@ class GCSSession:
         self._endpoint = endpoint.rstrip("/").removesuffix("/storage/v1")
         self.emulated = endpoint.startswith("http:") or bool(emulator and not options.endpoint_url)
         self.kms_key_name = options.kms_key_name
-        self._transport = Transport(options.timeout, _authorities(options), count)
+        self._transport = Transport(options.timeout, options.verify, count)
         anonymous = options.anon or options.token == "anon" or (self.emulated and not options.token)
-        self._login = None if anonymous else Login(options.project, options.token)
+        uncounted = Transport(options.timeout, options.verify, lambda: None)
+        self._login = None if anonymous else Login(options.project, options.token, uncounted)
         self._payer = options.requester_pays or None
         if self._payer is True:
             self._payer = options.project or (self._login.project if self._login else None)
@@ -81,14 +83,16 @@ class GCSSession:
         """Returns the reply to a request that succeeded."""
         url = self._endpoint + self.target(path, query)
 
-        def send() -> Reply:
-            signature = self._login.headers() if self._login else {}
-            return self._transport.request(method, url, {**headers, **signature}, body)
-
-        reply = send()
-        if reply.status == 401 and self._login and self._login.renew():
-            reply.close()
-            reply = send()
+        login = self._login
+        signature = login.headers() if login else {}
+        reply = self._transport.request(method, url, {**headers, **signature}, body)
+        if login and (reply.status == 401 or (reply.status == 403 and not signature)):
+            content = reply.read()
+            if not login.renew(signature):
+                error = self.error(reply.status, content)
+                error.message += "; check the `token` option" if signature else _ANONYMOUS
+                raise error
+            reply = self._transport.request(method, url, {**headers, **login.headers()}, body)
         if 200 <= reply.status < 300:
             return reply
         raise self.error(reply.status, reply.read())
@@ -118,9 +122,3 @@ def resource(reply: Reply) -> Resource:
         if isinstance(found := json.loads(body), dict):
             return found
     raise errors.UnavailableError("the reply is not what GCS sends")
-
-
-def _authorities(options: GCSOptions) -> str | None:
-    if options.verify is not True:
-        return os.fspath(options.verify) if options.verify else None
-    return os.environ.get("REQUESTS_CA_BUNDLE") or certifi.where()

@@ -77,7 +77,7 @@ class ComposedUpload(Upload):
         joins = {f"{group[0].name}+": group for group in groups(pieces, _COMPOSE_LIMIT)}
         self._scratch.update(joins)
         parallel.for_each(
-            lambda name: self._compose(name, joins[name], WriteOptions()),
+            lambda name: self._compose(name, joins[name], WriteOptions(token=self._options.token)),
             list(joins),
             _REQUESTS_IN_FLIGHT,
         )

@@ -9,7 +9,6 @@ from fsio.errors import (
     Error,
     InternalError,
     InvalidArgumentError,
-    UnauthenticatedError,
     UnavailableError,
     UnimplementedError,
 )
@@ -51,15 +50,7 @@ class S3Client(Client):
         return self.session.call(operation, Bucket=key.bucket, Key=key.name, **parameters)
 
     def head(self, key: Key) -> Head:
-        try:
-            return _head(self.call("head_object", key))
-        except InvalidArgumentError:  # Or an expired token: only the body of a GET tells which.
-            try:
-                self.get(key, "bytes=0-0", None).close()
-            except Error as reason:
-                if isinstance(reason, UnauthenticatedError):
-                    raise reason from None
-            raise
+        return _head(self.call("head_object", key))
 
     def page(self, prefix: Key, shallow: bool, cursor: str | None, limit: int) -> Page:
         query = {"Delimiter": "/" if shallow else None, "ContinuationToken": cursor}

@@ -4,7 +4,7 @@ import base64
 import contextlib
 import hashlib
 import io
-import os
+import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -15,14 +15,14 @@ import botocore.session
 from botocore import exceptions, handlers
 from botocore.awsrequest import AWSPreparedRequest, AWSRequest, AWSResponse
 from botocore.config import Config
-from botocore.httpsession import get_cert_path
 from botocore.parsers import ResponseParserError
 from botocore.utils import parse_timestamp
 
 from fsio import errors
 from fsio.plugin import Bytes
-from fsio.plugins.bucket_client import crc32c, encode_crc, refusal
-from fsio.plugins.transport import Reply, Transport
+from fsio.plugins import s3_login
+from fsio.plugins.bucket_client import crc32c, encode_crc
+from fsio.plugins.transport import Reply, Transport, Verify, refusal
 
 Fields = dict[str, Any]
 """The parameters or the result of an operation, as S3's API reference names them."""
@@ -53,6 +53,14 @@ _BY_CODE: dict[str, type[errors.Error]] = {
     "XAmzContentChecksumMismatch": errors.UnavailableError,
 }
 
+_NOT_ABOUT_THE_KEY = (
+    errors.FailedPreconditionError,
+    errors.InvalidArgumentError,
+    errors.NotFoundError,
+    errors.OutOfRangeError,
+    errors.PermissionDeniedError,
+)
+
 
 @dataclass(frozen=True, repr=False)
 class S3Options:
@@ -69,7 +77,7 @@ class S3Options:
     requester_pays: bool = False
     s3_additional_kwargs: Mapping[str, object] = field(default_factory=dict)
     """Parameters for every operation that takes them, such as `ServerSideEncryption`."""
-    verify: bool | str = True
+    verify: Verify = True
     timeout: float = 30.0
 
 
@@ -77,31 +85,29 @@ class S3Session:
     """Makes single attempts at S3's operations, and raises fsio's errors."""
 
     def __init__(self, options: S3Options, count: Callable[[], None]) -> None:
+        if bool(options.key) != bool(options.secret):
+            raise errors.InvalidArgumentError("give both `key` and `secret`, or neither")
+        self._options = options
         self._extras = dict(options.s3_additional_kwargs)
         if options.requester_pays:
             self._extras["RequestPayer"] = "requester"
-        self._credentials = None
+        self._credentials: Any = None
+        self._renewing = threading.Lock()
         with self._translated():
-            session = botocore.session.Session(profile=options.profile)
-            factory = session.get_component("response_parser_factory")
-            factory.set_parser_defaults(timestamp_parser=_parse_time)
-            self._client = _create_client(session, options, signed=False)
+            session = _start_botocore(options)
+            self._client = self._connect(session, signed=False)
             endpoint = urlsplit(self._client.meta.endpoint_url)
             self.is_amazon = ".amazonaws.com" in endpoint.netloc
+            self._is_emulated = endpoint.scheme == "http" and not self.is_amazon
             if not options.anon:
-                emulated = endpoint.scheme == "http" and not self.is_amazon
-                self._credentials = _find_credentials(session, options, emulated)
-                self._client = _create_client(session, options, signed=True)
+                self._credentials = s3_login.find(session, self._is_emulated)
+                self._client = self._connect(session, signed=True)
         operations = ("put_object", "copy_object", "list_objects_v2")
         if unknown := self._extras.keys() - {name for op in operations for name in self.extras(op)}:
             raise errors.InvalidArgumentError(f"S3 has no parameter named {min(unknown)}")
-        self._transport = Transport(options.timeout, _authorities(session, options), count)
-        events = self._client.meta.events
-        events.unregister("before-call.s3", handlers.add_expect_header)
-        for operation in ("DeleteObjects", "PutObject", "UploadPart"):
-            events.register(f"before-sign.s3.{operation}", _add_md5)
-        events.register("before-send.s3", self._send)
-        events.register("after-call.s3.GetObject", _expose_reply)
+        bundle = session.get_config_variable("ca_bundle")
+        verify = bundle if options.verify is True and bundle else options.verify
+        self._transport = Transport(options.timeout, verify, count)
         # Off by AWS's setting, or once the store has refused one. MD5 then stands in.
         self.takes_crc = (
             session.get_config_variable("request_checksum_calculation") != "when_required"
@@ -109,19 +115,52 @@ class S3Session:
 
     def call(self, operation: str, **parameters: object) -> Fields:
         """Runs an operation by its name in botocore, such as `head_object`."""
+        client = self._client
         try:
             return self._run(operation, parameters)
+        except errors.UnauthenticatedError:
+            if not self._renew(client):
+                raise
         except (errors.InvalidArgumentError, errors.UnimplementedError) as error:
             plain = {name: value for name, value in parameters.items() if "Checksum" not in name}
             if self.is_amazon or plain == parameters or "checksum" not in error.message.lower():
                 raise
-        self.takes_crc = False
-        return self._run(operation, plain)
+            self.takes_crc, parameters = False, plain
+        return self._run(operation, parameters)
 
     def _run(self, operation: str, parameters: Fields) -> Fields:
-        with self._translated():
-            result: Fields = getattr(self._client, operation)(**self.extras(operation) | parameters)
+        try:
+            with self._translated():
+                request = getattr(self._client, operation)
+                result: Fields = request(**self.extras(operation) | parameters)
+        except (errors.InvalidArgumentError, errors.PermissionDeniedError):
+            if operation == "head_object" and self._credentials:
+                # It may be the key that is wrong or old, and only the body of a GET tells.
+                with contextlib.suppress(*_NOT_ABOUT_THE_KEY):
+                    self._run("get_object", parameters | {"Range": "bytes=0-0"})["Reply"].close()
+            raise
         return result
+
+    def _renew(self, rejected_client: object) -> bool:
+        """Looks for credentials again, as files are rotated. Says whether there are new ones."""
+        with self._renewing, self._translated():
+            if self._client is rejected_client and self._credentials and not self._options.key:
+                session = _start_botocore(self._options)
+                found = s3_login.find(session, self._is_emulated)
+                if found.get_frozen_credentials() != self._credentials.get_frozen_credentials():
+                    self._credentials = found
+                    self._client = self._connect(session, signed=True)
+            return self._client is not rejected_client
+
+    def _connect(self, session: botocore.session.Session, signed: bool) -> Any:
+        client = _create_client(session, self._options, signed)
+        events = client.meta.events
+        events.unregister("before-call.s3", handlers.add_expect_header)
+        for operation in ("DeleteObjects", "PutObject", "UploadPart"):
+            events.register(f"before-sign.s3.{operation}", _add_md5)
+        events.register("before-send.s3", self._send)
+        events.register("after-call.s3.GetObject", _expose_reply)
+        return client
 
     def extras(self, operation: str) -> Fields:
         """Returns those of the user's parameters that `operation` takes."""
@@ -149,6 +188,8 @@ class S3Session:
         kind = _BY_CODE.get(code)
         if status == 403 and kind is errors.NotFoundError:
             kind = None
+        if kind is errors.UnauthenticatedError and self._credentials:
+            reason += f"; check the credentials (source: {self._credentials.method})"
         return refusal("S3", status, reason, secrets, kind)
 
     def _send(self, request: AWSPreparedRequest, **_: object) -> AWSResponse:
@@ -158,27 +199,18 @@ class S3Session:
 
     @contextlib.contextmanager
     def _translated(self) -> Iterator[None]:
-        try:
-            yield
-        except exceptions.ClientError as error:
-            status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
-            details = error.response.get("Error", {})
-            if error.operation_name.startswith(("AssumeRole", "GetRole")):
-                kind = errors.UnavailableError if status >= 500 else errors.UnauthenticatedError
-                raise kind(f"the role could not be assumed: {details.get('Code')}") from None
-            raise self.error(status, details) from None
-        except ResponseParserError:
-            raise errors.UnavailableError("the reply is not what S3 sends") from None
-        except (exceptions.ConnectionError, exceptions.HTTPClientError) as error:
-            raise errors.UnavailableError(f"credentials could not be fetched: {error}") from None
-        except exceptions.ParamValidationError as error:
-            raise errors.InvalidArgumentError(str(error)) from None
-        except exceptions.BotoCoreError as error:
-            raise errors.UnauthenticatedError(f"cannot sign in to S3: {error}") from None
-        except RuntimeError as error:
-            if "still expired" not in str(error):  # botocore has no class for this.
-                raise
-            raise errors.UnauthenticatedError(f"cannot sign in to S3: {error}") from None
+        with s3_login.signing_in():
+            try:
+                yield
+            except exceptions.ClientError as error:
+                if error.operation_name.startswith(("AssumeRole", "GetRole", "CreateToken")):
+                    raise
+                status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
+                raise self.error(status, error.response.get("Error", {})) from None
+            except ResponseParserError:
+                raise errors.UnavailableError("the reply is not what S3 sends") from None
+            except exceptions.ParamValidationError as error:
+                raise errors.InvalidArgumentError(str(error)) from None
 
 
 class _Views(io.BytesIO):
@@ -202,6 +234,16 @@ class _Raw:
         """Does nothing: a download's reply outlives botocore's wrapper of it."""
 
 
+def _start_botocore(options: S3Options) -> botocore.session.Session:
+    session = botocore.session.Session(profile=options.profile)
+    session.get_component("response_parser_factory").set_parser_defaults(
+        timestamp_parser=_parse_time
+    )
+    if options.key:
+        session.set_credentials(options.key, options.secret, options.token)
+    return session
+
+
 def _create_client(session: botocore.session.Session, options: S3Options, signed: bool) -> Any:
     addressing = {"addressing_style": options.addressing_style} if options.addressing_style else {}
     config = Config(
@@ -219,29 +261,6 @@ def _create_client(session: botocore.session.Session, options: S3Options, signed
         )
     except ValueError:
         raise errors.InvalidArgumentError("the S3 endpoint or region is malformed") from None
-
-
-def _find_credentials(session: botocore.session.Session, options: S3Options, emulated: bool) -> Any:
-    if bool(options.key) != bool(options.secret):
-        raise errors.InvalidArgumentError("give both `key` and `secret`, or neither")
-    if options.key:
-        session.set_credentials(options.key, options.secret, options.token)
-    if emulated:
-        session.get_component("credential_provider").remove("iam-role")
-    credentials = session.get_credentials()
-    if credentials is None:
-        raise errors.UnauthenticatedError(
-            "no AWS credentials were found: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, "
-            "or for a public bucket call fsio.configure('s3', anon=True)"
-        )
-    return credentials
-
-
-def _authorities(session: botocore.session.Session, options: S3Options) -> str | None:
-    if options.verify is not True:
-        return os.fspath(options.verify) if options.verify else None
-    named = session.get_config_variable("ca_bundle") or os.environ.get("REQUESTS_CA_BUNDLE")
-    return str(named or get_cert_path(True))
 
 
 def _parse_time(text: str) -> datetime:

@@ -14,6 +14,7 @@ from fsio.checkpoint.schema.columns import PLAIN
 from fsio.checkpoint.schema.dtypes import Array, DType
 from fsio.checkpoint.schema.policy import Policy
 from fsio.checkpoint.schema.table import Range, Unreadable
+from fsio.checkpoint.transfer import hashes
 from fsio.checkpoint.transfer.checksums import CHUNK_SIZE
 from fsio.checkpoint.transfer.scanning import scan
 from fsio.checkpoint.trees import leaves
@@ -124,7 +125,8 @@ class _Verifier:
         is_sound = ~self._among(reader.problems)
         nbytes = tensors.column("nbytes")
         is_due = is_sound & ~self._among(passed)
-        meter = Meter(progress, sum(nbytes[is_due].tolist()))
+        due, published = sum(nbytes[is_due].tolist()), hashes.published(reader.files)
+        meter = Meter(progress, due + sum(reader.files[file] for file in published))
         # Most small tensors need only their checksum and a look for NaN, which they can share.
         is_simple = is_due & (tensors.column("form") == PLAIN) & (nbytes <= CHUNK_SIZE)
         is_simple &= ~self._among([*self._kinds, *reader.rule_book.conditions])
@@ -136,7 +138,7 @@ class _Verifier:
         not_read = {name: stored for name, stored in rest.items() if type(stored) is Unreadable}
         self._groups = tied_groups(reader, (name for name in rest if name not in not_read))
         self._sources = reader.sources(self._groups)
-        scan([reader.uri], self._sources, self._visit, meter.share(meter.total - simple_bytes))
+        scan([reader.uri], self._sources, self._visit, meter.share(due - simple_bytes))
         for name, stored in not_read.items():
             try:
                 stored.verify()
@@ -151,6 +153,7 @@ class _Verifier:
         whole = tensors.where(~is_damaged & self._among([*rest, *reader.rule_book.mistyped]))
         findings = [
             *self._of_the_files(),
+            *self._of_the_hashes(published, meter),
             *(_damage(name, self._damage[name], reader.uri) for name in damaged),
             *self._audit.findings(whole),
             *(
@@ -160,13 +163,15 @@ class _Verifier:
             ),
             *(_non_finite(n, self._non_finite[n]) for n in whole if n in self._non_finite),
         ]
+        # The file that names a set's shards holds no tensor.
+        is_hashed = published and published.keys() >= set(reader.table.files[1:])
         return Report(
             reader.uri,
             findings,
             reader.format,
             len(reader.table.tensors),
             sum(nbytes[is_sound].tolist()),
-            tensors.where(is_sound & ~tensors.column("checksummed")),
+            [] if is_hashed else tensors.where(is_sound & ~tensors.column("checksummed")),
             unreadable,
         )
 
@@ -181,6 +186,12 @@ class _Verifier:
         for name in (name for name, is_harmless in table.foreign.items() if not is_harmless):
             message = f"its pickle names {name}, which is not known to be harmless to unpickle"
             yield Finding(None, "unsafe", message)
+
+    def _of_the_hashes(self, published: dict[str, str], meter: Meter) -> Iterator[Finding]:
+        for file, expected in published.items():
+            if hashes.sha256(file, meter) != expected:
+                error = DataLossError("its SHA-256 is not the one that its store publishes", file)
+                yield _damage(None, error, self._reader.uri)
 
     def _among(self, names: Iterable[str]) -> Array:
         """Returns, for each tensor, whether it is one of those."""

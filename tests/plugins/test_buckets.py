@@ -2,6 +2,7 @@
 
 import os
 import signal
+import ssl
 import subprocess
 import sys
 import threading
@@ -67,13 +68,42 @@ def test_every_request_of_every_call_survives_a_fault(bucket_uri, proxy, fault):
     assert leftovers(bucket_uri) == []
 
 
-def test_a_lasting_fault_ends_after_one_policy_worth_of_requests(bucket_uri, proxy):
-    proxy.fault = lambda request: 503
+@pytest.mark.parametrize(("status", "attempts"), [(500, 12), (503, 64)])
+def test_a_lasting_fault_ends_after_one_policy_worth_of_requests(
+    bucket_uri, proxy, status, attempts
+):
+    proxy.fault = lambda request: status
     for call in (fsio.read_bytes, fsio.listdir, lambda uri: fsio.write_bytes(uri, b"")):
         proxy.requests.clear()
-        with pytest.raises(fsio.UnavailableError, match="503"):
+        with pytest.raises(fsio.UnavailableError, match=str(status)):
             call(f"{bucket_uri}/f")
-        assert len(proxy.requests) == 12
+        assert len(proxy.requests) == attempts
+
+
+def test_a_chosen_deadline_holds_for_each_request_of_an_upload(bucket_uri, proxy, configure):
+    configure(bucket_uri.partition(":")[0], retry_deadline=600)
+    proxy.fail_next(*[503] * 70, when=is_commit)
+    write_parts(f"{bucket_uri}/f", [b"content"])
+    assert len(proxy.injected) == 70
+    assert fsio.read_bytes(f"{bucket_uri}/f") == b"content"
+
+
+@pytest.mark.parametrize("variable", ["REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE"])
+def test_a_companys_authority_is_trusted_once_named(
+    bucket_uri, proxy_for, tls, monkeypatch, variable
+):
+    def as_strict_as_python_313(make=ssl.create_default_context):
+        context = make()
+        context.verify_flags |= ssl.VERIFY_X509_STRICT
+        return context
+
+    monkeypatch.setattr(ssl, "create_default_context", as_strict_as_python_313)
+    for name in "AWS_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE":
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv(variable, tls.authority)
+    proxy_for(bucket_uri, tls)
+    fsio.write_bytes(f"{bucket_uri}/f", noise(MIB))
+    assert fsio.read_bytes(f"{bucket_uri}/f") == noise(MIB)
 
 
 @pytest.mark.parametrize(
@@ -280,7 +310,7 @@ class TestUploads:
     @pytest.mark.parametrize("server_dies", [False, True])
     def test_ctrl_c_aborts_promptly(self, bucket_uri, proxy, monkeypatch, server_dies):
         monkeypatch.setattr("fsio.retry.HURRIED_DEADLINE", 0.3 if server_dies else 10)
-        monkeypatch.setattr("fsio.plugins.connection._LANDING_TIME", 0.3 if server_dies else 10)
+        monkeypatch.setattr("fsio.plugins.wire._LANDING_TIME", 0.3 if server_dies else 10)
         parts = []
 
         def interrupt(request):

@@ -12,13 +12,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fsio
-from fsio import store
+from fsio import checkpoint, store
 from fsio.plugin import MIB
 from fsio.plugins.gcs_batch import read_answers
-from fsio.plugins.gcs_login import Login
 from tests.support.buckets import is_commit, key_of, leftovers, noise, write_parts
-from tests.support.proxy import Reply
-from tests.support.services import BUCKET
+from tests.support.proxy import LOST, Reply
+from tests.support.services import BUCKET, make_gcs_bucket
 
 pytestmark = pytest.mark.usefixtures("quick_retries")
 
@@ -76,6 +75,64 @@ def test_parts_that_another_writer_cleared_away_abort_the_upload(gcs_uri):
     fsio.rmtree(gcs_uri)
     with pytest.raises(fsio.AbortedError):
         upload.commit()
+
+
+def test_compose_itself_deletes_the_parts_so_that_soft_delete_keeps_none(gcs_uri, proxy):
+    proxy.fault = lambda r: 403 if "/batch/" in r.target or r.method == "DELETE" else None
+    write_parts(f"{gcs_uri}/f", [b"part"] * 40)
+    assert leftovers(gcs_uri) == []
+
+
+def test_a_lost_reply_to_a_compose_loses_no_part(gcs_uri, proxy):
+    proxy.fail_next(LOST, LOST, when=is_commit)
+    write_parts(f"{gcs_uri}/f", [b"part"] * 40)
+    assert fsio.read_bytes(f"{gcs_uri}/f") == b"part" * 40
+
+
+@pytest.mark.parametrize("status", [400, 403])
+def test_a_compose_that_may_not_delete_goes_ahead_without(gcs_uri, proxy, status):
+    proxy.fail_next(status, when=is_commit)
+    write_parts(f"{gcs_uri}/f", [b"con", b"tent"])
+    assert fsio.read_bytes(f"{gcs_uri}/f") == b"content"
+    assert leftovers(gcs_uri) == []
+
+
+@pytest.mark.parametrize("status", [400, 403, 404, 405, 501])
+def test_behind_a_gateway_with_no_batches_files_are_deleted_singly(gcs_uri, proxy, status):
+    proxy.fault = lambda request: status if "/batch/" in request.target else None
+    for _ in range(2):
+        for name in "abc":
+            fsio.write_bytes(f"{gcs_uri}/{name}", b"")
+        fsio.rmtree(gcs_uri)
+        assert not fsio.exists(gcs_uri)
+    assert proxy.injected == [status]
+
+
+class TestHierarchicalNames:
+    @pytest.fixture
+    def top(self, gcs_uri):
+        make_gcs_bucket(os.environ["STORAGE_EMULATOR_HOST"], f"{BUCKET}-hns")
+        return gcs_uri.replace(BUCKET, f"{BUCKET}-hns")
+
+    def test_an_empty_folder_is_seen_moved_and_removed(self, top):
+        fsio.write_bytes(f"{top}/a/b/c/f", b"")
+        fsio.remove(f"{top}/a/b/c/f")
+        assert fsio.listdir(f"{top}/a") == ["b"]
+        assert fsio.isdir(f"{top}/a/b/c") and not fsio.exists(f"{top}/a/b/d")
+        fsio.rename(f"{top}/a", f"{top}/z")
+        assert fsio.listdir(top) == ["z"]
+        assert fsio.glob(f"{top}/z/*/*") == [f"{top}/z/b/c"]
+        fsio.rmdir(f"{top}/z/b/c")
+        assert fsio.listdir(f"{top}/z/b") == []
+        fsio.rmtree(top)
+        assert not fsio.exists(top)
+
+    def test_pruned_steps_leave_no_folders(self, top, gcs_uri):
+        for run in top, gcs_uri:
+            with checkpoint.Manager(run, keep_last=1) as manager:
+                for step in range(3):
+                    manager.save(step, {"step": step})
+        assert fsio.listdir(top) == fsio.listdir(gcs_uri)
 
 
 def test_a_failed_clean_up_does_not_fail_the_write(gcs_uri, proxy):
@@ -185,11 +242,6 @@ class TestCredentials:
         fsio.write_bytes(f"{gcs_uri}/f", b"")
         sent = [request.headers["Authorization"] for request in proxy.requests]
         assert sent == ["Bearer revoked", "Bearer fresh"]
-
-    def test_a_bad_default_key_file_does_not_mean_anonymous(self, monkeypatch, tmp_path):
-        monkeypatch.setenv("GOOGLE_APPLICATION_CREDENTIALS", str(tmp_path / "absent"))
-        with pytest.raises(fsio.UnauthenticatedError, match="GOOGLE_APPLICATION_CREDENTIALS"):
-            Login(None, None)
 
     def test_without_gcsfs_the_error_names_the_extra(self, gcs_uri, configure, monkeypatch):
         monkeypatch.setitem(sys.modules, "gcsfs.credentials", None)

@@ -7,6 +7,7 @@ import threading
 import pytest
 
 import fsio
+from tests.support.proxy import Proxy, Reply, ranged
 
 CONTENT = random.Random(0).randbytes(700_000)
 
@@ -86,12 +87,42 @@ def test_a_denial_is_not_missing_and_prints_no_secret(site):
     assert headers["Authorization"] == f"Basic {base64.b64encode(b'ann:hunter2').decode()}"
 
 
-def test_configured_headers_do_not_follow_a_redirect(site):
-    fsio.configure(site.uri.removesuffix("/file"), headers={"Authorization": "Bearer token"})
-    site.faults = [302]
-    assert fsio.stat(site.uri).size == len(CONTENT)
-    sent = [(path, headers["Authorization"]) for path, headers in site.requests]
-    assert sent == [("/file", "Bearer token"), ("/moved", None)]
+def test_credentials_follow_a_redirect_only_on_their_own_host(site, configure):
+    with Proxy("") as front:
+        hops = {"/first": "second", "/second": site.uri}
+        front.fault = lambda request: Reply(302, headers=[("Location", hops[request.target])])
+        host = front.url.replace("//", "//ann:hunter2@")
+        configure(host, headers={"X-Key": "key"})
+        assert fsio.read_bytes(f"{host}/first") == CONTENT
+    at_home = [(r.headers["X-Key"], "Authorization" in r.headers) for r in front.requests]
+    assert at_home == [("key", True)] * 2
+    assert {(sent["X-Key"], sent["Authorization"]) for _, sent in site.requests} == {(None, None)}
+
+
+@pytest.mark.parametrize("location", ["/again", "file:///absent", "http://[", "http://:x"])
+def test_a_redirect_that_leads_nowhere_is_refused(location):
+    with Proxy("") as front, pytest.raises(fsio.InternalError, match="redirect"):
+        front.fault = lambda request: Reply(302, headers=[("Location", location)])
+        fsio.read_bytes(f"{front.url}/file")
+
+
+def test_https_pools_connections_and_resolves_a_redirect_again_only_when_it_lapses(
+    tls, monkeypatch
+):
+    content, signature = CONTENT * 40, "/first"
+    with Proxy("", tls=tls) as front, Proxy("", tls=tls) as cdn:
+        front.fault = lambda request: Reply(302, b"Found", [("Location", cdn.url + signature)])
+        cdn.fault = lambda request: ranged(request, content) if request.target == signature else 403
+        with pytest.raises(fsio.FailedPreconditionError, match="REQUESTS_CA_BUNDLE"):
+            fsio.exists(f"{front.url}/file")
+        monkeypatch.setenv("REQUESTS_CA_BUNDLE", tls.authority)
+        with fsio.open_random_access(f"{front.url}/file") as file:
+            for offset in range(100_000, 2_000_000, 100_000):
+                assert file.read(offset, 10) == content[offset : offset + 10]
+            assert (len(front.requests), cdn.connections) == (1, 1)
+            signature = "/second"
+            assert file.read(0, len(content)) == content
+    assert len(front.requests) == 2
 
 
 def test_it_is_read_only(site, tmp_path):

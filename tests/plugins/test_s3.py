@@ -21,7 +21,7 @@ from tests.support.buckets import (
     s3_peer,
     write_parts,
 )
-from tests.support.proxy import Reply
+from tests.support.proxy import Proxy, Reply
 from tests.support.services import BUCKET
 
 pytestmark = pytest.mark.usefixtures("quick_retries")
@@ -304,6 +304,63 @@ class TestCredentials:
         proxy.fault = lambda request: error_reply(400, "ExpiredToken")
         with pytest.raises(fsio.UnauthenticatedError, match="ExpiredToken"):
             fsio.exists(f"{s3_uri}/f")
+
+    @pytest.mark.parametrize("code", ["InvalidAccessKeyId", "SignatureDoesNotMatch"])
+    def test_a_wrong_key_says_so_though_head_has_no_body(self, s3_uri, proxy, code):
+        proxy.fault = lambda request: error_reply(403, code)
+        with pytest.raises(fsio.UnauthenticatedError, match=rf"{code}.*source: env"):
+            fsio.exists(f"{s3_uri}/f")
+
+    @pytest.mark.parametrize("call", [fsio.stat, fsio.read_bytes])
+    def test_a_rotated_file_is_read_again(self, s3_uri, proxy, no_keys, tmp_path, call):
+        keys = "[default]\naws_access_key_id={}\naws_secret_access_key=secret\n"
+        (tmp_path / "credentials").write_text(keys.format("old"))
+        fsio.write_bytes(f"{s3_uri}/f", b"content")
+        (tmp_path / "credentials").write_text(keys.format("new"))
+        expired = error_reply(400, "ExpiredToken")
+        proxy.fault = lambda r: expired if "=old/" in r.headers["Authorization"] else None
+        assert call(f"{s3_uri}/f")
+        assert "=new/" in proxy.requests[-1].headers["Authorization"]
+
+    @pytest.fixture(params=["container", "instance"])
+    def issuer(self, request, s3_uri, proxy_for, no_keys, monkeypatch, configure, tls):
+        """A server that gives out keys with five minutes to run, after its `faults`."""
+
+        def answer(asked):
+            if server.faults:
+                return server.faults.pop()
+            expiry = (datetime.now(UTC) + timedelta(minutes=5)).isoformat()
+            keys = {"AccessKeyId": "issued", "SecretAccessKey": "s", "Token": "t"}
+            body = json.dumps(keys | {"Expiration": expiry})
+            return Reply(200, (body if asked.target.endswith("/role") else "role").encode())
+
+        monkeypatch.setattr("botocore.utils.ContainerMetadataFetcher.SLEEP_TIME", 0)
+        configure("s3", verify=tls.authority)
+        with Proxy("") as server:
+            server.fault, server.faults, server.store = answer, [], proxy_for(s3_uri, tls)
+            if request.param == "container":
+                monkeypatch.setenv("AWS_CONTAINER_CREDENTIALS_FULL_URI", f"{server.url}/role")
+            else:
+                monkeypatch.setenv("AWS_EC2_METADATA_SERVICE_ENDPOINT", server.url)
+                monkeypatch.delenv("AWS_EC2_METADATA_DISABLED")
+            yield server
+
+    def test_a_busy_credential_server_is_waited_for(self, s3_uri, issuer):
+        issuer.faults = [503] * 4
+        fsio.write_bytes(f"{s3_uri}/f", b"")
+        assert "=issued/" in issuer.store.requests[-1].headers["Authorization"]
+
+    def test_keys_serve_to_their_end_while_their_server_is_down(self, s3_uri, issuer):
+        fsio.write_bytes(f"{s3_uri}/f", b"content")
+        issuer.faults = [503] * 1000
+        assert fsio.read_bytes(f"{s3_uri}/f") == b"content"
+        assert len(issuer.faults) < 1000
+
+    def test_a_credential_server_that_refuses_is_not_waited_for(self, s3_uri, issuer):
+        issuer.faults = [403] * 1000
+        with pytest.raises(fsio.UnauthenticatedError):
+            fsio.exists(s3_uri)
+        assert len(issuer.requests) <= 3
 
     def test_none_are_sought_before_the_first_request(self, s3_uri, no_keys, configure):
         configure("s3", profile="absent")

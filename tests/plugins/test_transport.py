@@ -1,4 +1,5 @@
 import contextlib
+import errno
 import http.server
 import select
 import socket
@@ -30,6 +31,13 @@ class _Handler(http.server.BaseHTTPRequestHandler):
             self.connection.shutdown(socket.SHUT_RDWR)
             self.server.hung_up.set()
 
+    def do_POST(self):
+        """Takes a body at 2 MiB a second."""
+        for _ in range(int(self.headers["Content-Length"]) >> 16):
+            self.rfile.read(1 << 16)
+            time.sleep(1 / 32)
+        self.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n")
+
     def do_GET(self):
         """Sends a chunked body, whole or without its end."""
         self.wfile.write(b"HTTP/1.1 200 OK\r\nConnection: close\r\n")
@@ -52,6 +60,7 @@ class _Handler(http.server.BaseHTTPRequestHandler):
 @contextlib.contextmanager
 def serving(tls=None):
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
+        server.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 16)
         server.seen, server.hung_up = [], threading.Event()
         server.handle_error = lambda *_: None
         server.url = f"{'https://localhost' if tls else 'http://127.0.0.1'}:{server.server_port}"
@@ -105,6 +114,21 @@ def test_large_bodies_outlast_pauses_in_both_directions(server, transport):
     assert received == data
 
 
+def test_the_timeout_is_for_silence_and_not_for_a_slow_upload(secure, certificate):
+    transport = Transport(1, certificate[0], lambda: None)
+    assert transport.request("POST", secure.url, {}, [bytes(6 * MIB)]).status == 200
+
+
+def test_a_server_that_restarts_is_not_taken_for_a_wrong_address(transport):
+    with serving() as server:
+        echo(transport, f"{server.url}/hang-up")
+        assert server.hung_up.wait(10)
+    for client, number in (transport, None), (Transport(5, True, lambda: None), errno.ECONNREFUSED):
+        with pytest.raises(fsio.UnavailableError) as raised:
+            echo(client, server.url)
+        assert raised.value.errno == number
+
+
 def test_a_connection_is_reused_until_the_server_hangs_up(server, transport):
     assert echo(transport, f"{server.url}/", b"1") == b"1"
     assert echo(transport, f"{server.url}/hang-up", b"2") == b"2"
@@ -130,7 +154,7 @@ def test_certificates_are_checked_unless_that_is_turned_off(secure, transport, t
         echo(Transport(5, str(tmp_path), lambda: None), secure.url)
     with pytest.raises(fsio.FailedPreconditionError, match="mismatch"):
         echo(transport, secure.url.replace("localhost", "127.0.0.1"))
-    assert echo(Transport(5, None, lambda: None), secure.url, b"x") == b"x"
+    assert echo(Transport(5, False, lambda: None), secure.url, b"x") == b"x"
 
 
 def test_the_environments_proxy_is_used(plain, secure, transport, monkeypatch):

@@ -11,6 +11,7 @@ os.environ.update(
     AWS_DEFAULT_REGION="us-east-1",
     AWS_EC2_METADATA_DISABLED="true",
     NO_GCE_CHECK="true",
+    HF_HUB_DISABLE_TELEMETRY="1",
     GCSFS_NO_TELEMETRY="1",
     GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT="false",
     TF_CPP_MIN_LOG_LEVEL="3",
@@ -18,4 +19,5 @@ os.environ.update(
 )
 if not os.environ.get("AWS_ENDPOINT_URL", "").startswith("http://127.0.0.1:"):
     os.environ["AWS_ENDPOINT_URL"] = NOWHERE
+os.environ.update(GCE_METADATA_HOST="127.0.0.1:9", GCE_METADATA_IP="127.0.0.1:9")
 os.environ.setdefault("STORAGE_EMULATOR_HOST", NOWHERE)

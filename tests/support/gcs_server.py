@@ -1,9 +1,11 @@
-"""`python -m tests.support.gcs_server PORT`: gcp-storage-emulator behind a front.
+"""`python -m tests.support.gcs_server PORT COMPOSE [TLS FILES]`: gcp-storage-emulator and a front.
 
 The front adds what GCS documents and the emulator lacks: preconditions, generations, paging, 416,
-decompressive transcoding, the limits of compose and batch, literal names, and many connections.
+decompressive transcoding, the limits of compose and batch, literal names, many connections,
+and real folders in buckets whose names end in `-hns`. `COMPOSE` is "front" or "emulator".
 """
 
+import collections
 import email.utils
 import gzip
 import http.server
@@ -11,6 +13,7 @@ import io
 import json
 import logging
 import re
+import ssl
 import sys
 import threading
 from datetime import datetime
@@ -20,13 +23,26 @@ from gcp_storage_emulator.handlers import objects
 from gcp_storage_emulator.server import RequestHandler
 from gcp_storage_emulator.storage import Storage
 
+from tests.support.certificates import Certificates
+
 _OBJECT = re.compile(
     r"(?:/upload|/download)?/storage/v1/b/(?P<bucket>[^/]+)/o(?:/(?P<name>[^/]+))?/?"
     r"(?:(?P<verb>compose|rewriteTo)(?:/b/(?P<to_bucket>[^/]+)/o/(?P<to_name>[^/]+))?)?"
 )
+_FOLDER = re.compile(r"/storage/v1/b/([^/]+-hns)/(storageLayout|folders)(?:/([^/]+))?")
 
 
 class _Storage(Storage):
+    def __init__(self):
+        self.folders = collections.defaultdict(set)
+        super().__init__(use_memory_fs=True)
+
+    def create_file(self, bucket_name, file_name, *others, **options):
+        super().create_file(bucket_name, file_name, *others, **options)
+        if bucket_name.endswith("-hns"):
+            ends = [slash.end() for slash in re.finditer("/", file_name)]
+            self.folders[bucket_name] |= {file_name[:end] for end in ends}
+
     def _object_path(self, bucket_name, file_name):
         return f"{bucket_name}/{file_name.encode().hex()}"
 
@@ -68,7 +84,10 @@ class _Front(RequestHandler):
         self.rfile, self.wfile = io.BytesIO(body), io.BytesIO()
         try:
             getattr(RequestHandler, f"do_{self.command}")(self)
-            return [self.wfile.getvalue()]
+            head, gap, content = self.wfile.getvalue().partition(b"\r\n\r\n")
+            if isinstance(self.connection, ssl.SSLSocket):
+                head = head.replace(b"Location: http:", b"Location: https:")
+            return [head + gap, content]
         finally:
             self.rfile, self.wfile = connection
 
@@ -76,6 +95,8 @@ class _Front(RequestHandler):
         """Refuses the request, answers it, or returns None to leave it to the emulator."""
         if path.startswith("/batch/") and body.count(b"application/http") > 100:
             raise _Refusal(400, "A batch holds at most 100 calls.")
+        if match := _FOLDER.fullmatch(path):
+            return self.folder(match[1], match[2], unquote(match[3] or ""))
         match = _OBJECT.fullmatch(path)
         if not match or "upload_id" in self.query:
             return None
@@ -92,11 +113,28 @@ class _Front(RequestHandler):
         current = self.storage.objects.get(bucket, {}).get(name, {"generation": "0"})
         if self.query.get("ifGenerationMatch") not in (None, current["generation"]):
             raise _Refusal(412, "At least one of the pre-conditions you specified did not hold.")
-        if match["verb"] == "compose":
+        if match["verb"] == "compose" and self.server.composer == "front":
             return self.compose(json.loads(body), bucket, name)
         if match["verb"] == "rewriteTo":
             return self.rewrite(body, bucket, name)
         return self.download(current) if self.query.get("alt") == "media" else None
+
+    def folder(self, bucket, verb, name):
+        folders = self.storage.folders[bucket]
+        if verb == "storageLayout":
+            return _json(200, {"hierarchicalNamespace": {"enabled": True}})
+        if not name:
+            start, end = self.query.get("startOffset", ""), self.query["endOffset"]
+            found = [n for n in sorted(folders) if n.startswith(self.query.get("prefix", ""))]
+            return _json(200, {"items": [{"name": n} for n in found if start <= n < end]})
+        if name not in folders:
+            raise _Refusal(404, "The folder does not exist.")
+        if self.command == "DELETE":
+            others = [*self.storage.objects.get(bucket, ()), *folders - {name}]
+            if any(other.startswith(name) for other in others):
+                raise _Refusal(409, "The folder you tried to delete is not empty.")
+            folders.remove(name)
+        return _json(200, {"name": name})
 
     def find(self, bucket, name, generation):
         found = self.storage.objects.get(bucket, {}).get(name)
@@ -117,6 +155,8 @@ class _Front(RequestHandler):
         labels = request["destination"] | {"crc32c": crc}
         item = objects._make_object_resource("", bucket, name, None, str(len(data)), labels)
         self.storage.create_file(bucket, name, data, item)
+        for source in names if request.get("deleteSourceObjects") else ():
+            self.storage.delete_file(bucket, source)
         return _json(200, item)
 
     def rewrite(self, body, bucket, name):
@@ -131,6 +171,11 @@ class _Front(RequestHandler):
         items, prefixes = self.storage.get_file_list(
             bucket, self.query.get("prefix"), self.query.get("delimiter")
         )
+        if self.query.get("includeFoldersAsPrefixes") == "true":
+            if self.query.get("delimiter") != "/":
+                raise _Refusal(400, "includeFoldersAsPrefixes needs the delimiter /.")
+            child = re.compile(re.escape(self.query.get("prefix", "")) + "[^/]*/")
+            prefixes = {*prefixes, *filter(child.fullmatch, self.storage.folders[bucket])}
         by_name = {item["name"]: item for item in items}
         after = unquote(self.query.get("pageToken", ""))
         names = sorted(name for name in [*by_name, *prefixes] if name > after)
@@ -178,11 +223,16 @@ class _Server(http.server.ThreadingHTTPServer):
     request_queue_size = 256
 
 
-def main(port):
+def main(port, composer="front", *tls):
     logging.disable()
-    storage = _Storage(use_memory_fs=True)
-    _Server(("127.0.0.1", port), lambda *request: _Front(storage, *request)).serve_forever()
+    storage = _Storage()
+    server = _Server(("127.0.0.1", int(port)), lambda *request: _Front(storage, *request))
+    server.composer = composer
+    if tls:
+        context = Certificates(*tls).server_context()
+        server.socket = context.wrap_socket(server.socket, True, do_handshake_on_connect=False)
+    server.serve_forever()
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]))
+    main(*sys.argv[1:])

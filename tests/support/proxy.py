@@ -8,6 +8,8 @@ import http.client
 import http.server
 import json
 import random
+import re
+import ssl
 import sys
 import threading
 import time
@@ -41,19 +43,36 @@ class Reply(NamedTuple):
     headers: tuple = ()
 
 
+def ranged(request, content, headers=()):
+    """The `Reply` of a web server that holds `content`."""
+    span = re.fullmatch(r"bytes=(\d+)-(\d+)", request.headers.get("Range", ""))
+    if not span:
+        return Reply(200, content, headers)
+    first, last = int(span[1]), min(int(span[2]), len(content) - 1)
+    if first > last:
+        return Reply(416, b"", headers)
+    extent = "Content-Range", f"bytes {first}-{last}/{len(content)}"
+    return Reply(206, content[first : last + 1], [*headers, extent])
+
+
 class Proxy(http.server.ThreadingHTTPServer):
     """Serves at `url` inside a `with` block. Its attributes may be changed at any time.
 
     `fault(request)` gives None, a status, a `Reply`, `CUT`, `LOST` or `STALL`. `delay` is seconds
     a request, and `rate` bytes a second on each connection. `requests` lists all that came, and
-    `downloaded` counts the bytes in the bodies of the server's replies.
+    `downloaded` counts the bytes in the bodies of the server's replies. With `tls`, which is a
+    `Certificates`, it serves HTTPS. `connections` counts those that were opened.
     """
 
     request_queue_size = 256
 
-    def __init__(self, upstream, delay=0.0, rate=None, port=0):
+    def __init__(self, upstream, delay=0.0, rate=None, port=0, tls=None):
         super().__init__(("127.0.0.1", port), _Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
+        if tls:
+            self.socket = tls.server_context().wrap_socket(
+                self.socket, server_side=True, do_handshake_on_connect=False
+            )
         self.upstream, self.delay, self.rate = urlsplit(upstream).netloc, delay, rate
         self.closed = threading.Event()
         self.lock = threading.RLock()
@@ -63,6 +82,7 @@ class Proxy(http.server.ThreadingHTTPServer):
         """Forgets the faults and the counts."""
         self.fault = lambda request: None
         self.requests, self.injected, self.downloaded = [], [], 0
+        self.connections = 0
 
     def fail_randomly(self, share, faults=PASSING_FAULTS, seed=0):
         dice = random.Random(seed)
@@ -74,7 +94,9 @@ class Proxy(http.server.ThreadingHTTPServer):
         self.fault = lambda request: left.pop(0) if left and when(request) else None
 
     def handle_error(self, request, client_address):
-        if not isinstance(sys.exception(), ConnectionError | http.client.HTTPException):
+        if not isinstance(
+            sys.exception(), ConnectionError | ssl.SSLError | http.client.HTTPException
+        ):
             super().handle_error(request, client_address)
 
     def __enter__(self):
@@ -92,6 +114,8 @@ class _Handler(http.server.BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def handle(self):
+        with self.server.lock:
+            self.server.connections += 1
         self.buffer = memoryview(bytearray(_CHUNK))
         self.upstream = http.client.HTTPConnection(self.server.upstream)
         with contextlib.closing(self.upstream):

@@ -13,6 +13,7 @@ import uuid
 import pytest
 
 from tests.support import environment, services
+from tests.support.hub import Hub
 from tests.support.proxy import Proxy
 
 BUCKET_STORES = ["s3", "gcs", pytest.param("minio", marks=pytest.mark.real_server)]
@@ -63,6 +64,26 @@ def bare_gcs_uri(service, monkeypatch):
 
 
 @pytest.fixture
+def hub(monkeypatch, tmp_path):
+    """An empty `Hub` that serves `hf://`, for a user who has no token."""
+    for name in [name for name in os.environ if name.startswith(("HF_", "HUGGING_FACE_"))]:
+        monkeypatch.delenv(name)
+    with Hub() as running:
+        monkeypatch.setenv("HF_ENDPOINT", running.site.url)
+        monkeypatch.setenv("HF_HOME", str(tmp_path / "no-home"))
+        monkeypatch.setenv("HF_HUB_DISABLE_TELEMETRY", "1")
+        yield running
+
+
+@pytest.fixture(scope="session")
+def tls(tmp_path_factory):
+    """`Certificates` for 127.0.0.1, from an authority that nothing trusts yet."""
+    from tests.support import certificates
+
+    return certificates.issue(tmp_path_factory.mktemp("tls"))
+
+
+@pytest.fixture
 def file_uri(tmp_path):
     return str(tmp_path)
 
@@ -95,9 +116,9 @@ def proxy_for(monkeypatch):
     """`proxy_for(uri)` sends all later requests for that store through a new `Proxy`."""
     with contextlib.ExitStack() as running:
 
-        def start(uri):
+        def start(uri, tls=None):
             variable = services.VARIABLES[uri.partition(":")[0]]
-            proxy = running.enter_context(Proxy(os.environ[variable]))
+            proxy = running.enter_context(Proxy(os.environ[variable], tls=tls))
             monkeypatch.setenv(variable, proxy.url)
             return proxy
 

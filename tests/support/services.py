@@ -63,8 +63,8 @@ def minio(tls=None):
 
 
 @contextlib.contextmanager
-def gcs(tls=None):
-    with _serving(*_PYTHON, "tests.support.gcs_server", "{port}", *tls or ()) as url:
+def gcs(tls=None, composer="front"):
+    with _serving(*_PYTHON, "tests.support.gcs_server", "{port}", composer, *tls or ()) as url:
         yield _with_gcs_bucket(_secured(url, tls))
 
 
@@ -112,14 +112,18 @@ def _with_s3_bucket(url):
 
 
 def _with_gcs_bucket(url):
-    body, headers = json.dumps({"name": BUCKET}).encode(), {"Content-Type": "application/json"}
+    make_gcs_bucket(url, BUCKET)
+    return Service("gs", url)
+
+
+def make_gcs_bucket(url, name):
+    body, headers = json.dumps({"name": name}).encode(), {"Content-Type": "application/json"}
     request = urllib.request.Request(f"{url}/storage/v1/b?project=test", body, headers)
     try:
         urllib.request.urlopen(request).close()
     except urllib.error.HTTPError as error:
         if error.code != 409:
             raise
-    return Service("gs", url)
 
 
 @contextlib.contextmanager
