@@ -37,6 +37,10 @@ def run(
         str | None,
         typer.Option(metavar="NAME", help="By default serving_default, or the only one."),
     ] = None,
+    function: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="A saved function. With no signatures, __call__."),
+    ] = None,
     fetch: Annotated[
         list[str] | None,
         typer.Option(metavar="TENSOR", help="Compute this, not a signature. Repeatable."),
@@ -55,14 +59,19 @@ def run(
     json: options.Json = False,
 ) -> None:
     """Run a TensorFlow model on numpy, and print or save its outputs."""
-    if fetch and signature:
-        raise InvalidArgumentError("give --signature or --fetch, not both")
+    if bool(fetch) + bool(signature) + bool(function) > 1:
+        raise InvalidArgumentError("give --signature, --function or --fetch, but only one")
     if output is not None:
         registry.for_saving(output)
         registry.destination(uris.expanded(output), overwrite).check()
     limits, tag_set = options.policy(policy), options.split_tags(tags)
     model = runtime.load(uri, tags=tag_set, checkpoint=weights, policy=limits)
-    if fetch or not (signature or model.signatures):
+    if function or (not (fetch or signature or model.signatures) and model.functions):
+        saved = model.functions[function or _main_function(model)]
+        ports = {name: port for v in saved.variants[::-1] for name, port in v.inputs.items()}
+        feeds = _feeds(given, archive, ports, limits)
+        outputs, times = saved.profile(feeds) if profile else (saved.flat(feeds), [])
+    elif fetch or not (signature or model.signatures):
         summary = runtime.summarize(uri, tags=tag_set, policy=limits)
         fetches = {name: name for name in fetch or [_only_endpoint(summary)]}
         feeds = _feeds(given, archive, summary.placeholders, limits)
@@ -71,9 +80,9 @@ def run(
         )
         outputs = {name: array for name, array in outputs.items() if array is not None}
     else:
-        function = _signature(model, signature)
-        feeds = _feeds(given, archive, function.inputs, limits)
-        outputs, times = function.profile(feeds) if profile else (function(feeds), [])
+        chosen = _signature(model, signature)
+        feeds = _feeds(given, archive, chosen.inputs, limits)
+        outputs, times = chosen.profile(feeds) if profile else (chosen(feeds), [])
     if output is not None:
         checkpoint.save(output, outputs, overwrite=overwrite)
     if json:
@@ -87,6 +96,13 @@ def _signature(model: Model, name: str | None) -> Signature:
     if name is None and len(names) > 1 and _DEFAULT_SIGNATURE not in names:
         raise InvalidArgumentError(f"choose with --signature, from {listed(names)}")
     return model.signatures[name or (names[0] if len(names) == 1 else _DEFAULT_SIGNATURE)]
+
+
+def _main_function(model: Model) -> str:
+    names = list(model.functions)
+    if len(names) > 1 and "__call__" not in names:
+        raise InvalidArgumentError(f"choose with --function, from {listed(names)}")
+    return names[0] if len(names) == 1 else "__call__"
 
 
 def _only_endpoint(summary: runtime.Summary) -> str:

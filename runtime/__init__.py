@@ -6,6 +6,7 @@ from fsio.runtime.core.ports import Port
 from fsio.runtime.loading.summary import Summary, is_model, summarize
 from fsio.runtime.model import Model, load
 from fsio.runtime.planning.executor import OpTime
+from fsio.runtime.planning.functions import SavedFunction
 from fsio.runtime.planning.lowering import register_op, supported_ops
 from fsio.runtime.planning.signatures import Signature
 
@@ -31,6 +32,7 @@ __all__ = [
     "OpTime",
     "Operation",
     "Port",
+    "SavedFunction",
     "Signature",
     "Summary",
     "Tensor",

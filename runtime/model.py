@@ -2,11 +2,13 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, overload
 
 from fsio import store, uris
 from fsio.checkpoint.formats.registry import DEFAULT as DEFAULT_FORMAT
 from fsio.checkpoint.schema.dtypes import Array
+from fsio.checkpoint.schema.names import listed
 from fsio.checkpoint.schema.policy import DEFAULT, Policy
 from fsio.checkpoint.schema.protos.saved_model_pb2 import MetaGraphDef
 from fsio.errors import DataLossError, Error, InvalidArgumentError
@@ -17,8 +19,11 @@ from fsio.runtime.core.sandbox import Sandbox
 from fsio.runtime.core.values import Stored, VariableCell
 from fsio.runtime.loading import reading, restoring, saving, trainable
 from fsio.runtime.loading.model_file import ModelFile
+from fsio.runtime.loading.objects import Objects
 from fsio.runtime.loading.reading import META, Tags
+from fsio.runtime.loading.restoring import Restored
 from fsio.runtime.planning.executor import Executor, OpTime, Profiler
+from fsio.runtime.planning.functions import Functions
 from fsio.runtime.planning.lowering import HANDLERS
 from fsio.runtime.planning.planner import Request
 from fsio.runtime.planning.session import Session
@@ -54,28 +59,47 @@ class Model:
         self.file = file
         self.meta_graph = meta_graph
         self.folder = _absolute(uris.split(file.uri)[0]) if file else None
+        graph = Graph(meta_graph.graph_def, policy)
+        self._objects = Objects(meta_graph, graph, file.uri if file else None)
         self._session = Session(
-            Graph(meta_graph.graph_def, policy),
+            graph,
             policy,
             Sandbox(self.folder, policy.readable),
             uri=file.uri if file else None,
             size=file.size if file else meta_graph.ByteSize(),
             constants=restoring.asset_paths(meta_graph, self.folder) if self.folder else {},
+            saved_gradient=self._objects.gradient,
         )
-        self._restored: dict[str, Stored] | None = None
+        self._restored: Restored | None = None
         if file and file.weights:
-            self._restored = restoring.assign(self._session, file.weights)
-            trainable.mark(meta_graph, self._restored)
+            self._adopt(Restored(restoring.assign(self._session, file.weights)))
         self.signatures = Signatures(
             (name, Signature(name, definition, self._session))
             for name, definition in signature_defs(meta_graph).items()
         )
 
+    @cached_property
+    def functions(self) -> Functions:
+        """The functions that the model holds beside its signatures."""
+        if self.file and self.file.functions:
+            return Functions(list(self.file.functions), self.file.functions.get, self._session)
+        with self._session.running():
+            return Functions(list(self._objects.functions), self._objects.variants, self._session)
+
+    def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
+        """Calls the model's own `__call__`."""
+        if "__call__" not in self.functions:
+            ways = {"functions": list(self.functions), "signatures": list(self.signatures)}
+            known = [f"its {kind}, {listed(names)}" for kind, names in ways.items() if names]
+            message = f"the model has no __call__; use {', or '.join(known) or 'model.run'}"
+            raise InvalidArgumentError(message, self._session.uri)
+        return self.functions["__call__"](*arguments, **keywords)
+
     @property
     def stored(self) -> dict[str, Stored]:
         """The variables behind each checkpoint key; with no checkpoint, those that have a value."""
         if self._restored is not None:
-            return self._restored
+            return self._restored.variables
         resources = list(self._session.state.resources.values())
         cells = [r for r in resources if isinstance(r, VariableCell) and r.value is not None]
         return {cell.name: Stored(cell.read().shape, {cell: ()}) for cell in cells}
@@ -88,13 +112,17 @@ class Model:
         return {key: Variable.of(key, stored) for key, stored in sorted(self.stored.items())}
 
     def save(self, uri: UriLike, overwrite: bool = False) -> None:
-        """Writes the model as a SavedModel, with its variables as they are now."""
-        saving.save_again(saving.Folder(uri, overwrite), self)
+        """Writes the model as a SavedModel, with its variables and tables as they are now."""
+        restored = self._restored or Restored(self.stored)
+        saving.save_again(saving.Folder(uri, overwrite), self, self._session, restored)
 
     def _restore(self, checkpoint: str) -> None:
-        self._restored = restoring.restore(self._session, self.meta_graph.saver_def, checkpoint)
+        self._adopt(restoring.restore(self._session, self.meta_graph.saver_def, checkpoint))
         self.checkpoint = _absolute(checkpoint)
-        trainable.mark(self.meta_graph, self._restored)
+
+    def _adopt(self, restored: Restored) -> None:
+        self._restored, self._objects.stored = restored, restored.variables
+        trainable.mark(self.meta_graph, self._objects)
 
     @overload
     def run(self, fetches: str, feeds: Feeds = None) -> Array: ...

@@ -35,6 +35,7 @@ The runtime runs these {count} TensorFlow ops. Each kernel is tested against Ten
 - `EncodePng` gives a file with the same pixels, in other bytes.
 - `FusedPadConv2D` equals the ops that it replaced on every image of a batch. TensorFlow's does so
   only on the first.
+- An exported dense hash table has the same entries, in other buckets.
 - `ApproxTopK` is exact, and `TopKV2` sorts even when it need not.
 - A regular expression's rewrite that names a missing group is an error. TensorFlow leaves the text
   as it is.
@@ -45,7 +46,7 @@ The runtime runs these {count} TensorFlow ops. Each kernel is tested against Ten
   and WebP.
 - Text encodings other than UTF-8, UTF-16 and UTF-32 with a stated byte order, ASCII and Latin-1.
 - Random algorithms other than Philox.
-- Dense hash tables whose keys are vectors, and exporting a dense hash table.
+- Dense hash tables whose keys are vectors.
 - Any value of these attributes but those listed:
 
 | Attribute | Values | Ops |

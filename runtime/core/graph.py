@@ -1,6 +1,6 @@
 """A GraphDef as nodes and functions. Each is decoded on first use, as most are never needed."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -17,6 +17,7 @@ from fsio.runtime.core.values import owner
 
 # Inside a function, these name an op's second output. Every other op's names are in the registry.
 _SECOND_OUTPUTS = ("output_true", "value_index")
+OVERRIDE = "_gradient_op_type"
 
 
 class Endpoint(NamedTuple):
@@ -35,6 +36,17 @@ def endpoint(name: str) -> Endpoint:
     if colon and index.isdecimal() and len(index) < 10:
         return Endpoint(node, int(index))
     return Endpoint(name)
+
+
+class Gradient(NamedTuple):
+    """A gradient that the file holds, as a call in the main graph."""
+
+    feeds: tuple[Endpoint, ...]
+    """For the gradient of each output of an op, and then for `captures`."""
+    results: Sequence[Endpoint | None]
+    """For each of the op's inputs."""
+    captures: Sequence[tuple[str, Endpoint]] | None
+    """The tensors that it uses, each with the function that it is in. None for the op's inputs."""
 
 
 class Node:
@@ -66,6 +78,12 @@ class Node:
         if not isinstance(value, kind):
             raise DataLossError(f"{self.op} node {self.name!r} lacks its attribute {name!r}")
         return value
+
+    @property
+    def gradient_name(self) -> str:
+        """The name of the gradient that takes the place of the op's own, if one does."""
+        stored = self._proto.attr
+        return stored[OVERRIDE].s.decode(errors="replace") if OVERRIDE in stored else ""
 
     def callees(self) -> Iterator[str]:
         """Yields the names of the functions that the node's attributes refer to."""
@@ -117,6 +135,10 @@ class Body:
             if self._protos.setdefault(proto.name, (proto, position))[1] != position:
                 raise DataLossError(f"two nodes are named {proto.name!r}")
 
+    def add(self, name: str, op: str, inputs: Iterable[str] = ()) -> None:
+        """Adds a node of our own, unless it has been added."""
+        self._protos.setdefault(name, (NodeDef(name=name, op=op, input=inputs), len(self)))
+
     def __len__(self) -> int:
         return len(self._protos)
 
@@ -124,7 +146,7 @@ class Body:
         return name in self._protos
 
     def __iter__(self) -> Iterator[Node]:
-        return map(self.__getitem__, self._protos)
+        return map(self.__getitem__, list(self._protos))
 
     def __getitem__(self, name: str) -> Node:
         node = self._nodes.get(name)
@@ -189,6 +211,29 @@ class Graph:
             function.signature.name: function for function in proto.library.function
         }
         self._functions: dict[str, Function] = {}
+        self._gradient_functions = {
+            g.function_name: g.gradient_func for g in proto.library.gradient
+        }
+
+    def add_call(self, function: str, fed: Iterable[str], others: Sequence[str] = ()) -> str:
+        """Adds a call to the main body, and returns its name, which no node of a file can have."""
+        inputs = [*fed, *others]
+        for name in inputs:
+            if name.startswith(f"{function} input "):
+                self.main.add(name, "Placeholder")
+        self.main.add(f"{function} call", function, inputs)
+        return f"{function} call"
+
+    def gradient_of(self, function: str) -> Gradient | None:
+        """Returns the gradient that TensorFlow 1's `Defun` was given for a function."""
+        name = self._gradient_functions.get(function)
+        if name is None:
+            return None
+        own = self.function(name)
+        feeds = [f"{name} input {index}" for index in range(len(own.parameters))]
+        call, count = self.add_call(name, feeds), len(self.function(function).parameters)
+        results = [Endpoint(call, index) for index in range(len(own.results))]
+        return Gradient(tuple(map(Endpoint, feeds[count:] + feeds[:count])), results, None)
 
     def function(self, name: str) -> Function:
         """Returns a function of the library."""

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from contextvars import ContextVar
 from typing import Any, Protocol
 
+import numpy as np
+
 from fsio.checkpoint.schema.dtypes import Array
 
 
@@ -11,6 +13,11 @@ class Operand:
     """An input that is not turned into an array, because a tape may be following it."""
 
     __slots__ = ()
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """A numpy type. Strings are `object`."""
+        raise NotImplementedError
 
     def fed_to(self, port: Any, name: str) -> Any:
         """Does `Port.accept`."""

@@ -1,8 +1,8 @@
 """Which files a graph may read. It can write none."""
 
 import os
-from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from itertools import product
 
 import fsio
@@ -108,6 +108,22 @@ class Sandbox:
         self.folder = folder
         self._granted = granted
         self._checkpoint = checkpoint
+        self._remembered: dict[str, bytes] = {}
+        self._is_remembering = False
+
+    @contextmanager
+    def remembering(self) -> Iterator[None]:
+        """Keeps the files that are read inside the block, such as those that fill tables."""
+        self._is_remembering = True
+        try:
+            yield
+        finally:
+            self._is_remembering = False
+
+    def as_loaded(self, path: str) -> bytes:
+        """Returns a file as it was when the model was set up from it, or else as it is now."""
+        kept = self._remembered.get(self._confine(path))
+        return self.read(os.fsencode(path), lambda size: None) if kept is None else kept
 
     def read(self, path: bytes, check_size: Callable[[int], object]) -> bytes:
         """Returns the contents of a file, once `check_size` has accepted its size."""
@@ -117,7 +133,10 @@ class Sandbox:
         if not size and (local := uris.system_path(uri)) and not os.path.isfile(local):
             # Reading a pipe would hang.
             raise PermissionDeniedError("a graph may read only ordinary files", uri)
-        return fsio.read_bytes(uri)
+        data = fsio.read_bytes(uri)
+        if self._is_remembering:
+            self._remembered[uri] = data
+        return data
 
     def open_checkpoint(self, prefix: bytes, policy: Policy) -> AbstractContextManager[Reader]:
         """Opens a checkpoint, if the graph may read all of its files."""

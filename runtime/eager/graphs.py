@@ -8,6 +8,7 @@ from fsio.checkpoint.schema.protos.graph_pb2 import AttrValue
 from fsio.checkpoint.schema.protos.saved_model_pb2 import TensorInfo
 from fsio.errors import UnimplementedError
 from fsio.runtime.core import op_defs
+from fsio.runtime.core.graph import OVERRIDE
 from fsio.runtime.core.values import VariableCell
 from fsio.runtime.eager.probing import Node, Trace, declared_attributes
 from fsio.runtime.eager.tensor import Input, Tensor
@@ -67,6 +68,9 @@ class TraceWriter(GraphWriter):
 def _attributes(node: Node) -> dict[str, AttrValue]:
     """Returns the attributes that were given, and those that the tensors' types imply."""
     given, definition = declared_attributes(node.step), op_defs.find(node.step.op)
+    if OVERRIDE in given:  # The gradient stays behind, so the name must find no other.
+        name, own = f"Unsaved-{given[OVERRIDE].name}", [x.dtype for x in node.inputs]
+        return {OVERRIDE: attribute("string", name), "T": attribute("list(type)", own)}
     if definition is None:
         return {name: attribute(_kind_of(value), value) for name, value in given.items()}
     for arguments, tensors in (definition.inputs, node.inputs), (definition.outputs, node.outputs):

@@ -46,11 +46,6 @@ class Operators(Operand, Generic[Result]):
         raise NotImplementedError
 
     @property
-    def dtype(self) -> DType:
-        """A numpy type. Strings are `object`."""
-        raise NotImplementedError
-
-    @property
     def shape(self) -> tuple[Any, ...]:
         """The size of each axis. While a function is traced, None stands for an unknown one."""
         raise NotImplementedError

@@ -4,6 +4,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Self
 
+import numpy as np
+
 from fsio.errors import FailedPreconditionError
 from fsio.runtime.core.graph import Endpoint
 from fsio.runtime.core.operands import watchers
@@ -45,10 +47,16 @@ class Watcher:
 
     def call(self, session: Session, request: Request, inputs: Sequence[Any]) -> list[Any]:
         """Runs a model's ops as if they had been called one by one."""
-        tensors = [x if isinstance(x, Tensor) else wrap(x.copy()) for x in inputs]
-        results = session.interpret(request, tensors, _EagerExecutor())
-        fetches = [fetch for fetch in request.fetches if isinstance(fetch, Endpoint)]
-        return list(map(_as_result, fetches, results))
+        return interpret(
+            session, request, [x.copy() if type(x) is np.ndarray else x for x in inputs]
+        )
+
+
+def interpret(session: Session, request: Request, inputs: Sequence[Any]) -> list[Any]:
+    """Returns a request's results as tensors, in sight of all watchers."""
+    results = session.interpret(request, list(map(as_input, inputs)), _EagerExecutor())
+    fetches = [fetch for fetch in request.fetches if isinstance(fetch, Endpoint)]
+    return list(map(_as_result, fetches, results))
 
 
 class _EagerExecutor(Executor):

@@ -14,7 +14,7 @@ from fsio.runtime.core.registry import op
 from fsio.runtime.kernels.common import DType, require, strings
 
 # TensorFlow 2's restore function reads this and drops it, so another checkpoint need not have it.
-_OBJECT_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"
+OBJECT_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"
 
 
 @op("ReadFile", stateful=True)
@@ -30,7 +30,7 @@ def _restore(
     run = budgets.current()
     with run.sandbox.open_checkpoint(prefix.item(), run.policy) as reader, reader.explaining():
         stored = reader.table.tensors
-        tensors = read_tensors(reader, [k for k in keys if k != _OBJECT_GRAPH or k in stored])
+        tensors = read_tensors(reader, [k for k in keys if k != OBJECT_GRAPH or k in stored])
     restored = []
     for key, part, dtype in zip(keys, slices.flat, dtypes, strict=True):
         tensor = tensors[key] if key in tensors else strings([b""], ())

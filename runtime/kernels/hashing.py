@@ -54,7 +54,7 @@ def _siphash(key: Sequence[int]) -> Hash:
     return lambda data: int.from_bytes(siphash24(data, key=secret).digest(), "little")
 
 
-def _murmur(data: bytes) -> int:
+def murmur(data: bytes) -> int:
     """MurmurHash64A, which TensorFlow's first hashing op uses."""
     state = _MURMUR_SEED ^ len(data) * _MURMUR_MULTIPLIER & _MASK
     whole = len(data) - len(data) % 8
@@ -85,7 +85,7 @@ def _strong_buckets(x: Array, *, num_buckets: int, key: tuple[int, ...]) -> Arra
 @op("StringToHashBucket")
 def _murmur_buckets(x: Array, *, num_buckets: int) -> Array:
     budgets.reserve_work(total_length(x) * _MURMUR_WORK_PER_BYTE)
-    return _buckets(x, _murmur, num_buckets)
+    return _buckets(x, murmur, num_buckets)
 
 
 @op("Fingerprint")

@@ -13,7 +13,16 @@ from fsio.runtime.core import budgets
 from fsio.runtime.core.budgets import reserve
 from fsio.runtime.core.registry import op
 from fsio.runtime.core.values import Resource
-from fsio.runtime.kernels.common import DType, require, reserve_objects, strings
+from fsio.runtime.kernels.common import (
+    DType,
+    elements,
+    filled,
+    require,
+    reserve_objects,
+    strings,
+    zeros,
+)
+from fsio.runtime.kernels.hashing import murmur
 from fsio.runtime.kernels.strings import parse_numbers
 
 _WHOLE_LINE = -2
@@ -119,7 +128,21 @@ class DenseTable(Table):
         super().load(keys[used], values[used])
 
     def export(self) -> tuple[Array, Array]:
-        raise UnimplementedError("exporting the buckets of a dense hash table is not supported")
+        """Lays the entries out where TensorFlow will probe for them, in half-empty buckets."""
+        keys, values = super().export()
+        count = max(4, 2 << len(keys).bit_length())
+        places: dict[int, None] = {}
+        for key in elements(keys):
+            place, step = (murmur(key) if isinstance(key, bytes) else int(key)) % count, 0
+            while place in places:
+                step += 1
+                place = (place + step) % count
+            places[place] = None
+        width = math.prod(self.value_shape)
+        buckets = filled((count, 1), self.vacant[0], self.key_dtype)
+        contents = zeros((count, width), self.value_dtype)
+        buckets[list(places), 0], contents[list(places)] = keys, values.reshape(-1, width)
+        return buckets, contents
 
 
 @op("HashTable", "HashTableV2", resource=True)

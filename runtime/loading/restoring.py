@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,8 @@ from fsio.errors import DataLossError, InvalidArgumentError, NotFoundError, Perm
 from fsio.runtime.core.graph import Endpoint, endpoint
 from fsio.runtime.core.sandbox import Sandbox
 from fsio.runtime.core.values import Stored, VariableCell
-from fsio.runtime.kernels.files import parse_part, read_tensors
+from fsio.runtime.kernels.files import OBJECT_GRAPH, parse_part, read_tensors
+from fsio.runtime.kernels.tables import Table
 from fsio.runtime.kernels.variables import check_assignment
 from fsio.runtime.planning import planner
 from fsio.runtime.planning.executor import Executor
@@ -28,6 +30,19 @@ RESTORES = frozenset(["RestoreV2", "Restore", "RestoreSlice"])
 _INIT_SIGNATURE = "__saved_model_init_op"
 _INIT_COLLECTIONS = ("saved_model_main_op", "legacy_init_op")
 _ASSET_COLLECTION = "saved_model_assets"
+
+
+@dataclass
+class Restored:
+    """What a checkpoint has given a graph, by key."""
+
+    variables: dict[str, Stored] = field(default_factory=dict)
+    tables: dict[tuple[str, ...], Table] = field(default_factory=dict)
+    """By the keys of their own keys and values."""
+    others: dict[str, Array] = field(default_factory=dict)
+    """The tensors that went to neither, such as the state of a resource that has no kernels."""
+    computed: list[str] = field(default_factory=list)
+    """The nodes that gave a variable or a table something other than a stored tensor."""
 
 
 def _string(text: str) -> Array:
@@ -69,37 +84,44 @@ def init_ops(meta_graph: MetaGraphDef) -> list[str]:
 
 def initialize(session: Session, nodes: Sequence[str]) -> None:
     """Runs a model's init ops."""
-    with session.running():
+    with session.running(), session.sandbox.remembering():
         request = planner.Request((), tuple(nodes))
         block = planner.plan_setup(session.graph, session.state, request, session.constants)
         Executor().run(block, ())
 
 
-def restore(session: Session, saver: SaverDef, checkpoint: str) -> dict[str, Stored]:
-    """Assigns the variables from a checkpoint, and returns them by their keys in it."""
+def restore(session: Session, saver: SaverDef, checkpoint: str) -> Restored:
+    """Assigns the variables and fills the tables from a checkpoint."""
 
-    def from_reader(reader: Reader) -> dict[str, Stored]:
+    def from_reader(reader: Reader) -> Restored:
         session.size += sum(reader.files.values())
         sandbox = Sandbox(session.sandbox.folder, session.policy.readable, reader)
         with session.running(sandbox=sandbox):
             if saver.restore_op_name:
                 return _run_saver(session, saver, reader)
-            return _match_names(session, reader)
+            return Restored(_match_names(session, reader))
 
     restored = with_reader(checkpoint, session.policy, from_reader)
-    for key, stored in restored.items():
+    for key, stored in restored.variables.items():
         for cell in stored.parts:
             cell.key, cell.whole = key, stored if len(stored.parts) > 1 else None
     return restored
 
 
-def _run_saver(session: Session, saver: SaverDef, reader: Reader) -> dict[str, Stored]:
+def _run_saver(session: Session, saver: SaverDef, reader: Reader) -> Restored:
     feeds, target = (endpoint(saver.filename_tensor_name),), endpoint(saver.restore_op_name).node
     request = planner.Request(feeds, (target,))
     block = planner.plan_setup(session.graph, session.state, request, session.constants)
     watcher = _KeyWatcher()
     watcher.run(block, [_string(reader.uri)])
-    return watcher.stored
+    restored = watcher.restored
+    for key in (
+        *restored.variables,
+        *(key for keys in restored.tables for key in keys),
+        OBJECT_GRAPH,
+    ):
+        restored.others.pop(key, None)
+    return restored
 
 
 class _KeyWatcher(Executor):
@@ -107,7 +129,7 @@ class _KeyWatcher(Executor):
 
     def __init__(self) -> None:
         super().__init__()
-        self.stored: dict[str, Stored] = {}
+        self.restored = Restored()
         self._origins: dict[int, tuple[Array, str, bytes]] = {}
 
     def apply(self, step: Step, inputs: list[Any]) -> Sequence[Any]:
@@ -115,14 +137,25 @@ class _KeyWatcher(Executor):
         if step.op in RESTORES:
             parts = inputs[2].flat if len(inputs) > 2 else [b""]
             for array, key, part in zip(outputs, inputs[1].flat, parts, strict=True):
-                self._origins[id(array)] = array, key.decode(errors="surrogateescape"), part
+                name = key.decode(errors="surrogateescape")
+                self._origins[id(array)] = array, name, part
+                if not part:
+                    self.restored.others[name] = array
+        elif step.op.startswith("LookupTableImport"):
+            if all(id(value) in self._origins for value in inputs[1:]):
+                keys = tuple(self._origins[id(value)][1] for value in inputs[1:])
+                self.restored.tables[keys] = inputs[0]
+            else:
+                self.restored.computed.append(step.node)
         elif step.op in ("Assign", "AssignVariableOp"):
             cell, value = inputs
             if step.attributes["validate_shape"] or step.op == "AssignVariableOp":
                 check_assignment(cell, value, cell.shape)
+            if id(value) not in self._origins:
+                self.restored.computed.append(step.node)
             _, key, part = self._origins.get(id(value), (value, cell.name, b""))
             shape, subscript = parse_part(part) if part else (value.shape, ())
-            self.stored.setdefault(key, Stored(shape, {})).parts[cell] = subscript
+            self.restored.variables.setdefault(key, Stored(shape, {})).parts[cell] = subscript
         return outputs
 
 

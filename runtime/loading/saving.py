@@ -4,7 +4,6 @@ The graph file is written last, since it is what makes a folder a model. Where t
 has the same graph, only the variables change, and a bundle is replaced in one step.
 """
 
-import os
 from collections.abc import Iterator, Mapping
 from typing import Protocol
 
@@ -27,20 +26,23 @@ from fsio.errors import (
     UnimplementedError,
 )
 from fsio.plugin import WriteOptions
-from fsio.runtime.core.sandbox import Sandbox
-from fsio.runtime.core.values import Stored
 from fsio.runtime.kernels.files import read_tensors
-from fsio.runtime.loading import reading
+from fsio.runtime.kernels.tables import Table
+from fsio.runtime.loading import reading, restoring
 from fsio.runtime.loading.model_file import ModelFile
+from fsio.runtime.loading.restoring import Restored
+from fsio.runtime.loading.writer import GraphWriter, type_of
+from fsio.runtime.planning.session import Session
 from fsio.uris import UriLike
 
 GRAPH = SAVED_MODEL_FILES[0]
 _VARIABLES = "variables/variables"
 _FIRST_RESTORES = ("Restore", "RestoreSlice")
+_FILLING = "fsio_tables"
 _COMPANIONS = ("assets", "assets.extra", "keras_metadata.pb")
 
 
-class Restored(Protocol):
+class Loaded(Protocol):
     """What `save_again` needs of a model."""
 
     file: ModelFile | None
@@ -48,9 +50,6 @@ class Restored(Protocol):
     checkpoint: str | None
     meta_graph: MetaGraphDef
     policy: Policy
-
-    @property
-    def stored(self) -> dict[str, Stored]: ...
 
 
 class Folder:
@@ -109,30 +108,46 @@ def read_sources(
     return with_reader(prefix, policy, from_reader)
 
 
-def save_again(folder: Folder, model: Restored) -> None:
-    """Keeps the graph, and all that its checkpoint has beside variables, such as its objects."""
-    name, graph = _graph_file(model)
-    if folder.has_other(graph):
+def save_again(folder: Folder, model: Loaded, session: Session, restored: Restored) -> None:
+    """Keeps the graph, and all that its checkpoint has beside its state, such as its objects."""
+    name, graph = _graph_file(model, session, restored)
+    companions = {}
+    for path in _companions(model.folder) if model.folder else ():
+        data = session.sandbox.as_loaded(uris.join(model.folder or "", path))
+        there = uris.join(folder.uri, path)
+        if not store.find(there) or fsio.read_bytes(there) != data:
+            companions[path] = data
+    replaced = (uris.join(folder.uri, path) for path in companions if path.startswith("assets/"))
+    if folder.has_other(graph) or (folder.graph is not None and any(map(store.find, replaced))):
         raise FailedPreconditionError(
-            "another model is here, and could not be replaced in one step; remove it first",
+            "another model, with its own graph or assets, is here and could not be replaced in "
+            "one step; remove it first, or save to a new folder",
             folder.uri,
         )
-    values = {key: stored.read() for key, stored in model.stored.items()}
-    own = uris.join(model.folder or "", _VARIABLES)
-    base = own if model.folder and store.find(own + DEFAULT_FORMAT.head_end) else model.checkpoint
-    if values and not base:
-        raise UnimplementedError("a graph that came with no checkpoint cannot be saved with one")
-    tensors = read_sources(base, model.policy, values) if base else {}
-    if folder.graph is None and model.folder:
-        sandbox = Sandbox(model.folder, model.policy.readable)
-        for path in _companions(model.folder):
-            source = os.fsencode(uris.join(model.folder, path))
-            folder.write(path, sandbox.read(source, lambda size: None))
+    tensors = _tensors(model, restored)
+    for path, data in companions.items():
+        folder.write(path, data)
     folder.write_variables(tensors)
     folder.write_graph(name, graph)
 
 
-def _graph_file(model: Restored) -> tuple[str, bytes]:
+def _tensors(model: Loaded, restored: Restored) -> dict[str, Source]:
+    values = restored.others | {key: stored.read() for key, stored in restored.variables.items()}
+    for keys, table in restored.tables.items():
+        values.update(zip(keys, table.export(), strict=True))
+    own = uris.join(model.folder or "", _VARIABLES)
+    base = own if model.folder and store.find(own + DEFAULT_FORMAT.head_end) else model.checkpoint
+    if values and not base:
+        raise UnimplementedError("a graph that came with no checkpoint cannot be saved with one")
+    if restored.computed:
+        raise UnimplementedError(
+            f"node {restored.computed[0]!r} restores what it computes from the checkpoint, so "
+            "its state cannot be put back; use checkpoint.save on model.variables"
+        )
+    return read_sources(base, model.policy, values) if base else {}
+
+
+def _graph_file(model: Loaded, session: Session, restored: Restored) -> tuple[str, bytes]:
     """A SavedModel's own file is copied, since it may hold other graphs and fields than we read."""
     if model.file is None or model.file.kind != "saved-model":
         if any(node.op in _FIRST_RESTORES for node in model.meta_graph.graph_def.node):
@@ -142,6 +157,8 @@ def _graph_file(model: Restored) -> tuple[str, bytes]:
         meta_graph = MetaGraphDef()
         meta_graph.CopyFrom(model.meta_graph)
         meta_graph.meta_info_def.tags[:] = meta_graph.meta_info_def.tags[:] or ["serve"]
+        if not restoring.init_ops(meta_graph):
+            _embed_tables(meta_graph, session, restored)
         return GRAPH, serialized(meta_graph)
     name = uris.split(model.file.uri)[1]
     uri = uris.join(model.folder or "", name)
@@ -149,6 +166,23 @@ def _graph_file(model: Restored) -> tuple[str, bytes]:
     if reading.read(uri, tags, model.policy).meta_graph != model.meta_graph:
         raise FailedPreconditionError("the model's graph has changed since it was loaded", uri)
     return name if name in SAVED_MODEL_FILES else GRAPH, fsio.read_bytes(uri)
+
+
+def _embed_tables(meta_graph: MetaGraphDef, session: Session, restored: Restored) -> None:
+    """Adds an init op that fills the tables which the caller has filled, and no checkpoint has."""
+    writer, imports = GraphWriter(), []
+    for node in session.graph.main:
+        table = session.state.find(node)
+        if isinstance(table, Table) and table.entries and table not in restored.tables.values():
+            contents = table.export()
+            inputs = [writer.constant(array, f"{_FILLING}/contents") for array in contents]
+            types = {"Tin": type_of(table.key_dtype), "Tout": type_of(table.value_dtype)}
+            op = "LookupTableImportV2" if node.op.endswith("V2") else "LookupTableImport"
+            imports.append("^" + writer.node(f"{_FILLING}/import", op, [node.name, *inputs], types))
+    if imports:
+        main = writer.node(f"{_FILLING}/all", "NoOp", imports, {})
+        meta_graph.graph_def.node.extend(writer.meta_graph.graph_def.node)
+        meta_graph.collection_def["saved_model_main_op"].node_list.value.append(main)
 
 
 def _companions(folder: str) -> Iterator[str]:

@@ -1,7 +1,7 @@
 """What a model is and needs, read from its graph alone. Nothing is restored or run."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from fsio import uris
@@ -13,7 +13,9 @@ from fsio.runtime.core.ports import Port, port_of
 from fsio.runtime.core.sandbox import Sandbox, outside_effect
 from fsio.runtime.loading import outputs, reading, restoring
 from fsio.runtime.loading.model_file import Kind, ModelFile
+from fsio.runtime.loading.objects import Objects
 from fsio.runtime.loading.reading import Tags
+from fsio.runtime.planning.functions import Variant
 from fsio.runtime.planning.lowering import HANDLERS
 from fsio.runtime.planning.signatures import ports, signature_defs
 from fsio.uris import UriLike
@@ -30,6 +32,15 @@ class SignatureSummary:
 
 
 @dataclass(frozen=True)
+class FunctionSummary:
+    """The ways to call one saved function."""
+
+    variants: Sequence[Variant]
+    unsupported: list[str]
+    """What stands in the way of some or all of them."""
+
+
+@dataclass(frozen=True)
 class Summary:
     """One graph of a model."""
 
@@ -41,6 +52,7 @@ class Summary:
     """The tags of every graph in the file."""
     tensorflow_version: str
     signatures: dict[str, SignatureSummary]
+    functions: dict[str, FunctionSummary]
     placeholders: dict[str, Port]
     endpoints: list[str]
     """The nodes that no other uses."""
@@ -49,7 +61,7 @@ class Summary:
     assets: list[str]
     op_counts: dict[str, int]
     """The commonest first. Like `unsupported` and `outside`, this leaves out the graph's own means
-    of saving and restoring itself, and functions that nothing else calls."""
+    of saving and restoring itself, and, if it has signatures, functions that those do not call."""
     unsupported: list[str]
     outside: dict[str, str]
     """The ops that would reach outside the graph, with what each would do."""
@@ -92,7 +104,11 @@ def _summary(file: ModelFile, graph: Graph) -> Summary:
     saving, restoring_ = (endpoint(name).node for name in saver)
     ends = [node.name for node in graph.main if node.name not in used | {saving, restoring_}]
     nodes = _reachable(graph, roots + ends, set())
-    outside = {node.op for node in nodes}
+    objects = Objects(meta, graph, file.uri)
+    bodies = [name for node in objects.functions.values() for name in objects.bodies(node)]
+    callable_nodes = _with_callees(graph, list(nodes), bodies)
+    outside = {node.op for node in callable_nodes}
+    nodes = nodes if signatures else callable_nodes
     if restoring_ in graph.main:  # This runs on loading, so it must do no more than restore.
         outside |= {n.op for n in _reachable(graph, [restoring_], set())} - restoring.RESTORES
     placeholders = [
@@ -105,6 +121,7 @@ def _summary(file: ModelFile, graph: Graph) -> Summary:
         tag_sets=file.tag_sets,
         tensorflow_version=meta.meta_info_def.tensorflow_version,
         signatures=signatures,
+        functions=_functions(file, graph, objects),
         placeholders={name: port_of(graph, Endpoint(name)) for name in sorted(placeholders)},
         endpoints=ends,
         outputs=[] if signatures else outputs.likely(graph.main) or ends,
@@ -117,15 +134,31 @@ def _summary(file: ModelFile, graph: Graph) -> Summary:
 
 def _reachable(graph: Graph, roots: list[str], fed: set[str]) -> list[Node]:
     """Returns the nodes that `roots` need, and all those of the functions that they call."""
-    nodes = list(_ancestors(graph.main, roots, fed))
-    called = set()
-    for node in nodes:  # The list grows as functions are found.
-        for name in graph.callees(node):
-            if name not in called and name in graph.library:
-                called.add(name)
-                nodes += graph.function(name)
+    return _with_callees(graph, list(_ancestors(graph.main, roots, fed)))
+
+
+def _with_callees(graph: Graph, nodes: list[Node], functions: Sequence[str] = ()) -> list[Node]:
+    """Returns `nodes`, with those of `functions` and of all that any of them calls."""
+    found, called = dict.fromkeys(nodes), set()
+    pending = [*functions, *(name for node in nodes for name in graph.callees(node))]
+    while pending:
+        if (name := pending.pop()) not in called and name in graph.library:
+            called.add(name)
+            found.update(dict.fromkeys(graph.function(name)))
+            pending += (callee for node in graph.function(name) for callee in graph.callees(node))
     budgets.check_time()
-    return nodes
+    return list(found)
+
+
+def _functions(file: ModelFile, graph: Graph, objects: Objects) -> dict[str, FunctionSummary]:
+    functions = {name: FunctionSummary(variants, []) for name, variants in file.functions.items()}
+    for path, node in objects.functions.items():
+        unsupported = _unsupported(graph, _with_callees(graph, [], objects.bodies(node)))
+        try:
+            functions[path] = FunctionSummary(objects.variants(path) or [], unsupported)
+        except UnimplementedError as error:
+            functions[path] = FunctionSummary([], [error.message, *unsupported])
+    return functions
 
 
 def _ancestors(body: Body, roots: list[str], fed: set[str]) -> Iterator[Node]:

@@ -18,6 +18,8 @@ from fsio.runtime.planning.scope import NO_GATES, Edge, Gates, Handler, Scope
 from fsio.runtime.planning.steps import Block, Branch, Gate, Loop, Merge, Slot, Step
 from fsio.runtime.planning.traversal import ENTER, EXIT, MERGE, SWITCH, Frame
 
+CALLS = ("PartitionedCall", "StatefulPartitionedCall", "BatchFunction")
+
 
 def call(scope: Scope, node: Node, inputs: list[Edge], gates: Gates) -> list[Edge]:
     """Inlines the function that a node names, as its op or in its attribute `f`."""
@@ -179,7 +181,7 @@ def _merge(scope: Scope, node: Node, inputs: list[Edge], gates: Gates) -> list[E
 
 
 HANDLERS: dict[str, Handler] = {
-    **dict.fromkeys(["PartitionedCall", "StatefulPartitionedCall", "BatchFunction"], call),
+    **dict.fromkeys(CALLS, call),
     **dict.fromkeys(["If", "StatelessIf", "Case", "StatelessCase"], _branch),
     **dict.fromkeys(["While", "StatelessWhile"], _while),
     **dict.fromkeys(ENTER, _stray_enter),

@@ -26,12 +26,13 @@ def lower(
     feeds: Sequence[Endpoint],
     fetches: Sequence[Endpoint | str],
     constants: Mapping[Endpoint, Array],
+    handler: Handler,
 ) -> tuple[Block, dict[Slot, Slot]]:
     """Returns the block that takes `feeds` and gives `fetches`, and its slots that mean others.
 
     A fetch that is a bare name runs that node, and has no result. `constants` replace tensors.
     """
-    lowering = Lowering(graph, state, _lower_node)
+    lowering = Lowering(graph, state, handler)
     parameters = [Slot() for _ in feeds]
     given = {name: Edge(Slot(value)) for name, value in constants.items()}
     given |= {name: Edge(slot) for name, slot in zip(feeds, parameters, strict=True)}
@@ -41,7 +42,8 @@ def lower(
     return Block(parameters, scope.steps, results), lowering.aliases
 
 
-def _lower_node(scope: Scope, node: Node, inputs: list[Edge], gates: Gates) -> list[Edge]:
+def lower_node(scope: Scope, node: Node, inputs: list[Edge], gates: Gates) -> list[Edge]:
+    """The handler of any node."""
     if node.op in scope.lowering.graph.library:
         return control_flow.call(scope, node, inputs, gates)
     return HANDLERS.get(node.op, _kernel)(scope, node, inputs, gates)
@@ -59,7 +61,7 @@ def kernel_of(node: Node) -> registry.Op:
 
 def _kernel(scope: Scope, node: Node, inputs: list[Edge], gates: Gates) -> list[Edge]:
     op, state = kernel_of(node), scope.lowering.state
-    kernel = op.bind(node.attributes, state.of_nodes[node] if op.stateful else None)
+    kernel = op.bind(node.attributes, state.private(node) if op.stateful else None)
     if op.resource:
         return [Edge(Slot(state.resource(node, kernel)), gates, node.op in REFERENCE_VARIABLES)]
     count = 1

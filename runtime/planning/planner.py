@@ -13,7 +13,8 @@ from fsio.runtime.core.graph import Endpoint, Graph
 from fsio.runtime.core.state import State
 from fsio.runtime.core.values import Resource, VariableCell
 from fsio.runtime.planning import batching, fusion, replay, simplify
-from fsio.runtime.planning.lowering import lower
+from fsio.runtime.planning.lowering import lower, lower_node
+from fsio.runtime.planning.scope import Handler
 from fsio.runtime.planning.steps import Block, Obstacle, Slot
 
 _value = attrgetter("value")
@@ -23,7 +24,8 @@ class Level(IntEnum):
     """How far a plan may depart from the graph."""
 
     PLAIN = 0
-    """It has the graph's own ops, apart from those that only constants go into."""
+    """It has the graph's own ops, apart from those that only constants go into, and marks
+    where it overrides their gradients."""
     FUSED = 1
     FROZEN = 2
     """It also treats the variables that it only reads as constants."""
@@ -56,9 +58,10 @@ def plan(
     state: State,
     request: Request,
     constants: Mapping[Endpoint, Array],
+    handler: Handler,
 ) -> Plan:
     """Returns a plan, or refuses all that stands in its way."""
-    block = _simplified(graph, state, request, constants)
+    block = _simplified(graph, state, request, constants, handler)
     frozen = {}
     if request.level >= Level.FROZEN:
         frozen = simplify.freeze(block)
@@ -82,7 +85,7 @@ def plan_setup(
 
     What they cannot is noted in `state`, so that only the fetches that need it are refused.
     """
-    block = _simplified(graph, state, request, constants)
+    block = _simplified(graph, state, request, constants, lower_node)
     obstacles = [step for step in block.walk() if isinstance(step, Obstacle)]
     _refuse([step for step in obstacles if step.error is not UnimplementedError])
     missing: dict[Slot, set[str]] = {}
@@ -102,9 +105,13 @@ def plan_setup(
 
 
 def _simplified(
-    graph: Graph, state: State, request: Request, constants: Mapping[Endpoint, Array]
+    graph: Graph,
+    state: State,
+    request: Request,
+    constants: Mapping[Endpoint, Array],
+    handler: Handler,
 ) -> Block:
-    block, aliases = lower(graph, state, request.feeds, request.fetches, constants)
+    block, aliases = lower(graph, state, request.feeds, request.fetches, constants, handler)
     simplify.fold(block, aliases)
     simplify.prune(block)
     return block

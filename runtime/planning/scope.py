@@ -38,6 +38,8 @@ class Lowering:
         self.handler = handler
         self.aliases: dict[Slot, Slot] = {}
         """The parameters of loops that never change, with the slots that they stand for."""
+        self.scopes: list[tuple[str, Scope]] = []
+        """Those that are being lowered, the outermost first, each with its function's name."""
         self.opposites: dict[Slot, Slot] = {}
         """For each gate, the one that is open when it is closed."""
         self._policy = budgets.current().policy
@@ -113,7 +115,11 @@ class Scope:
         needed = [root.node for root in roots if not isinstance(root, str) and root not in given]
         scope = cls(lowering, Traversal(body, needed + names, given), steps, gates)
         scope._given.update(given)
-        scope.emit(needed + names)
+        lowering.scopes.append((body.name, scope))
+        try:
+            scope.emit(needed + names)
+        finally:
+            lowering.scopes.pop()
         scope._insist_on(names)
         return scope
 
@@ -167,6 +173,12 @@ class Scope:
         if obstacle is None and source.output >= len(outputs):
             raise InvalidArgumentError(f"node {source.node!r} has no output {source.output}")
         return outputs[0 if obstacle else source.output]
+
+    def computed(self, source: Endpoint) -> Edge:
+        """Does `edge`, for a tensor that the roots may not have needed."""
+        if source not in self._given:
+            self.emit([source.node])
+        return self.edge(source)
 
     def add(self, step: Step, gates: Gates) -> list[Edge]:
         """Appends a step behind `gates`, and returns its outputs."""

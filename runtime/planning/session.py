@@ -1,7 +1,7 @@
 """Runs a graph against its state, keeping a plan for each request."""
 
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from operator import is_
@@ -13,13 +13,15 @@ from fsio.checkpoint.schema.dtypes import Array
 from fsio.checkpoint.schema.policy import Policy
 from fsio.errors import Error, InvalidArgumentError
 from fsio.runtime.core import budgets
-from fsio.runtime.core.graph import Endpoint, Graph
+from fsio.runtime.core.graph import Endpoint, Gradient, Graph
 from fsio.runtime.core.operands import Operand, watchers
 from fsio.runtime.core.sandbox import Sandbox
 from fsio.runtime.core.state import State
-from fsio.runtime.planning import planner
+from fsio.runtime.planning import overrides, planner
 from fsio.runtime.planning.executor import Executor
+from fsio.runtime.planning.lowering import lower_node
 from fsio.runtime.planning.planner import Level, Plan, Request
+from fsio.runtime.planning.scope import Handler
 from fsio.runtime.planning.steps import DEAD
 
 _MAX_PLANS = 64
@@ -39,6 +41,8 @@ class Session:
     constants: Mapping[Endpoint, Array] = field(default_factory=dict)
     """Tensors that replace the graph's own: the paths of its assets."""
     state: State = field(default_factory=State)
+    saved_gradient: Callable[[str], Gradient | None] = lambda name: None
+    """Finds a custom gradient by its name."""
     _plans: dict[Request, Plan] = field(default_factory=dict)
     _unsettled: dict[Request, tuple[list[Any], int]] = field(default_factory=dict)
     _planning: threading.RLock = field(default_factory=threading.RLock)
@@ -106,7 +110,12 @@ class Session:
             if request not in self._plans:
                 if len(self._plans) >= _MAX_PLANS:
                     self._forget(next(iter(self._plans)))
-                self._plans[request] = planner.plan(self.graph, self.state, request, self.constants)
+                handler: Handler = lower_node
+                if request.level is Level.PLAIN:
+                    handler = overrides.marking(handler, self.saved_gradient, self)
+                self._plans[request] = planner.plan(
+                    self.graph, self.state, request, self.constants, handler
+                )
             return self._plans[request]
 
     def _forget(self, request: Request) -> None:

@@ -116,7 +116,11 @@ class Signatures(dict[str, Signature]):
     """A model's signatures by name."""
 
     def __missing__(self, name: str) -> Signature:
-        known = f"it has {listed(list(self))}" if self else "it has none, so use model.run"
+        known = (
+            f"it has {listed(list(self))}"
+            if self
+            else "it has none, so use model.functions or model.run"
+        )
         raise NoSuchSignatureError(f"the model has no signature {name!r}; {known}")
 
 

@@ -85,10 +85,28 @@ class FunctionDef(_message.Message):
     def __init__(self, signature: _Optional[_Union[OpDef, _Mapping]] = ..., node_def: _Optional[_Iterable[_Union[NodeDef, _Mapping]]] = ..., ret: _Optional[_Mapping[str, str]] = ..., attr: _Optional[_Mapping[str, AttrValue]] = ..., control_ret: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class FunctionDefLibrary(_message.Message):
-    __slots__ = ["function"]
+    __slots__ = ["function", "gradient", "registered_gradients"]
+    class Gradient(_message.Message):
+        __slots__ = ["function_name", "gradient_func"]
+        FUNCTION_NAME_FIELD_NUMBER: _ClassVar[int]
+        GRADIENT_FUNC_FIELD_NUMBER: _ClassVar[int]
+        function_name: str
+        gradient_func: str
+        def __init__(self, function_name: _Optional[str] = ..., gradient_func: _Optional[str] = ...) -> None: ...
+    class RegisteredGradient(_message.Message):
+        __slots__ = ["gradient_func", "registered_op_type"]
+        GRADIENT_FUNC_FIELD_NUMBER: _ClassVar[int]
+        REGISTERED_OP_TYPE_FIELD_NUMBER: _ClassVar[int]
+        gradient_func: str
+        registered_op_type: str
+        def __init__(self, gradient_func: _Optional[str] = ..., registered_op_type: _Optional[str] = ...) -> None: ...
     FUNCTION_FIELD_NUMBER: _ClassVar[int]
+    GRADIENT_FIELD_NUMBER: _ClassVar[int]
+    REGISTERED_GRADIENTS_FIELD_NUMBER: _ClassVar[int]
     function: _containers.RepeatedCompositeFieldContainer[FunctionDef]
-    def __init__(self, function: _Optional[_Iterable[_Union[FunctionDef, _Mapping]]] = ...) -> None: ...
+    gradient: _containers.RepeatedCompositeFieldContainer[FunctionDefLibrary.Gradient]
+    registered_gradients: _containers.RepeatedCompositeFieldContainer[FunctionDefLibrary.RegisteredGradient]
+    def __init__(self, function: _Optional[_Iterable[_Union[FunctionDef, _Mapping]]] = ..., gradient: _Optional[_Iterable[_Union[FunctionDefLibrary.Gradient, _Mapping]]] = ..., registered_gradients: _Optional[_Iterable[_Union[FunctionDefLibrary.RegisteredGradient, _Mapping]]] = ...) -> None: ...
 
 class GraphDef(_message.Message):
     __slots__ = ["library", "node", "versions"]

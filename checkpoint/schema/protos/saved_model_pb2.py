@@ -12,11 +12,12 @@ _sym_db = _symbol_database.Default()
 
 
 from fsio.checkpoint.schema.protos import graph_pb2 as fsio_dot_checkpoint_dot_schema_dot_protos_dot_graph__pb2
+from fsio.checkpoint.schema.protos import saved_objects_pb2 as fsio_dot_checkpoint_dot_schema_dot_protos_dot_saved__objects__pb2
 from fsio.checkpoint.schema.protos import tensor_pb2 as fsio_dot_checkpoint_dot_schema_dot_protos_dot_tensor__pb2
 from google.protobuf import any_pb2 as google_dot_protobuf_dot_any__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n/fsio/checkpoint/schema/protos/saved_model.proto\x12\x04\x66sio\x1a)fsio/checkpoint/schema/protos/graph.proto\x1a*fsio/checkpoint/schema/protos/tensor.proto\x1a\x19google/protobuf/any.proto\"\x85\x03\n\nTensorInfo\x12\x0e\n\x04name\x18\x01 \x01(\tH\x00\x12\x30\n\ncoo_sparse\x18\x04 \x01(\x0b\x32\x1a.fsio.TensorInfo.CooSparseH\x00\x12<\n\x10\x63omposite_tensor\x18\x05 \x01(\x0b\x32 .fsio.TensorInfo.CompositeTensorH\x00\x12\x1d\n\x05\x64type\x18\x02 \x01(\x0e\x32\x0e.fsio.DataType\x12,\n\x0ctensor_shape\x18\x03 \x01(\x0b\x32\x16.fsio.TensorShapeProto\x1a\x65\n\tCooSparse\x12\x1a\n\x12values_tensor_name\x18\x01 \x01(\t\x12\x1b\n\x13indices_tensor_name\x18\x02 \x01(\t\x12\x1f\n\x17\x64\x65nse_shape_tensor_name\x18\x03 \x01(\t\x1a\x37\n\x0f\x43ompositeTensor\x12$\n\ncomponents\x18\x02 \x03(\x0b\x32\x10.fsio.TensorInfoB\n\n\x08\x65ncoding\"\x80\x03\n\x0cSignatureDef\x12.\n\x06inputs\x18\x01 \x03(\x0b\x32\x1e.fsio.SignatureDef.InputsEntry\x12\x30\n\x07outputs\x18\x02 \x03(\x0b\x32\x1f.fsio.SignatureDef.OutputsEntry\x12\x13\n\x0bmethod_name\x18\x03 \x01(\t\x12\x32\n\x08\x64\x65\x66\x61ults\x18\x04 \x03(\x0b\x32 .fsio.SignatureDef.DefaultsEntry\x1a?\n\x0bInputsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x1f\n\x05value\x18\x02 \x01(\x0b\x32\x10.fsio.TensorInfo:\x02\x38\x01\x1a@\n\x0cOutputsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x1f\n\x05value\x18\x02 \x01(\x0b\x32\x10.fsio.TensorInfo:\x02\x38\x01\x1a\x42\n\rDefaultsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12 \n\x05value\x18\x02 \x01(\x0b\x32\x11.fsio.TensorProto:\x02\x38\x01\"G\n\x0c\x41ssetFileDef\x12%\n\x0btensor_info\x18\x01 \x01(\x0b\x32\x10.fsio.TensorInfo\x12\x10\n\x08\x66ilename\x18\x02 \x01(\t\"\xf1\x01\n\x08SaverDef\x12\x1c\n\x14\x66ilename_tensor_name\x18\x01 \x01(\t\x12\x18\n\x10save_tensor_name\x18\x02 \x01(\t\x12\x17\n\x0frestore_op_name\x18\x03 \x01(\t\x12\x13\n\x0bmax_to_keep\x18\x04 \x01(\x05\x12\x0f\n\x07sharded\x18\x05 \x01(\x08\x12\x37\n\x07version\x18\x07 \x01(\x0e\x32&.fsio.SaverDef.CheckpointFormatVersion\"5\n\x17\x43heckpointFormatVersion\x12\n\n\x06LEGACY\x10\x00\x12\x06\n\x02V1\x10\x01\x12\x06\n\x02V2\x10\x02\"\x97\x02\n\rCollectionDef\x12\x31\n\tnode_list\x18\x01 \x01(\x0b\x32\x1c.fsio.CollectionDef.NodeListH\x00\x12\x33\n\nbytes_list\x18\x02 \x01(\x0b\x32\x1d.fsio.CollectionDef.BytesListH\x00\x12/\n\x08\x61ny_list\x18\x05 \x01(\x0b\x32\x1b.fsio.CollectionDef.AnyListH\x00\x1a\x19\n\x08NodeList\x12\r\n\x05value\x18\x01 \x03(\t\x1a\x1a\n\tBytesList\x12\r\n\x05value\x18\x01 \x03(\x0c\x1a.\n\x07\x41nyList\x12#\n\x05value\x18\x01 \x03(\x0b\x32\x14.google.protobuf.AnyB\x06\n\x04kind\"\xe5\x04\n\x0cMetaGraphDef\x12\x35\n\rmeta_info_def\x18\x01 \x01(\x0b\x32\x1e.fsio.MetaGraphDef.MetaInfoDef\x12!\n\tgraph_def\x18\x02 \x01(\x0b\x32\x0e.fsio.GraphDef\x12!\n\tsaver_def\x18\x03 \x01(\x0b\x32\x0e.fsio.SaverDef\x12=\n\x0e\x63ollection_def\x18\x04 \x03(\x0b\x32%.fsio.MetaGraphDef.CollectionDefEntry\x12;\n\rsignature_def\x18\x05 \x03(\x0b\x32$.fsio.MetaGraphDef.SignatureDefEntry\x12*\n\x0e\x61sset_file_def\x18\x06 \x03(\x0b\x32\x12.fsio.AssetFileDef\x1a\x9b\x01\n\x0bMetaInfoDef\x12\x1a\n\x12meta_graph_version\x18\x01 \x01(\t\x12&\n\x10stripped_op_list\x18\x02 \x01(\x0b\x32\x0c.fsio.OpList\x12\x0c\n\x04tags\x18\x04 \x03(\t\x12\x1a\n\x12tensorflow_version\x18\x05 \x01(\t\x12\x1e\n\x16stripped_default_attrs\x18\x07 \x01(\x08\x1aI\n\x12\x43ollectionDefEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\"\n\x05value\x18\x02 \x01(\x0b\x32\x13.fsio.CollectionDef:\x02\x38\x01\x1aG\n\x11SignatureDefEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12!\n\x05value\x18\x02 \x01(\x0b\x32\x12.fsio.SignatureDef:\x02\x38\x01\"Y\n\nSavedModel\x12\"\n\x1asaved_model_schema_version\x18\x01 \x01(\x03\x12\'\n\x0bmeta_graphs\x18\x02 \x03(\x0b\x32\x12.fsio.MetaGraphDefb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n/fsio/checkpoint/schema/protos/saved_model.proto\x12\x04\x66sio\x1a)fsio/checkpoint/schema/protos/graph.proto\x1a\x31\x66sio/checkpoint/schema/protos/saved_objects.proto\x1a*fsio/checkpoint/schema/protos/tensor.proto\x1a\x19google/protobuf/any.proto\"\x85\x03\n\nTensorInfo\x12\x0e\n\x04name\x18\x01 \x01(\tH\x00\x12\x30\n\ncoo_sparse\x18\x04 \x01(\x0b\x32\x1a.fsio.TensorInfo.CooSparseH\x00\x12<\n\x10\x63omposite_tensor\x18\x05 \x01(\x0b\x32 .fsio.TensorInfo.CompositeTensorH\x00\x12\x1d\n\x05\x64type\x18\x02 \x01(\x0e\x32\x0e.fsio.DataType\x12,\n\x0ctensor_shape\x18\x03 \x01(\x0b\x32\x16.fsio.TensorShapeProto\x1a\x65\n\tCooSparse\x12\x1a\n\x12values_tensor_name\x18\x01 \x01(\t\x12\x1b\n\x13indices_tensor_name\x18\x02 \x01(\t\x12\x1f\n\x17\x64\x65nse_shape_tensor_name\x18\x03 \x01(\t\x1a\x37\n\x0f\x43ompositeTensor\x12$\n\ncomponents\x18\x02 \x03(\x0b\x32\x10.fsio.TensorInfoB\n\n\x08\x65ncoding\"\x80\x03\n\x0cSignatureDef\x12.\n\x06inputs\x18\x01 \x03(\x0b\x32\x1e.fsio.SignatureDef.InputsEntry\x12\x30\n\x07outputs\x18\x02 \x03(\x0b\x32\x1f.fsio.SignatureDef.OutputsEntry\x12\x13\n\x0bmethod_name\x18\x03 \x01(\t\x12\x32\n\x08\x64\x65\x66\x61ults\x18\x04 \x03(\x0b\x32 .fsio.SignatureDef.DefaultsEntry\x1a?\n\x0bInputsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x1f\n\x05value\x18\x02 \x01(\x0b\x32\x10.fsio.TensorInfo:\x02\x38\x01\x1a@\n\x0cOutputsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x1f\n\x05value\x18\x02 \x01(\x0b\x32\x10.fsio.TensorInfo:\x02\x38\x01\x1a\x42\n\rDefaultsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12 \n\x05value\x18\x02 \x01(\x0b\x32\x11.fsio.TensorProto:\x02\x38\x01\"G\n\x0c\x41ssetFileDef\x12%\n\x0btensor_info\x18\x01 \x01(\x0b\x32\x10.fsio.TensorInfo\x12\x10\n\x08\x66ilename\x18\x02 \x01(\t\"\xf1\x01\n\x08SaverDef\x12\x1c\n\x14\x66ilename_tensor_name\x18\x01 \x01(\t\x12\x18\n\x10save_tensor_name\x18\x02 \x01(\t\x12\x17\n\x0frestore_op_name\x18\x03 \x01(\t\x12\x13\n\x0bmax_to_keep\x18\x04 \x01(\x05\x12\x0f\n\x07sharded\x18\x05 \x01(\x08\x12\x37\n\x07version\x18\x07 \x01(\x0e\x32&.fsio.SaverDef.CheckpointFormatVersion\"5\n\x17\x43heckpointFormatVersion\x12\n\n\x06LEGACY\x10\x00\x12\x06\n\x02V1\x10\x01\x12\x06\n\x02V2\x10\x02\"\x97\x02\n\rCollectionDef\x12\x31\n\tnode_list\x18\x01 \x01(\x0b\x32\x1c.fsio.CollectionDef.NodeListH\x00\x12\x33\n\nbytes_list\x18\x02 \x01(\x0b\x32\x1d.fsio.CollectionDef.BytesListH\x00\x12/\n\x08\x61ny_list\x18\x05 \x01(\x0b\x32\x1b.fsio.CollectionDef.AnyListH\x00\x1a\x19\n\x08NodeList\x12\r\n\x05value\x18\x01 \x03(\t\x1a\x1a\n\tBytesList\x12\r\n\x05value\x18\x01 \x03(\x0c\x1a.\n\x07\x41nyList\x12#\n\x05value\x18\x01 \x03(\x0b\x32\x14.google.protobuf.AnyB\x06\n\x04kind\"\x97\x05\n\x0cMetaGraphDef\x12\x35\n\rmeta_info_def\x18\x01 \x01(\x0b\x32\x1e.fsio.MetaGraphDef.MetaInfoDef\x12!\n\tgraph_def\x18\x02 \x01(\x0b\x32\x0e.fsio.GraphDef\x12!\n\tsaver_def\x18\x03 \x01(\x0b\x32\x0e.fsio.SaverDef\x12=\n\x0e\x63ollection_def\x18\x04 \x03(\x0b\x32%.fsio.MetaGraphDef.CollectionDefEntry\x12;\n\rsignature_def\x18\x05 \x03(\x0b\x32$.fsio.MetaGraphDef.SignatureDefEntry\x12*\n\x0e\x61sset_file_def\x18\x06 \x03(\x0b\x32\x12.fsio.AssetFileDef\x12\x30\n\x10object_graph_def\x18\x07 \x01(\x0b\x32\x16.fsio.SavedObjectGraph\x1a\x9b\x01\n\x0bMetaInfoDef\x12\x1a\n\x12meta_graph_version\x18\x01 \x01(\t\x12&\n\x10stripped_op_list\x18\x02 \x01(\x0b\x32\x0c.fsio.OpList\x12\x0c\n\x04tags\x18\x04 \x03(\t\x12\x1a\n\x12tensorflow_version\x18\x05 \x01(\t\x12\x1e\n\x16stripped_default_attrs\x18\x07 \x01(\x08\x1aI\n\x12\x43ollectionDefEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\"\n\x05value\x18\x02 \x01(\x0b\x32\x13.fsio.CollectionDef:\x02\x38\x01\x1aG\n\x11SignatureDefEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12!\n\x05value\x18\x02 \x01(\x0b\x32\x12.fsio.SignatureDef:\x02\x38\x01\"Y\n\nSavedModel\x12\"\n\x1asaved_model_schema_version\x18\x01 \x01(\x03\x12\'\n\x0bmeta_graphs\x18\x02 \x03(\x0b\x32\x12.fsio.MetaGraphDefb\x06proto3')
 
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, globals())
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'fsio.checkpoint.schema.protos.saved_model_pb2', globals())
@@ -33,42 +34,42 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _METAGRAPHDEF_COLLECTIONDEFENTRY._serialized_options = b'8\001'
   _METAGRAPHDEF_SIGNATUREDEFENTRY._options = None
   _METAGRAPHDEF_SIGNATUREDEFENTRY._serialized_options = b'8\001'
-  _TENSORINFO._serialized_start=172
-  _TENSORINFO._serialized_end=561
-  _TENSORINFO_COOSPARSE._serialized_start=391
-  _TENSORINFO_COOSPARSE._serialized_end=492
-  _TENSORINFO_COMPOSITETENSOR._serialized_start=494
-  _TENSORINFO_COMPOSITETENSOR._serialized_end=549
-  _SIGNATUREDEF._serialized_start=564
-  _SIGNATUREDEF._serialized_end=948
-  _SIGNATUREDEF_INPUTSENTRY._serialized_start=751
-  _SIGNATUREDEF_INPUTSENTRY._serialized_end=814
-  _SIGNATUREDEF_OUTPUTSENTRY._serialized_start=816
-  _SIGNATUREDEF_OUTPUTSENTRY._serialized_end=880
-  _SIGNATUREDEF_DEFAULTSENTRY._serialized_start=882
-  _SIGNATUREDEF_DEFAULTSENTRY._serialized_end=948
-  _ASSETFILEDEF._serialized_start=950
-  _ASSETFILEDEF._serialized_end=1021
-  _SAVERDEF._serialized_start=1024
-  _SAVERDEF._serialized_end=1265
-  _SAVERDEF_CHECKPOINTFORMATVERSION._serialized_start=1212
-  _SAVERDEF_CHECKPOINTFORMATVERSION._serialized_end=1265
-  _COLLECTIONDEF._serialized_start=1268
-  _COLLECTIONDEF._serialized_end=1547
-  _COLLECTIONDEF_NODELIST._serialized_start=1438
-  _COLLECTIONDEF_NODELIST._serialized_end=1463
-  _COLLECTIONDEF_BYTESLIST._serialized_start=1465
-  _COLLECTIONDEF_BYTESLIST._serialized_end=1491
-  _COLLECTIONDEF_ANYLIST._serialized_start=1493
-  _COLLECTIONDEF_ANYLIST._serialized_end=1539
-  _METAGRAPHDEF._serialized_start=1550
-  _METAGRAPHDEF._serialized_end=2163
-  _METAGRAPHDEF_METAINFODEF._serialized_start=1860
-  _METAGRAPHDEF_METAINFODEF._serialized_end=2015
-  _METAGRAPHDEF_COLLECTIONDEFENTRY._serialized_start=2017
-  _METAGRAPHDEF_COLLECTIONDEFENTRY._serialized_end=2090
-  _METAGRAPHDEF_SIGNATUREDEFENTRY._serialized_start=2092
-  _METAGRAPHDEF_SIGNATUREDEFENTRY._serialized_end=2163
-  _SAVEDMODEL._serialized_start=2165
-  _SAVEDMODEL._serialized_end=2254
+  _TENSORINFO._serialized_start=223
+  _TENSORINFO._serialized_end=612
+  _TENSORINFO_COOSPARSE._serialized_start=442
+  _TENSORINFO_COOSPARSE._serialized_end=543
+  _TENSORINFO_COMPOSITETENSOR._serialized_start=545
+  _TENSORINFO_COMPOSITETENSOR._serialized_end=600
+  _SIGNATUREDEF._serialized_start=615
+  _SIGNATUREDEF._serialized_end=999
+  _SIGNATUREDEF_INPUTSENTRY._serialized_start=802
+  _SIGNATUREDEF_INPUTSENTRY._serialized_end=865
+  _SIGNATUREDEF_OUTPUTSENTRY._serialized_start=867
+  _SIGNATUREDEF_OUTPUTSENTRY._serialized_end=931
+  _SIGNATUREDEF_DEFAULTSENTRY._serialized_start=933
+  _SIGNATUREDEF_DEFAULTSENTRY._serialized_end=999
+  _ASSETFILEDEF._serialized_start=1001
+  _ASSETFILEDEF._serialized_end=1072
+  _SAVERDEF._serialized_start=1075
+  _SAVERDEF._serialized_end=1316
+  _SAVERDEF_CHECKPOINTFORMATVERSION._serialized_start=1263
+  _SAVERDEF_CHECKPOINTFORMATVERSION._serialized_end=1316
+  _COLLECTIONDEF._serialized_start=1319
+  _COLLECTIONDEF._serialized_end=1598
+  _COLLECTIONDEF_NODELIST._serialized_start=1489
+  _COLLECTIONDEF_NODELIST._serialized_end=1514
+  _COLLECTIONDEF_BYTESLIST._serialized_start=1516
+  _COLLECTIONDEF_BYTESLIST._serialized_end=1542
+  _COLLECTIONDEF_ANYLIST._serialized_start=1544
+  _COLLECTIONDEF_ANYLIST._serialized_end=1590
+  _METAGRAPHDEF._serialized_start=1601
+  _METAGRAPHDEF._serialized_end=2264
+  _METAGRAPHDEF_METAINFODEF._serialized_start=1961
+  _METAGRAPHDEF_METAINFODEF._serialized_end=2116
+  _METAGRAPHDEF_COLLECTIONDEFENTRY._serialized_start=2118
+  _METAGRAPHDEF_COLLECTIONDEFENTRY._serialized_end=2191
+  _METAGRAPHDEF_SIGNATUREDEFENTRY._serialized_start=2193
+  _METAGRAPHDEF_SIGNATUREDEFENTRY._serialized_end=2264
+  _SAVEDMODEL._serialized_start=2266
+  _SAVEDMODEL._serialized_end=2355
 # @@protoc_insertion_point(module_scope)

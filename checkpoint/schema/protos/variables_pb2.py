@@ -11,22 +11,15 @@ from google.protobuf import symbol_database as _symbol_database
 _sym_db = _symbol_database.Default()
 
 
-from fsio.checkpoint.schema.protos import objects_pb2 as fsio_dot_checkpoint_dot_schema_dot_protos_dot_objects__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n-fsio/checkpoint/schema/protos/variables.proto\x12\x04\x66sio\x1a+fsio/checkpoint/schema/protos/objects.proto\"}\n\x0bVariableDef\x12\x15\n\rvariable_name\x18\x01 \x01(\t\x12\x18\n\x10initializer_name\x18\x02 \x01(\t\x12\x15\n\rsnapshot_name\x18\x03 \x01(\t\x12\x13\n\x0bis_resource\x18\x05 \x01(\x08\x12\x11\n\ttrainable\x18\x07 \x01(\x08\"\xcc\x01\n\x10SavedObjectGraph\x12*\n\x05nodes\x18\x01 \x03(\x0b\x32\x1b.fsio.SavedObjectGraph.Node\x1a\x1d\n\x08Variable\x12\x11\n\ttrainable\x18\x03 \x01(\x08\x1am\n\x04Node\x12\x32\n\x08\x63hildren\x18\x01 \x03(\x0b\x32 .fsio.TrackableObjectGraph.Child\x12\x31\n\x08variable\x18\x07 \x01(\x0b\x32\x1f.fsio.SavedObjectGraph.Variableb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n-fsio/checkpoint/schema/protos/variables.proto\x12\x04\x66sio\"}\n\x0bVariableDef\x12\x15\n\rvariable_name\x18\x01 \x01(\t\x12\x18\n\x10initializer_name\x18\x02 \x01(\t\x12\x15\n\rsnapshot_name\x18\x03 \x01(\t\x12\x13\n\x0bis_resource\x18\x05 \x01(\x08\x12\x11\n\ttrainable\x18\x07 \x01(\x08\x62\x06proto3')
 
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, globals())
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'fsio.checkpoint.schema.protos.variables_pb2', globals())
 if _descriptor._USE_C_DESCRIPTORS == False:
 
   DESCRIPTOR._options = None
-  _VARIABLEDEF._serialized_start=100
-  _VARIABLEDEF._serialized_end=225
-  _SAVEDOBJECTGRAPH._serialized_start=228
-  _SAVEDOBJECTGRAPH._serialized_end=432
-  _SAVEDOBJECTGRAPH_VARIABLE._serialized_start=292
-  _SAVEDOBJECTGRAPH_VARIABLE._serialized_end=321
-  _SAVEDOBJECTGRAPH_NODE._serialized_start=323
-  _SAVEDOBJECTGRAPH_NODE._serialized_end=432
+  _VARIABLEDEF._serialized_start=55
+  _VARIABLEDEF._serialized_end=180
 # @@protoc_insertion_point(module_scope)

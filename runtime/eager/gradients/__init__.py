@@ -7,6 +7,7 @@ from fsio.runtime.eager.gradients import (  # noqa: F401
     lists,
     lookups,
     nn,
+    overrides,
     products,
     reductions,
 )

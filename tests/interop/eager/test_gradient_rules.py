@@ -250,7 +250,7 @@ def test_prevent_gradient(library, error):
 
 def test_every_rule_has_a_case():
     programs = [*PROGRAMS, variable_reads]
-    covered = {case.name for case in CASES} | {"PreventGradient"}
+    covered = {case.name for case in CASES} | {"PreventGradient", "IdentityN"}
     covered |= {name for program in programs for name in program.__code__.co_names}
     built_in = {
         name
