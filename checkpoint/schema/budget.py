@@ -6,9 +6,6 @@
 
 Everything is charged before it is allocated. The sum is held to `max_expansion` and, but for the
 first `free_bytes` of metadata, to `max_total_bytes`.
-
-A fresh optimizer's state is all zeros, so where Zstandard is used, the first 4 GiB of each tensor
-count as if deflate had stored them.
 """
 
 import math
@@ -20,13 +17,11 @@ import numpy as np
 from fsio.checkpoint.schema.columns import UNREADABLE, Columns, Tensors, clipped, slice_rows
 from fsio.checkpoint.schema.dtypes import Array
 from fsio.checkpoint.schema.grid import Grid
-from fsio.checkpoint.schema.policy import DEFAULT, GIB, Policy
+from fsio.checkpoint.schema.policy import Policy
 from fsio.checkpoint.schema.table import Range, Sliced, Stored, Table, Unreadable, View, pieces_of
 
 STRING_BYTES = 64
 """What Python needs for a string beside its text: an object's header, and pointers to it."""
-_ZSTD_REACH = 1 << 17  # It reaches 32,768 on zeros, and Orbax compresses small chunks again.
-_LARGEST_SPARED = 4 * GIB
 
 
 def footprint(stored: Stored) -> int:
@@ -57,10 +52,6 @@ class Budget:
         strings = (0 if k.dtype.itemsize else clipped(math.prod(k.shape)) for k in columns.kinds)
         values = _sum(columns.rows["nbytes"][is_loaded])
         values += STRING_BYTES * _sum(columns.by_kind(strings)[is_loaded])
-        self._credit = self._stored
-        if table.has_zstd:
-            spared = _sum(np.clip(columns.rows["nbytes"][is_loaded], 0, _LARGEST_SPARED))
-            self._credit += min(spared, _ZSTD_REACH * self._stored) // DEFAULT.max_expansion + 1
         metadata = len("".join(named.names)) + table.manifest.footprint
         self._used = values + max(0, metadata - policy.free_bytes)
         self.check(0, "")
@@ -91,7 +82,7 @@ class Budget:
                 claimed += piece.size if isinstance(piece, Range) else 0
                 decoded += footprint(piece)
         self._check_claim(claimed)
-        self._policy.check_expansion(decoded, self._credit, "its chunks and storages")
+        self._policy.check_expansion(decoded, self._stored, "its chunks and storages")
 
     def _check_claim(self, claimed: int) -> None:
         if claimed > self._stored + self._policy.free_bytes:
@@ -111,7 +102,7 @@ class Budget:
         total, cause = self._used + nbytes, what and f", with {what},"
         self._policy.check_total(total, f"a total of {total:,} bytes{cause}")
         if not chosen_by_caller:
-            self._policy.check_expansion(total, self._credit, f"this checkpoint{cause[:-1]}")
+            self._policy.check_expansion(total, self._stored, f"this checkpoint{cause[:-1]}")
 
 
 class TextBudget:

@@ -213,8 +213,6 @@ class Table:
     """The unknown classes and functions that its pickles name: is each known to be harmless?"""
     has_literals: bool = False
     """Whether its tree holds Python values that have no tensor."""
-    has_zstd: bool = False
-    """Whether its tensors may be compressed with Zstandard, which makes nearly nothing of zeros."""
 
 
 @dataclass(frozen=True, slots=True, repr=False)

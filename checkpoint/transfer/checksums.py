@@ -1,7 +1,5 @@
 """CRCs of data that is seen in pieces, in any order, on several threads."""
 
-import functools
-import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -14,29 +12,13 @@ CHUNK_SIZE = MIB
 
 _MASK_DELTA = 0xA282EAD8
 _WORD = 0xFFFFFFFF
-_POLYNOMIAL = 0x82F63B78
-_unaided_bytes = 128 * 1024  # What Python may yet sum by itself: a third of the import's time.
 
 _Crcs = TypeVar("_Crcs", int, Array)
 
 
 def crc32c(data: Bytes | Array, crc: int = 0) -> int:
-    """Continues `crc`. A process that only checks a few headers is spared importing awscrt."""
-    global _unaided_bytes
-    if "awscrt" in sys.modules or (_unaided_bytes := _unaided_bytes - len(data)) < 0:
-        return CRC32C.update(data, crc)
-    table, crc = _table(), crc ^ _WORD
-    for byte in bytes(data):
-        crc = table[(crc ^ byte) & 0xFF] ^ crc >> 8
-    return crc ^ _WORD
-
-
-@functools.cache
-def _table() -> list[int]:
-    table = list(range(256))
-    for _ in range(8):
-        table = [crc >> 1 ^ _POLYNOMIAL * (crc & 1) for crc in table]
-    return table
+    """Continues `crc`."""
+    return CRC32C.update(data, crc)
 
 
 def mask(crc: _Crcs) -> _Crcs:

@@ -167,12 +167,11 @@ def test_a_listing_imports_nothing_slow_and_prints_in_any_encoding(tmp_path):
 
 @pytest.mark.parametrize("name", ["model.pt", "model.safetensors"])
 def test_a_plain_listing_imports_only_what_its_format_needs(tmp_path, name):
-    """Its checksums were made by awscrt, and are checked without it."""
     checkpoint.save(tmp_path / name, {"weight": np.ones(2), "epoch": 3})
     command = [sys.executable, "-X", "importtime", "-m", "fsio", "inspect", tmp_path / name]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "weight" in done.stdout
-    assert not re.search(r"\| +(typer|awscrt|google|fsio\.checkpoint\.manager)\b", done.stderr)
+    assert not re.search(r"\| +(typer|google|fsio\.checkpoint\.manager)\b", done.stderr)
 
 
 def test_version_help_and_misuse(fsio_):

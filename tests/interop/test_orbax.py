@@ -98,10 +98,9 @@ def test_shards_of_many_chunks_in_a_tall_index(tmp_path, compressions):
     np.testing.assert_array_equal(checkpoint.load(tmp_path)["w"], W, strict=True)
 
 
-@pytest.mark.parametrize(("count", "size"), [(1, 1 << 25), (100, 1 << 18)])
-def test_a_fresh_optimizers_zeros_need_no_policy(tmp_path, count, size):
-    zeros = np.zeros(size, np.float32)
-    ocp.PyTreeCheckpointer().save(tmp_path / "state", {f"m{n}": zeros for n in range(count)})
-    assert not any(array.any() for array in checkpoint.load(tmp_path / "state").values())
+def test_nothing_but_zeros_is_a_bomb_until_the_policy_allows_it(tmp_path):
+    ocp.PyTreeCheckpointer().save(tmp_path / "state", {"m": np.zeros(1 << 25, np.float32)})
     with pytest.raises(fsio.ResourceExhaustedError, match="max_expansion"):
-        checkpoint.open(tmp_path / "state", checkpoint.Policy(max_expansion=10))
+        checkpoint.open(tmp_path / "state")
+    lenient = checkpoint.Policy(max_expansion=200_000)
+    assert not checkpoint.load(tmp_path / "state", policy=lenient)["m"].any()

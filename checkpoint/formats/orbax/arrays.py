@@ -64,7 +64,6 @@ class Arrays:
         dtype, shape = layout.dtype, layout.shape
         if layout.obstacle:
             return Unreadable(name, layout.obstacle, dtype, shape)
-        self._folder.compressions.update(layout.compressions)
         nbytes = math.prod(shape) * dtype.itemsize
         may_lack = layout.is_sparse and not self._is_dense
         if not shape or (shape == layout.shard_shape == layout.chunk_shape and nbytes <= MIB):

@@ -47,8 +47,6 @@ class Folder:
         self.sizes = sizes
         self.used: dict[str, None] = {}
         """The files that the checkpoint has turned out to need."""
-        self.compressions: set[str] = set()
-        """Those that its arrays have turned out to use."""
         self._account = _Account(policy, sum(sizes.values()))
 
     @classmethod
@@ -74,7 +72,6 @@ class Folder:
         found = {n: Folder(self.file(n), self.files, self.policy, sizes[n]) for n in sorted(sizes)}
         for child in found.values():
             child.used, child._account = self.used, self._account
-            child.compressions = self.compressions
         return found
 
     def file(self, path: str) -> str:

@@ -48,9 +48,7 @@ def read_table(folder: Folder) -> Table:
         metadata = checked_metadata(custom if isinstance(custom, dict) else {})
     except InvalidArgumentError as error:
         raise DataLossError(error.message) from None
-    table = plain_trees.table_of(tree, list(folder.used), folder.policy, metadata)
-    table.has_zstd = "zstd" in folder.compressions
-    return table
+    return plain_trees.table_of(tree, list(folder.used), folder.policy, metadata)
 
 
 def _item(folder: Folder) -> "Item":

@@ -157,8 +157,7 @@ def test_hostile_folders_are_refused(tmp_path, case):
 
 
 @pytest.mark.parametrize(("rows", "padding"), [(1 << 22, 0), (1 << 27, 1 << 20)])
-def test_zstd_is_spared_only_so_much(tmp_path, rows, padding):
-    """The first claims more than zeros could give, and the second is one tensor of 20 GiB."""
+def test_a_zstd_bomb_is_refused(tmp_path, rows, padding):
     files = aggregated(shape=[rows, 40], chunks=[rows // 2, 40], compressor={"id": "zstd"})
     files["w/0.0"] += bytes(padding)
     with pytest.raises(fsio.ResourceExhaustedError, match="max_expansion"):

@@ -56,7 +56,6 @@ def read_table(folder: str, head: str | None, files: FileSet, policy: Policy) ->
     placer.know(stand_ins)
     table = table_of(metadata.nested(values, policy), contents.interpreter, placer, {}, True)
     table.files = [*heads, *sorted(sizes)]
-    table.has_zstd = any(item.transforms == ZSTD for item in listed)
     table.foreign = {**names.foreign(imported), **table.foreign}
     return table
 
