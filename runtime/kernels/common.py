@@ -1,14 +1,16 @@
 """Small things that several families of kernels need."""
 
+import importlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import wraps
 from itertools import chain, islice
+from types import ModuleType
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
 from fsio.checkpoint.schema.dtypes import Array, Shape
-from fsio.errors import InvalidArgumentError
+from fsio.errors import FailedPreconditionError, InvalidArgumentError
 from fsio.runtime.core import budgets
 from fsio.runtime.core.budgets import reserve
 
@@ -34,6 +36,15 @@ def require(condition: object, message: str) -> None:
     """Refuses the op's inputs unless `condition` holds."""
     if not condition:
         raise InvalidArgumentError(message)
+
+
+def library(name: str, extra: str) -> ModuleType:
+    """Imports a module that only one of the package's extras installs."""
+    try:
+        return importlib.import_module(name)
+    except ImportError as error:
+        advice = f"run: pip install 'fsio-checkpoint[{extra}]'"
+        raise FailedPreconditionError(f"this op needs a package: {error}; {advice}") from error
 
 
 def reserve_objects(count: int, total_bytes: int = 0) -> None:

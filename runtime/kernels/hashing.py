@@ -14,6 +14,7 @@ from fsio.runtime.kernels.common import (
     check_indices,
     groups,
     lengths_of,
+    library,
     map_elements,
     require,
     reserve_objects,
@@ -39,16 +40,14 @@ _SPARSE = ["output_indices", "output_values", "output_shape"]
 
 @cache
 def _farmhash() -> Hash:
-    import farmhash
-
+    farmhash = library("farmhash", "text")
     # cityhash and pyfarmhash both install a module of this name; whichever came last is there.
     function: Hash = getattr(farmhash, "Fingerprint64", None) or farmhash.fingerprint64
     return function
 
 
 def _siphash(key: Sequence[int]) -> Hash:
-    from siphash24 import siphash24
-
+    siphash24 = library("siphash24", "text").siphash24
     require(len(key) == 2, "a hash key must have two parts")
     secret = struct.pack("<2q", *key)
     return lambda data: int.from_bytes(siphash24(data, key=secret).digest(), "little")

@@ -3,19 +3,25 @@
 Like TensorFlow, every decoder goes by a file's contents and not by the format in its own name.
 """
 
-import importlib
 import io
 import math
-from types import ModuleType
 from typing import Literal
 
 import numpy as np
 
 from fsio.checkpoint.schema.dtypes import Array
-from fsio.errors import Error, FailedPreconditionError, InvalidArgumentError, UnimplementedError
+from fsio.errors import Error, InvalidArgumentError, UnimplementedError
 from fsio.runtime.core.budgets import reserve
 from fsio.runtime.core.registry import op
-from fsio.runtime.kernels.common import INT32, DType, integers, require, reserve_objects, strings
+from fsio.runtime.kernels.common import (
+    INT32,
+    DType,
+    integers,
+    library,
+    require,
+    reserve_objects,
+    strings,
+)
 
 Channels = Literal[0, 1, 3, 4]
 DctMethod = Literal["", "INTEGER_FAST", "INTEGER_ACCURATE"]
@@ -27,19 +33,12 @@ _PNG_BIT_DEPTH = 24
 _GREY_WEIGHTS = np.array([9797, 19234, 3737])  # libpng's, out of 32768.
 
 
-def _library(name: str) -> ModuleType:
-    try:
-        return importlib.import_module(name)
-    except ImportError as error:
-        raise FailedPreconditionError(
-            "the model uses image files: install fsio-checkpoint[images]"
-        ) from error
-
-
 def _jpeg_header(data: bytes) -> tuple[int, int, int]:
     """Returns the height, the width and the number of channels."""
     try:
-        height, width, colours, _ = _library("simplejpeg").decode_jpeg_header(data, strict=False)
+        height, width, colours, _ = library("simplejpeg", "images").decode_jpeg_header(
+            data, strict=False
+        )
     except (KeyError, ValueError) as error:
         raise InvalidArgumentError("the JPEG file's header is not valid") from error
     return height, width, {"Gray": 1, "CMYK": 4, "YCCK": 4}.get(colours, 3)
@@ -53,7 +52,7 @@ def _jpeg(data: bytes, channels: int, method: DctMethod = "", smooth: bool = Tru
         raise UnimplementedError("JPEG files in CMYK are not supported")
     reserve((height, width, 3), _UINT8)
     require(_END_OF_IMAGE in data.rpartition(_START_OF_SCAN)[2], "the JPEG file is cut short")
-    simplejpeg = _library("simplejpeg")
+    simplejpeg = library("simplejpeg", "images")
     try:
         image: Array = simplejpeg.decode_jpeg(
             data,
@@ -69,7 +68,7 @@ def _jpeg(data: bytes, channels: int, method: DctMethod = "", smooth: bool = Tru
 
 def _frames(data: bytes, every_frame: bool) -> tuple[Array, int]:
     """Returns the frames of a lossless file as RGBA, and how many channels the file has."""
-    pillow = _library("PIL.Image")
+    pillow = library("PIL.Image", "images")
     try:
         with pillow.open(io.BytesIO(data), formats=["PNG", "GIF", "BMP"]) as image:
             count = image.n_frames if every_frame and image.format == "GIF" else 1
@@ -166,7 +165,9 @@ def _encoded(pixels: Array, kind: str, **options: object) -> bytes:
     require(pixels.shape[2] <= 4, "an image has at most four channels")
     if pixels.dtype != _UINT8:
         raise UnimplementedError("only images with 8 bits per channel can be encoded")
-    image = _library("PIL.Image").fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+    image = library("PIL.Image", "images").fromarray(
+        pixels[..., 0] if pixels.shape[2] == 1 else pixels
+    )
     try:
         image.save(buffer := io.BytesIO(), kind, **options)
     except OSError as error:

@@ -11,7 +11,13 @@ from fsio.checkpoint.schema.dtypes import Array
 from fsio.errors import InvalidArgumentError
 from fsio.runtime.core import budgets
 from fsio.runtime.core.registry import op
-from fsio.runtime.kernels.common import map_elements, require, reserve_objects, total_length
+from fsio.runtime.kernels.common import (
+    library,
+    map_elements,
+    require,
+    reserve_objects,
+    total_length,
+)
 
 _ESCAPE = re.compile(rb"\\(.?)", re.DOTALL)
 # One set of ASCII characters, such as the punctuation that text layers strip.
@@ -32,8 +38,7 @@ class _Pattern(Protocol):
 
 @lru_cache(maxsize=128)
 def _compile(pattern: bytes) -> _Pattern:
-    import re2
-
+    re2 = library("re2", "text")
     options = re2.Options()
     options.log_errors = False
     try:

@@ -3,6 +3,7 @@
 import contextlib
 import csv
 import io
+import sys
 import tracemalloc
 import wave
 
@@ -112,6 +113,19 @@ def test_a_huge_result_is_refused_before_it_is_allocated(name):
 @pytest.mark.timeout(10)
 def test_a_pattern_that_would_backtrack_for_ever_just_fails_to_match():
     assert not run("RegexFullMatch", [LONG_TEXT, b"(a+)+b"])
+
+
+@pytest.mark.parametrize(
+    ("module", "name", "attributes"),
+    [
+        ("re2", "StaticRegexFullMatch", {"pattern": b"never compiled before"}),
+        ("siphash24", "StringToHashBucketStrong", {"num_buckets": 2, "key": (1, 2)}),
+    ],
+)
+def test_a_missing_library_names_its_extra(monkeypatch, module, name, attributes):
+    monkeypatch.setitem(sys.modules, module, None)
+    with pytest.raises(fsio.FailedPreconditionError, match=r"fsio-checkpoint\[text\]"):
+        run(name, [b"a"], attributes)
 
 
 def test_a_text_encoding_cannot_name_another_codec():
