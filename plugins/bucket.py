@@ -35,6 +35,7 @@ from fsio.plugin import (
     WriteOptions,
 )
 from fsio.plugins.bucket_client import Client, Key, Page, groups
+from fsio.plugins.fsspec_settings import Settings
 from fsio.plugins.transport import Reply
 
 CONCURRENCY = 32
@@ -53,6 +54,7 @@ class BucketFileSystem(FileSystem):
     counts_requests = True
     variables: ClassVar[tuple[str, ...]]
     """The environment variables that say where to connect and as whom."""
+    settings: Settings
 
     def __init__(self, concurrency: int) -> None:
         self.tuning = Tuning(concurrency, read_size=8 * MIB, read_gap=2 * MIB, part_size=8 * MIB)
@@ -65,8 +67,12 @@ class BucketFileSystem(FileSystem):
 
     @property
     def client(self) -> Client:
-        """The client: made for the first request, and after a fork or a change to `variables`."""
-        surroundings = os.getpid(), *map(os.environ.get, self.variables)
+        """The client: made for the first request, and after a fork or a change of settings."""
+        surroundings = (
+            os.getpid(),
+            *map(os.environ.get, self.variables),
+            repr(self.settings.inherited()),
+        )
         with self._locks[os.getpid()]:  # A child may inherit its parent's lock taken.
             if self._connected is None or self._connected[0] != surroundings:
                 self._connected = surroundings, self.connect()

@@ -3,6 +3,7 @@
 from typing import Any
 
 from fsio.plugins.bucket import CONCURRENCY, BucketFileSystem
+from fsio.plugins.fsspec_settings import S3FS, Settings
 from fsio.plugins.s3_client import S3Client
 from fsio.plugins.s3_session import S3Options, S3Session
 
@@ -20,9 +21,10 @@ class S3FileSystem(BucketFileSystem):
     )
 
     def __init__(self, *, concurrency: int = CONCURRENCY, **options: Any) -> None:
-        self._options = S3Options(**options)
+        self.settings = Settings(S3FS, options)
+        self._options = S3Options(**self.settings.options())
         super().__init__(concurrency)
 
     def connect(self) -> S3Client:
-        session = S3Session(self._options, lambda: self.count("requests"))
+        session = S3Session(S3Options(**self.settings.options()), lambda: self.count("requests"))
         return S3Client(session, self.count)
