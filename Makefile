@@ -2,8 +2,10 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 MINIO := .tools/bin/minio
+SSHD := .tools/ssh/bin/sshd
+AZURITE := .tools/azurite/node_modules/.bin/azurite-blob
 
-.PHONY: demo test test-peers test-all lint bench protos
+.PHONY: demo test test-bridge test-peers test-all lint bench protos
 
 demo: $(VENV)/.has-conformance
 	$(BIN)/python examples/demo.py
@@ -11,11 +13,15 @@ demo: $(VENV)/.has-conformance
 test: $(VENV)/.has-test
 	$(BIN)/pytest -q -n 2 --ignore tests/interop -m "not real_server"
 
-test-peers: $(VENV)/.has-test $(VENV)/.has-interop $(MINIO)
+test-peers: $(VENV)/.has-test $(VENV)/.has-interop $(MINIO) $(SSHD)
 	$(BIN)/pytest -q -n 2 --dist loadfile tests/interop
 	$(BIN)/pytest -q -n 2 --ignore tests/interop -m real_server
 
 test-all: test test-peers
+
+test-bridge: $(VENV)/.has-test $(VENV)/.has-azure-test $(MINIO) $(SSHD) $(AZURITE)
+	FSIO_TEST_BRIDGED="s3fs gcsfs adlfs sftp" $(BIN)/pytest -q -n 2 --ignore tests/interop \
+		--timeout 900 -k "via_ or test_bridge"
 
 lint: $(VENV)/.has-test $(VENV)/.has-lint
 	$(BIN)/ruff check .
@@ -42,3 +48,9 @@ $(VENV)/.has-%: pyproject.toml | $(BIN)/python
 
 $(MINIO):
 	micromamba create -q -y -p $(CURDIR)/.tools -c conda-forge minio-server
+
+$(SSHD): | $(MINIO)
+	micromamba create -q -y -p $(CURDIR)/.tools/ssh -c conda-forge openssh nss_wrapper
+
+$(AZURITE): | $(MINIO)
+	npm install --prefix .tools/azurite --no-audit --no-fund --ignore-scripts azurite@3.35.0

@@ -4,20 +4,24 @@ import os
 import threading
 from collections.abc import Callable
 from functools import cache, partial
+from typing import TYPE_CHECKING
 
 from fsio import counters, retry
 from fsio.errors import Error, InvalidArgumentError, UnimplementedError
 from fsio.plugin import FileSystem
 from fsio.uris import parse
 
-Factory = Callable[..., FileSystem]
+if TYPE_CHECKING:
+    from fsspec import AbstractFileSystem
+
+Factory = Callable[..., "FileSystem | AbstractFileSystem"]
 _Scope = tuple[str, str]
 """A scheme and a bucket. The empty bucket stands for all that have no options of their own."""
 
 _GROUP = "fsio.filesystems"
 # Scanning the installed packages takes longer than opening a small local checkpoint.
 _LOCAL = "fsio.plugins.local:LocalFileSystem"
-_BRIDGE = "fsio.plugins.bridge:for_scheme"
+_BRIDGE = "fsio.plugins.bridge"
 _ALIASES = {"gcs": "gs", "s3a": "s3"}
 _EXTRAS = {"s3": "s3", "gs": "gcs"}
 
@@ -27,11 +31,17 @@ _instances: dict[_Scope, FileSystem] = {}
 _lock = threading.RLock()
 
 
-def register(scheme: str, factory: Factory) -> None:
-    """Serves `scheme://` with `factory()`, called on first use, in place of any earlier plugin."""
+def register(scheme: str, factory: "Factory | AbstractFileSystem") -> None:
+    """Serves `scheme://` with `factory()`, called on first use, in place of any earlier plugin.
+
+    An fsspec filesystem will do as well: an object, its class, or a function that makes one.
+    """
     scheme = _checked(scheme)
-    if not callable(factory):
-        raise InvalidArgumentError("register takes a FileSystem class or a function that makes one")
+    if _is_fsspec(factory):
+        factory = partial(_bridged, scheme, factory, os.getpid())
+    elif not callable(factory):
+        kinds = "a FileSystem class, an fsspec filesystem, or a function that makes either"
+        raise InvalidArgumentError(f"register takes {kinds}")
     with _lock:
         _factories[scheme] = factory
         _forget(scheme)
@@ -90,6 +100,8 @@ def _build(scope: _Scope, uri: str) -> FileSystem:
     try:
         deadline = retry.chosen_deadline(options.pop("retry_deadline", None))
         filesystem = _factory(scheme)(**options)
+        if _is_fsspec(filesystem):
+            filesystem = _bridged(scheme, filesystem, os.getpid())
     except Error as error:
         error.uri = error.uri or uri
         raise
@@ -108,13 +120,27 @@ def _build(scope: _Scope, uri: str) -> FileSystem:
     return filesystem
 
 
+def _is_fsspec(backend: object) -> bool:
+    return hasattr(backend, "_strip_protocol")
+
+
+def _bridged(scheme: str, backend: object, maker: int, /, **options: object) -> FileSystem:
+    import copy
+    import pkgutil
+
+    if os.getpid() != maker:  # A copy connects afresh, and leaves the parent's sockets alone.
+        backend = copy.deepcopy(backend)
+    bridge: Callable[..., FileSystem] = pkgutil.resolve_name(f"{_BRIDGE}:for_backend")
+    return bridge(scheme, backend, **options)
+
+
 def _factory(scheme: str) -> Factory:
     import pkgutil
 
     if scheme in _factories:
         return _factories[scheme]
     target = _LOCAL if scheme == "file" else _entry_points().get(scheme)
-    factory: Factory = pkgutil.resolve_name(target or _BRIDGE)
+    factory: Factory = pkgutil.resolve_name(target or f"{_BRIDGE}:for_scheme")
     return factory if target else partial(factory, scheme)
 
 

@@ -11,7 +11,7 @@ _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+._-]+)://")
 
 
 def text(uri: UriLike) -> str:
-    """Returns `uri` as a string."""
+    """Returns `uri` as a string, without the `fsio://` that sends fsspec's users here."""
     try:
         result = os.fsdecode(uri)
     except TypeError:
@@ -23,7 +23,7 @@ def text(uri: UriLike) -> str:
         raise InvalidArgumentError(
             "pathlib drops a slash from '://'; give the URI as a str", result
         )
-    return result
+    return result.removeprefix("fsio://")
 
 
 def expanded(uri: UriLike) -> str:

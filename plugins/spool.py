@@ -1,8 +1,12 @@
 """A temporary file for stores that can only send or receive a whole object, in order."""
 
+import contextlib
+import os
 import tempfile
 import threading
+import weakref
 from collections.abc import Sequence
+from typing import BinaryIO
 
 from fsio.plugin import Bytes
 
@@ -11,9 +15,11 @@ class Spool:
     """Scratch space on the local disk with no cursor. Safe across threads."""
 
     def __init__(self) -> None:
-        self._file = tempfile.NamedTemporaryFile(prefix="fsio-spool-")  # noqa: SIM115
+        # Not a NamedTemporaryFile, which Windows lets nobody else open.
+        descriptor, self.path = tempfile.mkstemp(prefix="fsio-spool-")
+        self._file = os.fdopen(descriptor, "r+b")
         self._lock = threading.Lock()
-        self.path = self._file.name
+        self._delete = weakref.finalize(self, _delete, self._file, self.path, os.getpid())
 
     def write(self, offset: int, data: Sequence[Bytes]) -> None:
         """Stores `data`, joined, at `offset`."""
@@ -32,4 +38,12 @@ class Spool:
 
     def close(self) -> None:
         """Deletes the content."""
-        self._file.close()
+        self._delete()
+
+
+def _delete(file: BinaryIO, path: str, owner: int) -> None:
+    with contextlib.suppress(OSError):
+        file.close()
+    if os.getpid() == owner:  # A forked child leaves its parent's file alone.
+        with contextlib.suppress(OSError):
+            os.unlink(path)

@@ -4,7 +4,7 @@ from hypothesis import HealthCheck, settings
 
 import tests.support.environment  # noqa: F401
 
-pytest_plugins = ["tests.support.servers"]
+pytest_plugins = ["tests.support.bridged", "tests.support.servers"]
 
 # A shell starts background jobs with Ctrl-C ignored, and some tests press it.
 signal.signal(signal.SIGINT, signal.default_int_handler)

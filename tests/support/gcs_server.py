@@ -80,6 +80,7 @@ class _Front(RequestHandler):
     do_DELETE = do_GET = do_PATCH = do_POST = do_PUT = serve
 
     def emulate(self, body):
+        self.path = self.path.replace(";", "%3B")  # The emulator would end the name there.
         connection = self.rfile, self.wfile
         self.rfile, self.wfile = io.BytesIO(body), io.BytesIO()
         try:

@@ -17,6 +17,7 @@ from tests.support.hub import Hub
 from tests.support.proxy import Proxy
 
 BUCKET_STORES = ["s3", "gcs", pytest.param("minio", marks=pytest.mark.real_server)]
+BRIDGED_STORES = [f"via_{name}" for name in os.environ.get("FSIO_TEST_BRIDGED", "").split()]
 
 _STARTERS = {
     "moto": services.moto,
@@ -105,7 +106,7 @@ def bucket_uri(request):
     return request.getfixturevalue(f"{request.param}_uri")
 
 
-@pytest.fixture(params=["file", "memory", *BUCKET_STORES])
+@pytest.fixture(params=["file", "memory", *BUCKET_STORES, *BRIDGED_STORES])
 def any_uri(request):
     """A folder on each store in turn."""
     return request.getfixturevalue(f"{request.param}_uri")
