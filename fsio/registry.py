@@ -4,17 +4,14 @@ import os
 import threading
 from collections.abc import Callable
 from functools import cache, partial
-from typing import TYPE_CHECKING
 
 from fsio import counters, retry
 from fsio.errors import Error, InvalidArgumentError, UnimplementedError
 from fsio.plugin import FileSystem
 from fsio.uris import parse
 
-if TYPE_CHECKING:
-    from fsspec import AbstractFileSystem
-
-Factory = Callable[..., "FileSystem | AbstractFileSystem"]
+Factory = Callable[..., object]
+"""Returns a `FileSystem`, or an fsspec filesystem."""
 _Scope = tuple[str, str]
 """A scheme and a bucket. The empty bucket stands for all that have no options of their own."""
 
@@ -31,7 +28,7 @@ _instances: dict[_Scope, FileSystem] = {}
 _lock = threading.RLock()
 
 
-def register(scheme: str, factory: "Factory | AbstractFileSystem") -> None:
+def register(scheme: str, factory: Factory | object) -> None:
     """Serves `scheme://` with `factory()`, called on first use, in place of any earlier plugin.
 
     An fsspec filesystem will do as well: an object, its class, or a function that makes one.
@@ -39,7 +36,7 @@ def register(scheme: str, factory: "Factory | AbstractFileSystem") -> None:
     scheme = _checked(scheme)
     if _is_fsspec(factory):
         factory = partial(_bridged, scheme, factory, os.getpid())
-    elif not callable(factory):
+    if not callable(factory):
         kinds = "a FileSystem class, an fsspec filesystem, or a function that makes either"
         raise InvalidArgumentError(f"register takes {kinds}")
     with _lock:

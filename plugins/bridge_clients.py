@@ -35,7 +35,7 @@ class Clients:
             if isinstance(backend, DirFileSystem):
                 self._folders.append(backend)
             backend = backend.sync_fs if isinstance(backend, AsyncFileSystemWrapper) else backend.fs
-        self._given = None if isinstance(backend, type) else _prepared(backend)
+        self._given: Client = None if isinstance(backend, type) else _prepared(backend)
         self.kind: Any = backend if isinstance(backend, type) else type(backend)
         self.protocols = _protocols(self.kind)
         self._options = options
