@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from fsio.checkpoint.manager.listing import list_steps
     from fsio.checkpoint.manager.manager import Manager
     from fsio.checkpoint.manager.steps import Step
+    from fsio.checkpoint.manager.write_queue import WriteQueue
     from fsio.checkpoint.schema.audit import Finding, RuleError
     from fsio.checkpoint.schema.policy import Policy
     from fsio.checkpoint.schema.rules import Rule
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
     from fsio.checkpoint.tools.removal import remove
     from fsio.checkpoint.tools.rewriting import Conversion
     from fsio.checkpoint.tools.verification import Report, verify
-    from fsio.checkpoint.trees.frameworks.shards import Shard
+    from fsio.checkpoint.trees.frameworks.shards import Shard, Shards
     from fsio.checkpoint.trees.opaque import Opaque
     from fsio.checkpoint.trees.random_state import RandomState
 
@@ -47,9 +48,11 @@ __all__ = [
     "Rule",
     "RuleError",
     "Shard",
+    "Shards",
     "Step",
     "TensorInfo",
     "TorchGroup",
+    "WriteQueue",
     "average",
     "convert",
     "diff",
@@ -76,6 +79,7 @@ _NAMES_BY_MODULE = {
     "manager.listing": "list_steps",
     "manager.manager": "Manager",
     "manager.steps": "Step",
+    "manager.write_queue": "WriteQueue",
     "schema.audit": "Finding RuleError",
     "schema.policy": "Policy",
     "schema.rules": "Rule",
@@ -86,7 +90,7 @@ _NAMES_BY_MODULE = {
     "tools.removal": "remove",
     "tools.rewriting": "Conversion",
     "tools.verification": "Report verify",
-    "trees.frameworks.shards": "Shard",
+    "trees.frameworks.shards": "Shard Shards",
     "trees.opaque": "Opaque",
     "trees.random_state": "RandomState",
 }

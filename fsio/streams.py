@@ -135,8 +135,10 @@ class FileWriter(io.BufferedIOBase):
 
     def discard(self) -> None:
         """Closes the file without publishing it."""
-        self._fail()
-        super().close()
+        try:
+            self._fail()
+        finally:
+            super().close()
 
     def _fail(self) -> None:
         sink, self._sink = self._sink, None
@@ -192,7 +194,9 @@ class TextFileWriter(io.TextIOWrapper):
 @overload
 def open(uri: UriLike, mode: Literal["rb", "br"], buffering: int = -1) -> io.BufferedReader: ...
 @overload
-def open(uri: UriLike, mode: Literal["wb", "ab", "xb"], buffering: int = -1) -> FileWriter: ...
+def open(
+    uri: UriLike, mode: Literal["wb", "ab", "xb"], buffering: int = -1, *, durable: bool = False
+) -> FileWriter: ...
 @overload
 def open(
     uri: UriLike,
@@ -201,6 +205,8 @@ def open(
     encoding: str | None = None,
     errors: str | None = None,
     newline: str | None = None,
+    *,
+    durable: bool = False,
 ) -> io.TextIOWrapper: ...
 @overload
 def open(uri: UriLike, mode: str, buffering: int = -1) -> io.IOBase: ...
@@ -211,28 +217,34 @@ def open(
     encoding: str | None = None,
     errors: str | None = None,
     newline: str | None = None,
+    *,
+    durable: bool = False,
 ) -> io.IOBase:
     """Opens a file as built-in `open` does, in mode `r`, `w`, `a` or `x`, with `b` for bytes.
 
     Text is UTF-8 unless `encoding` says otherwise. A written file appears whole on a clean close;
     after an exception inside `with`, or if it is never closed, the old content stays. An exit with
-    the status 0 is no exception.
+    the status 0 is no exception. With `durable`, a closed file survives a power cut.
     """
     name = uris.text(uri)
     action = mode.replace("b" if "b" in mode else "t", "", 1)
     if action not in ("r", "w", "a", "x"):
         raise InvalidArgumentError(f"mode {mode!r} is not r, w, a or x, with b or t at most", name)
+    if durable and action not in ("w", "x"):
+        raise InvalidArgumentError("durable=True is for the modes w and x", name)
     if "b" in mode:
         if (encoding, errors, newline) != (None, None, None):
             raise InvalidArgumentError("binary mode takes no encoding, errors or newline", name)
-        return _open_reader(name, buffering) if action == "r" else _open_writer(name, action)
+        if action == "r":
+            return _open_reader(name, buffering)
+        return _open_writer(name, action, durable)
     encoding = encoding or "utf-8"
     io.TextIOWrapper(io.BytesIO(), encoding, errors, newline)  # Bad arguments fail before any I/O.
     text: io.TextIOWrapper
     if action == "r":
         text = io.TextIOWrapper(_open_reader(name, buffering), encoding, errors, newline)
     else:
-        text = TextFileWriter(_open_writer(name, action), encoding, errors, newline)
+        text = TextFileWriter(_open_writer(name, action, durable), encoding, errors, newline)
         text.reconfigure(line_buffering=buffering == 1)
     vars(text)["mode"] = mode
     return text
@@ -243,7 +255,7 @@ def _open_reader(uri: str, buffering: int) -> io.BufferedReader:
     return io.BufferedReader(_Cursor(RandomAccessFile(uri)), size)
 
 
-def _open_writer(uri: str, action: str) -> FileWriter:
+def _open_writer(uri: str, action: str, durable: bool) -> FileWriter:
     if not store.capabilities(uri).writable:
         raise UnimplementedError("this scheme is read-only", uri)
     if action == "a" and not _is_pipe_or_device(uri):
@@ -251,7 +263,8 @@ def _open_writer(uri: str, action: str) -> FileWriter:
         return FileWriter(uri, "ab", addition, addition.old_size)
     if action == "x" and store.find(uri):
         raise AlreadyExistsError("this file already exists", uri)
-    return FileWriter(uri, f"{action}b", Replacement(uri, WriteOptions(action == "x")), 0)
+    options = WriteOptions(create_only=action == "x", durable=durable)
+    return FileWriter(uri, f"{action}b", Replacement(uri, options), 0)
 
 
 def _is_pipe_or_device(uri: str) -> bool:

@@ -179,10 +179,13 @@ class Addition:
         return rewrite
 
 
-def write_bytes(uri: UriLike, data: Bytes) -> None:
-    """Replaces a file with `data`, whole or not at all. Any bytes-like object will do."""
+def write_bytes(uri: UriLike, data: Bytes, *, durable: bool = False) -> None:
+    """Replaces a file with `data`, whole or not at all. Any bytes-like object will do.
+
+    With `durable`, this returns only once the file would survive a power cut.
+    """
     name, view = uris.text(uri), flat_view(data)
-    options = WriteOptions(size=len(view))
+    options = WriteOptions(durable=durable, size=len(view))
     step = store.part_size(name, len(view))
     if len(view) <= step:
         store.put(name, [view], options)

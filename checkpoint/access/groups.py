@@ -26,25 +26,24 @@ class TorchGroup:
                 backend="gloo", timeout=timedelta(seconds=timeout)
             )
         self._group = process_group
-        self.rank: int = distributed.get_rank(process_group)
-        self.size: int = distributed.get_world_size(process_group)
+        self.rank: int = process_group.rank()
+        self.size: int = process_group.size()
 
     def all_gather(self, data: bytes) -> list[bytes]:
         """Returns what each rank passed, by rank."""
         import torch
-        from torch import distributed
 
         sizes = torch.empty(self.size, dtype=torch.int64, device="cpu")
         own_size = torch.tensor([len(data)], device="cpu")
-        distributed.all_gather(list(sizes.split(1)), own_size, self._group)
+        self._group.allgather([list(sizes.split(1))], [own_size]).wait()
         lengths = sizes.tolist()
 
         # Rank 0 speaks apart: it often has far more to say, and a gather pads all to the longest.
         first = _tensor(data if self.rank == 0 else b"", lengths[0])
-        distributed.broadcast(first, group=self._group, group_src=0)
+        self._group.broadcast(first, 0).wait()
         longest = max(lengths[1:], default=0)
         parts = [_tensor(b"", longest) for _ in lengths]
-        distributed.all_gather(parts, _tensor(data if self.rank else b"", longest), self._group)
+        self._group.allgather([parts], [_tensor(data if self.rank else b"", longest)]).wait()
         parts[0] = first
         return list(map(_bytes, parts, lengths))
 

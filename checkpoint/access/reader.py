@@ -34,8 +34,9 @@ from fsio.checkpoint.transfer.files import FileSet
 from fsio.checkpoint.transfer.ranges import DamagedTensorError
 from fsio.checkpoint.transfer.read import Transfer, empty
 from fsio.checkpoint.transfer.sources import Source
-from fsio.checkpoint.trees import leaves, literals, structures
-from fsio.errors import AbortedError, DataLossError, Error, NotFoundError
+from fsio.checkpoint.trees import frameworks, leaves, literals, structures
+from fsio.checkpoint.trees.frameworks.shards import Shard
+from fsio.errors import AbortedError, DataLossError, Error, InvalidArgumentError, NotFoundError
 from fsio.progress import Progress
 from fsio.uris import UriLike
 
@@ -146,6 +147,28 @@ class Reader:
             transfer.run()
             self.enforce({name: out}, whole=False)
             return out[rest]
+
+    def fill(self, blocks: Iterable[tuple[str, Shard]]) -> None:
+        """Reads blocks of the named tensors, all at once, into arrays that do not overlap."""
+        with self.explaining():
+            transfer, asked = self.transfer(), []
+            for name, shard in blocks:
+                stored, leaf = self.table.tensors.get(name), frameworks.adapt(shard)
+                if stored is None:
+                    raise no_such_tensor(name, self.table.tensors, self.uri)
+                if leaf is None or not leaf.boxes:
+                    raise InvalidArgumentError(f"give the block of {name!r} as a Shard")
+                if (leaf.dtype, leaf.shape) != (stored.dtype.numpy, stored.shape):
+                    message = f"{name!r} is stored as {stored.dtype} {stored.shape}"
+                    raise InvalidArgumentError(f"{message}, not {leaf.dtype} {leaf.shape}")
+                if (out := leaf.memory()) is None:
+                    out = empty(stored, tuple(shard.array.shape))
+                transfer.fill(stored, out, leaf.boxes[0])
+                asked.append((name, leaf, out))
+            transfer.run()
+            for name, leaf, out in asked:
+                self.enforce({name: out}, whole=False)
+                leaf.fill([out])
 
     @cached_property
     def rule_book(self) -> RuleBook:

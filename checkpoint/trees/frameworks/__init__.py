@@ -5,7 +5,7 @@ import sys
 
 from fsio.checkpoint.trees.frameworks.foreign import Foreign, Framework
 from fsio.checkpoint.trees.frameworks.protocols import adapt_by_protocol
-from fsio.checkpoint.trees.frameworks.shards import AdaptedShard, Shard
+from fsio.checkpoint.trees.frameworks.shards import AdaptedShard, AdaptedShards, Shard, Shards
 from fsio.errors import FailedPreconditionError, InvalidArgumentError
 
 _ADAPTERS = {"torch": "torch_tensors", "jax": "jax_arrays"}
@@ -34,6 +34,9 @@ def adapt(leaf: object) -> Foreign | None:
     """Returns None if `leaf` is no tensor. Raises for a tensor that has no exact stored form."""
     if isinstance(leaf, Shard):
         return AdaptedShard(leaf, adapt(leaf.array))
+    if isinstance(leaf, Shards):
+        parts = [AdaptedShard(part, adapt(part.array)) for part in leaf.parts]
+        return AdaptedShards(leaf, adapt(leaf.like) or leaf.like, parts)
     if (torch := sys.modules.get("torch")) and isinstance(leaf, torch.Tensor):
         from fsio.checkpoint.trees.frameworks.torch_tensors import adapt_torch
 

@@ -38,6 +38,18 @@ class Shard:
         return f"Shard({tuple(self.array.shape)} at {self.offset} of {self.shape})"
 
 
+class Shards:
+    """A leaf for any number of `parts` of one tensor, even none. `like` has its dtype and shape."""
+
+    __slots__ = ("like", "parts")
+
+    def __init__(self, like: Any, parts: Sequence[Shard] = ()) -> None:
+        self.like, self.parts = like, list(parts)
+        is_array = hasattr(like, "dtype") and hasattr(like, "shape")
+        if not is_array or not all(isinstance(part, Shard) for part in self.parts):
+            raise InvalidArgumentError("Shards takes an array or its like, and a list of Shard")
+
+
 class AdaptedShard(Foreign):
     """A `Shard`, whose array is `inner`, or else numpy's."""
 
@@ -66,6 +78,31 @@ class AdaptedShard(Foreign):
     def fill(self, arrays: list[Array]) -> Shard:
         self._shard.array = self._inner.fill(arrays)
         return self._shard
+
+
+class AdaptedShards(Foreign):
+    """A `Shards`, whose `like` is `whole`."""
+
+    def __init__(self, shards: Shards, whole: Any, parts: list[AdaptedShard]) -> None:
+        self._shards, self._parts = shards, parts
+        self.dtype, self.shape = np.dtype(whole.dtype), tuple(whole.shape)
+        if any((part.dtype, part.shape) != (self.dtype, self.shape) for part in parts):
+            raise InvalidArgumentError(f"not all its parts belong to {self.dtype} {self.shape}")
+        self.boxes = [box for part in parts for box in part.boxes or ()]
+
+    def read(self) -> list[Array]:
+        return [array for part in self._parts for array in part.read()]
+
+    def like(self, arrays: list[Array]) -> Shards:
+        parts = [part.like([array]) for part, array in zip(self._parts, arrays, strict=True)]
+        return Shards(self._shards.like, parts)
+
+    def fill(self, arrays: list[Array]) -> Shards:
+        for part, array in zip(self._parts, arrays, strict=True):
+            if (own := part.memory()) is not None:
+                own[...] = array
+            part.fill([array if own is None else own])
+        return self._shards
 
 
 class _Numpy(Foreign):
