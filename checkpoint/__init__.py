@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from fsio.checkpoint.access.loading import load, open
     from fsio.checkpoint.access.reader import Reader
     from fsio.checkpoint.access.saving import save
+    from fsio.checkpoint.access.warm_starts import WarmStart, warm_start
     from fsio.checkpoint.formats.bundle.objects import ObjectGraph, read_graph
     from fsio.checkpoint.formats.common.team import Group
     from fsio.checkpoint.manager.averaging import average
@@ -52,6 +53,7 @@ __all__ = [
     "Step",
     "TensorInfo",
     "TorchGroup",
+    "WarmStart",
     "WriteQueue",
     "average",
     "convert",
@@ -64,6 +66,7 @@ __all__ = [
     "save",
     "save_async",
     "verify",
+    "warm_start",
 ]
 
 # Each of these is imported on first use, so that a look at a checkpoint pays for no other.
@@ -72,6 +75,7 @@ _NAMES_BY_MODULE = {
     "access.loading": "load open",
     "access.reader": "Reader",
     "access.saving": "save",
+    "access.warm_starts": "WarmStart warm_start",
     "formats.bundle.objects": "ObjectGraph read_graph",
     "formats.common.team": "Group",
     "manager.averaging": "average",

@@ -1,12 +1,14 @@
 """`load` and `open`."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from fsio import uris
 from fsio.checkpoint.access import restoring
-from fsio.checkpoint.access.reader import Reader, restarting, with_reader
+from fsio.checkpoint.access.reader import Reader, restarting, tied_groups, with_reader
+from fsio.checkpoint.access.streaming import Streams
 from fsio.checkpoint.schema import gc_pause
 from fsio.checkpoint.schema.columns import PLAIN, Tensors
 from fsio.checkpoint.schema.dtypes import Array
@@ -15,8 +17,9 @@ from fsio.checkpoint.schema.policy import DEFAULT, Policy
 from fsio.checkpoint.schema.table import Range, Stored
 from fsio.checkpoint.transfer.memory import LEAST_ALIGNED
 from fsio.checkpoint.transfer.read import Transfer, empty
+from fsio.checkpoint.transfer.sinks import Inlet, SinkTransfer
 from fsio.checkpoint.trees import frameworks
-from fsio.checkpoint.trees.frameworks.foreign import Framework
+from fsio.checkpoint.trees.frameworks.foreign import Device, Framework
 from fsio.checkpoint.trees.quantized import Quantized
 from fsio.checkpoint.trees.structures import Decode
 from fsio.errors import InvalidArgumentError
@@ -38,6 +41,7 @@ def load(
     mmap: bool = False,
     *,
     framework: str | None = None,
+    device: Any = None,
     progress: Progress | None = None,
 ) -> Any:
     """Returns the tree that fsio saved, or a flat `{name: array}` for another tool's file.
@@ -52,6 +56,7 @@ def load(
             in place can then change them.
         framework: "torch" or "jax", to get its tensors in place of arrays. An array of a type that
             it cannot hold exactly stays numpy's.
+        device: Where `framework` is to put them, such as "cuda:1". They are streamed there.
         progress: Called with the bytes read so far and the bytes in all.
     """
     if into is not None and (like is not None or mmap):
@@ -59,6 +64,11 @@ def load(
     if framework is not None and (like is not None or into is not None):
         raise InvalidArgumentError("like= and into= give their own types; leave framework= out")
     target = None if framework is None else frameworks.named(framework)
+    if device is not None and target is None:
+        raise InvalidArgumentError(
+            'device= needs framework="torch" or "jax"; like= and into= have devices of their own'
+        )
+    place = None if target is None or device is None else target.device(device)
     terms = None if select is None else terms_of(select)
 
     def read(reader: Reader) -> object:
@@ -67,7 +77,7 @@ def load(
         chosen = None if terms is None else Selection(terms, reader.table.tensors, reader.uri)
         transfer = reader.transfer(mmap, progress)
         if like is None and into is None:
-            return _stored_tree(reader, transfer, chosen, target, mmap)
+            return _stored_tree(reader, transfer, chosen, target, place, mmap)
         template = like if into is None else into
         return restoring.restore(reader, transfer, template, chosen, in_place=into is not None)
 
@@ -77,21 +87,44 @@ def load(
 @gc_pause.paused()
 def _stored_tree(
     reader: Reader,
-    transfer: Transfer,
+    transfer: SinkTransfer,
     chosen: Selection | None,
     target: Framework | None,
+    device: Device | None,
     mmap: bool,
 ) -> object:
     tensors = reader.stored
     if chosen is not None:
         tensors = tensors.only([name for name in tensors if name in chosen])
-    if target and target.needs_alignment and not mmap:
-        arrays = _read_aligned(tensors, transfer)
-    else:
-        arrays = dict(zip(tensors.names, transfer.run_with(tensors.rows), strict=True))
+    streams, inlets = Streams(reader, transfer), {}
+    if target and device and not device.is_host:
+        inlets = _receive(reader, tensors, target, device, streams)
+        tensors = tensors.only([name for name in tensors if name not in inlets])
+    with streams.flowing():
+        if target and target.needs_alignment and not mmap:
+            arrays = _read_aligned(tensors, transfer)
+        else:
+            arrays = dict(zip(tensors.names, transfer.run_with(tensors.rows), strict=True))
     reader.enforce(arrays)
-    decode = _hand_over(reader, arrays, target) if target else reader.decoder()
+    decode = _hand_over(reader, arrays, target, device) if target else reader.decoder()
+    if inlets:
+        found = arrays | {name: inlet.tensor for name, inlet in inlets.items()}
+        arrays = {name: found[name] for name in reader.stored.names if name in found}
     return reader.build_tree(arrays, decode, pruning=chosen is not None)
+
+
+def _receive(
+    reader: Reader, tensors: Tensors, target: Framework, device: Device, streams: Streams
+) -> dict[str, Inlet]:
+    """Asks for the plain tensors that the device can take in parts."""
+    special, inlets = reader.special_leaves(), dict[str, Inlet]()
+    for first, tied in tied_groups(reader, (n for n in tensors if n not in special)).items():
+        stored = tensors[first]
+        is_whole = target.has_quantized and isinstance(stored, Quantized)
+        if not is_whole and (inlet := device.receive(stored)):
+            streams.add(tied, inlet)
+            inlets |= dict.fromkeys(tied, inlet)
+    return inlets
 
 
 def _read_aligned(tensors: Tensors, transfer: Transfer) -> dict[str, Array]:
@@ -109,14 +142,17 @@ def _read_aligned(tensors: Tensors, transfer: Transfer) -> dict[str, Array]:
     return {name: loaded[stored] for name, stored in tensors.items()}
 
 
-def _hand_over(reader: Reader, arrays: dict[str, Any], target: Framework) -> Decode:
+def _hand_over(
+    reader: Reader, arrays: dict[str, Any], target: Framework, device: Device | None
+) -> Decode:
     """Replaces the plain arrays with `target`'s tensors, and returns the decoder of the rest."""
     special, decode = reader.special_leaves(), reader.decoder()
     made: dict[int, object] = {}
+    move: Callable[[object], object] = device.move if device else lambda leaf: leaf
 
     def tensor(leaf: object) -> object:
         if isinstance(leaf, np.ndarray) and id(leaf) not in made:
-            made[id(leaf)] = target.adopt(leaf)
+            made[id(leaf)] = move(target.adopt(leaf))
         return made.get(id(leaf), leaf)
 
     # Every leaf exists before any is dropped, so that no two can have one id.
@@ -126,7 +162,7 @@ def _hand_over(reader: Reader, arrays: dict[str, Any], target: Framework) -> Dec
         for name in reader.stored.where(reader.stored.column("form") != PLAIN):
             stored = reader.stored[name]
             if isinstance(stored, Quantized) and name in leaves and id(leaves[name]) not in made:
-                made[id(leaves[name])] = stored.for_torch()
+                made[id(leaves[name])] = move(stored.for_torch())
     for name in list(leaves):
         arrays[name] = tensor(leaves.pop(name))
     return lambda name, description, leaf: leaf

@@ -32,7 +32,8 @@ from fsio.checkpoint.schema.validation import validate
 from fsio.checkpoint.transfer import batches, stream
 from fsio.checkpoint.transfer.files import FileSet
 from fsio.checkpoint.transfer.ranges import DamagedTensorError
-from fsio.checkpoint.transfer.read import Transfer, empty
+from fsio.checkpoint.transfer.read import empty
+from fsio.checkpoint.transfer.sinks import SinkTransfer
 from fsio.checkpoint.transfer.sources import Source
 from fsio.checkpoint.trees import frameworks, leaves, literals, structures
 from fsio.checkpoint.trees.frameworks.shards import Shard
@@ -187,10 +188,10 @@ class Reader:
                 audit.examine(names, arrays[names[0]].reshape(-1))
             audit.enforce(arrays, self.uri, positions=whole)
 
-    def transfer(self, mmap: bool = False, progress: Progress | None = None) -> Transfer:
+    def transfer(self, mmap: bool = False, progress: Progress | None = None) -> SinkTransfer:
         """Starts a set of reads. Run it inside `explaining`."""
         self._verify_table()
-        return Transfer(self._files, mmap, progress)
+        return SinkTransfer(self._files, mmap, progress)
 
     def sources(self, names: Iterable[str]) -> dict[str, Source]:
         """Returns tensors for streaming, best read in this order and inside `explaining`."""

@@ -249,6 +249,7 @@ class Manager:
         mmap: bool = False,
         *,
         framework: str | None = None,
+        device: Any = None,
     ) -> tuple[int, Any]:
         """Returns a step's number and tree. The other arguments are those of `checkpoint.load`.
 
@@ -265,7 +266,9 @@ class Manager:
 
         def read(prefix: str) -> Any:
             with random_state.in_group(team.rank, team.size):
-                return load(prefix, terms, like, into, policy, mmap, framework=framework)
+                return load(
+                    prefix, terms, like, into, policy, mmap, framework=framework, device=device
+                )
 
         asked = None if step is None else whole_number("step", step, least=0)
         team = Team(self._group)

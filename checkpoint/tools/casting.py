@@ -1,5 +1,8 @@
-"""Casts on the way to a file. Values may be rounded, but never overflow or wrap around."""
+"""Casts on the way to a file. Values may be rounded, but never overflow, wrap or all vanish."""
 
+import math
+import re
+import threading
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,9 +11,10 @@ import numpy.typing as npt
 
 from fsio.checkpoint.access.reader import Reader
 from fsio.checkpoint.schema import dtypes, numeric
-from fsio.checkpoint.schema.dtypes import Array, DType
+from fsio.checkpoint.schema.dtypes import Array, DType, Shape
 from fsio.checkpoint.schema.manifest import Structure
 from fsio.checkpoint.schema.names import Patterns, no_match, suggestion, terms_of
+from fsio.checkpoint.transfer import casts
 from fsio.checkpoint.transfer.sources import Source
 from fsio.checkpoint.trees import leaves
 from fsio.errors import InvalidArgumentError
@@ -20,8 +24,7 @@ Cast = npt.DTypeLike | Mapping[str, npt.DTypeLike]
 _SHORT_NAMES = {"bf16": "bfloat16"} | {
     f"{short}{bits}": f"float{bits}" for short in ("f", "fp") for bits in (16, 32, 64)
 }
-_SATURATING = {"float4_e2m1fn": 7, "float6_e2m3fn": 7.75, "float6_e3m2fn": 30}
-"""The types with no NaN or infinity, and the least magnitude that rounds to beyond their range."""
+_COUNTER = re.compile(r"(?i)(?:^|[^a-z])(?:step|count|counter|epoch|iter|iteration)s?$")
 
 
 def targets(cast: Cast, reader: Reader, descriptions: Mapping[str, Structure]) -> dict[str, DType]:
@@ -51,7 +54,7 @@ def targets(cast: Cast, reader: Reader, descriptions: Mapping[str, Structure]) -
         if not names:
             message = f"no {kind} array matches {term!r}; give a tensor's exact name to cast it"
             raise InvalidArgumentError(f"{message} to {target} from another family", reader.uri)
-        found |= dict.fromkeys(names, target)
+        found |= {name: target for name in names if not _is_counter(name, tensors[name].shape)}
     return {name: target for name, target in found.items() if target is not tensors[name].dtype}
 
 
@@ -96,38 +99,37 @@ class CastSource(Source):
         super().__init__(dtype, source.shape)
         self._name = name
         self._source = source
+        self._unread = math.prod(source.shape)
+        self._had_values = self._has_values = False
+        self._lock = threading.Lock()
 
     def read(self, start: int, stop: int) -> Array:
         old = self._source.read(start, stop)
-        new = np.empty(old.size, self.dtype.numpy)
-        with np.errstate(all="ignore"):
-            for block, out in zip(numeric.blocks(old), numeric.blocks(new), strict=True):
-                values = numeric.computable(block, self._source.dtype)
-                np.copyto(out, values, "unsafe")
-                if (lost := self._lost(values, out)).size:
-                    raise InvalidArgumentError(
-                        f"{self._name!r} holds {lost[0]}, which {self.dtype} cannot; "
-                        "choose a wider type, or leave this tensor out of the cast"
-                    )
+        new = casts.cast(self._name, old, self._source.dtype, self.dtype)
+        if not self._has_values:
+            self._watch_for_zeros(old, new)
+        if math.prod(self.shape) == 1 and _is_count(old.item()) and old.item() != new.item():
+            raise casts.refusal(self._name, f"counts {old[0]}, which {self.dtype} would round")
         return new
 
-    def _lost(self, values: Array, out: Array) -> Array:
-        """Returns the values that the cast did more than round."""
-        if self.dtype.family in ("bool", "integer"):
-            lost = numeric.computable(out, self.dtype) != values
-        elif self.dtype.name in _SATURATING:
-            lost = ~(np.abs(values) < _SATURATING[self.dtype.name])
-        elif any(numeric.count_non_finite(out, self.dtype)):
-            new = numeric.computable(out, self.dtype)
-            lost = _finiteness_differs(values.real, new.real)
-            if new.dtype.kind == "c":
-                lost |= _finiteness_differs(values.imag, new.imag)
-        else:
-            return values[:0]
-        found: Array = values[lost]
-        return found
+    def _watch_for_zeros(self, old: Array, new: Array) -> None:
+        had_values, has_values = _has_values(old, self._source.dtype), _has_values(new, self.dtype)
+        with self._lock:
+            self._had_values |= had_values
+            self._has_values |= has_values
+            self._unread -= old.size
+            if self._unread <= 0 and self._had_values and not self._has_values:
+                raise casts.refusal(self._name, f"is so small that {self.dtype} makes it all zeros")
 
 
-def _finiteness_differs(old: Array, new: Array) -> Array:
-    differs: Array = (np.isfinite(old) != np.isfinite(new)) | (np.isnan(old) != np.isnan(new))
-    return differs
+def _has_values(flat: Array, dtype: DType) -> bool:
+    return any(numeric.computable(block, dtype).any() for block in numeric.blocks(flat))
+
+
+def _is_counter(name: str, shape: Shape) -> bool:
+    """torch's optimizers count their steps in floats."""
+    return math.prod(shape) == 1 and bool(_COUNTER.search(name))
+
+
+def _is_count(value: object) -> bool:
+    return isinstance(value, float) and value.is_integer() and 0 < value <= 2**32

@@ -29,6 +29,10 @@ class Source(abc.ABC):
     def read(self, start: int, stop: int) -> Array:
         """Returns those row-major elements: flat, contiguous, and not to be changed."""
 
+    def read_into(self, start: int, flat: Array) -> None:
+        """Does `read` for as many elements as `flat` has room for."""
+        flat.view(np.uint8)[:] = self.read(start, start + flat.size).view(np.uint8)
+
     def read_all(self) -> Array:
         """Makes a whole pass. The result is C-contiguous and has the tensor's shape."""
         return self.read(0, math.prod(self.shape)).reshape(self.shape)

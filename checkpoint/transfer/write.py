@@ -151,9 +151,7 @@ class _Parts:
     def _copy(self, row: int, start: int, target: memoryview) -> None:
         """Fills `target` with one source's bytes from `start`."""
         source = self._sources[row]
-        itemsize = source.dtype.itemsize
-        elements = source.read(start // itemsize, (start + len(target)) // itemsize)
-        np.frombuffer(target, np.uint8)[:] = elements.view(np.uint8)
+        source.read_into(start // source.dtype.itemsize, np.frombuffer(target, source.dtype.numpy))
         self._tallies.setdefault(row, Tally(source.size, self._checksum)).add(start, target)
 
     def sums(self) -> FileSums:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from fsio.checkpoint.schema import dtypes, gc_pause
-from fsio.checkpoint.schema.boxes import Box
+from fsio.checkpoint.schema.boxes import Box, whole
 from fsio.checkpoint.schema.dtypes import DType, Shape
 from fsio.checkpoint.schema.manifest import Structure, check_digits, check_header_share
 from fsio.checkpoint.schema.policy import DEFAULT
@@ -141,6 +141,8 @@ class _Flattener:
             return seen[:2]
         if foreign is not None and foreign.boxes is not None:
             description, source = self._pieced(foreign, foreign.boxes)
+        elif foreign is not None and foreign.is_remote:
+            description, source = self._pieced(foreign, [whole(foreign.shape)])
         elif isinstance(leaf, random_state.RandomState) and leaf.rows is None:
             description, source = random_state.KIND, _row_of_rank()
         else:
@@ -150,7 +152,7 @@ class _Flattener:
                 self.from_numpy.append(source)
             if description == ARRAY and dtype is not dtypes.STRING:
                 self._plain[array.dtype] = dtype
-        if type(source) is ArraySource and (
+        if type(source) is not PiecedSource and (
             foreign or isinstance(leaf, np.ndarray) or objects.has_state(description)
         ):
             self._seen[identity] = description, source, foreign or leaf
@@ -162,12 +164,14 @@ class _Flattener:
             raise InvalidArgumentError(f"a tensor of {foreign.dtype} cannot be stored in pieces")
         if not math.prod(foreign.shape):
             return description, ArraySource(dtype, nothing.reshape(foreign.shape))
-        parts = zip(extents, foreign.read(), strict=True)
-        held = [(box, leaves.encode(part)[2]) for box, part in parts if part.size]
-        if len(held) == 1 and held[0][1].shape == foreign.shape:
-            return description, ArraySource(dtype, held[0][1])
+        if foreign.is_remote:
+            parts = foreign.sources(dtype)
+        else:
+            parts = [ArraySource(dtype, leaves.encode(part)[2]) for part in foreign.read()]
+        pieces = [(box, part) for box, part in zip(extents, parts, strict=True) if part.size]
+        if len(pieces) == 1 and pieces[0][1].shape == foreign.shape:
+            return description, pieces[0][1]
         # Pieces are never tied: a reader takes slices that share bytes for an attack on its memory.
-        pieces: list[tuple[Box, Source]] = [(box, ArraySource(dtype, part)) for box, part in held]
         if not self._partial and not tiles([box for box, _ in pieces], foreign.shape):
             raise InvalidArgumentError("this process holds only a part of it; pass group=")
         return description, PiecedSource(dtype, foreign.shape, pieces)

@@ -1,7 +1,8 @@
 """A caller's tree, taken apart once: its leaves by name, and the way back to its own types."""
 
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -11,84 +12,104 @@ from fsio.checkpoint.schema.policy import DEFAULT
 from fsio.checkpoint.schema.table import TensorInfo
 from fsio.checkpoint.trees import containers, structures
 from fsio.checkpoint.trees.containers import Parts
+from fsio.checkpoint.trees.states import wrappers
+from fsio.checkpoint.trees.states.optimizers import OptimizerState
+from fsio.checkpoint.trees.states.state import State, refusals
+from fsio.checkpoint.trees.states.stored import AsStored, StoredTree, children_of, leaf_name
 from fsio.errors import InvalidArgumentError
 
 
 class _Branch(NamedTuple):
     node: object
     parts: Parts
-    children: list["_Branch | str | None"]
-    """A leaf is known by its name."""
+    children: list["_Item"]
+
+
+class _Kept(NamedTuple):
+    """An object that the checkpoint has nothing for."""
+
+    node: object
+
+
+_Item = _Branch | State | _Kept | str | None
+"""A leaf is known by its name."""
 
 
 class Template:
-    """The `leaves` of a template, and `rebuild`."""
+    """The `leaves` of a template, any `problems` that its objects foresee, and `rebuild`."""
 
-    def __init__(
-        self,
-        template: object,
-        stored_tree: Callable[[], object] = dict,
-        admit: Callable[[list[TensorInfo]], object] = len,
-    ) -> None:
-        """`stored_tree()` gives the checkpoint as a template, with `TensorInfo`s for arrays.
-
-        `admit` is shown those that an optimizer is to be given room for, and may raise.
-        """
-        self._admit = admit
+    def __init__(self, template: object, stored: StoredTree | None = None) -> None:
+        """An object takes the state that is `stored`. With none, its own is the template."""
         self.leaves: dict[str, object] = {}
-        self._stored_tree = stored_tree
+        self.problems: list[str] = []
+        self._stored = stored
         self._root = self._visit(template, None, 0)
 
-    def _visit(self, node: object, name: str | None, depth: int) -> _Branch | str | None:
+    def _visit(self, node: object, name: str | None, depth: int) -> _Item:
         if node is None:
             return None
+        if type(node) is np.ndarray:
+            return self._add(leaf_name(name), node)
+        if self._stored and (item := self._visit_object(node, name, self._stored)):
+            return item
         parts = _parts_of(node)
         if parts is None:
-            name = structures.ROOT_NAME if name is None else name
-            if name in self.leaves:
-                raise InvalidArgumentError(f"two leaves are both named {name!r}")
-            self.leaves[name] = node
-            return name
+            return self._add(leaf_name(name), node)
         if depth >= DEFAULT.max_depth:
             raise InvalidArgumentError(f"the tree holds itself, or is nested over {depth} deep")
-        names = list(structures.child_names(name, parts.keys or range(len(parts.values))))
-        values = parts.values
-        if _is_unused_optimizer(parts):
-            values = [self._optimizer_state(node, names[0]), *values[1:]]
-        children = [self._visit(v, n, depth + 1) for n, v in zip(names, values, strict=True)]
-        return _Branch(node, parts, children)
+        keys: Sequence[Any] = parts.keys or range(len(parts.values))
+        if parts.versions and self._stored:
+            stored_keys = map(str, children_of(name, _node_at(name, self._stored)))
+            moved = wrappers.rewrapped(list(stored_keys), list(map(str, keys)))
+            back = {new: old for old, new in moved.items()}
+            keys = [back.get(key, key) for key in keys]
+        named = zip(structures.child_names(name, keys), parts.values, strict=True)
+        return _Branch(node, parts, [self._visit(value, n, depth + 1) for n, value in named])
 
-    def _optimizer_state(self, optimizer: object, name: str) -> object:
-        """A torch optimizer has no state until its first step, so it takes whatever is stored."""
-        from fsio.checkpoint.trees.frameworks import torch_tensors
+    def _add(self, name: str, leaf: object) -> str:
+        if name in self.leaves:
+            raise InvalidArgumentError(f"two leaves are both named {name!r}")
+        self.leaves[name] = leaf
+        return name
 
-        stored = _subtree(self._stored_tree(), None, name)
-        if not isinstance(stored, dict):
-            return {}
-        self._admit([x for x in Template(stored).leaves.values() if isinstance(x, TensorInfo)])
-        parameters = torch_tensors.parameters_of(optimizer)
-
-        def with_blanks(state: object, parameter: object) -> object:
-            template = Template(state)
-            blanks = {
-                name: torch_tensors.blank(leaf, parameter)
-                for name, leaf in template.leaves.items()
-                if isinstance(leaf, TensorInfo)
-            }
-            return template.rebuild(blanks, in_place=False)
-
-        return {key: with_blanks(state, parameters.get(key)) for key, state in stored.items()}
+    def _visit_object(self, node: object, name: str | None, stored: StoredTree) -> _Item:
+        """Returns None for a node that is to be taken apart as it is."""
+        if not (kind := _state_class(node)):
+            return None
+        names = stored.names_under(name)
+        if not any(map(stored.is_chosen, names or [leaf_name(name)])):
+            return _Kept(node)
+        if stored.node(name) is None and not kind.takes_flat_files:
+            if not names and not isinstance(node, dict):
+                self._add(leaf_name(name), AsStored())
+                return _Kept(node)
+            return None  # Only its present state tells how a flat file's tensors nest.
+        state = kind(node, name, stored)
+        state.plan()
+        for own, leaf in state.leaves.items():
+            self._add(own, leaf)
+        self.problems += state.problems
+        return state
 
     def rebuild(self, values: Mapping[str, object], in_place: bool) -> object:
         """Returns the template with `values` for those leaves. `in_place` changes what it can."""
         return _build(self._root, {**self.leaves, **values}, in_place)
 
 
-def _build(item: _Branch | str | None, leaves: Mapping[str, object], in_place: bool) -> object:
-    if not isinstance(item, _Branch):
+def _build(item: _Item, leaves: Mapping[str, object], in_place: bool) -> object:
+    if item is None or isinstance(item, str):
         return None if item is None else leaves[item]
+    if isinstance(item, _Kept):
+        return item.node
+    if isinstance(item, State):
+        return item.finish(leaves, in_place)
     children = [_build(child, leaves, in_place) for child in item.children]
-    return containers.with_values(item.node, item.parts, children, in_place)
+    with refusals(item.node, None) if containers.is_stateful(item.node) else nullcontext():
+        return containers.with_values(item.node, item.parts, children, in_place)
+
+
+def _node_at(name: str | None, stored: StoredTree) -> object:
+    return stored.node(name) or stored.flat_node(name)
 
 
 def _parts_of(node: object) -> Parts | None:
@@ -97,18 +118,21 @@ def _parts_of(node: object) -> Parts | None:
     return None if isinstance(node, (np.ndarray, TensorInfo)) else containers.take_apart(node)
 
 
-def _is_unused_optimizer(parts: Parts) -> bool:
-    if parts.keys != ["state", "param_groups"] or "torch" not in sys.modules:
-        return False
-    return isinstance(parts.values[0], dict) and not parts.values[0]
-
-
-def _subtree(node: object, name: str | None, wanted: str) -> Any:
-    if name == wanted:
-        return node
-    parts = _parts_of(node) if name is None or wanted.startswith(f"{name}/") else None
-    if parts is None:
+def _state_class(node: object) -> type[State] | None:
+    torch = sys.modules.get("torch")
+    if type(node) is dict:  # An optimizer has no state until its first step.
+        is_unused = (
+            torch and node.keys() == {"state", "param_groups"} and _is_empty_dict(node["state"])
+        )
+        return OptimizerState if is_unused else None
+    if not containers.is_stateful(node):
         return None
-    names = structures.child_names(name, parts.keys or range(len(parts.values)))
-    found = (_subtree(child, n, wanted) for n, child in zip(names, parts.values, strict=True))
-    return next((subtree for subtree in found if subtree is not None), None)
+    if torch and isinstance(node, torch.nn.Module):
+        from fsio.checkpoint.trees.states.modules import ModuleState
+
+        return ModuleState
+    return OptimizerState if torch and isinstance(node, torch.optim.Optimizer) else State
+
+
+def _is_empty_dict(node: object) -> bool:
+    return isinstance(node, dict) and not node

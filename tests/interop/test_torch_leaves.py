@@ -7,7 +7,6 @@ from torch import nn
 import fsio
 from fsio import checkpoint
 from fsio.checkpoint.trees import flattening
-from fsio.checkpoint.trees.frameworks import torch_tensors
 
 DTYPES = [
     "bool",
@@ -134,18 +133,6 @@ def test_into_refuses_before_it_changes_anything(uri, target):
     with pytest.raises(fsio.InvalidArgumentError, match="'1'"):
         checkpoint.load(uri, into=into)
     assert not into[0].any()
-
-
-def test_a_tensor_with_no_memory_on_the_host_is_filled_by_a_copy(uri, monkeypatch):
-    """The path that a GPU's tensors take."""
-    monkeypatch.setattr(torch_tensors._Local, "memory", lambda self: None)
-    checkpoint.save(uri, torch.arange(6).bfloat16().reshape(2, 3))
-    whole, part = nn.Parameter(torch.zeros(2, 3).bfloat16()), torch.zeros(1, 2).bfloat16()
-
-    checkpoint.load(uri, into=whole)
-    checkpoint.load(uri, into=checkpoint.Shard(part, (1, 1), (2, 3)))
-
-    assert (whole.tolist(), part.tolist()) == ([[0, 1, 2], [3, 4, 5]], [[4, 5]])
 
 
 def test_tied_weights_are_stored_once(uri):

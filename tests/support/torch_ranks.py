@@ -69,6 +69,7 @@ def save(folder, group):
         with pytest.raises(fsio.InvalidArgumentError, match=cause):
             checkpoint.save(f"{folder}/refused", refused, group=group)
 
+    save_replicas(folder, group)
     state = sharded_training(seed=0)
     with checkpoint.Manager(f"{folder}/run", keep_last=1, group=group) as manager:
         for step in (1, 2):
@@ -79,6 +80,25 @@ def save(folder, group):
     checkpoint.save(f"{folder}/weight-after-step-3", weight, group=group)
 
     die_while_saving(folder, {name: -tensor for name, tensor in tree.items()}, group)
+
+
+def save_replicas(folder, group):
+    def network():
+        model = torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.BatchNorm1d(2))
+        model.register_buffer("seen", torch.tensor(0))
+        return model
+
+    model = torch.nn.parallel.DistributedDataParallel(network())
+    model(torch.randn(4, 2) + group.rank)
+    model.module.seen = torch.tensor(10 + group.rank)
+    checkpoint.save(f"{folder}/replicas", model, group=group)
+    restored = checkpoint.load(f"{folder}/replicas", into=network())
+    assert restored.seen == 10
+    assert restored[1].running_mean.equal(model.module[1].running_mean) == (group.rank == 0)
+
+    model.module[0].bias.data += group.rank
+    with pytest.raises(fsio.InvalidArgumentError, match=r"0\.bias' differs"):
+        checkpoint.save(f"{folder}/diverged", model, group=group)
 
 
 def die_while_saving(folder, tree, group):

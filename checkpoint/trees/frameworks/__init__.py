@@ -2,10 +2,20 @@
 
 import importlib
 import sys
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
 
 from fsio.checkpoint.trees.frameworks.foreign import Foreign, Framework
 from fsio.checkpoint.trees.frameworks.protocols import adapt_by_protocol
-from fsio.checkpoint.trees.frameworks.shards import AdaptedShard, AdaptedShards, Shard, Shards
+from fsio.checkpoint.trees.frameworks.shards import (
+    AdaptedArray,
+    AdaptedShard,
+    AdaptedShards,
+    Shard,
+    Shards,
+)
 from fsio.errors import FailedPreconditionError, InvalidArgumentError
 
 _ADAPTERS = {"torch": "torch_tensors", "jax": "jax_arrays"}
@@ -51,3 +61,24 @@ def adapt(leaf: object) -> Foreign | None:
 
         return TfTensor(leaf)
     return adapt_by_protocol(leaf)
+
+
+def adapt_if_possible(leaf: object) -> Foreign | None:
+    """Also wraps numpy's arrays, and returns None where `adapt` raises."""
+    try:
+        return AdaptedArray(leaf) if isinstance(leaf, np.ndarray) else adapt(leaf)
+    except InvalidArgumentError:
+        return None
+
+
+def twins(missing: Mapping[Any, object], present: Mapping[Any, object]) -> dict[Any, Any]:
+    """Maps the key of each missing torch tensor to that of a present one that it is tied to."""
+
+    def identities(leaves: Mapping[Any, object]) -> dict[Any, object]:
+        tensors = {key: leaf for key, leaf in leaves.items() if owner(type(leaf)) == "torch"}
+        return {k: own.identity() for k, t in tensors.items() if (own := adapt_if_possible(t))}
+
+    if not (wanted := identities(missing)):
+        return {}
+    keys = {identity: key for key, identity in identities(present).items()}
+    return {key: keys[identity] for key, identity in wanted.items() if identity in keys}

@@ -7,7 +7,24 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fsio.checkpoint.schema.boxes import Box
-from fsio.checkpoint.schema.dtypes import Array, Shape
+from fsio.checkpoint.schema.dtypes import Array, DType, Shape
+from fsio.checkpoint.schema.table import Stored
+from fsio.checkpoint.transfer.sinks import Inlet
+from fsio.checkpoint.transfer.sources import Source
+
+
+class Device(abc.ABC):
+    """Where `device=` puts a framework's tensors."""
+
+    is_host = False
+
+    @abc.abstractmethod
+    def receive(self, stored: Stored) -> Inlet | None:
+        """Returns a new tensor to be filled, or None if that one cannot be filled in parts."""
+
+    @abc.abstractmethod
+    def move(self, leaf: object) -> object:
+        """Moves what `Framework.adopt` returned, if it is a tensor."""
 
 
 class Framework(NamedTuple):
@@ -15,6 +32,8 @@ class Framework(NamedTuple):
 
     adopt: Callable[[Array], object]
     """Returns a tensor that may keep the array's memory, or the array if no tensor can hold it."""
+    device: Callable[[Any], Device]
+    """Takes the value of `device=`, or raises `InvalidArgumentError`."""
     needs_alignment: bool = False
     """Whether it copies an array that is aligned only to its elements."""
     has_quantized: bool = False
@@ -29,6 +48,12 @@ class Foreign(abc.ABC):
     """That of the whole tensor, whichever processes hold it."""
     boxes: list[Box] | None = None
     """The parts that this process holds, or None if it holds the tensor in one piece."""
+    takes_parts = False
+    """Whether it has `inlets`."""
+    is_remote = False
+    """Whether it is streamed to and from its device, by `sources`, `inlets` and `blank`."""
+    is_placed = False
+    """Whether a tensor on the host could not stand in for it."""
 
     @abc.abstractmethod
     def read(self) -> list[Array]:
@@ -52,3 +77,15 @@ class Foreign(abc.ABC):
     def fill(self, arrays: list[Array]) -> object:
         """Puts `arrays` in the leaf and returns it. A leaf that cannot change gives a new one."""
         return self.like(arrays)
+
+    def sources(self, dtype: DType) -> list[Source]:
+        """Does `read` without bringing the values to the host."""
+        raise NotImplementedError
+
+    def inlets(self) -> list[Inlet]:
+        """Returns a way to fill each piece. `fill` is then given no arrays."""
+        raise NotImplementedError
+
+    def blank(self) -> object:
+        """Does `like`, and leaves the values unset."""
+        raise NotImplementedError

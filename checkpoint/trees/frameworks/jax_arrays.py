@@ -1,14 +1,19 @@
 """JAX's arrays and PRNG keys, on any devices, and the `ShapeDtypeStruct`s that stand for them."""
 
+import math
+import threading
 from typing import Any
 
 import jax
 import numpy as np
 
-from fsio.checkpoint.schema import dtypes
+from fsio.checkpoint.schema import boxes, dtypes
 from fsio.checkpoint.schema.boxes import Box
 from fsio.checkpoint.schema.dtypes import Array
-from fsio.checkpoint.trees.frameworks.foreign import Foreign, Framework
+from fsio.checkpoint.schema.table import Stored
+from fsio.checkpoint.transfer.read import empty
+from fsio.checkpoint.transfer.sinks import Inlet
+from fsio.checkpoint.trees.frameworks.foreign import Device, Foreign, Framework
 from fsio.errors import InvalidArgumentError
 
 
@@ -35,7 +40,54 @@ def _holds(dtype: dtypes.DType) -> bool:
     )
 
 
-FRAMEWORK = Framework(_adopt, needs_alignment=True)
+class _Device(Device):
+    """Takes a device, a sharding, or a name such as "gpu" or "gpu:1"."""
+
+    def __init__(self, device: Any) -> None:
+        try:
+            if isinstance(device, str):
+                platform, _, index = device.partition(":")
+                device = jax.local_devices(backend=platform)[int(index or 0)]
+            elif not isinstance(device, jax.Device | jax.sharding.Sharding):
+                raise TypeError("it is no device, sharding or name")
+        except (IndexError, RuntimeError, TypeError, ValueError) as error:
+            raise InvalidArgumentError(f"JAX cannot use device={device!r}: {error}") from None
+        self._device = device
+
+    def receive(self, stored: Stored) -> Inlet | None:
+        return _Arrival(stored, self) if _holds(stored.dtype) and all(stored.shape) else None
+
+    def move(self, leaf: object) -> object:
+        return self.put(leaf) if isinstance(leaf, jax.Array) else leaf
+
+    def put(self, array: Any) -> object:
+        try:
+            return jax.device_put(array, self._device, may_alias=True).block_until_ready()
+        except ValueError as error:
+            raise InvalidArgumentError(f"device= does not fit every tensor: {error}") from None
+
+
+class _Arrival(Inlet):
+    """JAX's arrays cannot be filled, so each is on the host from its first part to its last."""
+
+    def __init__(self, stored: Stored, device: _Device) -> None:
+        self._stored, self._device = stored, device
+        self._lacking = math.prod(stored.shape)
+        self._lock = threading.Lock()
+        self.tensor = None
+
+    def put(self, box: Box, values: Array) -> None:
+        with self._lock:
+            if self.tensor is None:
+                self.tensor = empty(self._stored, self._stored.shape)
+        boxes.view(self.tensor, box)[...] = values
+        with self._lock:
+            self._lacking -= values.size
+            if not self._lacking:
+                self.tensor = self._device.put(self.tensor)
+
+
+FRAMEWORK = Framework(_adopt, _Device, needs_alignment=True)
 
 
 class _Array(Foreign):

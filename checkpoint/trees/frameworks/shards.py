@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from fsio.checkpoint.schema.dtypes import Array
+from fsio.checkpoint.schema.dtypes import Array, DType
 from fsio.checkpoint.transfer.memory import identity
+from fsio.checkpoint.transfer.sinks import Inlet
+from fsio.checkpoint.transfer.sources import Source
 from fsio.checkpoint.trees.frameworks.foreign import Foreign
 from fsio.errors import InvalidArgumentError
 
@@ -55,11 +57,13 @@ class AdaptedShard(Foreign):
 
     def __init__(self, shard: Shard, inner: Foreign | None) -> None:
         if inner is None and type(shard.array) in (np.ndarray, np.memmap):
-            inner = _Numpy(shard.array)
+            inner = AdaptedArray(shard.array)
         if inner is None or inner.boxes is not None or inner.shape != tuple(shard.array.shape):
             raise InvalidArgumentError("a Shard must hold a plain array that is not itself sharded")
         self._shard, self._inner = shard, inner
         self.dtype, self.shape = inner.dtype, shard.shape
+        self.is_remote, self.takes_parts = inner.is_remote, inner.takes_parts
+        self.is_placed = True
         spans = zip(shard.offset, inner.shape, strict=True)
         self.boxes = [tuple(range(start, start + size) for start, size in spans)]
 
@@ -71,6 +75,15 @@ class AdaptedShard(Foreign):
 
     def memory(self) -> Array | None:
         return self._inner.memory()
+
+    def sources(self, dtype: DType) -> list[Source]:
+        return self._inner.sources(dtype)
+
+    def inlets(self) -> list[Inlet]:
+        return self._inner.inlets()
+
+    def blank(self) -> Shard:
+        return Shard(self._inner.blank(), self._shard.offset, self.shape)
 
     def like(self, arrays: list[Array]) -> Shard:
         return Shard(self._inner.like(arrays), self._shard.offset, self.shape)
@@ -89,6 +102,16 @@ class AdaptedShards(Foreign):
         if any((part.dtype, part.shape) != (self.dtype, self.shape) for part in parts):
             raise InvalidArgumentError(f"not all its parts belong to {self.dtype} {self.shape}")
         self.boxes = [box for part in parts for box in part.boxes or ()]
+        self.is_remote = self.takes_parts = bool(parts) and all(part.is_remote for part in parts)
+
+    def sources(self, dtype: DType) -> list[Source]:
+        return [source for part in self._parts for source in part.sources(dtype)]
+
+    def inlets(self) -> list[Inlet]:
+        return [inlet for part in self._parts for inlet in part.inlets()]
+
+    def blank(self) -> Shards:
+        return Shards(self._shards.like, [part.blank() for part in self._parts])
 
     def read(self) -> list[Array]:
         return [array for part in self._parts for array in part.read()]
@@ -98,14 +121,16 @@ class AdaptedShards(Foreign):
         return Shards(self._shards.like, parts)
 
     def fill(self, arrays: list[Array]) -> Shards:
-        for part, array in zip(self._parts, arrays, strict=True):
+        for part, array in zip(self._parts, arrays, strict=bool(arrays)):
             if (own := part.memory()) is not None:
                 own[...] = array
             part.fill([array if own is None else own])
         return self._shards
 
 
-class _Numpy(Foreign):
+class AdaptedArray(Foreign):
+    """One of numpy's own."""
+
     def __init__(self, array: Array) -> None:
         self._array = array
         self.dtype, self.shape = array.dtype, array.shape

@@ -1,4 +1,4 @@
-"""PyTorch's tensors, on any device and distributed or not, and its optimizers' lazy state."""
+"""PyTorch's tensors, on any device and distributed or not."""
 
 import sys
 from typing import Any
@@ -8,9 +8,12 @@ import torch
 
 from fsio.checkpoint.schema import blocks, dtypes
 from fsio.checkpoint.schema.boxes import Box
-from fsio.checkpoint.schema.dtypes import Array, DType
-from fsio.checkpoint.schema.table import TensorInfo
-from fsio.checkpoint.trees.frameworks.foreign import Foreign, Framework
+from fsio.checkpoint.schema.dtypes import Array, DType, Shape
+from fsio.checkpoint.schema.table import Stored
+from fsio.checkpoint.transfer.sinks import Inlet
+from fsio.checkpoint.transfer.sources import Source
+from fsio.checkpoint.trees.frameworks import torch_devices
+from fsio.checkpoint.trees.frameworks.foreign import Device, Foreign, Framework
 from fsio.errors import InvalidArgumentError
 
 _SAME_WIDTH = {1: torch.uint8, 2: torch.int16}
@@ -47,6 +50,9 @@ class _Local(Foreign):
         self._tensor = tensor
         self._memory: Array | None = None
         self.dtype, self.shape = stored.numpy, tuple(tensor.shape)
+        self.is_placed = torch_devices.is_on_device(tensor)
+        self.takes_parts = not self.is_paired
+        self.is_remote = self.is_placed and self.takes_parts
         if self.is_paired:
             self.shape = (*self.shape[:-1], 2 * self.shape[-1])
 
@@ -60,41 +66,58 @@ class _Local(Foreign):
     def read(self) -> list[Array]:
         if self._tensor.is_meta:
             raise InvalidArgumentError("it is on the meta device, where it has no values")
-        return [self._as_numpy(self._tensor.detach().cpu().resolve_conj().resolve_neg())]
+        tensor = self._tensor.detach().cpu().resolve_conj().resolve_neg()
+        return [self._as_numpy(tensor.clone() if _may_grow(tensor) else tensor)]
 
     def memory(self) -> Array | None:
         tensor = self._tensor
         if tensor.is_meta:
             raise InvalidArgumentError(
-                "it is on the meta device, so it cannot be filled; use like="
+                "it is on the meta device, so it cannot be filled; use like=, or to_empty"
             )
         if any(
             size > 1 and not step for size, step in zip(tensor.shape, tensor.stride(), strict=True)
         ):
             raise InvalidArgumentError("it is an expanded view, so it cannot be filled")
-        if not tensor.is_cpu or tensor.is_conj() or tensor.is_neg() or self.is_paired:
-            return None
         torch.autograd.graph.increment_version(tensor)
+        if self.is_placed or tensor.is_conj() or tensor.is_neg() or self.is_paired:
+            return None
+        if _may_grow(tensor):
+            return None
         self._memory = self._as_numpy(tensor.detach())
         return self._memory
 
     def like(self, arrays: list[Array]) -> Any:
         tensor = _as_torch(arrays[0], self._tensor.dtype)
-        return _as_kind_of(
+        return as_kind_of(
             self._tensor, tensor.to("cpu" if self._tensor.is_meta else self._tensor.device)
         )
 
     def fill(self, arrays: list[Array]) -> Any:
-        if arrays[0] is not self._memory:
+        if arrays and arrays[0] is not self._memory:
             with torch.inference_mode():
                 self._tensor.detach().copy_(_as_torch(arrays[0], self._tensor.dtype))
         return self._tensor
+
+    def sources(self, dtype: DType) -> list[Source]:
+        return [torch_devices.TensorSource(dtype, self._tensor)]
+
+    def inlets(self) -> list[Inlet]:
+        return [torch_devices.TensorInlet(self._tensor)]
+
+    def blank(self) -> Any:
+        return as_kind_of(self._tensor, _empty(self.shape, self._tensor.dtype, self._tensor.device))
 
     def _as_numpy(self, tensor: Any) -> Array:
         if self.dtype.isbuiltin != 1:  # One of ml_dtypes', which torch cannot hand to numpy.
             tensor = tensor.view(_SAME_WIDTH[self.dtype.itemsize])
         array: Array = tensor.numpy()
         return blocks.unpack_float4(array) if self.is_paired else array.view(self.dtype)
+
+
+def _may_grow(tensor: Any) -> bool:
+    """Observers resize their placeholders, which torch forbids once numpy has seen the memory."""
+    return bool(tensor.numel() <= 1)
 
 
 def _as_torch(array: Array, dtype: Any) -> Any:
@@ -105,25 +128,52 @@ def _as_torch(array: Array, dtype: Any) -> Any:
     return torch.from_numpy(array)
 
 
+def dtype_of(stored: DType) -> Any:
+    """Returns torch's type with the same elements, if it has one."""
+    if stored.held_as or stored.name.endswith(("int2", "int4")) or stored not in dtypes.NAMED:
+        return None  # torch has names for some of these, but nothing that works on them.
+    return getattr(torch, stored.name, None)
+
+
 def _adopt(array: Array) -> object:
-    stored = dtypes.from_numpy(array.dtype)
-    if stored is dtypes.FLOAT4 and array.ndim and array.shape[-1] % 2 == 0:
-        dtype = getattr(torch, _FLOAT4_PAIRS, None)
-    elif stored is None or stored.held_as or stored.name.endswith(("int2", "int4")):
-        return array  # torch has names for some of these, but nothing that works on them.
-    else:
-        dtype = getattr(torch, stored.name, None)
-    if dtype is None:
+    if (stored := dtypes.from_numpy(array.dtype)) is None:
+        return array
+    is_paired = stored is dtypes.FLOAT4 and array.ndim and array.shape[-1] % 2 == 0
+    if (dtype := getattr(torch, _FLOAT4_PAIRS, None) if is_paired else dtype_of(stored)) is None:
         return array
     if not (array.flags.behaved and array.dtype.isnative):
         array = np.array(array, stored.numpy)
     return _as_torch(array, dtype)
 
 
-FRAMEWORK = Framework(_adopt, has_quantized=True)
+def _empty(shape: Shape, dtype: Any, device: Any) -> Any:
+    return torch.empty(shape, dtype=dtype, device=device)
 
 
-def _as_kind_of(original: Any, tensor: Any) -> Any:
+class _Device(Device):
+    def __init__(self, device: Any) -> None:
+        try:
+            probe = _empty((1,), torch.uint8, device)  # It also tells which one "cuda" is now.
+        except (AssertionError, ImportError, RuntimeError, TypeError) as error:
+            cause = str(error).partition("\n")[0][:200]
+            raise InvalidArgumentError(f"torch cannot use device={device!r}: {cause}") from None
+        if probe.is_meta:
+            raise InvalidArgumentError("the meta device holds no values; use checkpoint.open")
+        self._device, self.is_host = probe.device, not torch_devices.is_on_device(probe)
+
+    def receive(self, stored: Stored) -> Inlet | None:
+        if (dtype := dtype_of(stored.dtype)) is None:
+            return None
+        return torch_devices.TensorInlet(_empty(stored.shape, dtype, self._device))
+
+    def move(self, leaf: object) -> object:
+        return leaf.to(self._device) if isinstance(leaf, torch.Tensor) else leaf
+
+
+FRAMEWORK = Framework(_adopt, _Device, has_quantized=True)
+
+
+def as_kind_of(original: Any, tensor: Any) -> Any:
     if isinstance(original, torch.nn.Parameter):
         return torch.nn.Parameter(tensor, original.requires_grad)
     return tensor.requires_grad_(original.requires_grad)
@@ -140,6 +190,9 @@ class _Distributed(Foreign):
             self._local = _Local(tensor.to_local())
         self.dtype, self.shape = self._local.dtype, tuple(tensor.shape)
         self.boxes = [] if tensor.device_mesh.get_coordinate() is None else [_own_box(tensor)]
+        self.is_placed = True
+        if self.boxes:
+            self.is_remote, self.takes_parts = self._local.is_remote, self._local.takes_parts
         if self._local.is_paired:
             self.shape = (*self.shape[:-1], 2 * self.shape[-1])
             self.boxes = [(*b[:-1], range(2 * b[-1].start, 2 * b[-1].stop)) for b in self.boxes]
@@ -153,18 +206,28 @@ class _Distributed(Foreign):
     def memory(self) -> Array | None:
         return self._local.memory() if self.boxes else None
 
+    def sources(self, dtype: DType) -> list[Source]:
+        return self._local.sources(dtype)
+
+    def inlets(self) -> list[Inlet]:
+        return self._local.inlets()
+
+    def blank(self) -> Any:
+        return self._around(self._local.blank())
+
     def like(self, arrays: list[Array]) -> Any:
+        return self._around(self._local.like(arrays)) if arrays else self._tensor
+
+    def _around(self, local: Any) -> Any:
         old = self._tensor
-        if not arrays:
-            return old
         new = type(old).from_local(
-            self._local.like(arrays).detach(),
+            local.detach(),
             old.device_mesh,
             old.placements,
             shape=old.shape,
             stride=torch.empty(old.shape, device="meta").stride(),
         )
-        return _as_kind_of(old, new)
+        return as_kind_of(old, new)
 
     def fill(self, arrays: list[Array]) -> Any:
         if arrays:
@@ -188,22 +251,10 @@ def _own_box(tensor: Any) -> Box:
     return box
 
 
-def parameters_of(optimizer: object) -> dict[int, Any]:
-    """Returns an optimizer's parameters as its state numbers them, or none for its `state_dict`."""
-    groups = getattr(optimizer, "param_groups", ())
-    return dict(enumerate(parameter for group in groups for parameter in group["params"]))
-
-
-def blank(info: TensorInfo, parameter: Any) -> Any:
-    """Returns room for an optimizer's stored tensor, placed as `parameter` if it has that shape."""
-    dtype = _torch_dtype(info.type)
-    if parameter is not None and info.shape and tuple(parameter.shape) == info.shape:
-        return torch.empty_like(parameter.detach(), dtype=dtype)
-    return torch.empty(info.shape, dtype=dtype, device="cpu")
-
-
-def _torch_dtype(stored: DType) -> Any:
-    dtype = getattr(torch, stored.held_as or stored.name, None)
-    if not isinstance(dtype, torch.dtype):
-        raise InvalidArgumentError(f"the optimizer's stored state has a tensor of {stored}")
-    return dtype
+def blank(stored: Stored, neighbour: Any, device: Any) -> Any:
+    """Returns any room that torch has for a tensor: as `neighbour` of its shape, or on `device`."""
+    if (dtype := dtype_of(stored.dtype)) is None:
+        return None
+    if neighbour is not None and stored.shape and tuple(neighbour.shape) == stored.shape:
+        return torch.empty_like(neighbour.detach(), dtype=dtype)
+    return _empty(stored.shape, dtype, device)

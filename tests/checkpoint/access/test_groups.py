@@ -294,3 +294,16 @@ def test_mmap_loads_more_shards_than_there_are_descriptors(tmp_path):
     finally:
         resource.setrlimit(resource.RLIMIT_NOFILE, limits)
     np.testing.assert_equal(loaded, whole)
+
+
+def test_a_rank_restores_the_tree_that_it_saved(tmp_path):
+    def tree(group, value):
+        return {"w": np.full(2, value), "own": {group.rank: {"seen": value * (1 + group.rank)}}}
+
+    save_on(3, tmp_path / "a", lambda group: tree(group, 5))
+
+    found = on_ranks(3, lambda group: checkpoint.load(tmp_path / "a", into=tree(group, 0))["own"])
+    assert found == [{0: {"seen": 5}}, {1: {"seen": 10}}, {2: {"seen": 15}}]
+    for own in ({}, {0: {"seen": 0}, 1: {"seen": 0}}):
+        with pytest.raises(fsio.InvalidArgumentError, match="extra in the checkpoint: 'own/2"):
+            checkpoint.load(tmp_path / "a", into={"w": np.zeros(2, int), "own": own})

@@ -1,0 +1,131 @@
+"""A torch module's state, read straight into the tensors that `load_state_dict` would copy to."""
+
+from collections import OrderedDict
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import torch
+from torch.nn import Module
+
+from fsio.checkpoint.trees import containers, frameworks, notes
+from fsio.checkpoint.trees.frameworks import torch_tensors
+from fsio.checkpoint.trees.leaves import ARRAY
+from fsio.checkpoint.trees.states.state import ABSENT, Make, State, is_of_torch, rekeyed
+from fsio.checkpoint.trees.states.stored import AsStored, Cast, children_of
+from fsio.checkpoint.trees.structures import child_names
+
+_HIDDEN_WRAPPERS = ("_checkpoint_wrapped_module", "_fsdp_wrapped_module")
+"""These take their own names out of a state dict."""
+
+
+class ModuleState(State):
+    """A mismatch is found before anything changes, unless the module has code that may mend it."""
+
+    takes_flat_files = True
+
+    def plan_state(self) -> Make:
+        self.is_torchs = True
+        self._unfilled: list[str] = []
+        own = self.ask()
+        node = self.node or self.stored.flat_node(self.name)
+        if not (isinstance(own, Mapping) and isinstance(node, dict) and "keys" in node):
+            return self.visit(self.name, node, own)
+        self._find_own_code()
+        children, renamed = children_of(self.name, node), rekeyed(node, list(own))
+        others = set[str]().union(*notes.own_names(self.name, node))
+        makers: dict[Any, Make] = {}
+        for key, (label, (name, item)) in zip(renamed["keys"], children.items(), strict=True):
+            mine = own.get(key, ABSENT)
+            if mine is ABSENT and (name in others or not _is_under(key, self._mending)):
+                continue
+            if item == ARRAY and _is_weight(key, mine) and self.stored.is_chosen(name):
+                makers[key] = self.want(name, self._weight(key, name, mine))
+            else:
+                makers[key] = self.visit(name, item, mine, notes.owner(node, label))
+        versions = renamed.get("versions")
+        if versions is None and node["kind"] == "OrderedDict" and not self.is_noted:
+            versions = containers.versions_of(own)  # The first release kept none.
+        self._plan_missing(own, makers)
+
+        def make(leaves: Mapping[str, object]) -> object:
+            made = ((key, make(leaves)) for key, make in makers.items())
+            state = OrderedDict(entry for entry in made if entry[1] is not ABSENT)
+            containers.note_versions(state, versions)
+            return state
+
+        return make
+
+    def _find_own_code(self) -> None:
+        """Notes the modules that may accept what does not match, or change what does."""
+        self._mending: set[str] = set()
+        self._changing: set[str] = set()
+        for path, module in self.owner.named_modules(remove_duplicate=False):
+            code = [getattr(h, "hook", h) for h in module._load_state_dict_pre_hooks.values()]
+            for method in ["_load_from_state_dict"] + ["load_state_dict"] * (not path):
+                if (found := getattr(type(module), method)) is not getattr(Module, method):
+                    code.append(found)
+            if code or module._load_state_dict_post_hooks:
+                prefix = ".".join(part for part in path.split(".") if part not in _HIDDEN_WRAPPERS)
+                self._mending.add(prefix)
+                if not all(map(is_of_torch, code)):  # torch's own only renames and resizes.
+                    self._changing.add(prefix)
+
+    def _weight(self, key: str, name: str, mine: Any) -> object:
+        stored, own = self.stored.tensors[name], frameworks.adapt_if_possible(mine)
+        if own is None:
+            return AsStored("torch")
+        if own.shape != stored.shape:
+            is_boxed_scalar = (own.shape, stored.shape) == ((), (1,))
+            if not (is_boxed_scalar or _is_under(key, self._mending)):
+                self.problems.append(f"{name!r} is stored as {stored.shape}, not {own.shape}")
+            return AsStored("torch")
+        if mine.is_meta and own.boxes is None:
+            self._unfilled.append(key)
+            return AsStored("torch")
+        if _is_under(key, self._changing):
+            return AsStored("torch") if own.boxes is None else self.room(name, mine, False)
+        if own.dtype != stored.dtype.numpy and torch_tensors.dtype_of(stored.dtype):
+            return Cast(own, is_checked=False)
+        return own
+
+    def _plan_missing(self, own: Mapping[Any, Any], makers: dict[Any, Make]) -> None:
+        missing = {key: value for key, value in own.items() if key not in makers}
+        tied = frameworks.twins(missing, {key: own[key] for key in makers if key in own})
+        for (key, value), name in zip(
+            missing.items(), child_names(self.name, missing), strict=True
+        ):
+            if key in tied:
+                makers[key] = makers[tied[key]]
+            elif not self.stored.is_chosen(name):
+                makers[key] = lambda _, value=value: value  # type: ignore[misc]
+            elif not _is_under(key, self._mending):
+                self.want(name, value)
+
+    def load(self, state: Any) -> None:
+        if self._unfilled:
+            self._leave_meta(state)
+        self.owner.load_state_dict(state)
+
+    def _leave_meta(self, state: Mapping[str, Any]) -> None:
+        """torch would skip a meta tensor. Each stays the same object, for ties and optimizers."""
+        tensors, taken = self.owner.state_dict(keep_vars=True), set()
+        for key in self._unfilled:
+            if (old := tensors[key]).is_meta:
+                is_taken = state[key].data_ptr() in taken  # The file ties it, and the model not.
+                new = state[key].detach().to(old.dtype, copy=is_taken)
+                taken.add(new.data_ptr())
+                new = torch_tensors.as_kind_of(old, new)
+                vars(new).update(vars(old))
+                torch.utils.swap_tensors(old, new)
+
+
+def _is_weight(key: object, value: object) -> bool:
+    return isinstance(value, torch.Tensor) and not str(key).endswith("_extra_state")
+
+
+def _is_under(key: object, prefixes: Iterable[str]) -> bool:
+    path = str(key)
+    while prefixes and path:
+        if (path := path.rpartition(".")[0]) in prefixes:
+            return True
+    return False

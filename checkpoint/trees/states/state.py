@@ -1,0 +1,267 @@
+"""The stored state of one object: what to read for it, and how to hand it over.
+
+The object's present state says nothing of what it accepts. It only gives hints: the classes of
+containers, which a file cannot make, and the tensors that can be filled or show where to put one.
+"""
+
+import contextlib
+import copy
+import itertools
+import operator
+import sys
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from fsio.checkpoint.schema.manifest import Structure
+from fsio.checkpoint.schema.table import Sliced
+from fsio.checkpoint.trees import containers, frameworks, notes, structures
+from fsio.checkpoint.trees.frameworks.foreign import Foreign
+from fsio.checkpoint.trees.frameworks.shards import Shard
+from fsio.checkpoint.trees.leaves import ARRAY
+from fsio.checkpoint.trees.notes import Node
+from fsio.checkpoint.trees.opaque import OPAQUE
+from fsio.checkpoint.trees.states import wrappers
+from fsio.checkpoint.trees.states.stored import (
+    AsStored,
+    StoredTree,
+    children_of,
+    container,
+    leaf_name,
+)
+from fsio.errors import InvalidArgumentError
+from fsio.plugin import MIB
+
+Make = Callable[[Mapping[str, object]], Any]
+"""Given the restored leaves by name, returns a part of the state."""
+
+ABSENT: Any = object()
+_MOST_SEARCHED = 2000
+
+
+class State:
+    """Any object's. Call `plan`, restore the `leaves`, then call `finish`."""
+
+    takes_flat_files = False
+
+    def __init__(self, owner: Any, name: str | None, stored: StoredTree) -> None:
+        self.owner = owner
+        self.name = name
+        self.stored = stored
+        self.leaves: dict[str, object] = {}
+        self.problems: list[str] = []
+        self.node = stored.node(name)
+        self.is_noted = any("arrays" in node for _, node in notes.walk(self.node))
+        """Whether the file says whose each array was."""
+        self.was_asked = False
+        self.is_torchs = False
+        self._make: Make = lambda _: None
+
+    def plan(self) -> None:
+        """Chooses the `leaves`, and notes any `problems`."""
+        self._make = self.plan_state()
+
+    def plan_state(self) -> Make:
+        assert self.node is not None
+        hint = self.ask() if self._needs_asking() else ABSENT
+        self.is_torchs |= not self.is_noted and "torch" in _frameworks_in(self.owner)
+        return self.visit(self.name, self.node, _attributes(self.owner) if hint is ABSENT else hint)
+
+    def _needs_asking(self) -> bool:
+        """Asking can start a data loader, so it is kept for where the file is not enough."""
+        names, kind = self.stored.names_under(self.name), type(self.owner)
+        if not all(map(self.stored.is_chosen, names)):
+            return True
+        if hasattr(kind, "__iter__") or hasattr(kind, "__next__"):
+            return False
+        if is_of_torch(kind.state_dict) or any("typed" in n for _, n in notes.walk(self.node)):
+            return True
+        tensors = [self.stored.tensors[name] for name in names]
+        weights = sum(t.nbytes for t in tensors if t.shape and t.dtype.family == "floating-point")
+        if weights >= MIB or any(isinstance(tensor, Sliced) for tensor in tensors):
+            return True
+        return bool(weights and _frameworks_in(self.owner))
+
+    def ask(self) -> Any:
+        """Returns the present state, or `ABSENT`: an object that is new need not have any."""
+        with contextlib.suppress(Exception):
+            state = self.owner.state_dict()
+            self.was_asked = True
+            return state
+        return ABSENT
+
+    def visit(
+        self, name: str | None, node: Structure, hint: Any, framework: str | None = None
+    ) -> Make:
+        """Plans one part of the state. `framework` is the one that its container names for it."""
+        if node == structures.NONE:
+            return lambda _: None
+        if isinstance(node, dict) and "items" in node:
+            return self._visit_container(name, node, hint)
+        name = leaf_name(name)
+        if not self.stored.is_chosen(name):
+            return lambda _: hint
+        if not (framework or self.is_noted or isinstance(hint, np.ndarray)):
+            framework = frameworks.owner(type(hint)) or ("torch" if self.is_torchs else None)
+        target = self.target(name, hint) if node == ARRAY else None
+        return self.want(name, AsStored(framework) if target is None else target)
+
+    def want(self, name: str, leaf: object) -> Make:
+        """Asks for a tensor to be restored as it would be for `leaf` in a template."""
+        self.leaves[name] = leaf
+        return operator.itemgetter(name)
+
+    def target(self, name: str, hint: Any) -> object:
+        """Returns the leaf to fill, or None for a new one on the host.
+
+        `load_state_dict` may yet need the old values, so they stay where that costs little.
+        """
+        stored, own = self.stored.tensors[name], None
+        if self.was_asked or frameworks.owner(type(hint)) == "torch":
+            own = frameworks.adapt_if_possible(hint)
+        if own is None:
+            return None
+        if self.was_asked and (own.shape, own.dtype) == (stored.shape, stored.dtype.numpy):
+            is_plain = isinstance(hint, np.ndarray) or (own.takes_parts and not own.is_placed)
+            if not is_plain or (stored.nbytes >= MIB and _can_fill(own)):
+                return hint
+        is_placed = own.is_placed and frameworks.owner(type(hint)) == "torch"
+        return self.room(name, hint, anywhere=False) if is_placed else None
+
+    def room(self, name: str, neighbour: Any, anywhere: bool) -> object:
+        """Returns a new torch tensor for a stored one, as `torch_tensors.blank` places it."""
+        from fsio.checkpoint.trees.frameworks import torch_tensors
+
+        stored = self.stored.tensors[name]
+        self.stored.admit(stored.nbytes)
+        return torch_tensors.blank(stored, neighbour, "cpu" if anywhere else neighbour.device)
+
+    def _visit_container(self, name: str | None, node: Node, hint: Any) -> Make:
+        if node["kind"].startswith(OPAQUE):
+            pickled = node["kind"].removeprefix(OPAQUE)
+            self.problems.append(f"{leaf_name(name)!r} is a pickled {pickled:.200}, never built")
+        if containers.is_stateful(hint):
+            hint = _attributes(hint)
+        parts = None if hint is ABSENT else containers.take_apart(hint)
+        hints = {} if parts is None else _by_label(parts)
+        children = children_of(name, node)
+        if self.was_asked and "keys" in node and isinstance(hint, Mapping):
+            node = rekeyed(node, list(hints))
+        labels = structures.parts_of(node)[1]
+        makers = [
+            self.visit(child, item, hints.get(str(label), ABSENT), notes.owner(node, key))
+            for label, (key, (child, item)) in zip(labels, children.items(), strict=True)
+        ]
+        is_retyped = parts is not None and (self.was_asked or "typed" in node)
+
+        def make(leaves: Mapping[str, object]) -> object:
+            values = [make(leaves) for make in makers]
+            made = container(node, [None if value is ABSENT else value for value in values])
+            if isinstance(made, dict):
+                for key in itertools.compress(list(made), (v is ABSENT for v in values)):
+                    del made[key]
+            if not is_retyped or parts is None or type(made) is type(hint):
+                return made
+            return _retyped(made, hint, parts, dict(zip(map(str, labels), values, strict=True)))
+
+        return make
+
+    def finish(self, leaves: Mapping[str, object], in_place: bool) -> object:
+        """Returns the state, or with `in_place` the object that has loaded it."""
+        state = self._make(leaves)
+        if not in_place:
+            return state
+        with refusals(self.owner, self.name):
+            self.load(state)
+        return self.owner
+
+    def load(self, state: Any) -> None:
+        self.owner.load_state_dict(state)
+
+
+@contextlib.contextmanager
+def refusals(owner: object, name: str | None) -> Iterator[None]:
+    """Whatever an object raises is a mismatch. It must never read as damage, or as no file."""
+    try:
+        yield
+    except Exception as error:
+        who = type(owner).__name__ + ("" if name is None else f" at {name!r}")
+        cause = f"{type(error).__name__}: {error}"
+        advice = "checkpoint.warm_start fills what fits"
+        raise InvalidArgumentError(f"the {who} refused its state ({advice}): {cause}") from error
+
+
+def rekeyed(node: Node, own_keys: list[Any]) -> Node:
+    """Returns a stored state dict with the wrappers that `own_keys` have, in place of its own."""
+    labels = node["keys"]
+    if not {str}.issuperset(map(type, [*labels, *own_keys])):
+        return node
+    if not (moved := wrappers.rewrapped(labels, own_keys)):
+        return node
+    node = node | {"keys": [moved.get(label, label) for label in labels]}
+    if isinstance(versions := node.get("versions"), dict):
+        in_order = sorted(versions, key=moved.__contains__)  # A module wins over its old wrapper.
+        node["versions"] = {moved.get(prefix, prefix): versions[prefix] for prefix in in_order}
+    return node
+
+
+def is_of_torch(code: object) -> bool:
+    """Whether a function or a class is one of torch's own."""
+    return str(getattr(code, "__module__", "")).startswith("torch.")
+
+
+def _can_fill(own: Foreign) -> bool:
+    try:
+        array = own.memory()
+    except InvalidArgumentError:
+        return False
+    return array is not None and bool(array.flags.writeable)
+
+
+def _attributes(owner: object) -> dict[str, object]:
+    """A state is mostly made of attributes, and looking at those runs no code."""
+    found = getattr(owner, "__dict__", {})
+    return {name.lstrip("_"): value for name, value in found.items()} | dict(found)
+
+
+def _frameworks_in(owner: object) -> set[str | None]:
+    """Returns those whose tensors or models are among an object's nearest attributes."""
+    torch, found = sys.modules.get("torch"), set[str | None]()
+    waiting = deque([owner])
+    for _ in range(_MOST_SEARCHED):
+        if not waiting:
+            break
+        value = waiting.popleft()
+        if torch and isinstance(value, torch.nn.Module | torch.optim.Optimizer):
+            found.add("torch")
+        elif framework := frameworks.owner(type(value)):
+            found.add(framework)
+        elif hasattr(type(value), "assign") or isinstance(value, Shard):
+            found.add(None)
+        elif isinstance(value, dict | list | tuple):
+            waiting += itertools.islice(value.values() if isinstance(value, dict) else value, 50)
+        elif not isinstance(value, type | ModuleType):
+            waiting += getattr(value, "__dict__", {}).values()
+    return found
+
+
+def _by_label(parts: containers.Parts) -> dict[str, object]:
+    labels = map(str, parts.keys or range(len(parts.values)))
+    return dict(zip(labels, parts.values, strict=True))
+
+
+def _retyped(made: Any, hint: Any, parts: containers.Parts, values: dict[str, object]) -> object:
+    """Gives a plain container the class of `hint`, if it could have been saved from one."""
+    if type(made).__name__ not in containers.PLAIN or type(hint).__name__ in containers.PLAIN:
+        return made
+    if isinstance(hint, dict | list) and isinstance(made, dict if parts.keys is not None else list):
+        own: Any = copy.copy(hint)
+        own.clear()
+        (own.update if isinstance(made, dict) else own.extend)(made)
+        return own
+    if parts.kind == type(made).__name__ and values.keys() == (labels := _by_label(parts)).keys():
+        return containers.with_values(hint, parts, [values[k] for k in labels], in_place=False)
+    return made
