@@ -20,6 +20,8 @@ def stands_for_python_number(leaf: Any) -> bool:
 
 def mismatch(leaf: Any, stored: Stored, description: Structure, fills: bool) -> str | None:
     """Returns why the leaf cannot stand for the tensor. `fills` says that it is to hold it."""
+    if description != leaves.ARRAY and objects.is_kind(description):
+        return objects.mismatch(objects.kind_of(leaf) or type(leaf).__name__, str(description))
     has = leaves.numpy_dtype(description, stored.dtype)
     if type(leaf) in _SCALAR_KINDS:
         kind = "i" if description == "bigint" else has.kind

@@ -18,7 +18,7 @@ from fsio.checkpoint.schema.table import Stored
 from fsio.checkpoint.transfer import memory
 from fsio.checkpoint.transfer.read import Transfer, empty
 from fsio.checkpoint.transfer.sinks import SinkTransfer
-from fsio.checkpoint.trees import frameworks, leaves, objects
+from fsio.checkpoint.trees import frameworks, leaves, objects, random_state
 from fsio.checkpoint.trees.frameworks.foreign import Foreign
 from fsio.checkpoint.trees.quantized import Quantized
 from fsio.checkpoint.trees.states.stored import AsStored, Cast, StoredTree
@@ -55,7 +55,9 @@ def restore(
     restoration = Restoration(reader, wanted, descriptions, in_place)
     restoration.check(parsed.problems)
     restoration.read(transfer)
-    return parsed.rebuild(restoration.values(), in_place)
+    values = restoration.values()
+    with random_state.undisturbed(values.values() if in_place else ()):
+        return parsed.rebuild(values, in_place)
 
 
 def _read_leaves(

@@ -5,6 +5,7 @@ import sys
 import types
 
 from fsio.checkpoint.trees.opaque import StandIn
+from fsio.errors import InvalidArgumentError
 
 KIND = "Enum"
 
@@ -25,6 +26,27 @@ def parse(text: str, owner: type[enum.Enum] | None = None) -> object:
     if member is None:
         return StandIn(f"{module}.{qualified}", (name,), stored=(KIND, text))
     return member
+
+
+def required(name: str, value: object, hint: object) -> object:
+    """Returns a loaded member, or the one that a stand-in means. An object would take either.
+
+    Its class is that of `hint`, or else the last of its name that a function has defined.
+    """
+    if not isinstance(value, StandIn) or isinstance(hint, StandIn):
+        return value
+    text = value.stored[1]
+    owners = [type(hint)] if isinstance(hint, enum.Enum) else _defined(enum.Enum, value.name)
+    if not owners or isinstance(member := parse(text, owners[-1]), StandIn):
+        raise InvalidArgumentError(
+            f"{name!r} is {text!r:.200}, which this program has not defined; import it first"
+        )
+    return member
+
+
+def _defined(base: type[enum.Enum], name: str) -> list[type[enum.Enum]]:
+    found = [base] if f"{base.__module__}.{base.__qualname__}" == name else []
+    return found + [kind for child in base.__subclasses__() for kind in _defined(child, name)]
 
 
 def imported(module: str, qualified: str) -> type[enum.Enum] | None:

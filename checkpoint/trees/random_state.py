@@ -12,7 +12,7 @@ import random
 import struct
 import sys
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -90,6 +90,15 @@ def in_group(rank: int, size: int) -> Iterator[None]:
         yield
     finally:
         _in_group.reset(token)
+
+
+@contextlib.contextmanager
+def undisturbed(restored: Iterable[object]) -> Iterator[None]:
+    """If a `RandomState` is among those leaves, undoes any draws that are made meanwhile."""
+    now = holding(own_row()) if RandomState in map(type, restored) else None
+    yield
+    if now:
+        now.restore()
 
 
 def group_place() -> Place | None:

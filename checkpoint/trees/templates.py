@@ -13,9 +13,16 @@ from fsio.checkpoint.schema.table import TensorInfo
 from fsio.checkpoint.trees import containers, structures
 from fsio.checkpoint.trees.containers import Parts
 from fsio.checkpoint.trees.states import wrappers
+from fsio.checkpoint.trees.states.collections import CollectionState, takes_whole
 from fsio.checkpoint.trees.states.optimizers import OptimizerState
 from fsio.checkpoint.trees.states.state import State, refusals
-from fsio.checkpoint.trees.states.stored import AsStored, StoredTree, children_of, leaf_name
+from fsio.checkpoint.trees.states.stored import (
+    AsStored,
+    StoredTree,
+    children_of,
+    is_container,
+    leaf_name,
+)
 from fsio.errors import InvalidArgumentError
 
 
@@ -52,7 +59,7 @@ class Template:
             return self._add(leaf_name(name), node)
         if self._stored and (item := self._visit_object(node, name, self._stored)):
             return item
-        parts = _parts_of(node)
+        parts = None if self._is_array_spec(node, name) else _parts_of(node)
         if parts is None:
             return self._add(leaf_name(name), node)
         if depth >= DEFAULT.max_depth:
@@ -66,6 +73,12 @@ class Template:
         named = zip(structures.child_names(name, keys), parts.values, strict=True)
         return _Branch(node, parts, [self._visit(value, n, depth + 1) for n, value in named])
 
+    def _is_array_spec(self, node: object, name: str | None) -> bool:
+        """Anything with a shape and a dtype may stand for an array, a namespace included."""
+        if type(node) is not SimpleNamespace or not vars(node).keys() >= {"shape", "dtype"}:
+            return False
+        return not (self._stored and is_container(self._stored.node(name)))
+
     def _add(self, name: str, leaf: object) -> str:
         if name in self.leaves:
             raise InvalidArgumentError(f"two leaves are both named {name!r}")
@@ -74,7 +87,10 @@ class Template:
 
     def _visit_object(self, node: object, name: str | None, stored: StoredTree) -> _Item:
         """Returns None for a node that is to be taken apart as it is."""
-        if not (kind := _state_class(node)):
+        kind = _state_class(node)
+        if not kind and takes_whole(node, name, stored):
+            kind = CollectionState
+        if not kind:
             return None
         names = stored.names_under(name)
         if not any(map(stored.is_chosen, names or [leaf_name(name)])):
@@ -113,8 +129,6 @@ def _node_at(name: str | None, stored: StoredTree) -> object:
 
 
 def _parts_of(node: object) -> Parts | None:
-    if type(node) is SimpleNamespace and vars(node).keys() == {"shape", "dtype"}:
-        return None
     return None if isinstance(node, (np.ndarray, TensorInfo)) else containers.take_apart(node)
 
 

@@ -116,3 +116,12 @@ def test_cudas_generators_are_set_after_any_seed_once_it_starts(tmp_path, monkey
     last, _ = torch.cuda._lazy_seed_tracker.get_calls()[-1]
     last()
     assert device.initial_seed() == 7
+
+
+def test_into_takes_a_quantized_module_and_a_deque_of_tensors(tmp_path):
+    saved, losses = quantized_net(0), collections.deque([torch.tensor(0.5)], 9)
+    torch.save({"net": saved.state_dict()}, tmp_path / "m.pt")
+    fresh = checkpoint.load(tmp_path / "m.pt", into={"net": quantized_net(1)})["net"]
+    assert fresh(torch.ones(1, 4)).equal(saved(torch.ones(1, 4)))
+    checkpoint.save(tmp_path / "m", losses)
+    assert checkpoint.load(tmp_path / "m", into=collections.deque(maxlen=9))[0].equal(losses[0])

@@ -18,7 +18,7 @@ import numpy as np
 
 from fsio.checkpoint.schema.manifest import Structure
 from fsio.checkpoint.schema.table import Sliced
-from fsio.checkpoint.trees import containers, frameworks, notes, structures
+from fsio.checkpoint.trees import containers, enums, frameworks, notes, structures
 from fsio.checkpoint.trees.frameworks.foreign import Foreign
 from fsio.checkpoint.trees.frameworks.shards import Shard
 from fsio.checkpoint.trees.leaves import ARRAY
@@ -104,6 +104,9 @@ class State:
         name = leaf_name(name)
         if not self.stored.is_chosen(name):
             return lambda _: hint
+        if node == enums.KIND:
+            make = self.want(name, AsStored())
+            return lambda leaves: enums.required(name, make(leaves), hint)
         if not (framework or self.is_noted or isinstance(hint, np.ndarray)):
             framework = frameworks.owner(type(hint)) or ("torch" if self.is_torchs else None)
         target = self.target(name, hint) if node == ARRAY else None

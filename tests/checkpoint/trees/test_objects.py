@@ -1,8 +1,10 @@
 """Paths, enums, sets, times, generators and their like, with no torch."""
 
+import argparse
 import collections
 import copy
 import datetime as dt
+import enum
 import pickle
 import random
 import sys
@@ -16,7 +18,7 @@ import fsio
 from fsio import checkpoint
 from fsio.checkpoint.trees.opaque import StandIn
 from tests.support.formats import WRITTEN
-from tests.support.objects import Phase, described, python_objects
+from tests.support.objects import Parts, Phase, described, python_objects
 from tests.support.runs import on_ranks
 from tests.support.torch_files import archive, spelt, tensor
 
@@ -149,3 +151,102 @@ def test_a_malformed_one_is_damage(tmp_path, kind, text):
     with pytest.raises(fsio.DataLossError, match="'x'"):
         checkpoint.load(tmp_path / "m")
     assert [finding.kind for finding in checkpoint.verify(tmp_path / "m").findings] == ["damage"]
+
+
+def fresh_objects():
+    """What a script has before it resumes."""
+    return python_objects() | {
+        "phase": Phase.WARMUP,
+        "args": argparse.Namespace(lr=None, old=1),
+        "seen": set(),
+        "nothing": [{1}, frozenset({2}), collections.deque([3])],
+        "recent": collections.deque(maxlen=3),
+        "counts": collections.Counter(stale=1),
+        "groups": collections.defaultdict(list),
+    }
+
+
+@pytest.mark.parametrize("name", ["m", "m.pt", "pickled.pt"])
+def test_a_template_takes_collections_of_any_size(tmp_path, name):
+    if name == "pickled.pt":
+        (tmp_path / name).write_bytes(archive({"data.pkl": pickle.dumps(python_objects())}))
+    else:
+        checkpoint.save(tmp_path / name, python_objects())
+    tree = fresh_objects()
+    assert described(checkpoint.load(tmp_path / name, like=tree)) == described(python_objects())
+    assert described(tree) == described(fresh_objects())
+    before = dict(tree)
+    checkpoint.load(tmp_path / name, into=tree)
+    assert described(tree) == described(python_objects())
+    assert all(tree[key] is before[key] for key in ("args", "seen", "recent", "counts", "groups"))
+
+
+class Tracker:
+    def __init__(self, state):
+        self.state = state
+
+    def state_dict(self):
+        return self.state
+
+    def load_state_dict(self, state):
+        self.state = state
+
+
+@pytest.mark.parametrize("before", [{}, fresh_objects()], ids=["empty", "fresh"])
+def test_they_reach_a_stateful_object(tmp_path, before):
+    checkpoint.save(tmp_path / "m", [Tracker(python_objects())])
+    [tracker] = checkpoint.load(tmp_path / "m", into=[Tracker(before)])
+    assert described(tracker.state) == described(python_objects())
+
+
+def test_a_template_gives_the_classes_that_no_file_can(tmp_path):
+    class Mode(enum.Enum):
+        FAST, SLOW = range(2)
+
+    def tree(mode, **counts):
+        return {
+            "mode": mode,
+            "counts": collections.defaultdict(lambda: 1, counts),
+            "args": argparse.Namespace(mode=mode),
+            "tracker": Tracker({"mode": mode}),
+        }
+
+    checkpoint.save(tmp_path / "m", tree(Mode.SLOW, a=5))
+    found = checkpoint.load(tmp_path / "m", into=tree(Mode.FAST))
+    assert found["mode"] is found["args"].mode is found["tracker"].state["mode"] is Mode.SLOW
+    assert (found["counts"]["a"], found["counts"]["b"]) == (5, 1)
+
+
+@pytest.mark.parametrize(
+    ("stored", "template"),
+    [
+        ("text", dt.date.min),
+        (dt.date.min, "text"),
+        (Phase.DECAY, Parts.BODY),
+        ([1], set()),
+        (1, collections.deque()),
+    ],
+    ids=repr,
+)
+def test_another_kind_is_a_mismatch(tmp_path, stored, template):
+    checkpoint.save(tmp_path / "m", {"x": stored})
+    with pytest.raises(fsio.InvalidArgumentError, match="'x'"):
+        checkpoint.load(tmp_path / "m", like={"x": template})
+
+
+def test_a_namespace_of_arrays_and_objects_is_filled(tmp_path):
+    def run(number):
+        return types.SimpleNamespace(w=np.full(2, number), log=Tracker([number]), shape=1, dtype=2)
+
+    checkpoint.save(tmp_path / "m", run(7))
+    weights, log = (fresh := run(0)).w, fresh.log
+    checkpoint.load(tmp_path / "m", into=fresh)
+    assert (weights.tolist(), log.state) == ([7, 7], [7])
+
+
+def test_into_sets_a_generator_in_place(tmp_path):
+    saved, fresh = generators(), generators()
+    [generator.random() for generator in saved]
+    checkpoint.save(tmp_path / "m", saved)
+    checkpoint.load(tmp_path / "m", into=list(fresh))
+    assert [generator.random() for generator in fresh] == [own.random() for own in saved]

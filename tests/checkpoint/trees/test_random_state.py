@@ -48,6 +48,20 @@ def test_into_sets_the_generators(tmp_path, name, options):
         assert [info.nbytes for info in reader.tensors.values()] == [16 * 1024]
 
 
+def test_what_an_object_draws_as_it_loads_is_undone(tmp_path):
+    class Shuffler:
+        def state_dict(self):
+            return {"epoch": 1}
+
+        def load_state_dict(self, state):
+            draw()
+
+    seed(5)
+    checkpoint.save(tmp_path / "m", [RandomState(), Shuffler()])
+    checkpoint.load(tmp_path / "m", into=[RandomState(), Shuffler()])
+    assert draw() == first_draw(5)
+
+
 def test_any_other_load_changes_nothing_until_asked(tmp_path):
     seed(1)
     saving = checkpoint.save_async(tmp_path / "a", RandomState())
