@@ -16,7 +16,7 @@ from fsio.checkpoint.schema.manifest import Structure
 from fsio.checkpoint.schema.names import Patterns, no_match, suggestion, terms_of
 from fsio.checkpoint.transfer import casts
 from fsio.checkpoint.transfer.sources import Source
-from fsio.checkpoint.trees import leaves
+from fsio.checkpoint.trees import leaves, objects
 from fsio.errors import InvalidArgumentError
 
 Cast = npt.DTypeLike | Mapping[str, npt.DTypeLike]
@@ -89,7 +89,8 @@ def _check_possible(name: str, dtype: DType, target: DType) -> None:
 
 def described(description: Structure) -> Structure:
     """Returns the kind of leaf that a tensor is once it has been cast."""
-    return leaves.ARRAY if leaves.form(description).kind == leaves.ARRAY else "scalar"
+    kind = leaves.form(description).kind
+    return leaves.ARRAY if kind == leaves.ARRAY or objects.is_kind(kind) else "scalar"
 
 
 class CastSource(Source):
