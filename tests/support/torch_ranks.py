@@ -97,7 +97,7 @@ def save_replicas(folder, group):
     assert restored[1].running_mean.equal(model.module[1].running_mean) == (group.rank == 0)
 
     model.module[0].bias.data += group.rank
-    with pytest.raises(fsio.InvalidArgumentError, match=r"0\.bias' differs"):
+    with pytest.raises(fsio.InvalidArgumentError, match=r"0\.bias'.* differs"):
         checkpoint.save(f"{folder}/diverged", model, group=group)
 
 
