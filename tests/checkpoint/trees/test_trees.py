@@ -78,7 +78,7 @@ def test_unusual_leaves_come_back(round_trip, tree):
     "leaf",
     [
         object(),
-        {object()},
+        {dataclasses.make_dataclass("Point", ["x"], frozen=True)(1)},
         np.ma.masked_array([1, 2], mask=[0, 1]),
         np.array([1, "a"], object),
         np.zeros(2, [("x", "f4"), ("y", "f4")]),
