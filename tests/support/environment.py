@@ -1,6 +1,7 @@
 """Keeps the cloud libraries on loopback. Import this before any of them."""
 
 import os
+import re
 
 # Port 9 has no server: a test that forgets its fixture fails, and reaches nobody.
 NOWHERE = "http://127.0.0.1:9"
@@ -17,7 +18,7 @@ os.environ.update(
     TF_CPP_MIN_LOG_LEVEL="3",
     TF_ENABLE_ONEDNN_OPTS="1",  # Left alone, which kernels TensorFlow has depends on the CPU.
 )
-if not os.environ.get("AWS_ENDPOINT_URL", "").startswith("http://127.0.0.1:"):
+if not re.match(r"https?://127\.0\.0\.1:", os.environ.get("AWS_ENDPOINT_URL", "")):
     os.environ["AWS_ENDPOINT_URL"] = NOWHERE
 os.environ.update(GCE_METADATA_HOST="127.0.0.1:9", GCE_METADATA_IP="127.0.0.1:9")
 os.environ.setdefault("STORAGE_EMULATOR_HOST", NOWHERE)
