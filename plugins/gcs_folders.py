@@ -13,6 +13,7 @@ from fsio.errors import (
     PermissionDeniedError,
     UnauthenticatedError,
     UnimplementedError,
+    UnknownError,
 )
 from fsio.plugins.bucket_client import Folders, Key
 from fsio.plugins.gcs_session import GCSSession
@@ -23,6 +24,7 @@ _NOT_OFFERED = (
     PermissionDeniedError,
     UnauthenticatedError,
     UnimplementedError,
+    UnknownError,
 )
 _LAST_CHARACTER = "\U0010ffff"
 

@@ -189,7 +189,8 @@ def _explained(error: Exception) -> errors.Error:
         return _NoAccountError(f"this machine has no Google service account; {advice}")
     is_unanswered = isinstance(cause, TransportError) or isinstance(error, TransportError)
     if (is_unanswered and not 400 <= status < 500) or getattr(error, "retryable", False):
-        return errors.UnavailableError("cannot sign in to Google: no server gives a token")
+        advice = "a public bucket needs none: call fsio.configure('gs', anon=True)"
+        return errors.UnavailableError(f"Google's metadata server gives no token; {advice}")
     if rejection := _REJECTIONS.search(str(error)):
         return errors.UnauthenticatedError(f"Google rejects the key ({rejection[0]}); {advice}")
     kind = type(cause).__name__

@@ -71,9 +71,7 @@ class S3Client(Client):
         )
 
     def get(self, key: Key, byte_range: str, version: str | None) -> Reply:
-        pin = {"IfMatch": version} if version else {}
-        reply: Reply = self.call("get_object", key, Range=byte_range, **pin)["Reply"]
-        return reply
+        return self.session.download(key, byte_range, version)
 
     def put(self, key: Key, data: Sequence[Bytes], options: WriteOptions) -> None:
         fields = self.session.payload(data) | self.labels(options)

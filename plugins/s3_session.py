@@ -21,7 +21,8 @@ from botocore.utils import parse_timestamp
 from fsio import errors
 from fsio.plugin import Bytes
 from fsio.plugins import s3_login
-from fsio.plugins.bucket_client import crc32c, encode_crc
+from fsio.plugins.bucket_client import Key, crc32c, encode_crc
+from fsio.plugins.s3_ranges import RangeRequests
 from fsio.plugins.transport import Reply, Transport, Verify, refusal
 
 Fields = dict[str, Any]
@@ -95,6 +96,10 @@ class S3Session:
         self._renewing = threading.Lock()
         with self._translated():
             session = _start_botocore(options)
+            bundle = session.get_config_variable("ca_bundle")
+            verify = bundle if options.verify is True and bundle else options.verify
+            self._transport = Transport(options.timeout, verify, count)
+            self._ranges = RangeRequests(self._transport)
             self._client = self._connect(session, signed=False)
             endpoint = urlsplit(self._client.meta.endpoint_url)
             self.is_amazon = ".amazonaws.com" in endpoint.netloc
@@ -105,9 +110,6 @@ class S3Session:
         operations = ("put_object", "copy_object", "list_objects_v2")
         if unknown := self._extras.keys() - {name for op in operations for name in self.extras(op)}:
             raise errors.InvalidArgumentError(f"S3 has no parameter named {min(unknown)}")
-        bundle = session.get_config_variable("ca_bundle")
-        verify = bundle if options.verify is True and bundle else options.verify
-        self._transport = Transport(options.timeout, verify, count)
         # Off by AWS's setting, or once the store has refused one. MD5 then stands in.
         self.takes_crc = (
             session.get_config_variable("request_checksum_calculation") != "when_required"
@@ -127,6 +129,19 @@ class S3Session:
                 raise
             self.takes_crc, parameters = False, plain
         return self._run(operation, parameters)
+
+    def download(self, key: Key, byte_range: str, version: str | None) -> Reply:
+        """Starts to get a range of an object, of that `version` if one is given."""
+
+        def get(**terms: str) -> Reply:
+            reply: Reply = self.call("get_object", Bucket=key.bucket, Key=key.name, **terms)[
+                "Reply"
+            ]
+            return reply
+
+        if not version:
+            return get(Range=byte_range)
+        return self._ranges.get((key, version), byte_range, lambda: get(IfMatch=version))
 
     def _run(self, operation: str, parameters: Fields) -> Fields:
         try:
@@ -158,6 +173,7 @@ class S3Session:
         events.unregister("before-call.s3", handlers.add_expect_header)
         for operation in ("DeleteObjects", "PutObject", "UploadPart"):
             events.register(f"before-sign.s3.{operation}", _add_md5)
+        events.register("before-send.s3.GetObject", self._ranges.add_range)
         events.register("before-send.s3", self._send)
         events.register("after-call.s3.GetObject", _expose_reply)
         return client

@@ -161,6 +161,18 @@ def test_a_copy_in_parts_never_mixes_two_versions(bucket_uri, proxy_for, monkeyp
     assert leftovers(bucket_uri) == []
 
 
+def test_the_ranges_of_a_file_share_a_signature_until_it_is_refused(bucket_uri, proxy):
+    fsio.write_bytes(f"{bucket_uri}/f", noise(MIB))
+    with fsio.open_random_access(f"{bucket_uri}/f") as file:
+        proxy.reset()
+        for offset in range(900_000, 400_000, -100_000):
+            if offset == 600_000:
+                proxy.fail_next(error_reply(403, "RequestTimeTooSkewed"))
+            assert file.read(offset, 10) == noise(MIB)[offset : offset + 10]
+    calls = [request.headers["amz-sdk-invocation-id"] for request in proxy.requests]
+    assert [calls.index(call) for call in calls] == [0, 0, 0, 0, 4, 4]
+
+
 def test_an_error_inside_a_200_is_not_a_commit(bucket_uri, proxy):
     proxy.fail_next(error_reply(200, "InternalError"), when=is_commit)
     write_parts(f"{bucket_uri}/f", [b"content"])
