@@ -210,7 +210,7 @@ def load(
 
     `tags` chooses among a SavedModel's graphs. `checkpoint` gives the variables other values.
     """
-    file = reading.read(uris.expanded(uri), tags, policy or DEFAULT)
+    file = reading.read(store.pinned(uris.expanded(uri)), tags, policy or DEFAULT)
     try:
         model = Model(file.meta_graph, policy, file)
         own = _own_checkpoint(file) if checkpoint is None else uris.expanded(checkpoint)

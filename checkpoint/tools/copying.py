@@ -136,7 +136,7 @@ def copy_folder(
 
     No checkpoint shows before its data does, and one that replaces another does so as a whole.
     """
-    source, target = uris.strip_slashes(source), uris.strip_slashes(target)
+    source, target = store.pinned(uris.strip_slashes(source)), uris.strip_slashes(target)
     tree = moving.TreeCopy(source, target, progress)
     for name in tree.files:
         links.require_inside(uris.join(source, name), source)

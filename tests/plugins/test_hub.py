@@ -123,6 +123,12 @@ def test_verify_checks_the_published_hash(hub):
     assert "SHA-256" in finding.message and "00002-of" in finding.message
 
 
+def test_a_folder_is_copied_from_one_revision(hub, tmp_path):
+    hub.push("org/model", sharded(1))
+    copying.copy_folder(MODEL, str(tmp_path), progress=lambda *_: hub.push("org/model", {}))
+    assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == sharded(1)
+
+
 def test_a_model_can_be_copied_out(hub, tmp_path):
     hub.push("org/model", {"config.json": b"{}", "model.safetensors": weights("w", 1)})
     copying.copy(MODEL, tmp_path / "mine.safetensors")
