@@ -74,7 +74,8 @@ class StandIn:
         return tensor
 
     def holds(self, tensor):
-        return tensor.untyped_storage().data_ptr() in self._storages
+        local = getattr(tensor, "_local_tensor", tensor)
+        return local.untyped_storage().data_ptr() in self._storages
 
     def current_stream(self, device=None):
         return getattr(self._current, "stream", self.default)

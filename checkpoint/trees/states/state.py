@@ -75,15 +75,17 @@ class State:
         names, kind = self.stored.names_under(self.name), type(self.owner)
         if not all(map(self.stored.is_chosen, names)):
             return True
+        tensors = [self.stored.tensors[name] for name in names]
+        weights = [t for t in tensors if t.shape and t.dtype.family == "floating-point"]
+        if self.is_torchs or Sliced in map(type, weights):
+            return True
         if hasattr(kind, "__iter__") or hasattr(kind, "__next__"):
             return False
-        if is_of_torch(kind.state_dict) or any("typed" in n for _, n in notes.walk(self.node)):
+        if is_of_torch(kind.state_dict) or Sliced in map(type, tensors):
             return True
-        tensors = [self.stored.tensors[name] for name in names]
-        weights = sum(t.nbytes for t in tensors if t.shape and t.dtype.family == "floating-point")
-        if weights >= MIB or any(isinstance(tensor, Sliced) for tensor in tensors):
+        if any("typed" in node or "own" in node for _, node in notes.walk(self.node)):
             return True
-        return bool(weights and _frameworks_in(self.owner))
+        return sum(t.nbytes for t in weights) >= MIB or bool(weights and _frameworks_in(self.owner))
 
     def ask(self) -> Any:
         """Returns the present state, or `ABSENT`: an object that is new need not have any."""
@@ -150,6 +152,8 @@ class State:
             hint = _attributes(hint)
         parts = None if hint is ABSENT else containers.take_apart(hint)
         hints = {} if parts is None else _by_label(parts)
+        if "own" in node and "keys" in node:
+            node = _of_one_rank(node, hints)
         children = children_of(name, node)
         if self.was_asked and "keys" in node and isinstance(hint, Mapping):
             node = rekeyed(node, list(hints))
@@ -209,6 +213,18 @@ def rekeyed(node: Node, own_keys: list[Any]) -> Node:
         in_order = sorted(versions, key=moved.__contains__)  # A module wins over its old wrapper.
         node["versions"] = {moved.get(prefix, prefix): versions[prefix] for prefix in in_order}
     return node
+
+
+def _of_one_rank(node: Node, own: Mapping[str, object]) -> Node:
+    """Leaves out the other ranks' own keys, if the object's are those of one rank."""
+    ranks = notes.own_names(None, node)
+    anyones = set[str]().union(*ranks)
+    if not (mine := anyones & own.keys()) or mine not in ranks:
+        return node
+    is_kept = [str(key) in mine or str(key) not in anyones for key in node["keys"]]
+    return node | {
+        part: list(itertools.compress(node[part], is_kept)) for part in ("keys", "items")
+    }
 
 
 def is_of_torch(code: object) -> bool:

@@ -307,3 +307,19 @@ def test_a_rank_restores_the_tree_that_it_saved(tmp_path):
     for own in ({}, {0: {"seen": 0}, 1: {"seen": 0}}):
         with pytest.raises(fsio.InvalidArgumentError, match="extra in the checkpoint: 'own/2"):
             checkpoint.load(tmp_path / "a", into={"w": np.zeros(2, int), "own": own})
+
+
+def test_an_object_gets_back_only_its_own_ranks_keys(tmp_path):
+    class Positions:
+        def __init__(self, group, at):
+            self.by_rank = {"epoch": 1, group.rank: [at] * at}
+
+        def state_dict(self):
+            return self.by_rank
+
+        def load_state_dict(self, state):
+            self.by_rank = state
+
+    save_on(2, tmp_path / "a", lambda group: Positions(group, group.rank + 1))
+    found = on_ranks(2, lambda group: checkpoint.load(tmp_path / "a", into=Positions(group, 0)))
+    assert [own.by_rank for own in found] == [{"epoch": 1, 0: [1]}, {"epoch": 1, 1: [2, 2]}]
