@@ -7,7 +7,7 @@ import socket
 import ssl
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from fsio import parallel, retry
@@ -44,7 +44,8 @@ class Wire:
     def sendall(self, data: Bytes) -> None:
         if len(data) >= _SMALL_WRITE:
             self.flush()
-            self._send(memoryview(data))
+            with self._corked():
+                self._send(memoryview(data))
             return
         self._unsent += data
         if len(self._unsent) >= _SMALL_WRITE:
@@ -83,6 +84,16 @@ class Wire:
                 data = data[self.socket.send(data) :]
             except _NOT_READY as pause:
                 self._wait(writing=not isinstance(pause, ssl.SSLWantReadError))
+
+    @contextlib.contextmanager
+    def _corked(self) -> Iterator[None]:
+        """Has the system send whole packets, and not one for each record of TLS."""
+        cork = getattr(socket, "TCP_CORK", None)
+        if cork:
+            self.socket.setsockopt(socket.IPPROTO_TCP, cork, True)
+        yield  # After a failure, the connection is closed.
+        if cork:
+            self.socket.setsockopt(socket.IPPROTO_TCP, cork, False)
 
     def _receive(self, buffer: memoryview) -> int:
         """Reads what has come. A buffer larger than the reader's own is the caller's, to fill."""
