@@ -19,6 +19,7 @@ with contextlib.suppress(RuntimeError):
 
 _ACCESS = "full_control"
 _SCOPE = f"https://www.googleapis.com/auth/devstorage.{_ACCESS}"
+_SAVED_LOGINS = ("browser", "cache")
 _LAST_SECONDS = timedelta(seconds=10)
 _REFRESH_PAUSE = 5.0
 _METADATA_VARIABLES = ("GCE_METADATA_HOST", "GCE_METADATA_ROOT", "GCE_METADATA_IP")
@@ -103,7 +104,7 @@ class Login:
                 return self._search(is_optional=token is None)
             if token == "cloud":
                 return compute_engine.Credentials()
-            if isinstance(token, str) and token != "cache" and not os.path.exists(token):
+            if isinstance(token, str) and token not in _SAVED_LOGINS and not os.path.exists(token):
                 if token.endswith(".json"):
                     raise errors.UnauthenticatedError(f"the key file {token} does not exist")
                 return Credentials(token)  # type: ignore[no-untyped-call]
