@@ -12,6 +12,7 @@ from fsio.runtime.planning.signatures import Signature
 
 if TYPE_CHECKING:
     from fsio.runtime.eager import (
+        ForwardAccumulator,
         Function,
         GradientTape,
         Operation,
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     )
 
 __all__ = [
+    "ForwardAccumulator",
     "Function",
     "GradientTape",
     "Model",

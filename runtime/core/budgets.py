@@ -1,15 +1,16 @@
 """The budgets of the run in progress, and what a kernel may ask of it: memory, time and files."""
 
 import math
+import threading
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import numpy.typing as npt
 
-from fsio.checkpoint.schema.dtypes import Array
+from fsio.checkpoint.schema.dtypes import Array, Shape
 from fsio.checkpoint.schema.policy import DEFAULT, Policy
 from fsio.errors import InvalidArgumentError
 from fsio.runtime.core.sandbox import Sandbox
@@ -20,8 +21,15 @@ _SMALL = 1 << 16
 _MODEL_BYTES_PER_ALLOWANCE = 4 << 20
 _INPUT_BYTES_PER_ALLOWANCE = 256 << 10
 _SECONDS_BETWEEN_AUDITS = 0.1
-# More than a core can do in a second, so that an op is refused in advance only if it is hopeless.
-_MULTIPLY_ADDS_PER_SECOND = 2e11
+# As much as a core can do in a second, so that an op is refused in advance only if it is hopeless.
+_MULTIPLY_ADDS_PER_SECOND = 1e11
+# A long loop spends its time between its ops, whatever their size, so its first turns earn some.
+_TURNS_THAT_EARN = 1 << 17
+_STEPS_THAT_EARN = 60
+_ALLOWANCES_PER_STEP = 5e-7
+_CLOCK_LOCK = threading.Lock()
+
+Result = TypeVar("Result")
 
 
 class Run:
@@ -51,30 +59,62 @@ class Run:
         self.headroom = policy.max_run_bytes
         """Bytes that may be produced before those still in use must be counted."""
         self.next_audit = time.monotonic() + _SECONDS_BETWEEN_AUDITS
-        self._cpu_start: float | None = None
+        self.live: Mapping[Any, Any] = {}
+        """The values that the executor holds."""
+        self.earned = 0.0
+        """The CPU time that its loops have added."""
+        self.spent = 0.0
+        self._readings: dict[int, float] = {}
         self._resources = {} if resources is None else resources
         self._kept = 0
 
-    def audit(self, values: Iterable[Any] | None = None) -> None:
-        """Ends the run if it has taken too long, or if `values`, its live ones, are too large."""
-        used = time.thread_time()
-        self._cpu_start = used if self._cpu_start is None else self._cpu_start
-        if used - self._cpu_start > self.seconds:
+    def audit(self) -> None:
+        """Ends the run if it has taken too long on all its threads, or holds too much."""
+        thread, now = threading.get_ident(), time.thread_time()
+        with _CLOCK_LOCK:
+            self.spent += now - self._readings.get(thread, now)
+            self._readings[thread] = now
+        if self.spent > self.seconds + self.earned:
             what = f"a run of more than {self.seconds:.3g} s of CPU time"
             raise self.policy.exceeded("max_run_seconds", what)
-        if self.headroom < 0 and values is not None:
-            held = self._kept + _bytes_held([*values, *self._resources.values()]) - self.given_bytes
-            if held > self.policy.max_run_bytes:
-                raise self.policy.exceeded("max_run_bytes", f"holding {held:,} bytes at once")
-            self.headroom = self.policy.max_run_bytes - held
+        self.make_room(0)
         self.next_audit = time.monotonic() + _SECONDS_BETWEEN_AUDITS
+
+    def make_room(self, nbytes: int) -> None:
+        """Ends the run if it could not hold this much more."""
+        if nbytes > self.headroom:
+            values = [*self.live.values(), *self._resources.values()]
+            held = max(0, self._kept + _bytes_held(values) - self.given_bytes)
+            self.headroom = self.policy.max_run_bytes - held
+            if nbytes > self.headroom:
+                raise self.policy.exceeded(
+                    "max_run_bytes", f"holding {held + nbytes:,} bytes at once"
+                )
 
     def keep(self, nbytes: int) -> None:
         """Charges the run for memory that the model will hold on to."""
         self._kept += nbytes
         self.headroom -= nbytes
-        if self.headroom < 0:
-            self.audit(())
+        self.make_room(0)
+
+    def share(self, work: Callable[..., Result]) -> Callable[..., Result]:
+        """Returns `work` as a function that any thread may call under this run's budgets."""
+
+        @np.errstate(all="ignore")
+        def shared(*arguments: Any) -> Result:
+            if _current.get(None) is self:
+                return work(*arguments)
+            token = _current.set(self)
+            try:
+                self.audit()
+                result = work(*arguments)
+                self.audit()
+                return result
+            finally:
+                self._readings.pop(threading.get_ident(), None)
+                _current.reset(token)
+
+        return shared
 
     def __enter__(self) -> Self:
         self._token = _current.set(self)
@@ -124,9 +164,14 @@ def reserve(shape: Sequence[int], dtype: npt.DTypeLike = np.uint8) -> None:
         run = current()
         if nbytes > run.max_tensor_bytes:
             raise run.policy.exceeded("max_tensor_bytes", f"a tensor of {nbytes:,} bytes")
-        if nbytes > run.policy.max_run_bytes:
-            raise run.policy.exceeded("max_run_bytes", f"a tensor of {nbytes:,} bytes")
+        run.make_room(nbytes)
         run.headroom -= nbytes
+
+
+def reserve_scratch(nbytes: int) -> None:
+    """Refuses an op whose temporaries the run has no room for."""
+    if nbytes > _SMALL:
+        current().make_room(nbytes)
 
 
 def reserve_broadcast(x: Array, y: Array) -> None:
@@ -139,7 +184,8 @@ def reserve_work(multiply_adds: float) -> None:
     """Refuses one op that alone would outlast the run, since nothing could interrupt it."""
     if multiply_adds > 1e9:
         run = current()
-        if multiply_adds > run.seconds * _MULTIPLY_ADDS_PER_SECOND:
+        run.audit()
+        if multiply_adds > (run.seconds + run.earned - run.spent) * _MULTIPLY_ADDS_PER_SECOND:
             what = f"one op of {multiply_adds:.2g} operations"
             raise run.policy.exceeded("max_run_seconds", what)
 
@@ -151,10 +197,29 @@ def check_time() -> None:
         run.audit()
 
 
-def count_iteration(loop: str) -> None:
-    """Charges the run for one more turn of a loop."""
+def chunks(shape: Shape, limit: int) -> Iterator[tuple[slice, ...]]:
+    """Cuts a C-ordered shape into contiguous pieces of like size, with at most `limit` elements."""
+    inner = math.prod(shape[1:])
+    if inner > limit:
+        for index in range(shape[0]):
+            for rest in chunks(shape[1:], limit):
+                yield slice(index, index + 1), *rest
+    elif inner and shape[0]:
+        pieces = -(-shape[0] // (limit // inner))
+        step = -(-shape[0] // pieces)
+        for start in range(0, shape[0], step):
+            check_time()
+            yield (slice(start, start + step),)
+
+
+def count_iteration(loop: str, steps: int) -> None:
+    """Charges the run for one more turn of a loop of so many steps."""
     run = current()
     run.iterations += 1
+    if run.iterations <= _TURNS_THAT_EARN:
+        run.earned += (
+            min(steps, _STEPS_THAT_EARN) * _ALLOWANCES_PER_STEP * run.policy.max_run_seconds
+        )
     if run.iterations > run.policy.max_loop_iterations:
         raise run.policy.exceeded("max_loop_iterations", f"another turn of loop {loop!r}")
 

@@ -2,7 +2,7 @@
 
 Outside a recording each one simply does its work. A kernel that touches the elements of its inputs
 only through this module, and otherwise takes views, is replayed as the bare numpy calls that it
-made. `fsio.runtime.planning.recording` lists those kernels.
+made. It says so with the trait `replays`.
 """
 
 from collections.abc import Callable

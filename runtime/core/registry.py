@@ -17,6 +17,7 @@ from functools import cached_property, partial
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
 from fsio.errors import InvalidArgumentError, UnimplementedError
+from fsio.runtime.core.traits import Traits, budgeted
 from fsio.runtime.core.values import VariableCell
 
 Kernel = TypeVar("Kernel", bound=Callable[..., object])
@@ -29,7 +30,7 @@ _KERNELS = "fsio.runtime.kernels"
 
 @dataclass(frozen=True, eq=False)
 class Op:
-    """A kernel and what planning must know of it. `register_op` explains the fields."""
+    """A kernel and what planning must know of it. `op` explains the fields."""
 
     name: str
     kernel: Callable[..., Any]
@@ -37,6 +38,7 @@ class Op:
     ignore: frozenset[str]
     stateful: bool
     resource: bool
+    traits: Traits
 
     @cached_property
     def attributes(self) -> dict[str, inspect.Parameter]:
@@ -117,6 +119,8 @@ class Op:
         keywords = self.keywords(attributes)
         if _NODE_STATE in self.attributes:
             keywords[_NODE_STATE] = {} if node_state is None else node_state
+        if self.built_in and (self.traits.scratch or self.traits.cost) and not self.resource:
+            return partial(budgeted, self.kernel, self.traits, **keywords)
         return partial(self.kernel, **keywords) if keywords else self.kernel
 
 
@@ -136,6 +140,7 @@ def op(
     ignore: Iterable[str] = (),
     stateful: bool = False,
     resource: bool = False,
+    **traits: Any,
 ) -> Callable[[Kernel], Kernel]:
     """Returns a decorator that makes a function the kernel of the ops called `names`.
 
@@ -145,6 +150,7 @@ def op(
     A `stateful` op is never folded or merged; if it declares the keyword `node_state`, it gets a
     dict that belongs to the node and lasts as long as the model.
     A `resource` kernel makes a `Resource`, once per model and `shared_name`.
+    `traits` are the fields of `Traits`.
     """
 
     def register(kernel: Kernel) -> Kernel:
@@ -153,7 +159,9 @@ def op(
         naming = {"container", "shared_name", "use_node_name_sharing"} if resource else set()
         ignored = frozenset({*ignore, *sizes, *naming})
         for name in names:
-            OPS[name] = Op(name, kernel, declared, ignored, stateful or resource, resource)
+            OPS[name] = Op(
+                name, kernel, declared, ignored, stateful or resource, resource, Traits.of(**traits)
+            )
         return kernel
 
     return register

@@ -210,4 +210,6 @@ def step_of(op: registry.Op, *items: tuple[str, Any]) -> Step:
         attributes=attributes | (kernel.keywords if isinstance(kernel, partial) else {}),
         returns_sequence=op.outputs is not None,
         stateful=op.stateful,
+        traits=op.traits,
+        built_in=op.built_in,
     )

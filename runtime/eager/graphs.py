@@ -11,9 +11,9 @@ from fsio.runtime.core import op_defs
 from fsio.runtime.core.graph import OVERRIDE
 from fsio.runtime.core.values import VariableCell
 from fsio.runtime.eager.probing import Node, Trace, declared_attributes
+from fsio.runtime.eager.symbols import Symbol
 from fsio.runtime.eager.tensor import Input, Tensor
 from fsio.runtime.loading.writer import GraphWriter, attribute, type_of
-from fsio.runtime.planning.simplify import VARIABLE_READS
 
 _KINDS = {bool: "bool", int: "int", float: "float", bytes: "string", str: "string"}
 
@@ -39,7 +39,7 @@ class TraceWriter(GraphWriter):
         for node in trace.nodes:
             if not node.step.stateful:
                 self._add_op(name, node, [])
-            elif node.step.op in VARIABLE_READS:
+            elif node.step.traits.reads_variable:
                 reads.append(f"^{self._add_op(name, node, effect)}")
             else:
                 effect, reads = [f"^{self._add_op(name, node, effect + reads)}"], []
@@ -88,7 +88,9 @@ def _kind_of(value: object) -> str:
     return _KINDS.get(type(value), "type")
 
 
-def _shape(x: Tensor) -> Shape:
+def _shape(x: Tensor) -> Shape | None:
+    if isinstance(x, Symbol) and not x.known.is_ranked:
+        return None
     sizes: Sequence[int | None] = x.shape
     return tuple(-1 if size is None else size for size in sizes)
 

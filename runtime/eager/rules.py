@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 from fsio.errors import InvalidArgumentError, UnimplementedError
 from fsio.runtime.eager.conversion import is_float
+from fsio.runtime.eager.symbols import Symbol
 from fsio.runtime.eager.tensor import Input, Tensor, as_tensor, ops
 from fsio.runtime.eager.variable import tensor_fits
 from fsio.runtime.planning.steps import Step
@@ -97,7 +98,8 @@ def _checked(operation: Operation, item: Input, gradient: Any) -> Any:
         return gradient
     dtype = item.dtype
     gradient = as_tensor(gradient, dtype)
-    if gradient.dtype != dtype or not tensor_fits(gradient, item.shape):
+    is_ranked = all(x.known.is_ranked for x in (gradient, item) if isinstance(x, Symbol))
+    if gradient.dtype != dtype or (is_ranked and not tensor_fits(gradient, item.shape)):
         raise InvalidArgumentError(
             f"the gradient rule for {operation.type} gave {gradient.dtype}{list(gradient.shape)} "
             f"for an input that is {item.dtype}{list(item.shape)}"

@@ -42,7 +42,7 @@ class GradientTape(Watcher):
     def watch(self, sources: Any) -> None:
         """Follows a tensor or a variable, or lists and dicts of them, from now on."""
         for source in leaves(sources):
-            inputs = _inputs_of(source)
+            inputs = inputs_of(source)
             if not is_float(source.dtype):
                 _log.warning("A tape follows only floats, so it ignores this %s", source.dtype)
                 continue
@@ -52,6 +52,10 @@ class GradientTape(Watcher):
     def watched_variables(self) -> tuple[Variable, ...]:
         """Returns the variables that are being watched, in order of first use."""
         return tuple({id(found): found for found in map(Variable.owning, self._cells)}.values())
+
+    def follows(self, tensor: Tensor) -> bool:
+        """Returns whether a tensor is watched, or was computed from one that is."""
+        return id(tensor) in self._followed
 
     def _follow(self, item: Input) -> None:
         self._followed[id(item)] = item
@@ -68,7 +72,7 @@ class GradientTape(Watcher):
                 if isinstance(x, VariableCell) and x.trainable and _holds_floats(x):
                     self._follow(x)
         if not followed.keys().isdisjoint(map(id, inputs)):
-            carriers = {id(y): y for y in outputs if _can_carry(y)}
+            carriers = {id(y): y for y in outputs if can_carry(y)}
             if carriers:
                 followed.update(carriers)
                 self._operations.append(Operation(step, inputs, outputs, list(carriers)))
@@ -92,19 +96,26 @@ class GradientTape(Watcher):
             raise FailedPreconditionError(
                 "this tape has given its gradients; for more, use GradientTape(persistent=True)"
             )
-        if unconnected_gradients not in ("none", "zero"):
-            raise InvalidArgumentError('unconnected_gradients must be "none" or "zero"')
-        wanted = {id(x) for source in leaves(sources) for x in _inputs_of(source)}
+        zero = wants_zeros(unconnected_gradients)
+        wanted = {id(x) for source in leaves(sources) for x in inputs_of(source)}
         seeds = list(_seeds(target, output_gradients))
         wanted &= self._followed.keys()
         operations = list(self._operations)
         if not self._persistent:
             self._is_spent, self._operations, self._followed = True, [], {}
         gradients = _unwind(operations, seeds, wanted)
-        return map_leaves(lambda x: _result(x, gradients, unconnected_gradients == "zero"), sources)
+        return map_leaves(lambda x: result_for(x, gradients, zero), sources)
 
 
-def _inputs_of(source: object) -> Sequence[Input]:
+def wants_zeros(unconnected_gradients: str) -> bool:
+    """Reads the argument that tapes and accumulators share."""
+    if unconnected_gradients not in ("none", "zero"):
+        raise InvalidArgumentError('unconnected_gradients must be "none" or "zero"')
+    return unconnected_gradients == "zero"
+
+
+def inputs_of(source: object) -> Sequence[Input]:
+    """Returns what ops are given for a tensor or a variable."""
     if not isinstance(source, Tensor | Variable):
         kind = type(source).__name__
         raise InvalidArgumentError(f"a tape follows a Tensor or a Variable, not a {kind}")
@@ -115,7 +126,7 @@ def _holds_floats(cell: VariableCell) -> bool:
     return cell.value is not None and is_float(cell.value.dtype)
 
 
-def _can_carry(output: Input) -> bool:
+def can_carry(output: Input) -> bool:
     """Lists count, and so do complex numbers: a path through those must not pass for no path."""
     if isinstance(output, VariableCell):
         return False
@@ -182,7 +193,8 @@ def _accumulate(gradients: Gradients, item: Input, gradient: Any) -> None:
     gradients[id(item)] = gradient if earlier is None else earlier + gradient
 
 
-def _result(source: Tensor | Variable, gradients: Gradients, zero: bool) -> Tensor | None:
+def result_for(source: Tensor | Variable, gradients: Gradients, zero: bool) -> Tensor | None:
+    """Returns the gradient of a tensor or of a whole variable."""
     if isinstance(source, Variable):
         pieces = {cell: gradients[id(cell)] for cell in source.cells if id(cell) in gradients}
         gradient = source.join(pieces) if pieces else None

@@ -14,7 +14,8 @@ from fsio.runtime.core.sandbox import Sandbox
 from fsio.runtime.core.state import State
 from fsio.runtime.eager.conversion import leaves, map_leaves
 from fsio.runtime.eager.graphs import TraceWriter
-from fsio.runtime.eager.probing import TensorSpec, Trace
+from fsio.runtime.eager.probing import Trace
+from fsio.runtime.eager.symbols import TensorSpec
 from fsio.runtime.eager.tensor import Tensor, as_input, as_tensor
 from fsio.runtime.eager.variable import Variable
 from fsio.runtime.planning.session import Session

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from operator import attrgetter
 from typing import Any, Self
 
 import numpy as np
@@ -19,10 +20,13 @@ from fsio.runtime.planning.steps import Step
 class Watcher:
     """Sees the ops of its own thread, inside its `with` block."""
 
+    computes = False
+    """Whether it runs ops of its own on seeing one. The others must then have seen that one."""
+
     def __enter__(self) -> Self:
         if self in watchers.get():
             raise FailedPreconditionError(f"this {type(self).__name__} is already recording")
-        watchers.set((*watchers.get(), self))
+        watchers.set(tuple(sorted((*watchers.get(), self), key=attrgetter("computes"))))
         return self
 
     def __exit__(self, *_: object) -> None:

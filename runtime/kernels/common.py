@@ -28,6 +28,7 @@ CACHED_ELEMENTS = 1 << 15
 
 _NEGLIGIBLE = 1 << 12
 _OBJECT_BYTES = 64
+_WIDENED_COPIES = 3
 _LONGEST_LIST = 1 << 20
 _BETWEEN_CLOCK_CHECKS = 256
 
@@ -111,7 +112,10 @@ def is_half(dtype: DType) -> bool:
 
 def widen(x: Array) -> Array:
     """Returns a 16-bit float tensor as float32, and any other as it is."""
-    return x.astype(np.float32) if is_half(x.dtype) else x
+    if not is_half(x.dtype):
+        return x
+    budgets.reserve_scratch(_WIDENED_COPIES * FLOAT32.itemsize * x.size)
+    return x.astype(np.float32)
 
 
 def widened(kernel: Callable[..., Array]) -> Callable[..., Array]:

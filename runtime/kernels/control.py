@@ -8,6 +8,13 @@ import numpy as np
 from fsio.checkpoint.schema.dtypes import Array
 from fsio.errors import InvalidArgumentError, printable
 from fsio.runtime.core.registry import op
+from fsio.runtime.core.sizes import (
+    like,
+    scalar,
+)
+from fsio.runtime.core.traits import (
+    FIRST,
+)
 from fsio.runtime.core.values import Opaque, Value
 from fsio.runtime.kernels.common import DType, require, widen, zeros
 
@@ -20,18 +27,18 @@ def is_true(x: Array) -> bool:
     return bool(x.size if x.ndim else x)
 
 
-@op("ToBool")
+@op("ToBool", sizes=scalar, scratch=0)
 def _to_bool(x: Array) -> Array:
     return np.array(is_true(x))
 
 
-@op("StopGradient", "Snapshot")
-@op("PreventGradient", ignore=["message"])
+@op("StopGradient", "Snapshot", sizes=like(0), moves=FIRST, replays=FIRST)
+@op("PreventGradient", ignore=["message"], sizes=like(0), moves=FIRST, replays=FIRST)
 def _unchanged(x: Value) -> Value:
     return x
 
 
-@op("FakeParam", ignore=["shape"])
+@op("FakeParam", ignore=["shape"], sized_by_data=False)
 def _unused_output(*, dtype: DType) -> Array:
     """Stands, in one branch, for a value that only the other branch's gradient reads."""
     return zeros((), dtype)
@@ -46,13 +53,13 @@ def _show(tensors: tuple[Array, ...], summarize: int) -> str:
     return " ".join(shown)
 
 
-@op("Assert", outputs=[], stateful=True)
+@op("Assert", outputs=[], stateful=True, only_checks=True, scratch=0)
 def _assert(condition: Array, *data: Array, summarize: int = 3) -> None:
     if not condition.item():
         raise InvalidArgumentError(f"assertion failed: {_show(data, summarize)}")
 
 
-@op("CheckNumerics", "CheckNumericsV2", stateful=True)
+@op("CheckNumerics", "CheckNumericsV2", stateful=True, only_checks=True, sizes=like(0), scratch=1)
 def _check_numerics(x: Array, *, message: str) -> Array:
     require(np.isfinite(widen(x)).all(), f"{message}: the tensor has an infinity or a NaN")
     return x
@@ -65,7 +72,7 @@ def _log(text: str) -> None:
     logging.getLogger("fsio.runtime").info("%s", printable(text))
 
 
-@op("Print", stateful=True, ignore=["U"])
+@op("Print", stateful=True, ignore=["U"], sizes=like(0), scratch=0)
 def _print(
     x: Array,
     *data: Array,
@@ -93,7 +100,7 @@ class _Optional(Opaque):
         self.nbytes = sum(value.nbytes for value in self.values or ())
 
 
-@op("OptionalFromValue", ignore=["Toutput_types"])
+@op("OptionalFromValue", ignore=["Toutput_types"], scratch=0)
 def _some(*values: Value) -> _Optional:
     return _Optional(values)
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +11,17 @@ from fsio.checkpoint.schema.dtypes import Array, Shape
 from fsio.runtime.core import budgets, calls
 from fsio.runtime.core.budgets import reserve
 from fsio.runtime.core.registry import op
+from fsio.runtime.core.sizes import (
+    Known,
+    Sizes,
+    derived,
+    given_by,
+)
+from fsio.runtime.core.traits import (
+    FIRST,
+    THIRD,
+    only_first,
+)
 from fsio.runtime.kernels import windows
 from fsio.runtime.kernels.common import integers, is_half, require, widen, zeros
 from fsio.runtime.kernels.windows import Axis, Layout, Padding
@@ -109,7 +121,7 @@ def _multiply_patches(
     if patches.flags.c_contiguous:
         limit = out.size
     reserve([min(limit, out.size // features), depth], out.dtype)
-    for chunk in windows.chunks(out.shape[:-1], limit):
+    for chunk in budgets.chunks(out.shape[:-1], limit):
         results = out[chunk].reshape(-1, features)
         for inputs, outputs in groups:
             rows = calls.contiguous(patches[chunk][..., inputs]).reshape(-1, depth)
@@ -253,6 +265,26 @@ def _kernel(run: Callable[..., Array], default_layout: Layout) -> Callable[..., 
     return kernel
 
 
+def _convolved(
+    is_depthwise: bool, x: Known, filters: Known, *, data_format: Layout, **_: object
+) -> Sizes:
+    own = x.shape[2:] if data_format[1] == "C" else x.shape[1:-1]
+    sizes = [x.shape[0], *map(derived, own, filters.shape)]
+    features = derived(*filters.shape[-2:]) if is_depthwise else filters.shape[-1]
+    sizes.insert(data_format.index("C"), features)
+    return sizes
+
+
+def _traits(name: str) -> dict[str, Any]:
+    is_depthwise = name.startswith("Depthwise")
+    if "Filter" in name:
+        return {"sizes": given_by(1), "scratch": 24}
+    if "Input" in name:
+        return {"sizes": given_by(0)} | ({"scratch": 24} if is_depthwise else {"replays": THIRD})
+    batching = {} if "3D" in name else {"rowwise": only_first, "convolves": True}
+    return {"sizes": partial(_convolved, is_depthwise), "replays": FIRST, **batching}
+
+
 _OPS: dict[str, Callable[..., Array]] = {
     "Conv2D": partial(_forward, _convolve),
     "Conv2DBackpropInput": partial(_backward_to_input, _transposed),
@@ -265,4 +297,6 @@ _OPS: dict[str, Callable[..., Array]] = {
     "DepthwiseConv2dNativeBackpropFilter": partial(_backward_to_filter, _depthwise_filter_gradient),
 }
 for _name, _run in _OPS.items():
-    op(_name, ignore=["use_cudnn_on_gpu"])(_kernel(_run, "NDHWC" if "3D" in _name else "NHWC"))
+    op(_name, ignore=["use_cudnn_on_gpu"], **_traits(_name))(
+        _kernel(_run, "NDHWC" if "3D" in _name else "NHWC")
+    )

@@ -135,7 +135,7 @@ def _ragged_count(
     return _count_sparsely(rows, values, weights, batch, limits, binary_output)
 
 
-@op("HistogramFixedWidth")
+@op("HistogramFixedWidth", sized_by_data=False)
 def _histogram(values: Array, limits: Array, count: Array, *, dtype: DType = INT32) -> Array:
     """Values outside the limits fall into the first or the last bin."""
     (low, high), size = limits.tolist(), count.item()

@@ -9,6 +9,9 @@ import numpy as np
 from fsio.checkpoint.schema.dtypes import Array
 from fsio.runtime.core.budgets import reserve
 from fsio.runtime.core.registry import op
+from fsio.runtime.core.sizes import (
+    like,
+)
 from fsio.runtime.kernels.common import filled, integers, require, zeros
 
 Alignment = Literal["LEFT_RIGHT", "RIGHT_LEFT", "LEFT_LEFT", "RIGHT_RIGHT"]
@@ -17,20 +20,20 @@ Alignment = Literal["LEFT_RIGHT", "RIGHT_LEFT", "LEFT_LEFT", "RIGHT_RIGHT"]
 _MAIN = np.array(0)
 
 
-@op("Diag")
+@op("Diag", sized_by_data=False)
 def _diagonal_tensor(x: Array) -> Array:
     reserve(x.shape * 2, x.dtype)
     return np.diagflat(x).reshape(x.shape * 2)
 
 
-@op("DiagPart")
+@op("DiagPart", sized_by_data=False)
 def _tensor_diagonal(x: Array) -> Array:
     half = x.shape[: x.ndim // 2]
     require(x.ndim and x.shape == half * 2, "the shape must be one shape twice over")
     return x.reshape([math.prod(half)] * 2).diagonal().reshape(half)
 
 
-@op("MatrixBandPart", "BatchMatrixBandPart", ignore=["Tindex"])
+@op("MatrixBandPart", "BatchMatrixBandPart", ignore=["Tindex"], sizes=like(0))
 def _band(x: Array, below: Array, above: Array) -> Array:
     """A negative count keeps that whole triangle."""
     (rows, columns), lower, upper = x.shape[-2:], below.item(), above.item()
@@ -65,7 +68,7 @@ class _Band:
             yield packed, (steps - min(d, 0), steps + max(d, 0))
 
 
-@op("MatrixDiagPartV3")
+@op("MatrixDiagPartV3", sized_by_data=False)
 def _read(x: Array, k: Array, padding: Array, *, align: Alignment = "RIGHT_LEFT") -> Array:
     band = _Band(k, x.shape[-2], x.shape[-1], align)
     result = filled(x.shape[:-2] + band.shape, padding, x.dtype)
@@ -74,7 +77,7 @@ def _read(x: Array, k: Array, padding: Array, *, align: Alignment = "RIGHT_LEFT"
     return result
 
 
-@op("MatrixSetDiagV3")
+@op("MatrixSetDiagV3", sizes=like(0))
 def _write(x: Array, diagonals: Array, k: Array, *, align: Alignment = "RIGHT_LEFT") -> Array:
     band = _Band(k, x.shape[-2], x.shape[-1], align)
     require(diagonals.shape == x.shape[:-2] + band.shape, "the diagonals do not fit the matrix")
@@ -84,7 +87,7 @@ def _write(x: Array, diagonals: Array, k: Array, *, align: Alignment = "RIGHT_LE
     return result
 
 
-@op("MatrixDiagV3")
+@op("MatrixDiagV3", sized_by_data=False)
 def _make(
     diagonals: Array,
     k: Array,
@@ -104,23 +107,23 @@ def _make(
     return _write(filled((*batch, *shape), padding, diagonals.dtype), diagonals, k, align=align)
 
 
-@op("MatrixDiagPart", "BatchMatrixDiagPart", "MatrixDiagPartV2")
+@op("MatrixDiagPart", "BatchMatrixDiagPart", "MatrixDiagPartV2", sized_by_data=False)
 def _read_left_aligned(x: Array, k: Array = _MAIN, padding: Array = _MAIN) -> Array:
     return _read(x, k, padding, align="LEFT_LEFT")
 
 
-@op("MatrixSetDiag", "BatchMatrixSetDiag", "MatrixSetDiagV2")
+@op("MatrixSetDiag", "BatchMatrixSetDiag", "MatrixSetDiagV2", sizes=like(0))
 def _write_left_aligned(x: Array, diagonals: Array, k: Array = _MAIN) -> Array:
     return _write(x, diagonals, k, align="LEFT_LEFT")
 
 
-@op("MatrixDiagV2")
+@op("MatrixDiagV2", sized_by_data=False)
 def _make_left_aligned(
     diagonals: Array, k: Array, rows: Array, columns: Array, padding: Array
 ) -> Array:
     return _make(diagonals, k, rows, columns, padding, align="LEFT_LEFT")
 
 
-@op("MatrixDiag", "BatchMatrixDiag")
+@op("MatrixDiag", "BatchMatrixDiag", sized_by_data=False)
 def _make_square(diagonal: Array) -> Array:
     return _write(zeros((*diagonal.shape, diagonal.shape[-1]), diagonal.dtype), diagonal, _MAIN)

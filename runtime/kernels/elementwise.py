@@ -10,6 +10,17 @@ from fsio.checkpoint.schema.dtypes import Array
 from fsio.runtime.core import calls
 from fsio.runtime.core.budgets import reserve, reserve_broadcast
 from fsio.runtime.core.registry import op
+from fsio.runtime.core.sizes import (
+    IfRankHolds,
+    Known,
+    Sizes,
+    like,
+    of_all,
+)
+from fsio.runtime.core.traits import (
+    ALL,
+    FIRST,
+)
 from fsio.runtime.kernels.common import (
     COMPLEX64,
     FLOAT32,
@@ -24,7 +35,7 @@ from fsio.runtime.kernels.lists import TensorList
 
 _WORTH_MASKING = 4096
 
-UNARY: dict[str, np.ufunc] = {
+_UNARY: dict[str, np.ufunc] = {
     "Abs": np.absolute,
     "Acos": np.arccos,
     "Acosh": np.arccosh,
@@ -58,7 +69,7 @@ UNARY: dict[str, np.ufunc] = {
     "Tan": np.tan,
     "Tanh": np.tanh,
 }
-BINARY: dict[str, np.ufunc] = {
+_BINARY: dict[str, np.ufunc] = {
     "Atan2": np.arctan2,
     "BitwiseAnd": np.bitwise_and,
     "BitwiseOr": np.bitwise_or,
@@ -92,13 +103,13 @@ def _binary(function: Callable[[Array, Array], Array]) -> Callable[[Array, Array
     return kernel
 
 
-for _name, _function in UNARY.items():
-    op(_name)(_unary(_function))
-for _name, _function in BINARY.items():
-    op(_name)(_binary(_function))
+for _name, _function in _UNARY.items():
+    op(_name, ufunc=_function)(_unary(_function))
+for _name, _function in _BINARY.items():
+    op(_name, ufunc=_function)(_binary(_function))
 
 
-@op("Add", "AddV2")
+@op("Add", "AddV2", ufunc=np.add)
 def _add(x: Array, y: Array) -> Array:
     reserve_broadcast(x, y)
     if x.dtype.hasobject:
@@ -107,21 +118,21 @@ def _add(x: Array, y: Array) -> Array:
     return np.add(x, y)
 
 
-@op("AddN")
+@op("AddN", sizes=of_all, scratch=16)
 def _add_n(*inputs: Any) -> Array | TensorList:
     if isinstance(inputs[0], TensorList):
         return reduce(TensorList.plus, inputs)
     return _add_tensors(*inputs)
 
 
-@op("AccumulateNV2", ignore=["shape"])
+@op("AccumulateNV2", ignore=["shape"], sizes=of_all, scratch=16)
 @widened
 def _add_tensors(*inputs: Array) -> Array:
     require(len({x.shape for x in inputs}) == 1, "all inputs must have the same shape")
     return reduce(np.add, inputs)
 
 
-@op("SquaredDifference")
+@op("SquaredDifference", elementwise=True, replays=ALL)
 def _squared_difference(x: Array, y: Array) -> Array:
     reserve_broadcast(x, y)
     difference = calls.run(np.subtract, x, y)
@@ -129,17 +140,17 @@ def _squared_difference(x: Array, y: Array) -> Array:
     return calls.run(np.multiply, difference, conjugate, out=difference)
 
 
-@op("Rsqrt")
+@op("Rsqrt", elementwise=True, replays=FIRST)
 def _rsqrt(x: Array) -> Array:
     return calls.run(np.reciprocal, calls.run(np.sqrt, x))
 
 
-@op("Round")
+@op("Round", elementwise=True)
 def _round(x: Array) -> Array:
     return x if x.dtype.kind in "iu" else np.rint(x)
 
 
-@op("Pow")
+@op("Pow", elementwise=True)
 def _power(x: Array, y: Array) -> Array:
     if not y.ndim and y.item() in (2, 3):  # The general routine is far slower on negative bases.
         return x * x if y.item() == 2 else x * x * x
@@ -153,32 +164,32 @@ def _check_division(x: Array, y: Array) -> None:
         require(y.all(), "integer division by zero")
 
 
-@op("Div", "RealDiv")
+@op("Div", "RealDiv", ufunc=np.divide)
 def divide(x: Array, y: Array) -> Array:
     """Divides as C does: a quotient of integers is rounded towards zero."""
     _check_division(x, y)
     return (x - np.fmod(x, y)) // y if x.dtype.kind in "iu" else np.divide(x, y)
 
 
-@op("TruncateDiv")
+@op("TruncateDiv", elementwise=True)
 def _truncate_divide(x: Array, y: Array) -> Array:
     return divide(x, y) if x.dtype.kind in "iu" else np.trunc(divide(x, y))
 
 
-@op("FloorDiv")
+@op("FloorDiv", elementwise=True)
 def _floor_divide(x: Array, y: Array) -> Array:
     """Floors the rounded quotient of floats, so that 1 // 0.1 is 10 where numpy has 9."""
     _check_division(x, y)
     return x // y if x.dtype.kind in "iu" else np.floor(x / y)
 
 
-@op("FloorMod")
+@op("FloorMod", elementwise=True)
 def _floor_mod(x: Array, y: Array) -> Array:
     _check_division(x, y)
     return np.mod(x, y)
 
 
-@op("Mod", "TruncateMod")
+@op("Mod", "TruncateMod", elementwise=True)
 def _truncate_mod(x: Array, y: Array) -> Array:
     _check_division(x, y)
     return np.fmod(x, y)
@@ -188,22 +199,22 @@ def _zero_where(condition: Array, x: Array) -> Array:
     return np.where(condition, x.dtype.type(0), x)
 
 
-op("DivNoNan")(_binary(lambda x, y: _zero_where(y == 0, x / y)))
-op("MulNoNan")(_binary(lambda x, y: _zero_where(y == 0, x * y)))
-op("Xdivy")(_binary(lambda x, y: _zero_where(x == 0, x / y)))
-op("Xlogy")(_binary(lambda x, y: _zero_where(x == 0, x * np.log(y))))
-op("Xlog1py")(_binary(lambda x, y: _zero_where(x == 0, x * np.log1p(y))))
+op("DivNoNan", elementwise=True)(_binary(lambda x, y: _zero_where(y == 0, x / y)))
+op("MulNoNan", elementwise=True)(_binary(lambda x, y: _zero_where(y == 0, x * y)))
+op("Xdivy", elementwise=True)(_binary(lambda x, y: _zero_where(x == 0, x / y)))
+op("Xlogy", elementwise=True)(_binary(lambda x, y: _zero_where(x == 0, x * np.log(y))))
+op("Xlog1py", elementwise=True)(_binary(lambda x, y: _zero_where(x == 0, x * np.log1p(y))))
 
 
 def _shift_count(y: Array) -> Array:
     return np.clip(y, 0, 8 * y.itemsize - 1)
 
 
-op("LeftShift")(_binary(lambda x, y: x << _shift_count(y)))
-op("RightShift")(_binary(lambda x, y: x >> _shift_count(y)))
+op("LeftShift", elementwise=True)(_binary(lambda x, y: x << _shift_count(y)))
+op("RightShift", elementwise=True)(_binary(lambda x, y: x >> _shift_count(y)))
 
 
-@op("PopulationCount")
+@op("PopulationCount", elementwise=True)
 def _population_count(x: Array) -> Array:
     return np.bitwise_count(x.view(f"u{x.itemsize}"))
 
@@ -212,7 +223,13 @@ def _broadcastable(x: Array, y: Array) -> bool:
     return all(a == b or 1 in (a, b) for a, b in zip(x.shape[::-1], y.shape[::-1], strict=False))
 
 
-@op("Equal")
+def _compared(x: Known, y: Known, *, incompatible_shape_error: bool, **_: object) -> Sizes:
+    """Shapes that do not broadcast may be allowed, and then give a scalar."""
+    is_sure = incompatible_shape_error or not x.shape or not y.shape
+    return of_all(x, y) if is_sure else IfRankHolds(of_all(x, y))
+
+
+@op("Equal", sizes=_compared, scratch=0)
 def _equal(x: Array, y: Array, *, incompatible_shape_error: bool = True) -> Array:
     if not incompatible_shape_error and not _broadcastable(x, y):
         return np.array(False)
@@ -220,18 +237,18 @@ def _equal(x: Array, y: Array, *, incompatible_shape_error: bool = True) -> Arra
     return np.equal(x, y)
 
 
-@op("NotEqual")
+@op("NotEqual", sizes=_compared, scratch=0)
 def _not_equal(x: Array, y: Array, *, incompatible_shape_error: bool = True) -> Array:
     return ~_equal(x, y, incompatible_shape_error=incompatible_shape_error)
 
 
-@op("ApproximateEqual")
+@op("ApproximateEqual", sizes=like(0))
 def _approximately_equal(x: Array, y: Array, *, tolerance: float = 1e-5) -> Array:
     require(x.shape == y.shape, "both inputs must have the same shape")
     return np.abs(x - y) <= tolerance
 
 
-@op("SelectV2")
+@op("SelectV2", elementwise=True, scratch=0)
 def _select(condition: Array, x: Array, y: Array) -> Array:
     shape = np.broadcast(condition, x, y).shape
     reserve(shape, x.dtype)
@@ -245,7 +262,7 @@ def _select(condition: Array, x: Array, y: Array) -> Array:
     return result.view(x.dtype)
 
 
-@op("Select")
+@op("Select", sizes=like(1), scratch=0)
 def _select_rows(condition: Array, x: Array, y: Array) -> Array:
     """A vector of conditions picks whole rows."""
     require(x.shape == y.shape, "both branches must have the same shape")
@@ -253,13 +270,13 @@ def _select_rows(condition: Array, x: Array, y: Array) -> Array:
     return np.where(condition.reshape(condition.shape + (1,) * (x.ndim - condition.ndim)), x, y)
 
 
-@op("ClipByValue")
+@op("ClipByValue", sizes=like(0), scratch=8)
 def _clip(x: Array, low: Array, high: Array) -> Array:
     require({low.shape, high.shape} <= {(), x.shape}, "bounds must be scalars or match the input")
     return np.maximum(np.minimum(x, high), low)
 
 
-@op("Cast", ignore=["SrcT"])
+@op("Cast", ignore=["SrcT"], elementwise=True, replays=FIRST)
 def _cast(x: Array, *, DstT: DType, Truncate: Literal[False] = False) -> Array:
     if x.dtype == DstT:
         return x
@@ -268,7 +285,7 @@ def _cast(x: Array, *, DstT: DType, Truncate: Literal[False] = False) -> Array:
     return (x.real if x.dtype.kind == "c" and DstT.kind not in "cb" else x).astype(DstT)
 
 
-@op("Bitcast")
+@op("Bitcast", sized_by_data=False, scratch=16)
 def _bitcast(x: Array, *, type: DType) -> Array:
     """A narrower type adds a last axis, and a wider one consumes it."""
     if x.itemsize > type.itemsize:
@@ -278,7 +295,7 @@ def _bitcast(x: Array, *, type: DType) -> Array:
     return x.view(type)
 
 
-@op("Complex")
+@op("Complex", elementwise=True)
 def _complex(real: Array, imaginary: Array, *, Tout: DType = COMPLEX64) -> Array:
     result = zeros(np.broadcast_shapes(real.shape, imaginary.shape), Tout)
     result.real, result.imag = real, imaginary
@@ -292,7 +309,7 @@ def _real_valued(function: Callable[[Array], Array]) -> Callable[..., Array]:
     return kernel
 
 
-op("Real")(_real_valued(np.real))
-op("Imag")(_real_valued(np.imag))
-op("Angle")(_real_valued(np.angle))
-op("ComplexAbs")(_real_valued(np.absolute))
+op("Real", elementwise=True)(_real_valued(np.real))
+op("Imag", elementwise=True)(_real_valued(np.imag))
+op("Angle", elementwise=True)(_real_valued(np.angle))
+op("ComplexAbs", elementwise=True)(_real_valued(np.absolute))

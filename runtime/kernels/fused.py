@@ -18,7 +18,7 @@ def _run(name: str, *inputs: Array, **attributes: object) -> Array:
     return result
 
 
-@op("FusedPadConv2D")
+@op("FusedPadConv2D", sized_by_data=False, scratch=16)
 def _pad_and_convolve(
     x: Array,
     margins: Array,
@@ -32,7 +32,7 @@ def _pad_and_convolve(
     return _run("Conv2D", padded, filters, strides=strides, padding=padding)
 
 
-@op("FusedResizeAndPadConv2D")
+@op("FusedResizeAndPadConv2D", sized_by_data=False, scratch=16)
 def _resize_pad_and_convolve(
     x: Array,
     size: Array,
@@ -68,7 +68,7 @@ def _follow(
     return y
 
 
-@op("_FusedMatMul", ignore=["num_args"])
+@op("_FusedMatMul", ignore=["num_args"], sized_by_data=False, scratch=16)
 def _dense_layer(
     x: Array,
     weights: Array,
@@ -86,6 +86,8 @@ def _dense_layer(
 @op(
     "_FusedConv2D",
     ignore=["TArgs", "num_args", "num_host_args", "use_cudnn_on_gpu"],
+    sized_by_data=False,
+    scratch=16,
 )
 def _convolution_layer(
     x: Array,

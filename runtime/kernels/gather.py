@@ -11,6 +11,16 @@ from fsio.checkpoint.schema.dtypes import Array, Shape
 from fsio.errors import InvalidArgumentError
 from fsio.runtime.core.budgets import reserve
 from fsio.runtime.core.registry import op
+from fsio.runtime.core.sizes import (
+    Known,
+    Sizes,
+    UnknownError,
+    given_by,
+    like,
+)
+from fsio.runtime.core.traits import (
+    FIRST,
+)
 from fsio.runtime.kernels.common import (
     axis_index,
     check_indices,
@@ -43,12 +53,21 @@ def gather(params: Array, indices: Array, axis: int = 0, batch_dims: int = 0) ->
     return params.reshape(outer * size, *after).take(rows, 0).reshape(shape)
 
 
-@op("GatherV2", ignore=["Tparams"])
+def gathered(
+    params: Known, indices: Known, *axis: Known, batch_dims: int = 0, **_: object
+) -> Sizes:
+    """The rule for the sizes of a gather."""
+    batch_dims += len(indices.shape) if batch_dims < 0 else 0
+    index = axis_index((axis and axis[0].numbers[0]) or batch_dims, len(params.shape))
+    return *params.shape[:index], *indices.shape[batch_dims:], *params.shape[index + 1 :]
+
+
+@op("GatherV2", ignore=["Tparams"], sizes=gathered, moves=FIRST)
 def _gather(params: Array, indices: Array, axis: Array, *, batch_dims: int = 0) -> Array:
     return gather(params, indices, axis.item() or batch_dims % (indices.ndim + 1), batch_dims)
 
 
-@op("Gather", ignore=["Tparams", "validate_indices"])
+@op("Gather", ignore=["Tparams", "validate_indices"], sizes=gathered, moves=FIRST)
 def _gather_rows(params: Array, indices: Array) -> Array:
     return gather(params, indices)
 
@@ -74,7 +93,15 @@ def flat_positions(indices: Array, shape: Shape, policy: BadIndices = "") -> Arr
     return np.where(inside, vectors @ strides, -1)
 
 
-@op("GatherNd", ignore=["Tparams"])
+def gathered_nd(params: Known, indices: Known, **_: object) -> Sizes:
+    """The rule for the sizes of `gather_nd`."""
+    *points, depth = indices.shape
+    if not isinstance(depth, int):
+        raise UnknownError
+    return *points, *params.shape[depth:]
+
+
+@op("GatherNd", ignore=["Tparams"], sizes=gathered_nd, scratch=0)
 def gather_nd(params: Array, indices: Array, *, bad_indices_policy: BadIndices = "") -> Array:
     """Returns the slices of `params` that the vectors along the last axis of `indices` select."""
     positions = flat_positions(indices, params.shape, bad_indices_policy)
@@ -126,14 +153,14 @@ def _scatter(combine: np.ufunc | None) -> Callable[..., Array]:
     return kernel
 
 
-op("TensorScatterUpdate")(_scatter(None))
-op("TensorScatterAdd", "ScatterNdNonAliasingAdd")(_scatter(np.add))
-op("TensorScatterSub")(_scatter(np.subtract))
-op("TensorScatterMax")(_scatter(np.maximum))
-op("TensorScatterMin")(_scatter(np.minimum))
+op("TensorScatterUpdate", sizes=like(0), scratch=24)(_scatter(None))
+op("TensorScatterAdd", "ScatterNdNonAliasingAdd", sizes=like(0), scratch=24)(_scatter(np.add))
+op("TensorScatterSub", sizes=like(0), scratch=24)(_scatter(np.subtract))
+op("TensorScatterMax", sizes=like(0), scratch=24)(_scatter(np.maximum))
+op("TensorScatterMin", sizes=like(0), scratch=24)(_scatter(np.minimum))
 
 
-@op("ScatterNd")
+@op("ScatterNd", sizes=given_by(2), scratch=24)
 def _scatter_into_zeros(
     indices: Array, updates: Array, shape: Array, *, bad_indices_policy: BadIndices = ""
 ) -> Array:
@@ -149,12 +176,17 @@ def _update_rows(combine: np.ufunc | None) -> Callable[..., Array]:
     return kernel
 
 
-op("InplaceUpdate")(_update_rows(None))
-op("InplaceAdd")(_update_rows(np.add))
-op("InplaceSub")(_update_rows(np.subtract))
+op("InplaceUpdate", sizes=like(0), scratch=24)(_update_rows(None))
+op("InplaceAdd", sizes=like(0), scratch=24)(_update_rows(np.add))
+op("InplaceSub", sizes=like(0), scratch=24)(_update_rows(np.subtract))
 
 
-@op("DynamicPartition", outputs=["outputs*num_partitions"])
+@op(
+    "DynamicPartition",
+    outputs=["outputs*num_partitions"],
+    sizes=lambda data, ids, **_: [None, *data.shape[len(ids.shape) :]],
+    sized_by_data=True,
+)
 def _partition(data: Array, partitions: Array, *, num_partitions: int) -> list[Array]:
     require(data.shape[: partitions.ndim] == partitions.shape, "the shapes do not match")
     check_indices(partitions, num_partitions, "partition")

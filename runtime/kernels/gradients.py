@@ -7,6 +7,10 @@ import numpy as np
 
 from fsio.checkpoint.schema.dtypes import Array
 from fsio.runtime.core.registry import op
+from fsio.runtime.core.sizes import (
+    given_by,
+    like,
+)
 from fsio.runtime.kernels.common import (
     axis_index,
     integers,
@@ -54,17 +58,21 @@ def _of_one_shape(formula: Callable[[Array, Array], Array]) -> Callable[..., Arr
 
 
 for _name, _formula in (_OF_OUTPUT | _OF_ACTIVATION).items():
-    op(_name)(_of_one_shape(_formula))
+    op(_name, sizes=like(0), scratch=24)(_of_one_shape(_formula))
 
 
-@op("LeakyReluGrad")
+@op("LeakyReluGrad", sizes=like(0), scratch=24)
 @widened
 def _leaky_relu_gradient(gradient: Array, x: Array, *, alpha: float = 0.2) -> Array:
     require(gradient.shape == x.shape, "both inputs must have the same shape")
     return np.where(x > 0, gradient, gradient * alpha)
 
 
-@op("BiasAddGrad")
+@op(
+    "BiasAddGrad",
+    sizes=lambda g, *, data_format, **_: [g.shape[1 if data_format == "NCHW" else -1]],
+    scratch=0,
+)
 @widened
 def _bias_gradient(gradient: Array, *, data_format: Literal["NHWC", "NCHW"] = "NHWC") -> Array:
     channels = 1 if data_format == "NCHW" else gradient.ndim - 1
@@ -74,7 +82,7 @@ def _bias_gradient(gradient: Array, *, data_format: Literal["NHWC", "NCHW"] = "N
     return gradient.sum(others, gradient.dtype)
 
 
-@op("LRNGrad")
+@op("LRNGrad", sizes=like(0))
 @widened
 def _local_response_gradient(
     gradient: Array,
@@ -97,11 +105,13 @@ def _local_response_gradient(
     "FusedBatchNormGradV2",
     outputs=[*_BACKPROPS, "reserve_space_3", "reserve_space_4"],
     ignore=["U"],
+    sized_by_data=False,
 )
 @op(
     "FusedBatchNormGradV3",
     outputs=[*_BACKPROPS, "reserve_space_4", "reserve_space_5"],
     ignore=["U"],
+    sized_by_data=False,
 )
 def _batch_norm_gradient(
     gradient: Array,
@@ -128,7 +138,7 @@ def _batch_norm_gradient(
     return [of_x.astype(x.dtype, copy=False), of_scale, of_offset, unused, unused]
 
 
-@op("BroadcastGradientArgs", outputs=["r0", "r1"])
+@op("BroadcastGradientArgs", outputs=["r0", "r1"], sizes=lambda a, b, **_: [None])
 def _broadcast_axes(a: Array, b: Array) -> list[Array]:
     """Returns, for each of two shapes, the axes of their broadcast along which it has size 1."""
     shapes = integers(a), integers(b)
@@ -139,7 +149,7 @@ def _broadcast_axes(a: Array, b: Array) -> list[Array]:
     return [np.flatnonzero(shape == 1).astype(a.dtype) for shape in padded]
 
 
-@op("ConcatOffset", outputs=["offset*N"], ignore=["shape_type"])
+@op("ConcatOffset", outputs=["offset*N"], ignore=["shape_type"], sized_by_data=False)
 def _concatenation_offsets(axis: Array, *shapes: Array) -> list[Array]:
     sizes = np.stack(shapes)
     index = axis_index(axis.item(), sizes.shape[1])
@@ -148,7 +158,7 @@ def _concatenation_offsets(axis: Array, *shapes: Array) -> list[Array]:
     return list(offsets)
 
 
-@op("StridedSliceGrad", ignore=["Index"])
+@op("StridedSliceGrad", ignore=["Index"], sizes=given_by(0), scratch=0)
 def _strided_slice_gradient(
     shape: Array,
     begin: Array,

@@ -9,6 +9,9 @@ import numpy as np
 from fsio.checkpoint.schema.dtypes import Array
 from fsio.runtime.core import budgets
 from fsio.runtime.core.registry import op
+from fsio.runtime.core.sizes import (
+    like,
+)
 from fsio.runtime.kernels.common import (
     DType,
     check_indices,
@@ -71,17 +74,17 @@ def _buckets(x: Array, function: Hash, count: int) -> Array:
     return (map_elements(function, x, _UINT64) % np.uint64(count)).astype(np.int64)
 
 
-@op("StringToHashBucketFast")
+@op("StringToHashBucketFast", sizes=like(0), on_strings=True)
 def _fast_buckets(x: Array, *, num_buckets: int) -> Array:
     return _buckets(x, _farmhash(), num_buckets)
 
 
-@op("StringToHashBucketStrong")
+@op("StringToHashBucketStrong", sizes=like(0), on_strings=True)
 def _strong_buckets(x: Array, *, num_buckets: int, key: tuple[int, ...]) -> Array:
     return _buckets(x, _siphash(key), num_buckets)
 
 
-@op("StringToHashBucket")
+@op("StringToHashBucket", sizes=like(0), on_strings=True)
 def _murmur_buckets(x: Array, *, num_buckets: int) -> Array:
     budgets.reserve_work(total_length(x) * _MURMUR_WORK_PER_BYTE)
     return _buckets(x, murmur, num_buckets)

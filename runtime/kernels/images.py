@@ -9,6 +9,12 @@ from numpy.lib.stride_tricks import sliding_window_view
 from fsio.checkpoint.schema.dtypes import Array
 from fsio.runtime.core.budgets import reserve
 from fsio.runtime.core.registry import op
+from fsio.runtime.core.sizes import (
+    Known,
+    Sizes,
+    axis_by_axis,
+    like,
+)
 from fsio.runtime.kernels.common import (
     CACHED_ELEMENTS,
     FLOAT32,
@@ -49,7 +55,11 @@ def _sample(images: Array, which: Array, y: Array, x: Array, linear: bool, fill:
     return between(above, below, y)
 
 
-@op("CropAndResize")
+def _cropped(images: Known, boxes: Known, which: Known, size: Known, **_: object) -> Sizes:
+    return boxes.shape[0], *size.items, images.shape[3]
+
+
+@op("CropAndResize", sizes=_cropped, scratch=8)
 def _crop_and_resize(
     images: Array,
     boxes: Array,
@@ -106,7 +116,12 @@ def _folded(position: Array, size: int, mode: FillMode) -> Array:
     return position.clip(0, size - 1)
 
 
-@op("ImageProjectiveTransformV2", "ImageProjectiveTransformV3", ignore=["dtype"])
+@op(
+    "ImageProjectiveTransformV2",
+    "ImageProjectiveTransformV3",
+    ignore=["dtype"],
+    sized_by_data=False,
+)
 def _transform(
     images: Array,
     transforms: Array,
@@ -133,7 +148,7 @@ def _transform(
     )
 
 
-@op("ExtractImagePatches", "ExtractVolumePatches")
+@op("ExtractImagePatches", "ExtractVolumePatches", sizes=axis_by_axis, scratch=16)
 def _patches(
     x: Array,
     *,
@@ -181,35 +196,35 @@ def _colour(hue: Array, value: Array, chroma: Array) -> Array:
     return (value - chroma)[..., None] + chroma[..., None] * shares.clip(0, 1)
 
 
-@op("RGBToHSV")
+@op("RGBToHSV", sizes=like(0))
 @widened
 def _rgb_to_hsv(rgb: Array) -> Array:
     hue, value, chroma = _hue(rgb)
     return np.stack([hue, np.where(value > 0, chroma / value, 0), value], -1)
 
 
-@op("HSVToRGB")
+@op("HSVToRGB", sizes=like(0))
 @widened
 def _hsv_to_rgb(hsv: Array) -> Array:
     hue, saturation, value = np.moveaxis(hsv, -1, 0)
     return _colour(hue, value, saturation * value)
 
 
-@op("AdjustHue")
+@op("AdjustHue", sizes=like(0))
 @widened
 def _adjust_hue(rgb: Array, delta: Array) -> Array:
     hue, value, chroma = _hue(rgb)
     return _colour((hue + delta.item()) % 1, value, chroma)
 
 
-@op("AdjustSaturation")
+@op("AdjustSaturation", sizes=like(0))
 @widened
 def _adjust_saturation(rgb: Array, scale: Array) -> Array:
     hue, saturation, value = np.moveaxis(_rgb_to_hsv(rgb), -1, 0)
     return _colour(hue, value, (saturation * scale.item()).clip(0, 1) * value)
 
 
-@op("AdjustContrastv2")
+@op("AdjustContrastv2", sizes=like(0))
 @widened
 def _adjust_contrast(images: Array, factor: Array) -> Array:
     if not images.size:

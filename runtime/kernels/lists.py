@@ -14,6 +14,11 @@ from fsio.errors import InvalidArgumentError
 from fsio.runtime.core import calls
 from fsio.runtime.core.budgets import reserve
 from fsio.runtime.core.registry import op
+from fsio.runtime.core.traits import (
+    FIRST,
+    SECOND,
+    THIRD,
+)
 from fsio.runtime.core.values import Opaque
 from fsio.runtime.kernels.common import DType, integers, require, zeros
 
@@ -128,56 +133,56 @@ def _shape(tensor: Array) -> Shape | None:
     return tuple(tensor.tolist()) if tensor.ndim else None
 
 
-@op("EmptyTensorList", ignore=_TYPES)
+@op("EmptyTensorList", ignore=_TYPES, container=True)
 def _empty(element_shape: Array, max_length: Array) -> TensorList:
     return TensorList(_shape(element_shape), max_length=max_length.item())
 
 
-@op("TensorListReserve", ignore=_TYPES)
+@op("TensorListReserve", ignore=_TYPES, container=True)
 def _reserve(element_shape: Array, length: Array) -> TensorList:
     require(length.item() >= 0, "a list's length must not be negative")
     return TensorList(_shape(element_shape), length.item())
 
 
-@op("TensorListFromTensor", ignore=_TYPES)
+@op("TensorListFromTensor", ignore=_TYPES, container=True, replays=FIRST)
 def _from_tensor(x: Array, element_shape: Array) -> TensorList:
     return TensorList(_shape(element_shape)).updated(enumerate(unstacked(x)), len(x))
 
 
-@op("TensorListSplit", ignore=_TYPES)
+@op("TensorListSplit", ignore=_TYPES, container=True)
 def _split(x: Array, element_shape: Array, lengths: Array) -> TensorList:
     return TensorList(_shape(element_shape)).updated(enumerate(pieces(x, lengths)), lengths.size)
 
 
-@op("TensorListScatterIntoExistingList", ignore=_TYPES)
+@op("TensorListScatterIntoExistingList", ignore=_TYPES, container=True)
 def _scatter_into(items: TensorList, x: Array, indices: Array) -> TensorList:
     length = max(items.length, int(indices.max(initial=-1)) + 1)
     return items.updated(zip(integers(indices), unstacked(x), strict=True), length)
 
 
-@op("TensorListScatter", "TensorListScatterV2", ignore=_TYPES)
+@op("TensorListScatter", "TensorListScatterV2", ignore=_TYPES, container=True, replays=FIRST)
 def _scatter(x: Array, indices: Array, shape: Array, length: Array | None = None) -> TensorList:
     blank = TensorList(_shape(shape), 0 if length is None else length.item())
     return _scatter_into(blank, x, indices)
 
 
-@op("TensorListLength")
+@op("TensorListLength", container=True)
 def _length(items: TensorList) -> Array:
     return np.array(items.length, np.int32)
 
 
-@op("TensorListElementShape")
+@op("TensorListElementShape", container=True)
 def _element_shape(items: TensorList, *, shape_type: DType) -> Array:
     return np.array(-1 if items.element_shape is None else items.element_shape, shape_type)
 
 
-@op("TensorListGetItem")
+@op("TensorListGetItem", container=True)
 def _get(items: TensorList, index: Array, shape: Array, *, element_dtype: DType) -> Array:
     item = items.get(index.item())
     return zeros(items.known_shape(_shape(shape)), element_dtype) if item is None else item
 
 
-@op("TensorListSetItem", ignore=_TYPES)
+@op("TensorListSetItem", ignore=_TYPES, container=True, replays=THIRD)
 def _set(
     items: TensorList, index: Array, item: Array, *, resize_if_index_out_of_bounds: bool = False
 ) -> TensorList:
@@ -187,19 +192,19 @@ def _set(
     return items.updated([(position, item)], max(items.length, position + 1))
 
 
-@op("TensorListPushBack", ignore=_TYPES)
+@op("TensorListPushBack", ignore=_TYPES, container=True, replays=SECOND)
 def _push(items: TensorList, item: Array) -> TensorList:
     return items.updated([(items.length, item)], items.length + 1)
 
 
-@op("TensorListPopBack", outputs=["output_handle", "tensor"])
+@op("TensorListPopBack", outputs=["output_handle", "tensor"], container=True)
 def _pop(items: TensorList, shape: Array, *, element_dtype: DType) -> tuple[TensorList, Array]:
     last = items.length - 1
     item = _get(items, np.array(last), shape, element_dtype=element_dtype)
     return items.updated([(last, None)], last), item
 
 
-@op("TensorListResize")
+@op("TensorListResize", container=True)
 def _resize(items: TensorList, length: Array) -> TensorList:
     size = length.item()
     require(size >= 0, "a list's length must not be negative")
@@ -213,12 +218,12 @@ def _stacked(items: TensorList, indices: Sequence[int], shape: Array, dtype: DTy
     return joined([item[None] for item in items.elements(indices, dtype, _shape(shape))])
 
 
-@op("TensorListGather")
+@op("TensorListGather", container=True)
 def _gather(items: TensorList, indices: Array, shape: Array, *, element_dtype: DType) -> Array:
     return _stacked(items, integers(indices), shape, element_dtype)
 
 
-@op("TensorListStack")
+@op("TensorListStack", container=True)
 def _stack(
     items: TensorList, shape: Array, *, element_dtype: DType, num_elements: int = -1
 ) -> Array:
@@ -226,7 +231,7 @@ def _stack(
     return _stacked(items, range(items.length), shape, element_dtype)
 
 
-@op("TensorListConcatV2", outputs=["tensor", "lengths"], ignore=["shape_type"])
+@op("TensorListConcatV2", outputs=["tensor", "lengths"], ignore=["shape_type"], container=True)
 def _concatenate(
     items: TensorList, shape: Array, leading_sizes: Array, *, element_dtype: DType
 ) -> tuple[Array, Array]:

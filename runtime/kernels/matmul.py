@@ -12,10 +12,22 @@ from fsio.checkpoint.schema.dtypes import Array, Shape
 from fsio.runtime.core import budgets, calls
 from fsio.runtime.core.budgets import reserve
 from fsio.runtime.core.registry import op
+from fsio.runtime.core.sizes import (
+    Known,
+    Sizes,
+    broadcast,
+)
+from fsio.runtime.core.traits import (
+    ALL,
+)
 from fsio.runtime.kernels.common import DType, is_half, require, widen, widened
 
 _FEW_ROWS = 4
 _LARGE_MATRIX = 1 << 17
+_WORK = {"f": 1, "d": 2, "F": 4, "D": 8}
+"""What a multiply-add of each type costs, in those of float32."""
+_WORK_WITHOUT_BLAS = 100
+_UNINTERRUPTED_WORK = 50_000_000_000
 _TERM = r"[a-zA-Z]*(?:\.\.\.[a-zA-Z]*)?"
 
 
@@ -27,7 +39,11 @@ def _product(x: Array, y: Array) -> Array:
         batch = np.broadcast_shapes(batch, y.shape[:-2])
     shape = (*batch, x.shape[-2], y.shape[-1])
     reserve(shape, x.dtype)
-    budgets.reserve_work(math.prod(shape) * x.shape[-1])
+    work_per_row = y.shape[-1] * x.shape[-1] * _WORK.get(x.dtype.char, _WORK_WITHOUT_BLAS)
+    work = math.prod(shape[:-1]) * work_per_row
+    budgets.reserve_work(work)
+    if work > _UNINTERRUPTED_WORK:
+        return _in_bands(x, y, shape, max(1, _UNINTERRUPTED_WORK // work_per_row))
     if batch and y.ndim == 2:  # One tall product is faster than a loop of short ones.
         rows = calls.reshape(x, (math.prod(x.shape[:-1]), x.shape[-1]))
         return _product(rows, y).reshape(shape)
@@ -37,13 +53,28 @@ def _product(x: Array, y: Array) -> Array:
     return calls.run(np.matmul, x, y)
 
 
-@op("MatMul", ignore=["grad_a", "grad_b"])
+def _in_bands(x: Array, y: Array, shape: Shape, rows: int) -> Array:
+    """Multiplies so many rows at a time, so that the run's clock is read in between."""
+    x, y = (np.broadcast_to(matrix, shape[:-2] + matrix.shape[-2:]) for matrix in (x, y))
+    out = calls.empty(shape, np.result_type(x, y))
+    for band in budgets.chunks(shape[:-1], rows):
+        calls.run(np.matmul, x[band], y[band[: len(shape) - 2]], out=out[band])
+    return out
+
+
+def _multiplied(a: Known, b: Known, **flags: object) -> Sizes:
+    rows = a.shape[-1 if flags.get("transpose_a") or flags.get("adj_x") else -2]
+    columns = b.shape[-2 if flags.get("transpose_b") or flags.get("adj_y") else -1]
+    return *broadcast(a.shape[:-2], b.shape[:-2]), rows, columns
+
+
+@op("MatMul", ignore=["grad_a", "grad_b"], sizes=_multiplied, replays=ALL)
 def _matmul(a: Array, b: Array, *, transpose_a: bool = False, transpose_b: bool = False) -> Array:
     require(a.ndim == b.ndim == 2, "both inputs must be matrices")
     return _product(a.T if transpose_a else a, b.T if transpose_b else b)
 
 
-@op("SparseMatMul", ignore=["Ta", "Tb", "a_is_sparse", "b_is_sparse"])
+@op("SparseMatMul", ignore=["Ta", "Tb", "a_is_sparse", "b_is_sparse"], sizes=_multiplied, scratch=0)
 def _matmul_in_float32(
     a: Array, b: Array, *, transpose_a: bool = False, transpose_b: bool = False
 ) -> Array:
@@ -55,13 +86,13 @@ def adjoint_of(x: Array) -> Array:
     return calls.run(np.conjugate, x.mT) if x.dtype.kind == "c" else x.mT
 
 
-@op("BatchMatMul", "BatchMatMulV2", ignore=["grad_x", "grad_y"])
+@op("BatchMatMul", "BatchMatMulV2", ignore=["grad_x", "grad_y"], sizes=_multiplied, replays=ALL)
 def _batch_matmul(x: Array, y: Array, *, adj_x: bool = False, adj_y: bool = False) -> Array:
     require(x.ndim >= 2 and y.ndim >= 2, "both inputs must have at least two axes")
     return _product(adjoint_of(x) if adj_x else x, adjoint_of(y) if adj_y else y)
 
 
-@op("BatchMatMulV3", ignore=["Ta", "Tb", "grad_x", "grad_y"])
+@op("BatchMatMulV3", ignore=["Ta", "Tb", "grad_x", "grad_y"], sizes=_multiplied, scratch=16)
 def _batch_matmul_as(
     x: Array, y: Array, *, Tout: DType, adj_x: bool = False, adj_y: bool = False
 ) -> Array:
@@ -124,7 +155,13 @@ def _plan_contraction(equation: str, x_shape: Shape, y_shape: Shape) -> _Contrac
     )
 
 
-@op("Einsum")
+def _contracted(*operands: Known, equation: str, **_: object) -> Sizes:
+    terms, result = einsum_labels(equation, [len(x.shape) for x in operands])
+    axes = list(zip("".join(terms), (size for x in operands for size in x.shape), strict=True))
+    return [broadcast(*([size] for own, size in axes if own == label))[0] for label in result]
+
+
+@op("Einsum", sizes=_contracted, replays=ALL)
 @widened
 def _einsum(x: Array, y: Array | None = None, *, equation: str) -> Array:
     if y is None:

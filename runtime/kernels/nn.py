@@ -8,6 +8,16 @@ import numpy as np
 from fsio.checkpoint.schema.dtypes import Array
 from fsio.runtime.core import budgets, calls
 from fsio.runtime.core.registry import op
+from fsio.runtime.core.sizes import (
+    Each,
+    Known,
+    like,
+    of_all,
+)
+from fsio.runtime.core.traits import (
+    FIRST,
+    only_first,
+)
 from fsio.runtime.kernels.common import check_indices, require, widen, widened
 
 _SELU_ALPHA = 1.6732632423543772
@@ -24,19 +34,19 @@ def rectify(x: Array, ceiling: float, out: Array | None = None) -> Array:
     return calls.run(np.ndarray.clip, x, np.zeros((), x.dtype), x.dtype.type(ceiling), out=out)
 
 
-@op("Relu")
+@op("Relu", elementwise=True, replays=FIRST)
 @widened
 def _relu(x: Array) -> Array:
     return rectify(x, np.inf)
 
 
-@op("Relu6")
+@op("Relu6", elementwise=True, replays=FIRST)
 @widened
 def _relu6(x: Array) -> Array:
     return rectify(x, 6)
 
 
-@op("LeakyRelu")
+@op("LeakyRelu", elementwise=True, replays=FIRST)
 @widened
 def _leaky_relu(x: Array, *, alpha: float = 0.2) -> Array:
     if alpha == 0:  # The product would turn an infinity into NaN.
@@ -45,25 +55,25 @@ def _leaky_relu(x: Array, *, alpha: float = 0.2) -> Array:
     return calls.run(np.maximum if alpha <= 1 else np.minimum, x, scaled, out=scaled)
 
 
-@op("Elu")
+@op("Elu", elementwise=True)
 @widened
 def _elu(x: Array) -> Array:
     return np.maximum(x, np.expm1(np.minimum(x, 0)))
 
 
-@op("Selu")
+@op("Selu", elementwise=True)
 @widened
 def _selu(x: Array) -> Array:
     return _SELU_SCALE * (rectify(x, np.inf) + _SELU_ALPHA * np.expm1(np.minimum(x, 0)))
 
 
-@op("Softplus")
+@op("Softplus", elementwise=True)
 @widened
 def _softplus(x: Array) -> Array:
     return rectify(x, np.inf) + np.log1p(np.exp(-np.abs(x)))
 
 
-@op("Softsign")
+@op("Softsign", elementwise=True)
 @widened
 def _softsign(x: Array) -> Array:
     return x / (1 + np.abs(x))
@@ -84,7 +94,7 @@ def per_channel(function: np.ufunc, x: Array, vector: Array, out: Array | None =
     return out
 
 
-@op("BiasAdd", "BiasAddV1")
+@op("BiasAdd", "BiasAddV1", sizes=like(0), replays=FIRST, rowwise=only_first)
 def _bias_add(x: Array, bias: Array, *, data_format: Literal["NHWC", "NCHW"] = "NHWC") -> Array:
     axis = -1 if data_format == "NHWC" else 1
     require(x.ndim >= 2 and bias.shape == (x.shape[axis],), "there must be a bias for each channel")
@@ -98,7 +108,7 @@ def _centred(logits: Array) -> Array:
     return calls.run(np.subtract, logits, calls.run(_row_max, logits))
 
 
-@op("Softmax")
+@op("Softmax", sizes=like(0), replays=FIRST)
 @widened
 def _softmax(logits: Array) -> Array:
     y = _centred(logits)
@@ -106,14 +116,19 @@ def _softmax(logits: Array) -> Array:
     return calls.run(np.divide, y, calls.run(_row_sum, y), out=y)
 
 
-@op("LogSoftmax")
+@op("LogSoftmax", sizes=like(0), scratch=16)
 @widened
 def _log_softmax(logits: Array) -> Array:
     y = _centred(logits)
     return y - np.log(_row_sum(np.exp(y)))
 
 
-@op("SoftmaxCrossEntropyWithLogits", outputs=["loss", "backprop"])
+def _losses(logits: Known, labels: Known, **_: object) -> Each:
+    sizes = of_all(logits, labels)
+    return Each([sizes[:1], sizes])
+
+
+@op("SoftmaxCrossEntropyWithLogits", outputs=["loss", "backprop"], sizes=_losses, scratch=32)
 def _cross_entropy(logits: Array, labels: Array) -> list[Array]:
     budgets.reserve_broadcast(logits, labels)
     logits, labels = np.broadcast_arrays(logits, labels)
@@ -123,7 +138,13 @@ def _cross_entropy(logits: Array, labels: Array) -> list[Array]:
     return [result.astype(logits.dtype, copy=False) for result in results]
 
 
-@op("SparseSoftmaxCrossEntropyWithLogits", outputs=["loss", "backprop"], ignore=["Tlabels"])
+@op(
+    "SparseSoftmaxCrossEntropyWithLogits",
+    outputs=["loss", "backprop"],
+    ignore=["Tlabels"],
+    sizes=lambda logits, labels, **_: _losses(logits, logits),
+    scratch=32,
+)
 def _sparse_cross_entropy(logits: Array, labels: Array) -> list[Array]:
     require(logits.ndim == 2 and labels.shape == logits.shape[:1], "each row needs one label")
     check_indices(labels, logits.shape[1], "label")
@@ -145,7 +166,14 @@ _STATISTICS = ["y", "batch_mean", "batch_variance", "reserve_space_1", "reserve_
 Layout = Literal["NHWC", "NCHW", "NDHWC", "NCDHW"]
 
 
-@op("FusedBatchNorm", "FusedBatchNormV2", outputs=_STATISTICS, ignore=["U"])
+@op(
+    "FusedBatchNorm",
+    "FusedBatchNormV2",
+    outputs=_STATISTICS,
+    ignore=["U"],
+    sizes=lambda x, *_inputs, **_: Each([x.shape]),
+    scratch=16,
+)
 def _batch_norm(
     x: Array,
     scale: Array,
@@ -179,7 +207,13 @@ def _batch_norm(
     return [np.moveaxis(y, -1, axis).astype(x.dtype, copy=False), *running, *used]
 
 
-@op("FusedBatchNormV3", outputs=[*_STATISTICS, "reserve_space_3"], ignore=["U"])
+@op(
+    "FusedBatchNormV3",
+    outputs=[*_STATISTICS, "reserve_space_3"],
+    ignore=["U"],
+    sizes=lambda x, *_inputs, **_: Each([x.shape]),
+    scratch=16,
+)
 def _batch_norm_with_workspace(
     *inputs: Array,
     epsilon: float = 1e-4,
@@ -197,7 +231,7 @@ def _batch_norm_with_workspace(
     return [*outputs, np.zeros(0, outputs[1].dtype)]
 
 
-@op("BatchNormWithGlobalNormalization")
+@op("BatchNormWithGlobalNormalization", sizes=like(0), scratch=24)
 def _first_batch_norm(
     x: Array,
     mean: Array,
@@ -214,7 +248,7 @@ def _first_batch_norm(
     )[0]
 
 
-@op("LRN")
+@op("LRN", sizes=like(0), scratch=24)
 @widened
 def _local_response_norm(
     x: Array, *, depth_radius: int = 5, bias: float = 1.0, alpha: float = 1.0, beta: float = 0.5

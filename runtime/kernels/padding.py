@@ -1,7 +1,8 @@
 """Padding, and moving blocks between space and the batch or the channels."""
 
 import math
-from typing import Literal
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
 
 import numpy as np
 
@@ -9,6 +10,16 @@ from fsio.checkpoint.schema.dtypes import Array
 from fsio.runtime.core import calls
 from fsio.runtime.core.budgets import reserve
 from fsio.runtime.core.registry import op
+from fsio.runtime.core.sizes import (
+    Known,
+    Sizes,
+    axis_by_axis,
+    derived,
+)
+from fsio.runtime.core.traits import (
+    FIRST,
+    only_first,
+)
 from fsio.runtime.kernels.common import along, filled, integers, require, zeros
 
 Layout = Literal["NHWC", "NCHW"]
@@ -25,7 +36,17 @@ def _frame(x: Array, paddings: Array) -> tuple[list[int], tuple[slice, ...]]:
     return shape, tuple(inside)
 
 
-@op("Pad", "PadV2")
+def _padded(x: Known, paddings: Known, *_value: Known, **_: object) -> Sizes:
+    axes = zip(x.shape, paddings.items[::2], paddings.items[1::2], strict=True)
+    return [size if margins == [0, 0] else derived(size, *margins) for size, *margins in axes]
+
+
+def _adds_no_rows(inputs: Sequence[Array | None], attributes: Mapping[str, Any]) -> bool:
+    paddings = inputs[1] if len(inputs) > 1 and only_first(inputs, attributes) else None
+    return paddings is not None and paddings.shape == (4, 2) and not paddings[0].any()
+
+
+@op("Pad", "PadV2", sizes=_padded, replays=FIRST, rowwise=_adds_no_rows)
 def pad(x: Array, paddings: Array, value: Array | None = None) -> Array:
     """Surrounds `x` with `value`, or with zeros. Each element of the result is written once."""
     shape, inside = _frame(x, paddings)
@@ -45,7 +66,7 @@ def pad(x: Array, paddings: Array, value: Array | None = None) -> Array:
     return result
 
 
-@op("MirrorPad")
+@op("MirrorPad", sizes=_padded, scratch=0)
 def _mirror_pad(x: Array, paddings: Array, *, mode: Literal["REFLECT", "SYMMETRIC"]) -> Array:
     shape, inside = _frame(x, paddings)
     reserve(shape, x.dtype)
@@ -62,7 +83,7 @@ def _mirror_pad(x: Array, paddings: Array, *, mode: Literal["REFLECT", "SYMMETRI
     return result
 
 
-@op("SpaceToBatchND", ignore=["Tblock_shape"])
+@op("SpaceToBatchND", ignore=["Tblock_shape"], sizes=axis_by_axis, scratch=16)
 def _space_to_batch(x: Array, block_shape: Array, paddings: Array) -> Array:
     blocks = integers(block_shape)
     rank = len(blocks)
@@ -76,7 +97,7 @@ def _space_to_batch(x: Array, block_shape: Array, paddings: Array) -> Array:
     return x.reshape(math.prod(x.shape[: rank + 1]), *counts, *rest)
 
 
-@op("BatchToSpaceND", ignore=["Tblock_shape", "Tcrops"])
+@op("BatchToSpaceND", ignore=["Tblock_shape", "Tcrops"], sizes=axis_by_axis, scratch=16)
 def _batch_to_space(x: Array, block_shape: Array, crops: Array) -> Array:
     blocks = integers(block_shape)
     rank = len(blocks)
@@ -92,17 +113,17 @@ def _batch_to_space(x: Array, block_shape: Array, crops: Array) -> Array:
     return x.reshape(batch, *space, *rest)[(slice(None), *kept)]
 
 
-@op("SpaceToBatch")
+@op("SpaceToBatch", sizes=axis_by_axis, scratch=16)
 def _space_to_batch_2d(x: Array, paddings: Array, *, block_size: int) -> Array:
     return _space_to_batch(x, np.array([block_size] * 2), paddings)
 
 
-@op("BatchToSpace")
+@op("BatchToSpace", sizes=axis_by_axis, scratch=16)
 def _batch_to_space_2d(x: Array, crops: Array, *, block_size: int) -> Array:
     return _batch_to_space(x, np.array([block_size] * 2), crops)
 
 
-@op("SpaceToDepth")
+@op("SpaceToDepth", sizes=axis_by_axis, scratch=16)
 def _space_to_depth(x: Array, *, block_size: int, data_format: Layout = "NHWC") -> Array:
     if data_format == "NCHW":
         return np.moveaxis(_space_to_depth(np.moveaxis(x, 1, 3), block_size=block_size), 3, 1)
@@ -112,7 +133,7 @@ def _space_to_depth(x: Array, *, block_size: int, data_format: Layout = "NHWC") 
     return blocks.reshape(batch, rows, columns, depth * block_size**2)
 
 
-@op("DepthToSpace")
+@op("DepthToSpace", sizes=axis_by_axis, scratch=16)
 def _depth_to_space(x: Array, *, block_size: int, data_format: Layout = "NHWC") -> Array:
     if data_format == "NCHW":
         return np.moveaxis(_depth_to_space(np.moveaxis(x, 1, 3), block_size=block_size), 3, 1)
@@ -122,7 +143,7 @@ def _depth_to_space(x: Array, *, block_size: int, data_format: Layout = "NHWC") 
     return blocks.reshape(batch, rows * block_size, columns * block_size, depth)
 
 
-@op("MirrorPadGrad")
+@op("MirrorPadGrad", sizes=axis_by_axis, scratch=16)
 def _fold_margins(x: Array, paddings: Array, *, mode: Literal["REFLECT", "SYMMETRIC"]) -> Array:
     """Adds each margin back onto the lines that it mirrors."""
     require(paddings.shape == (x.ndim, 2) and (paddings >= 0).all(), "bad paddings")

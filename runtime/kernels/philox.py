@@ -80,18 +80,28 @@ def keyed_stream(key: Array, counter: Array, algorithm: Array) -> Stream:
     return Stream(key.item() & _LOW_64, _joined(counter[:2]))
 
 
-@op("StatelessRandomGetKeyCounter", outputs=["key", "counter"], ignore=["Tseed"])
+@op(
+    "StatelessRandomGetKeyCounter",
+    outputs=["key", "counter"],
+    ignore=["Tseed"],
+    sized_by_data=False,
+)
 def _key_and_counter(seed: Array) -> list[Array]:
     stream = seeded_stream(seed)
     return [np.array([stream.key], np.uint64), np.array([0, stream.counter >> 64], np.uint64)]
 
 
-@op("StatelessRandomGetAlg")
+@op("StatelessRandomGetAlg", sized_by_data=False)
 def _algorithm() -> Array:
     return np.array(_PHILOX, np.int32)
 
 
-@op("StatelessRandomGetKeyCounterAlg", outputs=["key", "counter", "alg"], ignore=["Tseed"])
+@op(
+    "StatelessRandomGetKeyCounterAlg",
+    outputs=["key", "counter", "alg"],
+    ignore=["Tseed"],
+    sized_by_data=False,
+)
 def _key_counter_and_algorithm(seed: Array) -> list[Array]:
     return [*_key_and_counter(seed), _algorithm()]
 

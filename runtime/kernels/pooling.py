@@ -1,15 +1,26 @@
 """Pooling, its gradients, and morphological dilation."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from fsio.checkpoint.schema.dtypes import Array, Shape
 from fsio.runtime.core import budgets, calls
 from fsio.runtime.core.registry import op
+from fsio.runtime.core.sizes import (
+    Known,
+    Sizes,
+    axis_by_axis,
+    derived,
+    given_by,
+    like,
+)
+from fsio.runtime.core.traits import (
+    FIRST,
+)
 from fsio.runtime.kernels import windows
 from fsio.runtime.kernels.common import (
     INT64,
@@ -145,6 +156,24 @@ def _with_window_as_inputs(run: Callable[..., Array]) -> Callable[..., Array]:
     return kernel
 
 
+def _pooled(x: Known, *, ksize: Shape, strides: Shape, padding: Padding, **_: object) -> Sizes:
+    axes = zip(x.shape, ksize, strides, strict=True)
+    is_padded = padding == "EXPLICIT"
+    return [size if window == [1, 1] and not is_padded else derived(size) for size, *window in axes]
+
+
+def _keeps_rows(inputs: Sequence[Array | None], attributes: Mapping[str, Any]) -> bool:
+    sizes = attributes["ksize"][:1], attributes["strides"][:1]
+    return sizes == ((1,), (1,)) and not any(attributes["explicit_paddings"][:2])
+
+
+_FORWARD = {"sizes": _pooled, "replays": FIRST, "rowwise": _keeps_rows}
+_TRAITS: dict[Callable[..., Array], dict[str, Any]] = {
+    _max_pool: _FORWARD,
+    _max_pool_gradient: {"sizes": like(0)},
+    _average_pool: _FORWARD,
+    _average_pool_gradient: {"sizes": given_by(0), "scratch": 16},
+}
 _OPS: dict[str, Callable[..., Array]] = {
     "MaxPool{}": _max_pool,
     "MaxPool{}Grad": _max_pool_gradient,
@@ -152,13 +181,13 @@ _OPS: dict[str, Callable[..., Array]] = {
     "AvgPool{}Grad": _average_pool_gradient,
 }
 for _name, _run in _OPS.items():
-    op(_name.format(""))(_kernel(_run, "NHWC"))
-    op(_name.format("3D"), ignore=["TInput"])(_kernel(_run, "NDHWC"))
-op("MaxPoolV2")(_with_window_as_inputs(_max_pool))
-op("MaxPoolGradV2")(_with_window_as_inputs(_max_pool_gradient))
+    op(_name.format(""), **_TRAITS[_run])(_kernel(_run, "NHWC"))
+    op(_name.format("3D"), ignore=["TInput"], **_TRAITS[_run])(_kernel(_run, "NDHWC"))
+op("MaxPoolV2", sizes=axis_by_axis, scratch=16)(_with_window_as_inputs(_max_pool))
+op("MaxPoolGradV2", sizes=like(0))(_with_window_as_inputs(_max_pool_gradient))
 
 
-@op("MaxPoolWithArgmax", outputs=["output", "argmax"])
+@op("MaxPoolWithArgmax", outputs=["output", "argmax"], sizes=axis_by_axis)
 def _max_pool_with_places(
     x: Array,
     *,
@@ -173,7 +202,7 @@ def _max_pool_with_places(
     return x.take(winners), places.astype(Targmax)
 
 
-@op("Dilation2D")
+@op("Dilation2D", sized_by_data=False)
 @widened
 def _dilate(
     x: Array, filters: Array, *, strides: Shape, rates: Shape, padding: Literal["SAME", "VALID"]

@@ -6,6 +6,9 @@ import numpy as np
 
 from fsio.checkpoint.schema.dtypes import Array
 from fsio.runtime.core.registry import op
+from fsio.runtime.core.sizes import (
+    like,
+)
 from fsio.runtime.kernels.common import FLOAT32, DType, require, round_half_away, widen
 
 Mode = Literal["MIN_COMBINED", "MIN_FIRST", "SCALED"]
@@ -18,7 +21,7 @@ def _per_channel(limit: Array, x: Array, axis: int) -> Array:
     return limit.reshape(x.shape[axis], *[1] * (x.ndim - axis - 1))
 
 
-@op("FakeQuantWithMinMaxVars", "FakeQuantWithMinMaxVarsPerChannel")
+@op("FakeQuantWithMinMaxVars", "FakeQuantWithMinMaxVarsPerChannel", sizes=like(0), scratch=32)
 def _fake_quantize(
     x: Array, low: Array, high: Array, *, num_bits: int = 8, narrow_range: bool = False
 ) -> Array:
@@ -34,7 +37,7 @@ def _fake_quantize(
     return np.where((low == 0) & (high == 0), np.float32(0), levels * step)
 
 
-@op("FakeQuantWithMinMaxArgs")
+@op("FakeQuantWithMinMaxArgs", sizes=like(0), scratch=32)
 def _fake_quantize_fixed(
     x: Array, *, min: float = -6.0, max: float = 6.0, num_bits: int = 8, narrow_range: bool = False
 ) -> Array:
@@ -43,7 +46,7 @@ def _fake_quantize_fixed(
     return _fake_quantize(x, low, high, num_bits=num_bits, narrow_range=narrow_range)
 
 
-@op("QuantizeAndDequantizeV2", "QuantizeAndDequantizeV4")
+@op("QuantizeAndDequantizeV2", "QuantizeAndDequantizeV4", sizes=like(0), scratch=32)
 def _round_trip(
     x: Array,
     low: Array,
@@ -80,7 +83,7 @@ def _round_trip(
     return (levels * step).astype(x.dtype)
 
 
-@op("QuantizeAndDequantizeV3")
+@op("QuantizeAndDequantizeV3", sizes=like(0), scratch=32)
 def _round_trip_with_bits(
     x: Array,
     low: Array,
@@ -104,7 +107,7 @@ def _round_trip_with_bits(
     )
 
 
-@op("QuantizeV2", outputs=["output", "output_min", "output_max"])
+@op("QuantizeV2", outputs=["output", "output_min", "output_max"], sized_by_data=False)
 def _quantize(
     x: Array,
     lows: Array,
@@ -138,7 +141,7 @@ def _quantize(
     return quantized, low.reshape(shape), high.reshape(shape)
 
 
-@op("Dequantize")
+@op("Dequantize", sizes=like(0), scratch=32)
 def _dequantize(
     x: Array,
     low: Array,

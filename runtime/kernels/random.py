@@ -10,8 +10,13 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from fsio.checkpoint.schema.dtypes import Array
+from fsio.runtime.core import budgets
 from fsio.runtime.core.budgets import reserve
 from fsio.runtime.core.registry import op
+from fsio.runtime.core.sizes import (
+    given_by,
+    like,
+)
 from fsio.runtime.kernels.common import (
     FLOAT32,
     INT64,
@@ -85,9 +90,14 @@ def _integers(stream: Stream, count: int, low: Array, high: Array) -> Array:
     return offsets.view(low.dtype) + low
 
 
+_SCRATCH: dict[Callable[..., Array], int] = {_normal: 64, _truncated_normal: 400}
+"""The bytes of temporaries for each sample, where they are more than most need."""
+
+
 def _shaped(draw: Callable[..., Array], stream: Stream, shape: Array, *options: object) -> Array:
     sizes = integers(shape)
     reserve(sizes, FLOAT32)
+    budgets.reserve_scratch(_SCRATCH.get(draw, 48) * math.prod(sizes))
     return draw(stream, math.prod(sizes), *options).reshape(sizes)
 
 
@@ -111,9 +121,9 @@ def _register(draw: Callable[..., Array], stateful: str, stateless: str, default
         return _shaped(draw, keyed_stream(key, counter, alg), shape, dtype)
 
     if stateful:
-        op(stateful, stateful=True)(of_node)
-    op(stateless, ignore=["Tseed"])(of_seed)
-    op(f"{stateless}V2")(of_key)
+        op(stateful, stateful=True, sizes=given_by(0))(of_node)
+    op(stateless, ignore=["Tseed"], sizes=given_by(0))(of_seed)
+    op(f"{stateless}V2", sizes=given_by(0))(of_key)
 
 
 _register(_uniform, "RandomUniform", "StatelessRandomUniform", FLOAT32)
@@ -122,7 +132,7 @@ _register(_truncated_normal, "TruncatedNormal", "StatelessTruncatedNormal", FLOA
 _register(_bits, "", "StatelessRandomUniformFullInt", UINT64)
 
 
-@op("RandomUniformInt", stateful=True, ignore=["Tout"])
+@op("RandomUniformInt", stateful=True, ignore=["Tout"], sizes=given_by(0))
 def _integers_of_node(
     shape: Array, low: Array, high: Array, *, node_state: NodeState, seed: int = 0, seed2: int = 0
 ) -> Array:
@@ -130,12 +140,12 @@ def _integers_of_node(
     return _shaped(_integers, stream, shape, low, high)
 
 
-@op("StatelessRandomUniformInt", ignore=["Tseed", "dtype"])
+@op("StatelessRandomUniformInt", ignore=["Tseed", "dtype"], sizes=given_by(0))
 def _integers_of_seed(shape: Array, seed: Array, low: Array, high: Array) -> Array:
     return _shaped(_integers, seeded_stream(seed), shape, low, high)
 
 
-@op("StatelessRandomUniformIntV2", ignore=["dtype"])
+@op("StatelessRandomUniformIntV2", ignore=["dtype"], sizes=given_by(0))
 def _integers_of_key(
     shape: Array, key: Array, counter: Array, algorithm: Array, low: Array, high: Array
 ) -> Array:
@@ -153,13 +163,13 @@ def _shuffled(stream: Stream, x: Array) -> Array:
     return x[order]
 
 
-@op("RandomShuffle", stateful=True)
+@op("RandomShuffle", stateful=True, sizes=like(0))
 def _shuffle_of_node(x: Array, *, node_state: NodeState, seed: int = 0, seed2: int = 0) -> Array:
     blocks = (len(x) + 2) // 4 if x.size > 1 else 0
     return _shuffled(node_stream(node_state, seed, seed2, blocks), x)
 
 
-@op("StatelessShuffle")
+@op("StatelessShuffle", sizes=like(0))
 def _shuffle_of_key(x: Array, key: Array, counter: Array, algorithm: Array) -> Array:
     return _shuffled(keyed_stream(key, counter, algorithm), x)
 
@@ -176,7 +186,7 @@ def _categorical(stream: Stream, logits: Array, count: int, dtype: DType) -> Arr
     return np.array(picks, dtype).reshape(draws.shape)
 
 
-@op("Multinomial", stateful=True)
+@op("Multinomial", stateful=True, sized_by_data=False)
 def _categorical_of_node(
     logits: Array,
     count: Array,
@@ -191,7 +201,7 @@ def _categorical_of_node(
     return _categorical(stream, logits, count.item(), output_dtype)
 
 
-@op("StatelessMultinomial", ignore=["Tseed"])
+@op("StatelessMultinomial", ignore=["Tseed"], sized_by_data=False)
 def _categorical_of_seed(
     logits: Array, count: Array, seed: Array, *, output_dtype: DType = INT64
 ) -> Array:
@@ -213,26 +223,26 @@ def _poisson(stream: Stream, shape: Sequence[int], rate: Array, dtype: DType) ->
     return _generator(stream).poisson(rate.astype(np.float64), shape).astype(dtype)
 
 
-@op("RandomGamma", stateful=True, ignore=["S"])
+@op("RandomGamma", stateful=True, ignore=["S"], sized_by_data=False)
 def _gamma_of_node(
     shape: Array, alpha: Array, *, node_state: NodeState, seed: int = 0, seed2: int = 0
 ) -> Array:
     return _gamma(node_stream(node_state, seed, seed2, 1), [*integers(shape), *alpha.shape], alpha)
 
 
-@op("StatelessRandomGammaV2", ignore=["Tseed", "dtype"])
+@op("StatelessRandomGammaV2", ignore=["Tseed", "dtype"], sized_by_data=False)
 def _gamma_of_seed(shape: Array, seed: Array, alpha: Array) -> Array:
     return _gamma(seeded_stream(seed), integers(shape), alpha)
 
 
-@op("StatelessRandomGammaV3", ignore=["dtype", "shape_dtype"])
+@op("StatelessRandomGammaV3", ignore=["dtype", "shape_dtype"], sized_by_data=False)
 def _gamma_of_key(
     shape: Array, key: Array, counter: Array, algorithm: Array, alpha: Array
 ) -> Array:
     return _gamma(keyed_stream(key, counter, algorithm), integers(shape), alpha)
 
 
-@op("RandomPoissonV2", stateful=True, ignore=["R", "S"])
+@op("RandomPoissonV2", stateful=True, ignore=["R", "S"], sized_by_data=False)
 def _poisson_of_node(
     shape: Array,
     rate: Array,
@@ -246,12 +256,12 @@ def _poisson_of_node(
     return _poisson(stream, [*integers(shape), *rate.shape], rate, dtype)
 
 
-@op("StatelessRandomPoisson", ignore=["Rtype", "Tseed"])
+@op("StatelessRandomPoisson", ignore=["Rtype", "Tseed"], sized_by_data=False)
 def _poisson_of_seed(shape: Array, seed: Array, rate: Array, *, dtype: DType) -> Array:
     return _poisson(seeded_stream(seed), integers(shape), rate, dtype)
 
 
-@op("StatelessRandomBinomial", ignore=["S", "Tseed"])
+@op("StatelessRandomBinomial", ignore=["S", "Tseed"], sized_by_data=False)
 def _binomial(
     shape: Array, seed: Array, trials: Array, chance: Array, *, dtype: DType = INT64
 ) -> Array:

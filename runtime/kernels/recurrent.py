@@ -55,14 +55,14 @@ def _lstm_sequence(
     return outputs
 
 
-@op("LSTMBlockCell", outputs=_LSTM_OUTPUTS)
+@op("LSTMBlockCell", outputs=_LSTM_OUTPUTS, sized_by_data=False)
 def _lstm_cell(
     *inputs: Array, forget_bias: float = 1.0, cell_clip: float = 3.0, use_peephole: bool = False
 ) -> list[Array]:
     return _lstm_step(inputs, "icfo", forget_bias, cell_clip, use_peephole)
 
 
-@op("BlockLSTM", outputs=_LSTM_OUTPUTS)
+@op("BlockLSTM", outputs=_LSTM_OUTPUTS, sized_by_data=False)
 def _lstm(
     *inputs: Array, forget_bias: float = 1.0, cell_clip: float = 3.0, use_peephole: bool = False
 ) -> list[Array]:
@@ -71,12 +71,12 @@ def _lstm(
     )
 
 
-@op("BlockLSTMV2", outputs=_LSTM_OUTPUTS)
+@op("BlockLSTMV2", outputs=_LSTM_OUTPUTS, sized_by_data=False)
 def _keras_lstm(*inputs: Array, cell_clip: float = 0.0, use_peephole: bool = False) -> list[Array]:
     return _lstm_sequence(lambda step: _lstm_step(step, "ifco", 0, cell_clip, use_peephole), inputs)
 
 
-@op("GRUBlockCell", outputs=["r", "u", "c", "h"])
+@op("GRUBlockCell", outputs=["r", "u", "c", "h"], sized_by_data=False)
 def _gru_cell(
     x: Array, hidden: Array, gate_weights: Array, weights: Array, gate_bias: Array, bias: Array
 ) -> list[Array]:

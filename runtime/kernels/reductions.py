@@ -7,8 +7,17 @@ from functools import partial
 import numpy as np
 
 from fsio.checkpoint.schema.dtypes import Array
-from fsio.runtime.core import calls
+from fsio.runtime.core import budgets, calls
 from fsio.runtime.core.registry import op
+from fsio.runtime.core.sizes import (
+    Known,
+    Sizes,
+    like,
+    scalar,
+)
+from fsio.runtime.core.traits import (
+    FIRST,
+)
 from fsio.runtime.kernels.common import (
     INT64,
     DType,
@@ -46,16 +55,26 @@ def _total(x: Array, axes: tuple[int, ...], keep_dims: bool) -> Array:
     return calls.run(partial(np.add.reduce, keepdims=keep_dims), x, axes, x.dtype)
 
 
-@op("Sum")
+def _reduced(x: Known, axes: Known, *, keep_dims: bool = False, **_: object) -> Sizes:
+    if keep_dims and not axes.is_constant:
+        return [None] * len(x.shape)
+    gone = {axis % max(len(x.shape), 1) for axis in axes.numbers}
+    sizes = enumerate(x.shape)
+    return [1 if axis in gone else size for axis, size in sizes if keep_dims or axis not in gone]
+
+
+@op("Sum", sizes=_reduced, replays=FIRST)
 @widened
 def _sum(x: Array, axes: Array, *, keep_dims: bool = False) -> Array:
     return _total(x, _axes(axes), keep_dims)
 
 
-@op("Mean")
+@op("Mean", sizes=_reduced, replays=FIRST)
 @widened
 def _mean(x: Array, axes: Array, *, keep_dims: bool = False) -> Array:
     whole = x.dtype.kind in "iu"
+    if whole:
+        budgets.reserve_scratch(INT64.itemsize * x.size)
     total = _total(x.astype(f"{x.dtype.kind}8") if whole else x, _axes(axes), keep_dims)
     count = x.size // (total.size or 1)
     if whole:
@@ -63,43 +82,43 @@ def _mean(x: Array, axes: Array, *, keep_dims: bool = False) -> Array:
     return calls.run(np.divide, total, np.array(count, x.dtype), out=total)
 
 
-@op("Prod")
+@op("Prod", sizes=_reduced, scratch=0)
 @widened
 def _product(x: Array, axes: Array, *, keep_dims: bool = False) -> Array:
     return x.prod(_axes(axes), x.dtype, keepdims=keep_dims)
 
 
-@op("Max")
+@op("Max", sizes=_reduced, scratch=0)
 @widened
 def _max(x: Array, axes: Array, *, keep_dims: bool = False) -> Array:
     initial = -np.inf if x.dtype.kind == "f" else lowest(x.dtype)
     return x.max(_axes(axes), keepdims=keep_dims, initial=initial)
 
 
-@op("Min")
+@op("Min", sizes=_reduced, scratch=0)
 @widened
 def _min(x: Array, axes: Array, *, keep_dims: bool = False) -> Array:
     initial = np.inf if x.dtype.kind == "f" else highest(x.dtype)
     return x.min(_axes(axes), keepdims=keep_dims, initial=initial)
 
 
-@op("All")
+@op("All", sizes=_reduced, scratch=0)
 def _all(x: Array, axes: Array, *, keep_dims: bool = False) -> Array:
     return np.asarray(x.all(_axes(axes), keepdims=keep_dims))
 
 
-@op("Any")
+@op("Any", sizes=_reduced, scratch=0)
 def _any(x: Array, axes: Array, *, keep_dims: bool = False) -> Array:
     return np.asarray(x.any(_axes(axes), keepdims=keep_dims))
 
 
-@op("EuclideanNorm")
+@op("EuclideanNorm", sizes=_reduced, scratch=32)
 @widened
 def _euclidean_norm(x: Array, axes: Array, *, keep_dims: bool = False) -> Array:
     return np.sqrt(_total(x * x.conj(), _axes(axes), keep_dims)).astype(x.dtype)
 
 
-@op("L2Loss")
+@op("L2Loss", sizes=scalar, scratch=8)
 @widened
 def _l2_loss(x: Array) -> Array:
     return np.square(x).sum() / 2
@@ -112,12 +131,12 @@ def _passing_over_nan(x: Array, stand_in: float) -> Array:
     return x
 
 
-@op("ArgMax")
+@op("ArgMax", sizes=_reduced, scratch=16)
 def _arg_max(x: Array, axis: Array, *, output_type: DType = INT64) -> Array:
     return _passing_over_nan(x, -np.inf).argmax(axis.item()).astype(output_type)
 
 
-@op("ArgMin")
+@op("ArgMin", sizes=_reduced, scratch=16)
 def _arg_min(x: Array, axis: Array, *, output_type: DType = INT64) -> Array:
     return _passing_over_nan(x, np.inf).argmin(axis.item()).astype(output_type)
 
@@ -135,6 +154,6 @@ def _running(function: np.ufunc) -> Callable[..., Array]:
     return kernel
 
 
-op("Cumsum")(_running(np.add))
-op("Cumprod")(_running(np.multiply))
-op("CumulativeLogsumexp")(_running(np.logaddexp))
+op("Cumsum", sizes=like(0), scratch=16)(_running(np.add))
+op("Cumprod", sizes=like(0), scratch=16)(_running(np.multiply))
+op("CumulativeLogsumexp", sizes=like(0), scratch=16)(_running(np.logaddexp))

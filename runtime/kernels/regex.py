@@ -11,6 +11,9 @@ from fsio.checkpoint.schema.dtypes import Array
 from fsio.errors import InvalidArgumentError
 from fsio.runtime.core import budgets
 from fsio.runtime.core.registry import op
+from fsio.runtime.core.sizes import (
+    like,
+)
 from fsio.runtime.kernels.common import (
     library,
     map_elements,
@@ -76,7 +79,7 @@ def _template(rewrite: bytes, groups: int) -> list[bytes | int]:
     return parts
 
 
-@op("StaticRegexReplace")
+@op("StaticRegexReplace", sizes=like(0), on_strings=True)
 def _replace(x: Array, *, pattern: bytes, rewrite: bytes, replace_global: bool = True) -> Array:
     compiled = _compile(pattern)
     budgets.reserve_work(total_length(x) * compiled.programsize)
@@ -104,7 +107,7 @@ def _replace(x: Array, *, pattern: bytes, rewrite: bytes, replace_global: bool =
     return map_elements(replace, x)
 
 
-@op("RegexReplace")
+@op("RegexReplace", sizes=like(0), on_strings=True)
 def _replace_by_inputs(
     x: Array, pattern: Array, rewrite: Array, *, replace_global: bool = True
 ) -> Array:
@@ -113,13 +116,13 @@ def _replace_by_inputs(
     )
 
 
-@op("StaticRegexFullMatch")
+@op("StaticRegexFullMatch", sizes=like(0), on_strings=True)
 def _full_match(x: Array, *, pattern: bytes) -> Array:
     compiled = _compile(pattern)
     budgets.reserve_work(total_length(x) * compiled.programsize)
     return map_elements(lambda text: compiled.fullmatch(text) is not None, x, np.dtype(bool))
 
 
-@op("RegexFullMatch")
+@op("RegexFullMatch", sizes=like(0), on_strings=True)
 def _full_match_by_input(x: Array, pattern: Array) -> Array:
     return _full_match(x, pattern=pattern.item())

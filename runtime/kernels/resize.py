@@ -14,6 +14,9 @@ from fsio.checkpoint.schema.dtypes import Array
 from fsio.runtime.core import budgets
 from fsio.runtime.core.budgets import reserve
 from fsio.runtime.core.registry import op
+from fsio.runtime.core.sizes import (
+    resized,
+)
 from fsio.runtime.kernels.common import (
     CACHED_ELEMENTS,
     FLOAT32,
@@ -133,9 +136,9 @@ def _resizer(method: Method) -> Callable[..., Array]:
     return kernel
 
 
-op("ResizeBilinear")(_resizer(_linear))
-op("ResizeBicubic")(_resizer(_cubic))
-op("ResizeArea")(_resizer(_area))
+op("ResizeBilinear", sizes=resized, scratch=16)(_resizer(_linear))
+op("ResizeBicubic", sizes=resized, scratch=16)(_resizer(_cubic))
+op("ResizeArea", sizes=resized, scratch=16)(_resizer(_area))
 
 
 def _nearest_lines(old: int, new: int, align_corners: bool, half_pixel: bool) -> Array:
@@ -146,7 +149,7 @@ def _nearest_lines(old: int, new: int, align_corners: bool, half_pixel: bool) ->
     return np.minimum(nearest.astype(np.int64), old - 1)
 
 
-@op("ResizeNearestNeighbor")
+@op("ResizeNearestNeighbor", sizes=resized, scratch=16)
 def _nearest(
     images: Array, size: Array, *, align_corners: bool = False, half_pixel_centers: bool = False
 ) -> Array:
@@ -168,7 +171,7 @@ def _spread(gradient: Array, size: Array, taps_of: Callable[[int, int], Taps]) -
     return gradient
 
 
-@op("ResizeBilinearGrad")
+@op("ResizeBilinearGrad", sized_by_data=False)
 def _linear_gradient(
     gradient: Array, images: Array, *, align_corners: bool = False, half_pixel_centers: bool = False
 ) -> Array:
@@ -178,7 +181,7 @@ def _linear_gradient(
     return _spread(gradient, np.array(images.shape[1:3]), taps).astype(images.dtype)
 
 
-@op("ResizeNearestNeighborGrad")
+@op("ResizeNearestNeighborGrad", sizes=resized)
 def _nearest_gradient(
     gradient: Array, size: Array, *, align_corners: bool = False, half_pixel_centers: bool = False
 ) -> Array:
@@ -229,7 +232,7 @@ def _filtered(old: int, new: int, scale: Array, shift: Array, name: Filter, smoo
     return lines.astype(np.int64), np.where(usable, weights / total, 0).astype(np.float32)
 
 
-@op("ScaleAndTranslate")
+@op("ScaleAndTranslate", sizes=resized, scratch=16)
 def _scale_and_translate(
     images: Array,
     size: Array,

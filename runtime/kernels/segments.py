@@ -5,7 +5,12 @@ from collections.abc import Callable
 import numpy as np
 
 from fsio.checkpoint.schema.dtypes import Array
+from fsio.runtime.core import budgets
 from fsio.runtime.core.registry import op
+from fsio.runtime.core.sizes import (
+    Known,
+    Sizes,
+)
 from fsio.runtime.kernels.common import (
     DType,
     check_indices,
@@ -29,6 +34,7 @@ def reduce_segments(function: np.ufunc, rows: Array, ids: Array, count: int, emp
     result = filled((count, *rows.shape[1:]), empty, rows.dtype)
     if not rows.size:
         return result
+    budgets.reserve_scratch(2 * rows.nbytes + 32 * len(ids))
     order = np.arange(len(ids))
     if (ids[1:] < ids[:-1]).any():  # Narrow integers are sorted by radix, which is far quicker.
         order = np.argsort(ids.astype(np.min_scalar_type(count)), kind="stable")
@@ -78,14 +84,24 @@ def _unsorted(function: np.ufunc) -> Callable[..., Array]:
     return kernel
 
 
+def _by_segment(data: Known, *_inputs: Known, **_: object) -> Sizes:
+    return None, *data.shape[1:]
+
+
+def _by_count(data: Known, ids: Known, count: Known, **_: object) -> Sizes:
+    return *count.items, *data.shape[len(ids.shape) :]
+
+
 for _name, _function in {
     "Sum": np.add,
     "Prod": np.multiply,
     "Max": np.maximum,
     "Min": np.minimum,
 }.items():
-    op(f"Segment{_name}")(_sorted(_function))
-    op(f"UnsortedSegment{_name}", ignore=["Tnumsegments"])(_unsorted(_function))
+    op(f"Segment{_name}", sizes=_by_segment, sized_by_data=True, scratch=32)(_sorted(_function))
+    op(f"UnsortedSegment{_name}", ignore=["Tnumsegments"], sizes=_by_count, scratch=32)(
+        _unsorted(_function)
+    )
 
 
 def _segment_sum(data: Array, ids: Array, count: Array | None = None) -> Array:
@@ -97,7 +113,7 @@ def _segment_sizes(ids: Array, total: Array) -> Array:
     return sizes.astype(total.dtype).reshape((-1,) + (1,) * (total.ndim - 1))
 
 
-@op("SegmentMean")
+@op("SegmentMean", sizes=_by_segment, sized_by_data=True, scratch=32)
 def _segment_mean(data: Array, ids: Array, count: Array | None = None) -> Array:
     total = _segment_sum(data, ids, count)
     return divide(total, _segment_sizes(ids, total))
@@ -139,5 +155,12 @@ for _name, _combine, _power in [
     ("SparseSegmentSqrtN", _segment_sqrt_n, 0.5),
 ]:
     _unused = ["Tnumsegments", "Tsegmentids", "sparse_gradient"]
-    op(_name, f"{_name}WithNumSegments", ignore=_unused)(_of_gathered_rows(_combine))
+    op(
+        _name,
+        f"{_name}WithNumSegments",
+        ignore=_unused,
+        sizes=_by_segment,
+        sized_by_data=True,
+        scratch=0,
+    )(_of_gathered_rows(_combine))
     _register_gradients(_name, _power)

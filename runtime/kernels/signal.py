@@ -11,6 +11,10 @@ from fsio.errors import InvalidArgumentError
 from fsio.runtime.core import budgets
 from fsio.runtime.core.budgets import reserve
 from fsio.runtime.core.registry import op
+from fsio.runtime.core.sizes import (
+    axis_by_axis,
+    like,
+)
 from fsio.runtime.kernels.common import (
     COMPLEX64,
     FLOAT32,
@@ -30,11 +34,11 @@ _QUIETEST_BAND = 1e-12
 def _register_transforms(rank: int, suffix: str) -> None:
     axes = tuple(range(-rank, 0))
 
-    @op(f"FFT{suffix}", ignore=["Tcomplex"])
+    @op(f"FFT{suffix}", ignore=["Tcomplex"], sizes=like(0))
     def transform(x: Array) -> Array:
         return np.fft.fftn(x, axes=axes) if x.size else x
 
-    @op(f"IFFT{suffix}", ignore=["Tcomplex"])
+    @op(f"IFFT{suffix}", ignore=["Tcomplex"], sizes=like(0))
     def transform_back(x: Array) -> Array:
         return np.fft.ifftn(x, axes=axes) if x.size else x
 
@@ -42,7 +46,7 @@ def _register_transforms(rank: int, suffix: str) -> None:
         pairs = zip(x.shape[-rank:], least, strict=True)
         require(all(not size or size >= need for size, need in pairs), "the input is too short")
 
-    @op(f"RFFT{suffix}", ignore=["Treal"])
+    @op(f"RFFT{suffix}", ignore=["Treal"], sizes=axis_by_axis)
     def transform_real(x: Array, lengths: Array, *, Tcomplex: DType = COMPLEX64) -> Array:
         sizes = integers(lengths)
         check(x, sizes)
@@ -52,7 +56,7 @@ def _register_transforms(rank: int, suffix: str) -> None:
             )
         return np.fft.rfftn(x, sizes, axes).astype(Tcomplex, copy=False)
 
-    @op(f"IRFFT{suffix}", ignore=["Tcomplex"])
+    @op(f"IRFFT{suffix}", ignore=["Tcomplex"], sizes=axis_by_axis)
     def transform_back_to_real(x: Array, lengths: Array, *, Treal: DType = FLOAT32) -> Array:
         sizes = integers(lengths)
         check(x, [*sizes[:-1], sizes[-1] // 2 + 1])
@@ -112,7 +116,7 @@ def _chunk(name: bytes, body: bytes) -> bytes:
     return name + struct.pack("<I", len(body)) + body
 
 
-@op("AudioSpectrogram")
+@op("AudioSpectrogram", sized_by_data=False)
 def _spectrogram(
     audio: Array, *, window_size: int, stride: int, magnitude_squared: bool = False
 ) -> Array:
@@ -146,7 +150,7 @@ def _mel_filters(bins: int, rate: int, bands: int, lowest: float, highest: float
     return filters
 
 
-@op("Mfcc")
+@op("Mfcc", sized_by_data=False)
 def _mfcc(
     spectrogram: Array,
     sample_rate: Array,

@@ -6,7 +6,14 @@ from typing import Literal
 import numpy as np
 
 from fsio.checkpoint.schema.dtypes import Array
+from fsio.runtime.core import budgets
 from fsio.runtime.core.registry import op
+from fsio.runtime.core.sizes import (
+    Known,
+    Sizes,
+    UnknownError,
+    like,
+)
 from fsio.runtime.kernels.common import (
     INT32,
     DType,
@@ -20,6 +27,7 @@ from fsio.runtime.kernels.common import (
 )
 
 _SORT_OUTRIGHT = 1024
+_WORK_PER_COMPARISON = 300
 
 
 def _least_positions(keys: Array, k: int) -> Array:
@@ -35,6 +43,7 @@ def _least_positions(keys: Array, k: int) -> Array:
             positions = np.flatnonzero(chosen).reshape(*keys.shape[:-1], k) % keys.shape[-1]
             order = np.take_along_axis(keys, positions, -1).argsort(kind="stable")
             return np.take_along_axis(positions, order, -1)
+    budgets.reserve_work(keys.size * keys.shape[-1].bit_length() * _WORK_PER_COMPARISON)
     return keys.argsort(kind="stable")[..., :k]
 
 
@@ -47,14 +56,24 @@ def _extremes(x: Array, k: int, largest: bool) -> tuple[Array, Array]:
     return np.take_along_axis(x, positions, -1), positions
 
 
-@op("TopKV2", outputs=["values", "indices"], ignore=["Tk", "sorted"])
+@op(
+    "TopKV2",
+    outputs=["values", "indices"],
+    ignore=["Tk", "sorted"],
+    sizes=lambda x, k, **_: [*x.shape[:-1], *k.items],
+)
 def _top_k(x: Array, k: Array, *, index_type: DType = INT32) -> tuple[Array, Array]:
     """Always sorts: TensorFlow promises no order when it is told not to."""
     values, positions = _extremes(x, k.item(), largest=True)
     return values, positions.astype(index_type)
 
 
-@op("TopK", outputs=["values", "indices"], ignore=["sorted"])
+@op(
+    "TopK",
+    outputs=["values", "indices"],
+    ignore=["sorted"],
+    sizes=lambda x, **_: [*x.shape[:-1], 0],
+)
 def _top_k_of_attribute(x: Array, *, k: int) -> tuple[Array, Array]:
     return _top_k(x, np.array(k))
 
@@ -63,6 +82,7 @@ def _top_k_of_attribute(x: Array, *, k: int) -> tuple[Array, Array]:
     "ApproxTopK",
     outputs=["values", "indices"],
     ignore=["recall_target", "reduction_input_size_override"],
+    sized_by_data=False,
 )
 def _approximate_top_k(
     x: Array,
@@ -77,7 +97,7 @@ def _approximate_top_k(
     return [np.moveaxis(y, -1, reduction_dimension) for y in (values, positions.astype(np.int32))]
 
 
-@op("NthElement")
+@op("NthElement", sized_by_data=False)
 @widened
 def _nth_element(x: Array, n: Array, *, reverse: bool = False) -> Array:
     require(0 <= n.item() < x.shape[-1], "n must be a position in the last axis")
@@ -85,7 +105,7 @@ def _nth_element(x: Array, n: Array, *, reverse: bool = False) -> Array:
     return np.partition(x, position)[..., position]
 
 
-@op("InTopKV2")
+@op("InTopKV2", sizes=like(1))
 def _in_top_k(predictions: Array, targets: Array, k: Array) -> Array:
     require(targets.shape == predictions.shape[:1], "there must be one target for each row")
     known = (targets >= 0) & (targets < predictions.shape[1])
@@ -93,7 +113,7 @@ def _in_top_k(predictions: Array, targets: Array, k: Array) -> Array:
     return known & np.isfinite(predictions).all(1) & ((predictions > scores).sum(1) < k)
 
 
-@op("InTopK")
+@op("InTopK", sizes=like(1))
 def _in_top_k_of_attribute(predictions: Array, targets: Array, *, k: int) -> Array:
     return _in_top_k(predictions, targets, np.array(k))
 
@@ -111,7 +131,13 @@ def _first_positions(items: Array) -> Array:
     return np.array([seen.setdefault(key, position) for position, key in enumerate(keys)])
 
 
-@op("Unique", "UniqueV2", outputs=["y", "idx"])
+def _vectors(x: Known, *_inputs: Known, **_: object) -> Sizes:
+    if len(x.shape) != 1:
+        raise UnknownError
+    return [None]
+
+
+@op("Unique", "UniqueV2", outputs=["y", "idx"], sizes=_vectors, sized_by_data=True, scratch=96)
 def _unique(x: Array, axis: Array | None = None, *, out_idx: DType = INT32) -> tuple[Array, Array]:
     """Keeps values in the order in which they first appear."""
     axes = [] if axis is None else integers(axis)
@@ -126,7 +152,14 @@ def _unique(x: Array, axis: Array | None = None, *, out_idx: DType = INT32) -> t
     return x.compress(is_new, index), (is_new.cumsum(dtype=out_idx) - 1)[first]
 
 
-@op("UniqueWithCounts", "UniqueWithCountsV2", outputs=["y", "idx", "count"])
+@op(
+    "UniqueWithCounts",
+    "UniqueWithCountsV2",
+    outputs=["y", "idx", "count"],
+    sizes=_vectors,
+    sized_by_data=True,
+    scratch=96,
+)
 def _unique_with_counts(
     x: Array, axis: Array | None = None, *, out_idx: DType = INT32
 ) -> tuple[Array, Array, Array]:
@@ -134,7 +167,7 @@ def _unique_with_counts(
     return values, ids, np.bincount(ids).astype(out_idx)
 
 
-@op("ListDiff", outputs=["out", "idx"])
+@op("ListDiff", outputs=["out", "idx"], sizes=_vectors, sized_by_data=True, scratch=96)
 def _list_difference(x: Array, y: Array, *, out_idx: DType = INT32) -> tuple[Array, Array]:
     require(x.ndim == y.ndim == 1, "both inputs must be vectors")
     removed = set(elements(y))
@@ -142,7 +175,7 @@ def _list_difference(x: Array, y: Array, *, out_idx: DType = INT32) -> tuple[Arr
     return x[kept], kept
 
 
-@op("InvertPermutation")
+@op("InvertPermutation", sizes=like(0))
 def _invert_permutation(x: Array) -> Array:
     inverse = x.argsort()
     require(x.ndim == 1 and (x[inverse] == np.arange(x.size)).all(), "this is not a permutation")
@@ -161,11 +194,11 @@ def _search(side: Literal["left", "right"]) -> Callable[..., Array]:
     return kernel
 
 
-op("LowerBound")(_search("left"))
-op("UpperBound")(_search("right"))
+op("LowerBound", sizes=like(1))(_search("left"))
+op("UpperBound", sizes=like(1))(_search("right"))
 
 
-@op("Bucketize")
+@op("Bucketize", sizes=like(0))
 def _bucketize(x: Array, *, boundaries: tuple[float, ...]) -> Array:
     edges = np.array(boundaries, np.float32)
     require((edges[1:] >= edges[:-1]).all(), "boundaries must be sorted")
@@ -173,7 +206,7 @@ def _bucketize(x: Array, *, boundaries: tuple[float, ...]) -> Array:
     return np.asarray(edges.searchsorted(values, "right"), np.int32)
 
 
-@op("BoostedTreesBucketize", outputs=["buckets*num_features"])
+@op("BoostedTreesBucketize", outputs=["buckets*num_features"], sized_by_data=False)
 def _bucketize_by_quantiles(*inputs: Array, num_features: int) -> list[Array]:
     """A value belongs to the first boundary that is not below it, or else to the last."""
     return [

@@ -11,6 +11,9 @@ import numpy as np
 from fsio.checkpoint.schema.dtypes import Array
 from fsio.runtime.core.budgets import reserve
 from fsio.runtime.core.registry import op
+from fsio.runtime.core.sizes import (
+    given_by,
+)
 from fsio.runtime.kernels.common import (
     INT32,
     INT64,
@@ -52,7 +55,7 @@ def _distinct(indices: Array) -> tuple[Array, Array]:
     return distinct, ids.ravel()
 
 
-@op("SparseToDense")
+@op("SparseToDense", sizes=given_by(1), sized_by_data=True)
 def _to_dense(
     indices: Array, shape: Array, values: Array, default: Array, *, validate_indices: bool = True
 ) -> Array:
@@ -212,7 +215,7 @@ def _add_to_dense(indices: Array, values: Array, shape: Array, dense: Array) -> 
     return scatter_nd(dense, indices, values, np.add)
 
 
-@op("SparseTensorDenseMatMul")
+@op("SparseTensorDenseMatMul", scratch=16)
 def _matmul(
     indices: Array,
     values: Array,

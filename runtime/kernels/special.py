@@ -8,6 +8,9 @@ import numpy as np
 from fsio.checkpoint.schema.dtypes import Array
 from fsio.runtime.core import calls
 from fsio.runtime.core.registry import op
+from fsio.runtime.core.traits import (
+    FIRST,
+)
 from fsio.runtime.kernels.common import CACHED_ELEMENTS, map_elements, widened
 
 # erf(x) = tanh(g / 2) and erfc(x) = 2 / (1 + exp(g)), where g = x * P(x * x) and P is this minimax
@@ -25,7 +28,7 @@ HALF_LOG_ODDS = tuple(coefficient / 2 for coefficient in _LOG_ODDS)
 _TAIL = 2.5
 
 
-@op("Sigmoid")
+@op("Sigmoid", elementwise=True, replays=FIRST)
 @widened
 def sigmoid(x: Array) -> Array:
     """Returns 1 / (1 + exp(-x))."""
@@ -53,7 +56,7 @@ def odd_polynomial(x: Array, coefficients: tuple[float, ...]) -> Array:
     return result
 
 
-@op("Erf")
+@op("Erf", elementwise=True)
 @widened
 def erf(x: Array) -> Array:
     """Returns the error function."""
@@ -63,7 +66,7 @@ def erf(x: Array) -> Array:
     return np.tanh(y, out=y)
 
 
-@op("Erfc")
+@op("Erfc", elementwise=True)
 @widened
 def erfc(x: Array) -> Array:
     """Returns 1 - erf(x), keeping its relative accuracy where it is tiny."""
@@ -94,7 +97,7 @@ def _in_float64(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
     return kernel
 
 
-@op("Ndtri")
+@op("Ndtri", elementwise=True)
 @_in_float64
 def _normal_quantile(p: Array) -> Array:
     from statistics import NormalDist
@@ -104,7 +107,7 @@ def _normal_quantile(p: Array) -> Array:
     return np.select([inside, p == 0, p == 1], [quantiles, -np.inf, np.inf], np.nan)
 
 
-@op("Erfinv")
+@op("Erfinv", elementwise=True)
 @_in_float64
 def _inverse_erf(x: Array) -> Array:
     return _normal_quantile(np.asarray((x + 1) / 2)) / math.sqrt(2)
@@ -114,14 +117,14 @@ def _is_pole(x: Array) -> Array:
     return (x <= 0) & (x == np.floor(x))
 
 
-@op("Lgamma")
+@op("Lgamma", elementwise=True)
 @_in_float64
 def _log_gamma(x: Array) -> Array:
     too_large = _is_pole(x) | (x > 2e305)
     return map_elements(math.lgamma, np.where(too_large, np.inf, x), x.dtype)
 
 
-@op("Digamma")
+@op("Digamma", elementwise=True)
 @_in_float64
 def _digamma(x: Array) -> Array:
     """Reflects negative inputs, steps up by 10, and then uses the asymptotic series."""
@@ -134,10 +137,10 @@ def _digamma(x: Array) -> Array:
     )
 
 
-op("BesselI0")(_in_float64(np.i0))
+op("BesselI0", elementwise=True)(_in_float64(np.i0))
 
 
-@op("BesselI0e")
+@op("BesselI0e", elementwise=True)
 @_in_float64
 def _scaled_bessel(x: Array) -> Array:
     size = np.abs(x)

@@ -12,6 +12,9 @@ from fsio.checkpoint.schema.dtypes import Array
 from fsio.errors import InvalidArgumentError
 from fsio.runtime.core.budgets import reserve
 from fsio.runtime.core.registry import op
+from fsio.runtime.core.sizes import (
+    like,
+)
 from fsio.runtime.kernels.common import (
     FLOAT32,
     INT32,
@@ -151,7 +154,7 @@ def _n_grams(
     return strings(chain.from_iterable(rows)), splits_of(list(map(len, rows)), splits.dtype)
 
 
-@op("StringStrip")
+@op("StringStrip", sizes=like(0), on_strings=True)
 def _strip(x: Array) -> Array:
     return map_elements(bytes.strip, x)
 
@@ -169,11 +172,11 @@ def _recase(
     return kernel
 
 
-op("StringLower")(_recase(bytes.lower, str.lower))
-op("StringUpper")(_recase(bytes.upper, str.upper))
+op("StringLower", sizes=like(0), on_strings=True)(_recase(bytes.lower, str.lower))
+op("StringUpper", sizes=like(0), on_strings=True)(_recase(bytes.upper, str.upper))
 
 
-@op("StringLength")
+@op("StringLength", sizes=like(0), on_strings=True)
 def _length(x: Array, *, unit: Unit = "BYTE") -> Array:
     if unit == "BYTE":
         return map_elements(len, x, INT32)
@@ -214,12 +217,12 @@ def parse_numbers(texts: Array, dtype: DType) -> Array:
         raise InvalidArgumentError(f"cannot convert a string to {dtype}: {error}") from error
 
 
-@op("StringToNumber")
+@op("StringToNumber", sizes=like(0), on_strings=True)
 def _to_number(x: Array, *, out_type: DType = FLOAT32) -> Array:
     return parse_numbers(x, out_type)
 
 
-@op("AsString")
+@op("AsString", sizes=like(0), on_strings=True)
 def as_string(
     x: Array,
     *,

@@ -12,6 +12,9 @@ from fsio.checkpoint.schema.dtypes import Array, Shape
 from fsio.errors import InvalidArgumentError
 from fsio.runtime.core import calls
 from fsio.runtime.core.registry import op
+from fsio.runtime.core.traits import (
+    THIRD,
+)
 from fsio.runtime.core.values import Resource
 from fsio.runtime.kernels.common import DType, integers, require, zeros
 from fsio.runtime.kernels.lists import joined, merged_shape, pieces, reserve_views, unstacked
@@ -73,7 +76,7 @@ def _generations(name: str) -> list[str]:
     return [f"TensorArray{name}{version}" for version in ("", "V2", "V3")]
 
 
-@op("TensorArrayV3", outputs=["handle", "flow"], stateful=True, ignore=_HINTS)
+@op("TensorArrayV3", outputs=["handle", "flow"], stateful=True, ignore=_HINTS, container=True)
 def _create(
     size: Array, *, dtype: DType, element_shape: Shape | None = None, dynamic_size: bool = False
 ) -> tuple[TensorArray, Array]:
@@ -81,57 +84,58 @@ def _create(
     return TensorArray(dtype, size.item(), element_shape, dynamic_size), _FLOW
 
 
-@op("TensorArray", "TensorArrayV2", stateful=True, ignore=_HINTS)
+@op("TensorArray", "TensorArrayV2", stateful=True, ignore=_HINTS, container=True)
 def _create_without_flow(
     size: Array, *, dtype: DType, element_shape: Shape | None = None, dynamic_size: bool = False
 ) -> TensorArray:
     return _create(size, dtype=dtype, element_shape=element_shape, dynamic_size=dynamic_size)[0]
 
 
-@op("TensorArrayGradV3", outputs=["grad_handle", "flow_out"], stateful=True)
+@op("TensorArrayGradV3", outputs=["grad_handle", "flow_out"], stateful=True, container=True)
 def _gradient(array: TensorArray, flow: Array, *, source: str) -> tuple[TensorArray, Array]:
     if source not in array.gradients:
         gradient = TensorArray(array.dtype, array.size, array.element_shape, forward=array)
         array.gradients[source] = gradient
+    array.gradients[source].size = array.size  # It may have grown since.
     return array.gradients[source], _FLOW
 
 
-@op("TensorArrayGrad", "TensorArrayGradV2", stateful=True)
+@op("TensorArrayGrad", "TensorArrayGradV2", stateful=True, container=True)
 def _gradient_without_flow(array: TensorArray, flow: Array, *, source: str) -> TensorArray:
     return _gradient(array, flow, source=source)[0]
 
 
-@op(*_generations("Size"), stateful=True)
+@op(*_generations("Size"), stateful=True, container=True)
 def _size(array: TensorArray, flow: Array) -> Array:
     return np.array(array.size, np.int32)
 
 
-@op(*_generations("Write"), stateful=True)
+@op(*_generations("Write"), stateful=True, container=True, replays=THIRD)
 def _write(array: TensorArray, index: Array, item: Array, flow: Array) -> Array:
     return array.write([(index.item(), item)])
 
 
-@op(*_generations("Scatter"), stateful=True)
+@op(*_generations("Scatter"), stateful=True, container=True, replays=THIRD)
 def _scatter(array: TensorArray, indices: Array, x: Array, flow: Array) -> Array:
     return array.write(zip(integers(indices), unstacked(x), strict=True))
 
 
-@op("TensorArrayUnpack", stateful=True)
+@op("TensorArrayUnpack", stateful=True, container=True)
 def _unpack(array: TensorArray, x: Array, flow: Array) -> Array:
     return array.write(enumerate(unstacked(x)))
 
 
-@op(*_generations("Split"), stateful=True)
+@op(*_generations("Split"), stateful=True, container=True)
 def _split(array: TensorArray, x: Array, lengths: Array, flow: Array) -> Array:
     return array.write(enumerate(pieces(x, lengths)))
 
 
-@op(*_generations("Read"), stateful=True, ignore=["dtype"])
+@op(*_generations("Read"), stateful=True, ignore=["dtype"], container=True)
 def _read(array: TensorArray, index: Array, flow: Array) -> Array:
     return array.read(index.item())
 
 
-@op(*_generations("Gather"), stateful=True, ignore=["dtype"])
+@op(*_generations("Gather"), stateful=True, ignore=["dtype"], container=True)
 def _gather(
     array: TensorArray, indices: Array, flow: Array, *, element_shape: Shape | None = None
 ) -> Array:
@@ -141,13 +145,19 @@ def _gather(
     return joined([array.read(index)[None] for index in integers(indices)])
 
 
-@op("TensorArrayPack", stateful=True, ignore=["dtype"])
+@op("TensorArrayPack", stateful=True, ignore=["dtype"], container=True)
 def _pack(array: TensorArray, flow: Array, *, element_shape: Shape | None = None) -> Array:
     reserve_views(array.size)
     return _gather(array, np.arange(array.size), flow, element_shape=element_shape)
 
 
-@op(*_generations("Concat"), outputs=["value", "lengths"], stateful=True, ignore=["dtype"])
+@op(
+    *_generations("Concat"),
+    outputs=["value", "lengths"],
+    stateful=True,
+    ignore=["dtype"],
+    container=True,
+)
 def _concatenate(
     array: TensorArray, flow: Array, *, element_shape_except0: Shape | None = None
 ) -> tuple[Array, Array]:
@@ -157,7 +167,7 @@ def _concatenate(
     return whole, np.array([len(part) for part in parts], np.int64)
 
 
-@op(*_generations("Close"), "StackClose", "StackCloseV2", outputs=[])
+@op(*_generations("Close"), "StackClose", "StackCloseV2", outputs=[], container=True)
 def _close(handle: Resource) -> None:
     """The memory is freed when the last step that could use it is over."""
 
@@ -168,12 +178,12 @@ class _Stack(Resource):
     items: list[Array] = field(default_factory=list)
 
 
-@op("Stack", "StackV2", stateful=True, ignore=["elem_type", "stack_name"])
+@op("Stack", "StackV2", stateful=True, ignore=["elem_type", "stack_name"], scratch=0)
 def _stack(max_size: Array | None = None) -> _Stack:
     return _Stack(-1 if max_size is None else max_size.item())
 
 
-@op("StackPush", "StackPushV2", stateful=True, ignore=["swap_memory"])
+@op("StackPush", "StackPushV2", stateful=True, ignore=["swap_memory"], scratch=0)
 def _push(stack: _Stack, item: Array) -> Array:
     require(len(stack.items) != stack.max_size, "the stack is full")
     stack.items.append(item)
@@ -181,7 +191,7 @@ def _push(stack: _Stack, item: Array) -> Array:
     return item
 
 
-@op("StackPop", "StackPopV2", stateful=True, ignore=["elem_type"])
+@op("StackPop", "StackPopV2", stateful=True, ignore=["elem_type"], scratch=0)
 def _pop(stack: _Stack) -> Array:
     require(stack.items, "the stack is empty")
     stack.nbytes -= stack.items[-1].nbytes

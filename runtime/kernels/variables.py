@@ -9,9 +9,19 @@ import numpy as np
 from fsio.checkpoint.schema.dtypes import Array, Shape
 from fsio.errors import InvalidArgumentError, OutOfRangeError
 from fsio.runtime.core.registry import op
+from fsio.runtime.core.sizes import (
+    like,
+)
 from fsio.runtime.core.values import VariableCell, fits
 from fsio.runtime.kernels.common import INT32, DType, require
-from fsio.runtime.kernels.gather import BadIndices, gather, gather_nd, scatter_nd
+from fsio.runtime.kernels.gather import (
+    BadIndices,
+    gather,
+    gather_nd,
+    gathered,
+    gathered_nd,
+    scatter_nd,
+)
 from fsio.runtime.kernels.slices import strided_update
 
 Update = Callable[..., Array]
@@ -37,7 +47,7 @@ def _temporary(*, dtype: DType, shape: Shape | None) -> VariableCell:
 
 
 @op("DestroyTemporaryVariable", stateful=True, ignore=["var_name"])
-@op("ReadVariableOp", stateful=True, ignore=["dtype"])
+@op("ReadVariableOp", stateful=True, ignore=["dtype"], reads_variable=True, sizes=like(0))
 def _read(variable: VariableCell) -> Array:
     return variable.read()
 
@@ -48,7 +58,7 @@ def _is_initialized(variable: VariableCell) -> Array:
     return np.array(variable.value is not None)
 
 
-@op("VariableShape", stateful=True)
+@op("VariableShape", stateful=True, reads_variable=True, sizes=lambda x, **_: [len(x.shape)])
 def _shape(variable: VariableCell, *, out_type: DType = INT32) -> Array:
     return np.array(variable.read().shape, out_type)
 
@@ -58,13 +68,19 @@ def _tune_storage(variable: VariableCell) -> None:
     """Reading never copies here."""
 
 
-@op("ResourceGather", stateful=True, ignore=["dtype", "validate_indices"])
+@op(
+    "ResourceGather",
+    stateful=True,
+    ignore=["dtype", "validate_indices"],
+    reads_variable=True,
+    sizes=gathered,
+)
 def _gather(variable: VariableCell, indices: Array, *, batch_dims: int = 0) -> Array:
     batch_dims += indices.ndim if batch_dims < 0 else 0
     return gather(variable.read(), indices, batch_dims, batch_dims)
 
 
-@op("ResourceGatherNd", stateful=True, ignore=["dtype"])
+@op("ResourceGatherNd", stateful=True, ignore=["dtype"], reads_variable=True, sizes=gathered_nd)
 def _gather_nd(
     variable: VariableCell, indices: Array, *, bad_indices_policy: BadIndices = ""
 ) -> Array:
@@ -83,7 +99,7 @@ def check_assignment(variable: VariableCell, value: Array, shape: Shape | None) 
         )
 
 
-@op("Assign", stateful=True, ignore=["use_locking"])
+@op("Assign", stateful=True, ignore=["use_locking"], scratch=0)
 def _assign(variable: VariableCell, value: Array, *, validate_shape: bool = True) -> VariableCell:
     with variable.lock:
         shape = variable.shape if variable.value is None else variable.value.shape
@@ -92,7 +108,7 @@ def _assign(variable: VariableCell, value: Array, *, validate_shape: bool = True
     return variable
 
 
-@op("AssignVariableOp", outputs=[], stateful=True, ignore=["dtype"])
+@op("AssignVariableOp", outputs=[], stateful=True, ignore=["dtype"], scratch=0)
 def _assign_resource(variable: VariableCell, value: Array, *, validate_shape: bool = False) -> None:
     _assign(variable, value, validate_shape=validate_shape)
 
@@ -124,8 +140,8 @@ def _register(update: Update, on_reference: str, on_resource: str) -> None:
     )
     kernel.__module__ = __name__
     ignore = ["use_locking", "dtype", "Index"]
-    op(on_reference, stateful=True, ignore=ignore)(kernel)
-    op(on_resource, outputs=[], stateful=True, ignore=ignore)(kernel)
+    op(on_reference, stateful=True, ignore=ignore, scratch=16)(kernel)
+    op(on_resource, outputs=[], stateful=True, ignore=ignore, scratch=16)(kernel)
 
 
 def _whole(combine: np.ufunc) -> Update:

@@ -1,6 +1,5 @@
 """The sliding windows that convolution and pooling share. Images here have their channels last."""
 
-import math
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Literal, NamedTuple
@@ -120,18 +119,3 @@ def each_tap(axes: Sequence[Axis]) -> Iterator[tuple[Shape, tuple[slice, ...]]]:
     for index in np.ndindex(*(axis.taps for axis in axes)):
         budgets.check_time()
         yield index, (slice(None), *map(Axis.tap, axes, index))
-
-
-def chunks(shape: Shape, limit: int) -> Iterator[tuple[slice, ...]]:
-    """Cuts a C-ordered shape into contiguous pieces of like size, with at most `limit` elements."""
-    inner = math.prod(shape[1:])
-    if inner > limit:
-        for index in range(shape[0]):
-            for rest in chunks(shape[1:], limit):
-                yield slice(index, index + 1), *rest
-    elif inner and shape[0]:
-        pieces = -(-shape[0] // (limit // inner))
-        step = -(-shape[0] // pieces)
-        for start in range(0, shape[0], step):
-            budgets.check_time()
-            yield (slice(start, start + step),)

@@ -10,6 +10,7 @@ import numpy as np
 
 from fsio.checkpoint.schema.dtypes import Array
 from fsio.runtime.core import calls
+from fsio.runtime.core.traits import FIRST, Traits
 from fsio.runtime.kernels.common import widened
 from fsio.runtime.kernels.special import HALF_LOG_ODDS, odd_polynomial
 from fsio.runtime.planning.steps import Block, Slot, Step
@@ -20,6 +21,7 @@ _AS_TANH = {
     "Erfc": (1.0, -1.0, HALF_LOG_ODDS),
     "Sigmoid": (0.5, 0.5, (0.5,)),
 }
+_TRAITS = Traits.of(elementwise=True, replays=FIRST)
 
 
 class _Scaled(NamedTuple):
@@ -82,6 +84,7 @@ def _follow(start: Step, producers: dict[Slot, Step], sole_reader: dict[Slot, St
             powers = range(2 * len(coefficients) - 1, 0, -2)
             scaled = tuple(c * slope**power for c, power in zip(coefficients, powers, strict=True))
             step.op, step.inputs = "FusedSwish" if start.op == "Sigmoid" else "FusedGelu", [x]
+            step.traits = _TRAITS
             step.kernel = partial(_gated, coefficients=scaled, weight=weight * factor)
 
 

@@ -11,17 +11,12 @@ import numpy as np
 
 from fsio.runtime.core import calls
 from fsio.runtime.core.budgets import reserve
-from fsio.runtime.kernels.elementwise import BINARY, UNARY
 from fsio.runtime.planning.simplify import count_reads, results_of
 from fsio.runtime.planning.steps import Block, Runner, Slot, Step
 
 _BYTES_AT_A_TIME = 5 << 19
 _MIN_STEPS = 4
 _RANK = 4
-
-_CONVOLUTIONS = ("Conv2D", "DepthwiseConv2dNative", "FusedConv2D", "FusedDepthwiseConv2dNative")
-_ELEMENTWISE = {*UNARY, *BINARY, "Add", "AddV2", "RealDiv", "BiasAdd", "Sigmoid", "FusedSwish"}
-_ELEMENTWISE |= {"Relu", "Relu6", "LeakyRelu", "Elu", "Selu", "FusedGelu"}
 
 
 class PerImage(Step):
@@ -64,7 +59,7 @@ def split(block: Block) -> None:
 
 
 def _end_of_network(steps: list[Step], start: int) -> int:
-    if steps[start].op not in _CONVOLUTIONS:
+    if not steps[start].traits.convolves:
         return start
     images, stop = set(steps[start].inputs[:1]), start
     while stop < len(steps) and _keeps_images_apart(steps[stop], images):
@@ -79,18 +74,8 @@ def _keeps_images_apart(step: Step, images: set[Slot]) -> bool:
     is_plain = step.built_in and not step.gates and len(others) < len(step.inputs)
     if not is_plain or not all(isinstance(value, np.ndarray) for value in others):
         return False
-    if step.op in _ELEMENTWISE:
-        return all(x.ndim < _RANK or x.shape[:-3] == (1,) for x in others)
-    if step.inputs[0] not in images:
-        return False
-    if step.op in ("MaxPool", "AvgPool"):
-        sizes = step.attributes["ksize"][:1], step.attributes["strides"][:1]
-        return sizes == ((1,), (1,)) and not any(step.attributes["explicit_paddings"][:2])
-    if step.op in _CONVOLUTIONS:
-        return len(others) == len(step.inputs) - 1
-    if step.op == "Pad" and len(others) == 1:
-        return others[0].shape == (_RANK, 2) and not others[0][0].any()
-    return step.op == "ConcatV2" and [x.tolist() for x in others] in ([1], [3], [-1])
+    inputs = [None if slot in images else slot.constant for slot in step.inputs]
+    return bool(step.traits.rowwise and step.traits.rowwise(inputs, step.attributes))
 
 
 def _per_image(steps: list[Step], reads: Counter[Slot]) -> PerImage:

@@ -10,6 +10,7 @@ import numpy as np
 
 from fsio.errors import Error, InvalidArgumentError, ResourceExhaustedError
 from fsio.runtime.core import budgets
+from fsio.runtime.core.registry import OPS
 from fsio.runtime.core.values import as_value
 from fsio.runtime.planning.steps import DEAD, Block, Slot, Step
 
@@ -41,6 +42,7 @@ class Executor:
         """Returns the results of a block."""
         values = self.values
         budget = budgets.current()
+        outer, budget.live = budget.live, values
         values.update(zip(block.parameters, arguments, strict=True))
         for step in block.steps:
             if step.gates and any(values[gate] is DEAD for gate in step.gates):
@@ -53,10 +55,11 @@ class Executor:
             for slot in step.releases:
                 del values[slot]
             if budget.headroom < 0 or time.monotonic() > budget.next_audit:
-                budget.audit(values.values())
+                budget.audit()
         results = [values.get(slot, slot.constant) for slot in block.results]
         for slot in block.releases:
             del values[slot]
+        budget.live = outer
         return results
 
     def apply(self, step: Step, inputs: list[Any]) -> Sequence[Any]:
@@ -68,6 +71,8 @@ class Executor:
             if not step.outputs:
                 return ()
             return [as_value(value) for value, _ in zip(result, step.outputs, strict=True)]
+        except AttributeError as error:
+            raise _blame(step, _wrong_kind(step, inputs) or error) from error
         except KERNEL_ERRORS as error:
             raise _blame(step, error) from error
 
@@ -81,6 +86,21 @@ class Executor:
             return int(step.kernel(np.asarray(predicate)))
         except KERNEL_ERRORS as error:
             raise _blame(step, error) from error
+
+
+def _wrong_kind(step: Step, inputs: list[Any]) -> Error | None:
+    """A built-in kernel misses an attribute only if it is given a handle for a tensor, or so."""
+    if not step.built_in:
+        return None
+    wanted = OPS[step.op].variable_inputs if step.op in OPS else ()
+    for index, value in enumerate(inputs):
+        if index in wanted and isinstance(value, np.ndarray):
+            return InvalidArgumentError(
+                f"input {index} must be a variable, but is a plain tensor; in a frozen graph "
+                "the training ops cannot run, so fetch or switch on only those for inference"
+            )
+    kinds = ", ".join("tensor" if isinstance(x, np.ndarray) else type(x).__name__ for x in inputs)
+    return InvalidArgumentError(f"it cannot take inputs of these kinds: {kinds}")
 
 
 def _blame(step: Step, error: Exception) -> Error:

@@ -80,8 +80,9 @@ def _kernel(scope: Scope, node: Node, inputs: list[Edge], gates: Gates) -> list[
         attributes=kernel.keywords if isinstance(kernel, partial) else {},
         returns_sequence=op.outputs is not None,
         stateful=op.stateful,
+        traits=op.traits,
         built_in=op.built_in,
-        on_strings=any(map(_is_string_type, node.attributes.values())),
+        on_strings=op.traits.on_strings or any(map(_is_string_type, node.attributes.values())),
     )
     outputs = scope.add(step, gates)
     if op.returns_variable:
@@ -140,15 +141,19 @@ def register_op(
     outputs: Sequence[str] | None = None,
     ignore: Iterable[str] = (),
     stateful: bool = False,
+    elementwise: bool = False,
 ) -> Any:
     """Makes a function the kernel of an op, for plans made from now on. Also works as a decorator.
 
     The function takes the op's inputs as arrays, which it must not change, and its attributes as
     keyword-only arguments. It returns one array, or a sequence of them if `outputs` names the op's
     output arguments. `ignore` names attributes that it can do without. An op that is not
-    `stateful` may be run ahead of time, or not at all if nothing uses its result.
+    `stateful` may be run ahead of time, or not at all if nothing uses its result. Tracing knows
+    the shape of a result only if the op is `elementwise`, and so broadcasts its inputs.
     """
     if name in HANDLERS:
         raise InvalidArgumentError(f"{name} is part of a graph's structure, and has no kernel")
-    register = registry.op(name, outputs=outputs, ignore=ignore, stateful=stateful)
+    register = registry.op(
+        name, outputs=outputs, ignore=ignore, stateful=stateful, elementwise=elementwise
+    )
     return register if kernel is None else register(kernel)

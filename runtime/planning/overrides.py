@@ -6,12 +6,15 @@ from typing import Any
 
 from fsio.errors import UnimplementedError
 from fsio.runtime.core.graph import OVERRIDE, Gradient, Node
+from fsio.runtime.core.sizes import Each
+from fsio.runtime.core.traits import Traits
 from fsio.runtime.planning.control_flow import CALLS
 from fsio.runtime.planning.scope import Edge, Gates, Handler, Scope
 from fsio.runtime.planning.steps import Slot, Step
 
 MARK = "IdentityN"
 """The op of a mark. It takes an op's outputs, inputs and captures, and hands on the outputs."""
+_TRAITS = Traits.of(sizes=lambda *inputs, **_: Each(x.shape for x in inputs))
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,7 @@ def marking(handler: Handler, saved: Callable[[str], Gradient | None], session: 
             kernel=lambda *values: values[: len(outputs)],
             attributes={OVERRIDE: Override(name, node, len(inputs), gradient, session)},
             returns_sequence=True,
+            traits=_TRAITS,
         )
         return scope.add(step, gates.union(*(edge.gates for edge in outputs)))
 

@@ -59,6 +59,7 @@ def plan(
     request: Request,
     constants: Mapping[Endpoint, Array],
     handler: Handler,
+    memory: replay.Memory,
 ) -> Plan:
     """Returns a plan, or refuses all that stands in its way."""
     block = _simplified(graph, state, request, constants, handler)
@@ -73,7 +74,7 @@ def plan(
     if request.level >= Level.FUSED:
         fusion.fuse(block)
         batching.split(block)
-        replay.group(block)
+        replay.group(block, memory)
     simplify.schedule_releases(block)
     return Plan(block, frozen, has_effects)
 

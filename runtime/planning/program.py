@@ -10,6 +10,7 @@ import numpy as np
 
 from fsio.checkpoint.schema.dtypes import Array, Shape
 from fsio.runtime.core import calls
+from fsio.runtime.core.values import owner
 
 CACHE_LINE = 64
 # Regions that all began at multiples of a power of two would compete for the same cache sets.
@@ -58,12 +59,19 @@ class Program:
         produced = sum(view.buffer.nbytes for call in self.calls for view in _views(call.out))
         return copied <= 4 * produced + (1 << 16)
 
+    def constants(self) -> Iterator[Array]:
+        """Yields the arrays that the program keeps alive."""
+        for item in (*(call.arguments for call in self.calls), self._outputs):
+            yield from map(owner, _leaves(item, np.ndarray))
+
     def bind(self, memory: Array) -> Callable[[Sequence[Array]], list[Array]]:
         """Returns the program as a function that works in `memory`, and returns new arrays."""
 
+        offsets = self._offsets  # The function must not keep the program alive.
+
         @cache
         def array(view: View) -> Array:
-            offset = self._offsets[view.buffer] + view.offset
+            offset = offsets[view.buffer] + view.offset
             return np.ndarray(view.shape, view.dtype, memory, offset, view.strides)
 
         def resolve(item: Any) -> Any:
@@ -92,12 +100,16 @@ def _bound(function: Callable[..., Any], arguments: Sequence[Any], out: Any) -> 
     return partial(function, *arguments, out=out)
 
 
-def _views(item: Any) -> Iterator[View]:
-    if isinstance(item, View):
+def _leaves(item: Any, kind: type) -> Iterator[Any]:
+    if isinstance(item, kind):
         yield item
     elif isinstance(item, list | tuple):
         for part in item:
-            yield from _views(part)
+            yield from _leaves(part, kind)
+
+
+def _views(item: Any) -> Iterator[View]:
+    return _leaves(item, View)
 
 
 class _Layout:

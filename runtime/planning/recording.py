@@ -16,39 +16,12 @@ import numpy as np
 from fsio.checkpoint.schema.dtypes import Array
 from fsio.runtime.core import calls
 from fsio.runtime.core.values import Opaque, VariableCell, owner
-from fsio.runtime.kernels.elementwise import BINARY, UNARY
 from fsio.runtime.planning.executor import Executor
 from fsio.runtime.planning.program import Buffer, Call, Program, View
 from fsio.runtime.planning.steps import Block, Slot, Step
 
 MAX_CALLS = 100_000
 _MAX_CONSTANT_BYTES = 256 << 20
-
-CONTAINER_OPS = ("TensorList", "EmptyTensorList", "TensorArray")
-_SHAPE_OPS = frozenset(["Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike"])
-_UFUNCS = UNARY | BINARY | {"Add": np.add, "AddV2": np.add}
-_FLOAT_UFUNCS = {"Div": np.divide, "RealDiv": np.divide}
-
-_BY_VARYING_INPUTS = {
-    (0, 1): """
-        Reshape ExpandDims Squeeze Transpose BroadcastTo EnsureShape StridedSlice Slice SplitV
-        Unpack ReverseV2 StopGradient PreventGradient Snapshot Cast Pad PadV2 Sum Mean Rsqrt Sigmoid
-        BiasAdd Relu Relu6 LeakyRelu Softmax Conv2D Conv3D DepthwiseConv2dNative MaxPool
-        MaxPool3D AvgPool AvgPool3D TensorListFromTensor TensorListScatterV2
-        FusedMatMul FusedConv2D FusedConv3D FusedDepthwiseConv2dNative FusedGelu FusedSwish Tile
-        """,
-    (1, 2): "Split TensorListPushBack",
-    (2, 3): """
-        Conv2DBackpropInput Conv3DBackpropInputV2 TensorListSetItem TensorArrayWriteV3
-        TensorArrayScatterV3
-        """,
-    (0, -1): "ConcatV2",
-    (0, None): "MatMul BatchMatMul BatchMatMulV2 Einsum SquaredDifference",
-}
-TRANSPARENT = {
-    op: slice(*positions) for positions, ops in _BY_VARYING_INPUTS.items() for op in ops.split()
-}
-"""The kernels that use only views and `calls` on the inputs at these positions."""
 
 
 class DivergedError(Exception):
@@ -83,14 +56,14 @@ class Recorder(Executor):
         if not self._following:
             return super().apply(step, inputs)
         varying = [index for index, value in enumerate(inputs) if self._varies(value)]
-        allowed = range(len(inputs))[TRANSPARENT.get(step.op, slice(0))]
+        allowed = range(len(inputs))[step.traits.replays]
         is_transparent = all(index in allowed for index in varying)
-        if step.op.startswith(CONTAINER_OPS):
+        if step.traits.container:
             self._following = is_transparent
             return self._listen(step, inputs)
         if any(isinstance(x, Opaque) and not isinstance(x, VariableCell) for x in inputs):
             self._following = False
-        if not varying or step.op in _SHAPE_OPS:
+        if not varying or step.traits.measures:
             outputs = super().apply(step, inputs)
             self._constant_bytes += sum(value.nbytes for value in outputs)
             return outputs
@@ -127,10 +100,8 @@ class Recorder(Executor):
             self._following = False
             return outputs
         outputs = [self._tracked_copy(value) for value in outputs]
-        ufunc = _UFUNCS.get(step.op)
-        if step.op in _FLOAT_UFUNCS and outputs[0].dtype.kind == "f":
-            ufunc = _FLOAT_UFUNCS[step.op]
-        if ufunc:
+        ufunc = step.traits.ufunc
+        if ufunc and (ufunc is not np.divide or outputs[0].dtype.kind == "f"):
             self.called(ufunc, tuple(inputs), outputs[0], is_new=False)
         else:
             refill = partial(_refill, step.kernel, step.returns_sequence)

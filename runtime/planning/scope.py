@@ -7,6 +7,7 @@ from typing import NamedTuple
 from fsio.errors import InvalidArgumentError, PermissionDeniedError, UnimplementedError
 from fsio.runtime.core import budgets
 from fsio.runtime.core.graph import Body, Endpoint, Graph, Node
+from fsio.runtime.core.registry import OPS
 from fsio.runtime.core.state import State
 from fsio.runtime.core.values import VariableCell
 from fsio.runtime.planning.steps import Forward, Obstacle, Slot, Step
@@ -191,7 +192,7 @@ class Scope:
         if not edge.is_reference:
             return edge
         step = Step("ReadVariableOp", "read", [edge.slot], [Slot()], kernel=VariableCell.read)
-        step.stateful = True
+        step.stateful, step.traits = True, OPS[step.op].traits
         return self.add(step, gates | edge.gates)[0]
 
     def alive_or_dead(self, edge: Edge) -> Slot:

@@ -17,7 +17,7 @@ from fsio.runtime.core.graph import Endpoint, Gradient, Graph
 from fsio.runtime.core.operands import Operand, watchers
 from fsio.runtime.core.sandbox import Sandbox
 from fsio.runtime.core.state import State
-from fsio.runtime.planning import overrides, planner
+from fsio.runtime.planning import overrides, planner, replay
 from fsio.runtime.planning.executor import Executor
 from fsio.runtime.planning.lowering import lower_node
 from fsio.runtime.planning.planner import Level, Plan, Request
@@ -43,6 +43,7 @@ class Session:
     state: State = field(default_factory=State)
     saved_gradient: Callable[[str], Gradient | None] = lambda name: None
     """Finds a custom gradient by its name."""
+    _memory: replay.Memory = field(default_factory=replay.Memory)
     _plans: dict[Request, Plan] = field(default_factory=dict)
     _unsettled: dict[Request, tuple[list[Any], int]] = field(default_factory=dict)
     _planning: threading.RLock = field(default_factory=threading.RLock)
@@ -114,7 +115,7 @@ class Session:
                 if request.level is Level.PLAIN:
                     handler = overrides.marking(handler, self.saved_gradient, self)
                 self._plans[request] = planner.plan(
-                    self.graph, self.state, request, self.constants, handler
+                    self.graph, self.state, request, self.constants, handler, self._memory
                 )
             return self._plans[request]
 

@@ -20,11 +20,6 @@ from fsio.runtime.planning.steps import (
     Step,
 )
 
-VARIABLE_READS = frozenset(
-    ["ReadVariableOp", "ResourceGather", "ResourceGatherNd", "VariableShape"]
-)
-"""The ops that read the variable in their first input, and do nothing else."""
-
 # A constant larger than its ingredients by more than this is cheaper to make again than to keep.
 _MAX_GROWTH_BYTES = 1 << 20
 _SPARE_BYTES = 256 << 20
@@ -126,7 +121,7 @@ def freeze(block: Block) -> dict[VariableCell, Any]:
     reads = defaultdict(list)
     escaping = [*block.results]
     for step in block.walk():
-        is_read = step.op in VARIABLE_READS and step.built_in and step.inputs
+        is_read = step.traits.reads_variable and step.inputs
         if is_read and isinstance(step.inputs[0].constant, VariableCell):
             reads[step.inputs[0].constant].append(step)
         else:
@@ -168,7 +163,7 @@ def _link(
         needs[step] = [*parents, *step.gates]
         for slot in step.outputs:
             needs[slot].append(step)
-        if step.stateful and step.op not in VARIABLE_READS:
+        if step.stateful and not step.traits.reads_variable:
             effects.append(step)
         if isinstance(step, Loop):
             effects.append(step)  # One that never ends must not give an answer.

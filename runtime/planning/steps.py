@@ -6,10 +6,12 @@ Each slot is written in one place. A block nested in a step reads its ancestors'
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Protocol
 
 from fsio.errors import Error
 from fsio.runtime.core import budgets
+from fsio.runtime.core.traits import Traits
 from fsio.runtime.core.values import Opaque
 
 
@@ -17,6 +19,7 @@ class Signal(Opaque):
     """The state of a gate."""
 
 
+_CAUTIOUS = Traits()
 OPEN = Signal()
 DEAD = Signal()
 """A closed gate, and every output of the steps behind it."""
@@ -78,6 +81,7 @@ class Step:
     """The values of the attributes that the kernel declares, defaults included."""
     returns_sequence: bool = False
     stateful: bool = False
+    traits: Traits = _CAUTIOUS
     built_in: bool = True
     """False for a kernel from `register_op`, of which optimisations may assume nothing."""
     on_strings: bool = False
@@ -96,9 +100,13 @@ class Loop(Step):
     def execute(self, executor: Runner, inputs: list[Any]) -> Sequence[Any]:
         condition, body = self.blocks
         while executor.decide(self, executor.run(condition, inputs)[0]):
-            budgets.count_iteration(self.node)
+            budgets.count_iteration(self.node, self._size)
             inputs = executor.run(body, inputs)
         return inputs
+
+    @cached_property
+    def _size(self) -> int:
+        return sum(1 for block in self.blocks for _ in block.walk())
 
     def keep_variables(self, indices: Sequence[int]) -> None:
         """Stops carrying all values but those at `indices`."""

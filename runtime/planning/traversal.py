@@ -42,12 +42,15 @@ class Traversal:
         self._given = given
         self._frames: dict[str, Frame] = {}
         self._depth = 0
+        self._waived: set[tuple[str, str]] = set()
 
     def order(self, roots: Iterable[str], done: Container[str]) -> Iterator[Node]:
         """Yields each needed node after those it depends on, with a whole loop for an Exit.
 
         Otherwise the order is the file's, which is the order in which the author wrote the ops.
         """
+        roots = list(roots)
+        budgets.check_time()
         needed = self._reach(roots, self._outside_dependencies, done)
         finished: dict[str, bool] = {}
         for start in sorted(needed.values(), key=lambda item: item[0].position):
@@ -57,7 +60,11 @@ class Traversal:
                 if name not in finished:
                     finished[name] = False
                     waiting = [n for n in needed[name][1] if n in needed and not finished.get(n)]
-                    if any(other in finished for other in waiting):
+                    if again := [other for other in waiting if other in finished]:
+                        path = [other for other, is_over in finished.items() if not is_over]
+                        if self._waive(path[path.index(again[0]) :]):
+                            yield from self.order(roots, done)
+                            return
                         raise InvalidArgumentError(
                             f"node {name!r} depends on itself: it is inside a loop, where nothing "
                             "can be fed or fetched, or the graph is malformed"
@@ -66,6 +73,30 @@ class Traversal:
                 elif not finished[name]:
                     finished[name] = True
                     yield needed[name][0]
+
+    def _waive(self, cycle: list[str]) -> bool:
+        """Lets a loop start without waiting for a node that needs its result, if that is the cycle.
+
+        TensorFlow's loop variables run apart, so those added for a gradient may wait for the rest.
+        Ours run together, and the wait is not for data, so it can go.
+        """
+        start = next((i for i, name in enumerate(cycle) if self._body[name].op in EXIT), None)
+        if start is None:
+            return False
+        exit_node, *others = (self._body[name] for name in cycle[start:] + cycle[:start])
+        enters, before = self.frame(exit_node).enters, len(self._waived)
+        # Inside a loop, a wait for an outer node is one for an Identity of an Enter of that node.
+        carriers = {e.name for e in enters if others and Endpoint(others[0].name) in e.inputs}
+        for node, _ in self._reach(self._roots, self._dependencies).values():
+            for awaited in (self._body[name] for name in node.controls if name in self._body):
+                if awaited.op == "Identity" and any(s.node in carriers for s in awaited.inputs):
+                    self._waived.add((node.name, awaited.name))
+        if len(self._waived) == before:
+            early = self._reach([enter.name for enter in enters], self._dependencies)
+            waits = ((node.name, name) for node, _ in early.values() for name in node.controls)
+            self._waived.update(wait for wait in waits if wait[1] in cycle)
+        self._frames.clear()
+        return len(self._waived) > before
 
     def frame(self, exit_node: Node) -> Frame:
         """Returns the loop that an Exit leaves."""
@@ -125,7 +156,8 @@ class Traversal:
 
     def _dependencies(self, node: Node) -> list[str]:
         computed = [source.node for source in node.inputs if source not in self._given]
-        return computed + [name for name in node.controls if not self._is_input(name)]
+        controls = (name for name in node.controls if (node.name, name) not in self._waived)
+        return computed + [name for name in controls if not self._is_input(name)]
 
     def _is_input(self, name: str) -> bool:
         """A fed placeholder or a parameter is ready. Any other node runs even if it is fed."""

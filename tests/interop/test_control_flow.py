@@ -100,6 +100,14 @@ def gradient_through_loops(x, n):
     return tf.gradients(tf.reduce_sum(nested_loops(x, n)[1]), x)
 
 
+def gradient_that_waits_for_its_loss(x, n):
+    loss = tf.identity(
+        tf.while_loop(lambda i, _: i < n, lambda i, y: (i + 1, tf.sin(y) * x), (0, x))[1]
+    )
+    with tf.control_dependencies([loss]):
+        return tf.gradients(loss, x)
+
+
 def gradient_through_a_conditional(x, n):
     return tf.gradients(tf.cond(n > 2, lambda: tf.sin(x) * x, lambda: tf.exp(x)), x)
 
@@ -146,6 +154,7 @@ GRAPHS = [
     map_and_scan,
     dynamic_rnn,
     gradient_through_loops,
+    gradient_that_waits_for_its_loss,
     gradient_through_a_conditional,
     gated_gradient_of_a_first_state,
     functions_with_several_outputs,

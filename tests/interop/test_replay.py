@@ -9,18 +9,20 @@ import tensorflow as tf
 
 from fsio.checkpoint.schema.protos.saved_model_pb2 import MetaGraphDef
 from fsio.runtime import Model
-from fsio.runtime.planning.recording import CONTAINER_OPS, TRANSPARENT
+from fsio.runtime.core.registry import OPS
+from fsio.runtime.core.traits import NONE
 from tests.interop import op_cases
 from tests.support import differential
 from tests.support.op_cases import Case
 
+TRANSPARENT = {name: op.traits.replays for name, op in OPS.items() if op.traits.replays != NONE}
 CASES = [
     entry
     for family in pkgutil.iter_modules(op_cases.__path__)
     for entry in importlib.import_module(f"{op_cases.__name__}.{family.name}").CASES
     if isinstance(entry, Case) and entry.name in TRANSPARENT and not entry.fails
 ]
-NAMES = sorted(name for name in TRANSPARENT if not name.startswith(("Fused", *CONTAINER_OPS)))
+NAMES = sorted(name for name in TRANSPARENT if not OPS[name].traits.container)
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -10,8 +10,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from fsio.runtime.core.values import VariableCell
-from fsio.runtime.eager.probing import Symbol
 from fsio.runtime.eager.rules import Operation, rule
+from fsio.runtime.eager.symbols import Symbol
 from fsio.runtime.eager.tape import GradientTape
 from fsio.runtime.eager.tensor import Tensor, ops, wrap
 
@@ -55,7 +55,7 @@ def unbroadcast(gradient: Tensor, x: Tensor) -> Tensor:
     """Sums a gradient over the axes along which `x` was broadcast."""
     if isinstance(gradient, Symbol) or isinstance(x, Symbol):
         axes = ops.BroadcastGradientArgs(shape_of(x), shape_of(gradient))[0]
-        return reshaped_as(ops.Sum(gradient, axes), x)
+        return reshaped_as(ops.Sum(gradient, axes, keep_dims=True), x)
     if gradient.shape == x.shape:
         return gradient
     added = gradient.ndim - x.ndim

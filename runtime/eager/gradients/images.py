@@ -52,13 +52,16 @@ def _max_pool(op: Operation, g: Tensor) -> Tensor:
     return ops[name](x, op.outputs[0], g, *window, **op.attributes)
 
 
-@rule("MaxPoolGrad")
+@rule("MaxPoolGrad", "MaxPool3DGrad", "MaxPoolGradV2")
 def _max_pool_gradient(op: Operation, g: Tensor) -> Gradients:
-    x, y, _ = op.inputs
+    x, y, _, *sizes = op.inputs
     if op.attributes["padding"] == "EXPLICIT":
         raise missing_rule("MaxPoolGrad with explicit padding")
-    window: dict[str, Any] = {name: op.attributes[name] for name in ("ksize", "strides", "padding")}
-    _, winners = ops.MaxPoolWithArgmax(x, include_batch_in_index=True, **window)
+    window: dict[str, Any] = dict(zip(("ksize", "strides"), sizes, strict=False))
+    window = {name: window.get(name, op.attributes.get(name)) for name in ("ksize", "strides")}
+    _, winners = ops.MaxPoolWithArgmax(
+        x, include_batch_in_index=True, padding=op.attributes["padding"], **window
+    )
     return ops.ZerosLike(x), ops.ZerosLike(y), ops.GatherV2(ops.Reshape(g, [-1]), winners, 0)
 
 

@@ -143,3 +143,10 @@ def _to_diagonals(op: Operation, g: Tensor) -> Tensor:
 def _from_diagonals(op: Operation, g: Tensor) -> Tensor:
     x, band, _ = op.inputs
     return ops.MatrixSetDiagV3(ops.ZerosLike(x), g, band, **op.attributes)
+
+
+@rule("MatrixSetDiagV3")
+def _set_diagonals(op: Operation, g: Tensor) -> Gradients:
+    _, diagonals, band = op.inputs
+    rest = ops.MatrixSetDiagV3(g, ops.ZerosLike(diagonals), band, **op.attributes)
+    return rest, ops.MatrixDiagPartV3(g, band, 0, **op.attributes)

@@ -3,8 +3,8 @@
 import numpy as np
 
 from fsio.runtime.eager.gradients.common import Gradients, axes_of, reshaped_as, shape_of, where
-from fsio.runtime.eager.probing import Symbol
 from fsio.runtime.eager.rules import Operation, rule
+from fsio.runtime.eager.symbols import Symbol
 from fsio.runtime.eager.tensor import Tensor, ops
 
 

@@ -148,6 +148,37 @@ def test_second_order(case):
     compare(case, order=2)
 
 
+def forward(accumulator, library, function, arrays):
+    sources = list(map(library.Tensor, arrays))
+    tangents = [library.Tensor(floats(*x.shape, seed=7).astype(x.dtype)) for x in arrays]
+    with accumulator(sources, tangents) as watcher:
+        outputs = function(*sources)
+    return watcher.jvp(outputs, unconnected_gradients="zero"), tangents
+
+
+@cases()
+def test_forward_mode(case):
+    """Where TensorFlow's own fails, for a sparse or no second gradient, its transpose is used."""
+    arrays = sources_of(case)
+    ours, tangents = forward(
+        runtime.ForwardAccumulator, runtime, as_function(runtime, case), arrays
+    )
+    is_sparse = any(kind in case.name for kind in ("Segment", "Gather", "ScatterNd", "Stitch"))
+    if has_second_order(case) and not is_sparse:
+        assert_close(
+            ours, forward(tf.autodiff.ForwardAccumulator, TF, as_function(TF, case), arrays)[0]
+        )
+        return
+    sources = list(map(tf.constant, arrays))
+    with tf.GradientTape() as tape:
+        tape.watch(sources)
+        outputs = as_function(TF, case)(*sources)
+    weights = [tf.constant(floats(*y.shape, seed=8)) for y in outputs]
+    slopes = map(tf.convert_to_tensor, tape.gradient(outputs, sources, weights, "zero"))
+    products = (sum(map(np.vdot, *pair)) for pair in ((ours, weights), (slopes, tangents)))
+    np.testing.assert_allclose(*products, rtol=1e-3, atol=1e-3)
+
+
 def test_tensorflow_runs_every_rule_once_exported(tmp_path):
     functions, expected = {}, {}
     for number, case in enumerate(CASES):
@@ -222,6 +253,14 @@ def test_lists_and_arrays(program, monkeypatch):
         theirs = session.run(tf.gradients(targets, [source]))
     assert_close(ours, theirs)
 
+    def scrambled_outputs(x):
+        return [scrambled(runtime.ops, y) for y in program(runtime.ops, x)]
+
+    changes, (tangent,) = forward(runtime.ForwardAccumulator, runtime, scrambled_outputs, [x])
+    np.testing.assert_allclose(
+        sum(np.sum(np.asarray(c)) for c in changes), np.vdot(theirs[0], tangent), 1e-4
+    )
+
 
 def variable_reads(library, table):
     ops, kind = library.ops, {"dtype": table.dtype}
@@ -251,6 +290,7 @@ def test_prevent_gradient(library, error):
 def test_every_rule_has_a_case():
     programs = [*PROGRAMS, variable_reads]
     covered = {case.name for case in CASES} | {"PreventGradient", "IdentityN"}
+    covered |= {"MaxPool3DGrad", "MaxPoolGradV2", "MatrixSetDiagV3"}  # By forward mode.
     covered |= {name for program in programs for name in program.__code__.co_names}
     built_in = {
         name

@@ -1,5 +1,7 @@
 """Gradients through restored models, against those that TensorFlow takes through the same files."""
 
+from contextlib import nullcontext
+
 import keras
 import numpy as np
 import pytest
@@ -9,6 +11,8 @@ from keras import layers
 from fsio import runtime
 from tests.support import corpus
 from tests.support.keras_models import example
+from tests.support.op_cases import floats
+from tests.support.tf1 import control_flow_v1
 
 v1 = tf.compat.v1
 
@@ -97,6 +101,19 @@ def compare(folder, copy, signature, arrays, tolerance=1e-3):
     inputs = {name: runtime.Tensor(array) for name, array in arrays.items()}
     sources = {key: variables[key] for key in used}
     assert_agree(gradients(Ours, model.signatures[signature], inputs, sources), theirs, tolerance)
+    if tolerance <= 1e-3:
+        assert_forward_agrees(model.signatures[signature], inputs, sources, theirs)
+
+
+def assert_forward_agrees(function, inputs, variables, slopes):
+    """Along TensorFlow's gradient, the weighted sum must grow by that gradient's squared length."""
+    slopes = {name: np.asarray(dense(g)) for name, g in slopes.items() if g is not None}
+    with runtime.ForwardAccumulator(
+        {k: (inputs | variables)[k] for k in slopes}, slopes
+    ) as forward:
+        changes = forward.jvp(function(inputs))
+    found = sum(np.vdot(y, weights_for(y)) for y in changes.values() if y is not None)
+    np.testing.assert_allclose(found, sum(np.vdot(g, g) for g in slopes.values()), 2e-3)
 
 
 @pytest.mark.parametrize("build", [conv_net, lstm, masked_gru, transformer_block])
@@ -207,3 +224,36 @@ def test_first_generation_loops_conditionals_and_partitions(tmp_path):
             compare_with_session(session, runtime.load(prefix), ["y:0"], feeds)
     finally:
         v1.enable_control_flow_v2()
+
+
+@pytest.mark.parametrize("generation", [control_flow_v1, nullcontext], ids=["tf1", "tf2"])
+def test_a_hessian_vector_product_through_a_restored_loop(generation, tmp_path):
+    def loss(x):
+        states = tf.scan(lambda state, row: tf.tanh(state * row + row), x, x[0])
+        return tf.reduce_sum(tf.cond(x[0, 0] < 9, lambda: states**2, lambda: -states))
+
+    x, direction = floats(4, 3), floats(4, 3, seed=1)
+    with tf.Graph().as_default() as graph, generation():
+        tf.identity(loss(v1.placeholder(tf.float32, [None, 3], "x")), "y")
+    (tmp_path / "graph.pb").write_bytes(graph.as_graph_def().SerializeToString())
+    model = runtime.load(tmp_path / "graph.pb")
+
+    def product(library, accumulator, function):
+        source = library.constant(x)
+        with accumulator(source, library.constant(direction)) as forward:
+            with library.GradientTape() as tape:
+                tape.watch(source)
+                y = function(source)
+            slope = tape.gradient(y, source)
+        return forward.jvp(slope), forward.jvp(y)
+
+    ours = product(Ours, runtime.ForwardAccumulator, lambda x: model.run("y", {"x": x}))
+    theirs = product(tf, tf.autodiff.ForwardAccumulator, loss)
+    for actual, expected in zip(ours, theirs, strict=True):
+        np.testing.assert_allclose(actual, expected, 1e-3, 1e-4)
+    source = runtime.Tensor(x)
+    with runtime.GradientTape() as tape:
+        tape.watch(source)
+        with runtime.ForwardAccumulator(source, direction) as forward:
+            y = model.run("y", {"x": source})
+    np.testing.assert_allclose(tape.gradient(forward.jvp(y), source), theirs[0], 1e-3, 1e-4)

@@ -58,7 +58,7 @@ def test_a_function_is_traced_once_and_shares_its_variables():
         (
             (None, None, None, 3),
             lambda x: ops.MaxPool(x, ksize=[1, 2, 2, 1], strides=[1, 64, 64, 1], padding="SAME"),
-            (None, None, None, None),
+            (None, None, None, 3),
         ),
         (
             (None, None, None, 2),
