@@ -32,10 +32,12 @@ from fsio.plugin import Entry
 
 _TRAINER_STATE = "trainer_state.json"
 _NUMBER = "([0-9]{1,18})"
-_STEP_FOLDER = re.compile(rf"(?!tmp-)(?!.*-tmp)(?:[^.]*[-_=]|global_step)?{_NUMBER}")
+_NO_STEP = "tmp-|.*-tmp|optimizer_|pytorch_model_fsdp_"  # Accelerate numbers a step's parts.
+_STEP_FOLDER = re.compile(rf"(?!{_NO_STEP})(?:[^.]*[-_=]|global_step)?{_NUMBER}")
 _STEP_FILE = re.compile(f"checkpoint_{_NUMBER}")
-_NAMED_STEP = re.compile(f"(?:^|[-_])(?:global_)?step[=_]{_NUMBER}")
-_NAMED_METRIC = re.compile(r"([A-Za-z]\w*)=(-?[0-9]+(?:\.[0-9]+)?)")
+# `loss_step=0.5` is a metric.
+_NAMED_STEP = re.compile(rf"(?:(?:^|-|global_)step[=_]|_step[=_](?![0-9]+\.[0-9])){_NUMBER}")
+_NAMED_METRIC = re.compile(r"([A-Za-z]\w*)=(-?[0-9]+(?:\.[0-9]+)?(?:e[-+][0-9]+)?)")
 _VERSION = re.compile(f"version_{_NUMBER}")
 _LIGHTNING_WAY = [re.compile("lightning_logs"), _VERSION, re.compile("checkpoints")]
 _MOST_SUBFOLDERS = 64

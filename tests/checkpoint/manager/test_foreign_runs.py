@@ -1,6 +1,8 @@
 """Other tools' runs are listed, and are neither resumed nor changed."""
 
 import json
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -109,3 +111,18 @@ def test_numbered_folders_of_other_things_are_no_steps(tmp_path):
     checkpoint.save(tmp_path / "fold_1/model.safetensors", WEIGHTS)
     checkpoint.save(tmp_path / "weights.ckpt", WEIGHTS, format="torch")
     assert checkpoint.list_steps(tmp_path) == []
+
+
+def test_a_metric_in_a_name_is_no_step_number(tmp_path):
+    for name, step in [("loss_step=0.50", 7), ("loss_step=2.5e-03-step=9", 9)]:
+        checkpoint.save(tmp_path / f"{name}.ckpt", {"global_step": step}, format="torch")
+    found = {step.number: step.metrics for step in checkpoint.list_steps(tmp_path)}
+    assert found == {7: {"loss_step": 0.5}, 9: {"loss_step": 0.0025}}
+
+
+def test_the_sharded_parts_of_a_trainers_step_are_no_steps(tmp_path):
+    names = ["optimizer_0", "pytorch_model_fsdp_0"]
+    for name in names:
+        shutil.copytree(Path(__file__).parents[2] / "fixtures/dcp", tmp_path / name)
+    found = [(item.uri, item.step) for item in describe_folder(tmp_path)]
+    assert found == [(f"{tmp_path}/{name}", None) for name in names]
