@@ -108,6 +108,15 @@ def test_flags_subclasses_and_odd_types(tmp_path):
     assert through_file(tmp_path, pairs).tolist() == [[0.5, 1, 6, -6]]
 
 
+def test_a_subclass_that_wraps_tensors_keeps_them(tmp_path):
+    from torch.testing._internal.two_tensor import TwoTensor
+
+    pair = TwoTensor(torch.arange(3.0), torch.ones(3))
+    found = through_file(tmp_path, {"w": pair})["w"]
+    assert found.name == f"{TwoTensor.__module__}.TwoTensor"
+    assert_same(found.state, {"a": pair.a, "b": pair.b})
+
+
 @pytest.mark.parametrize("name", ["qint8", "quint8", "qint32", "quint4x2"])
 def test_quantized(tmp_path, name):
     torch.manual_seed(0)

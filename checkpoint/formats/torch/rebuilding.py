@@ -25,7 +25,9 @@ _COMPRESSED = ("torch.sparse_csr", "torch.sparse_bsr", "torch.sparse_csc", "torc
 def interpreter(policy: Policy, persistent: Callable[[Any], object]) -> Interpreter:
     """Returns an interpreter whose values hold a `Tensor` or a `Derived` for each tensor."""
 
-    def of_subclass(function: Opaque, _: object, args: Any, __: object) -> object:
+    def of_subclass(function: Opaque, kind: Opaque, args: Any, state: object) -> object:
+        if function.name == _WRAPPER:  # It has no storage: its attributes hold its values.
+            return Opaque(kind.name, args[1:] if type(args) is tuple else (), state)
         return made.call(function, args)
 
     calls = dict.fromkeys(_FROM_TYPE, of_subclass)
@@ -181,6 +183,7 @@ BFLOAT16 = "torch.Tensor.bfloat16"
 _FROM_TYPE = [
     f"torch.{m}._rebuild_from_type{v}" for m in ("_tensor", "tensor") for v in ("", "_v2")
 ]
+_WRAPPER = "torch._utils._rebuild_wrapper_subclass"
 _SCRIPT_LISTS = ("intlist", "doublelist", "boollist", "tensorlist")
 _CALLS: dict[str, Callable[..., Any]] = {
     "torch._utils._rebuild_tensor": _plain,
