@@ -89,7 +89,8 @@ class _Archive:
             for name in code:
                 scripts |= modules.scripts_in(name[5:], content[name].decode(errors="replace"))
         placer = Placer(self._uri, self._files, self._policy, self._locate)
-        table = table_of(value, interpreter, placer, scripts, self._checksummed)
+        size = self._files.size(self._uri)
+        table = table_of(value, interpreter, placer, scripts, self._checksummed, size)
         if is_script:
             table.format = "torchscript"
             # Loading compiles these classes, and runs just this method of theirs.

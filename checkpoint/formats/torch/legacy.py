@@ -160,7 +160,9 @@ class _File:
 
     def table(self, value: object) -> Table:
         placer = Placer(self._uri, self._files, self._policy, self._locate)
-        table = table_of(value, self._interpreter, placer, {}, checksummed=False)
+        table = table_of(
+            value, self._interpreter, placer, {}, checksummed=False, stored_bytes=self._size
+        )
         table.verify, self._window = self._check_counts, b""
         return table
 

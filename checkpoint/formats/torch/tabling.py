@@ -17,11 +17,15 @@ def table_of(
     placer: Placer,
     scripts: Mapping[str, Script],
     checksummed: bool,
+    stored_bytes: int,
 ) -> Table:
     """`checksummed` says whether the pickle is, and so the arrays inside it."""
-    walker = Walker(placer.policy, scripts)
+    walker = Walker(placer.policy, scripts, stored_bytes)
     try:
         structure = walker.visit(value)
+        if taken := walker.clashes():
+            walker = Walker(placer.policy, scripts, stored_bytes, taken)
+            structure = walker.visit(value)
     except RecursionError:
         raise placer.policy.exceeded("max_depth", "the nesting of its tree") from None
     for leaf in () if checksummed else walker.leaves.values():

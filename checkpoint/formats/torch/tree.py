@@ -23,6 +23,7 @@ _VARIABLES = frozenset(
     {"torch.nn.parameter.Parameter", "torch.autograd.variable.Variable", "torch.autograd.Variable"}
 )
 _NODE_BYTES = 1024  # What a node is charged: it also stands for the time that it takes.
+_SMALLEST_NODE = 4  # The bytes of file for each node, beyond those that are free.
 _LARGEST_KEY = 2**256
 _DEEPEST_MEMBER = 16
 
@@ -34,20 +35,30 @@ class _NameTakenError(Exception):
 class Walker:
     """Visits a node once for each path to it, and stops when that has grown beyond reason."""
 
-    def __init__(self, policy: Policy, scripts: Mapping[str, modules.Script]) -> None:
+    def __init__(
+        self,
+        policy: Policy,
+        scripts: Mapping[str, modules.Script],
+        stored_bytes: int,
+        taken: Iterable[str] = (),
+    ) -> None:
+        """No leaf is given a name that is `taken`."""
         self.leaves: dict[str, Leaf] = {}
         self.has_literals = False
         self.footprint = 0
         self._policy = policy
         self._scripts = scripts
         self._allowance = policy.free_bytes
+        self._room = policy.free_bytes + _NODE_BYTES * stored_bytes // _SMALLEST_NODE
         self._seen: dict[int, object] = {}
         self._open: set[int] = set()
         self._owners: dict[int, bool] = {}
         """The objects that hold themselves: is each known to hold no tensor?"""
         self._arrays: dict[int, tuple[Any, Leaf | None]] = {}
         self._objects: dict[int, object] = {}
-        self._literals: set[str | None] = set()
+        self._literals: set[str | None] = set(taken)
+        self._lengths: dict[str | None, int] = {}
+        """Those of the literals that are collections."""
         self._renamed = 0
         self._texts: set[str] = set()
         """The keys that look like those of renamed leaves."""
@@ -85,6 +96,16 @@ class Walker:
             return self._container(node, head, [list(node)], name, depth, node)
         return self._literal(name, members)
 
+    def clashes(self) -> set[str]:
+        """Returns the names of the literals with a member whose path is another leaf's too."""
+        names = (*self.leaves, *self._literals) if self._lengths else ()
+        ends = (name.rpartition("/") for name in names if name and "/" in name)
+        return {
+            parent
+            for parent, _, end in ends
+            if parent in self._lengths and _is_index(end, self._lengths[parent])
+        }
+
     def _member(self, node: Any, depth: int = 0) -> object:
         """Returns a set, or a member of one. Raises `ValueError` unless it is made of values."""
         if type(node) in _SCALARS:
@@ -105,6 +126,8 @@ class Walker:
         if name in self.leaves or name in self._literals:
             raise _NameTakenError
         self._literals.add(name)
+        if isinstance(value, list | tuple | set | frozenset):
+            self._lengths[name] = len(value)
         self.has_literals = True
         return Literal(value)
 
@@ -179,7 +202,10 @@ class Walker:
         is_new = id(node) not in self._seen
         self._seen[id(node)] = node
         self._allowance += (nbytes // 2 if is_new else -nbytes) - text
+        self._room -= nbytes if is_new else 0
         self.footprint += nbytes // 8 + text
+        if self._room < 0:
+            raise self._policy.exceeded("free_bytes", "a tree so much larger than its file")
         if self._allowance < 0:
             raise self._policy.exceeded("free_bytes", "what its tree repeats")
         self._policy.check_metadata(self.footprint, "its tree")
@@ -302,6 +328,10 @@ class Walker:
             else:
                 self._arrays[id(node)] = description, literals.in_memory(dtype, encoded, True)
         return self._arrays.get(id(node))
+
+
+def _is_index(text: str, length: int) -> bool:
+    return text.isdecimal() and len(text) <= len(str(length)) and int(text) < length
 
 
 def _old_tensor(node: Opaque) -> Tensor | Derived | None:

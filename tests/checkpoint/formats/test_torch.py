@@ -145,6 +145,15 @@ def test_any_name_not_known_to_be_harmless_is_a_finding(tmp_path, name):
     assert finding.kind == "unsafe" and name.split()[1] in finding.message
 
 
+@pytest.mark.parametrize(
+    "tree", [{"l/0": 1, "l": [2]}, {"s": {3, 4}, "s/1": 5}, {0: (1,), "0": [2, []]}], ids=str
+)
+def test_a_member_of_a_list_may_have_another_leafs_path(tmp_path, tree):
+    path = written(tmp_path, archive({"data.pkl": pickle.dumps(tree)}))
+    checkpoint.convert(path, tmp_path / "converted")
+    assert checkpoint.load(path) == checkpoint.load(tmp_path / "converted") == tree
+
+
 def test_an_object_may_know_its_owner(tmp_path):
     content = b"cmy\nNode\n)\x81q\0}" + spelt("parent").replace(b"q\0", b"") + b"h\0sb."
     node = checkpoint.load(written(tmp_path, archive({"data.pkl": content})))
@@ -186,6 +195,7 @@ HOSTILE = {
     "objects that double": {"data.pkl": b"cm\nC\nq\0Nq\1" + b"h\0h\1h\1\x86Rq\1" * 60 + b"."},
     "a long list many times": {"data.pkl": pickle.dumps([[0] * 9999] * 9999, 2)},
     "a long key many times": {"data.pkl": pickle.dumps([{"k" * 9999: [[]] * 99}] * 9999, 2)},
+    "a node for each byte": {"data.pkl": b"(" + b"]" * 100_000 + b"l."},
     "a cycle": {"data.pkl": b"]q\0h\0a."},
     "deep nesting": {"data.pkl": b")" + b"\x85" * 50_000 + b"."},
     "an expanded view": {"data.pkl": tensor(1, 0, (2**20, 2**20), (0, 0)) + b"."} | ONE,

@@ -21,10 +21,11 @@ from fsio.checkpoint.schema.policy import Policy
 from fsio.checkpoint.schema.table import Encoded, Range, Sliced, Stored, Table, Unreadable, View
 from fsio.checkpoint.transfer import ranges
 from fsio.checkpoint.transfer.files import FileSet
-from fsio.errors import DataLossError
+from fsio.errors import DataLossError, UnimplementedError
 from fsio.plugin import MIB
 
 _MOST_GROWTH = 16
+_OTHER_HEADER = b'{"__metadata__":'
 _PACKED_END_BYTES = 256 * 1024  # Two of Zstandard's blocks.
 _ARCHIVE_BYTES = MIB  # The most that torch puts around a tensor's own.
 
@@ -38,10 +39,14 @@ def read_table(folder: str, head: str | None, files: FileSet, policy: Policy) ->
     imported = [name for _, own in parsed for name in own]
     every = [entry for entries in by_rank for entry in entries]
     listed = [item for entry in every for item in entry.items]
-    items.check_places(listed, files)
     sizes = files.sizes(sorted({item.file for item in listed}))
     contents = _Contents(files, policy, sum(sizes.values()))
-    contents.add(every)
+    try:
+        items.check_places(listed, files)
+        contents.add(every)
+    except DataLossError:
+        _refuse_other_serialization(every, files)
+        raise
     entries = every if len(heads) == 1 else ranks.merged(by_rank, contents.fingerprint)
     stand_ins: dict[Derived, Stored] = {}
     values = []
@@ -54,10 +59,27 @@ def read_table(folder: str, head: str | None, files: FileSet, policy: Policy) ->
             values.append((entry.path, stand_in))
     placer = contents.placer(max(sizes, key=sizes.__getitem__, default=heads[0]))
     placer.know(stand_ins)
-    table = table_of(metadata.nested(values, policy), contents.interpreter, placer, {}, True)
+    tree = metadata.nested(values, policy)
+    table = table_of(tree, contents.interpreter, placer, {}, True, sum(sizes.values()))
     table.files = [*heads, *sorted(sizes)]
     table.foreign = {**names.foreign(imported), **table.foreign}
     return table
+
+
+def _refuse_other_serialization(entries: list[Entry], files: FileSet) -> None:
+    """Such a folder is not damaged, though its metadata gives the wrong place for each tensor."""
+    item = next((item for entry in entries if entry.shape for item in entry.items), None)
+    if item and files.is_file(item.file):
+        start, size = item.offset + 8, len(_OTHER_HEADER)
+        if (
+            start + size <= files.size(item.file)
+            and files.read(item.file, start, size) == _OTHER_HEADER
+        ):
+            raise UnimplementedError(
+                "it was saved with SerializationFormat.SAFETENSORS, which neither fsio nor torch's "
+                "FileSystemReader reads; save it with the default",
+                item.file,
+            ) from None
 
 
 def _parse_all(
