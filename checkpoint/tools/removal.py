@@ -1,12 +1,13 @@
 """Which files make up a checkpoint, and `remove`."""
 
-from fsio import uris
+from fsio import directories, store, uris
 from fsio.checkpoint.formats import registry
-from fsio.checkpoint.formats.common.format import Location
-from fsio.checkpoint.formats.common.members import Members
+from fsio.checkpoint.formats.common.format import FolderFormat, Location
+from fsio.checkpoint.formats.common.members import Members, file_names
 from fsio.checkpoint.formats.locate import locate, require_direct
 from fsio.checkpoint.transfer.files import FileSet
 from fsio.errors import DataLossError, NotFoundError
+from fsio.plugin import TEMPORARY
 from fsio.uris import UriLike
 
 Holdings = list[tuple[Location, Members]]
@@ -37,7 +38,7 @@ def holdings(uri: str) -> Holdings:
         with FileSet() as files:
             location = locate(uri, files, registry.recognise_damaged)
     except (NotFoundError, DataLossError) as error:
-        if remains := _remains(uri) or _remains(error.uri or uri):
+        if remains := _remains(uri) or _remains(error.uri or uri) or _headless_folder(uri):
             return remains
         raise
     require_direct(uri, location)
@@ -63,3 +64,16 @@ def _remains(uri: str) -> Holdings:
         for format, members in found.items()
         if not members.is_doubtful
     ]
+
+
+def _headless_folder(uri: str) -> Holdings:
+    """Returns what is left in a folder that was a checkpoint, with a dead removal's marker."""
+    if not directories.isdir(uri):
+        return []
+    names, found = file_names(store.entries(uri)), []
+    for format in registry.FORMATS:
+        if isinstance(format, FolderFormat) and (paths := format.remains(uri)):
+            marks = tuple(head + TEMPORARY for head in (format.head_end[1:], *format.other_heads))
+            paths += [name for name in names if name.startswith(marks)]
+            found.append((Location(format, uri), Members(None, [uris.join(uri, p) for p in paths])))
+    return found

@@ -104,3 +104,15 @@ def test_nothing_but_zeros_is_a_bomb_until_the_policy_allows_it(tmp_path):
         checkpoint.open(tmp_path / "state")
     lenient = checkpoint.Policy(max_expansion=200_000)
     assert not checkpoint.load(tmp_path / "state", policy=lenient)["m"].any()
+
+
+def test_a_steps_lone_arrays_and_random_keys_load(tmp_path):
+    key, state = jax.random.key(5), np.random.RandomState(1).get_state()
+    items = ocp.args.Composite(
+        w=ocp.args.ArraySave(W),
+        key=ocp.args.JaxRandomKeySave(key),
+        state=ocp.args.NumpyRandomKeySave(state),
+    )
+    ocp.Checkpointer(ocp.CompositeCheckpointHandler()).save(tmp_path / "c", args=items)
+    expected = {"w": W, "key": np.asarray(jax.random.key_data(key)), "state": list(state)}
+    np.testing.assert_equal(checkpoint.load(tmp_path / "c"), expected)

@@ -218,6 +218,10 @@ class FolderFormat(Format):
         """Whether a folder that it does not recognise has its data. Subfolders end in a slash."""
         return any(map(self.owns, paths))
 
+    def remains(self, uri: str) -> list[str]:
+        """Returns the paths of its files in a folder that has lost its head."""
+        return [*filter(self.owns, file_names(store.entries(uri)))]
+
     def lost_head(self, uri: str) -> DataLossError:
         """Returns the error for such a folder."""
         message = f"its {self.head_end[1:]} file is missing, or its save did not finish"
@@ -247,13 +251,15 @@ class FolderFormat(Format):
         return Members(head, [file for path in paths if (file := uris.join(uri, path)) != head])
 
     def copy(self, original: Original, destination: Destination) -> None:
-        target = destination.uri
+        """The head may name files that are not named as the format's own."""
+        target, folder = destination.uri, uris.join(original.uri, "")
+        files = [*self.members_inside(original.uri).files, *original.files]
+        copies = {uris.safe_join(target, file.removeprefix(folder)): file for file in files}
 
         def write(terms: Terms) -> None:
             if self.members_inside(target).head:
                 raise cannot_swap(target)
-            for file in reversed(self.members_inside(original.uri).files):
-                copy = uris.safe_join(target, file.removeprefix(uris.join(original.uri, "")))
+            for copy, file in reversed(copies.items()):
                 store.make_parents(copy)
                 original.copy_file(file, copy, terms.replacing())
 

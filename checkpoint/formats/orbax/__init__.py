@@ -37,6 +37,15 @@ class Orbax(FolderFormat):
         """Other programs use some of its names too."""
         return any(path in paths for path in (MANIFEST, "_sharding", "ocdbt.process_0/"))
 
+    def remains(self, uri: str) -> list[str]:
+        """A manifest alone may be that of any program that uses TensorStore."""
+        if not self.has_lost_head(
+            {e.name + "/" * e.is_dir for e in store.entries(uri)} - {MANIFEST}
+        ):
+            return []
+        with FileSet() as files:
+            return steps.remains(Folder.listed(self.name_of(uri), files, DEFAULT))
+
     def step_record(self, folder: str, listing: list[Entry]) -> StepRecord | None:
         facts, reported = (read_state(folder, path, listing) for path in (STEP, _METRICS))
         if not (reported or any(entry.name == STEP for entry in listing)):

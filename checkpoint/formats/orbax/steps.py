@@ -35,6 +35,7 @@ OWN_FILE = re.compile(
 _JSON_FILES = ("metadata", "data.json")
 _ARRAY_FILE = re.compile(r"/?(\.zarray|zarr\.json|c?[0-9./]*)")
 _METRICS = "metrics"
+_RANDOM_KEYS = ("jax_random_key", "np_random_key")
 _TREE_HANDLER = re.compile("PyTree|Standard|Array")
 
 
@@ -67,7 +68,12 @@ def _items(step: Folder, facts: dict[str, Any]) -> object:
     for name, child in children.items():
         _require_finished(child)
         if child.head():
-            found[name] = _item(child).tree()
+            tree, is_array = _item(child).tree(), "Array" in str(_handlers(facts).get(name))
+            found[name] = _unwrapped(tree) if is_array else tree
+        elif key := next((c for n, c in child.children().items() if n in _RANDOM_KEYS), None):
+            if not key.head():
+                raise _lost_tree(key.uri)
+            found[name] = _unwrapped(_item(key).tree())
         elif (file := _sole_file(child)) in _JSON_FILES:
             found[name] = child.json(file, are_leaves=True)
         elif _has_arrays(child) and not _handlers(facts):
@@ -78,6 +84,11 @@ def _items(step: Folder, facts: dict[str, Any]) -> object:
     if not found or MANIFEST in step.sizes:
         raise _lost_tree(step.uri)
     return found[ONLY_ITEM] if list(found) == [ONLY_ITEM] else found
+
+
+def _unwrapped(tree: object) -> object:
+    """Orbax saves a lone array as a dict with this one key."""
+    return tree[AGGREGATE] if isinstance(tree, dict) and list(tree) == [AGGREGATE] else tree
 
 
 def _sole_file(folder: Folder) -> str:
@@ -112,7 +123,7 @@ def own_paths(folder: Folder) -> Iterator[str]:
     """Yields the checkpoint's files, even if it is damaged, and none of a user's beside them."""
     yield from filter(OWN_FILE.fullmatch, folder.sizes)
     if folder.head():
-        yield from _array_paths(folder)
+        yield from _array_paths(folder, _array_names(folder))
         return
     handlers = {}
     with contextlib.suppress(DataLossError):
@@ -124,11 +135,23 @@ def own_paths(folder: Folder) -> Iterator[str]:
             yield from (f"{name}/{path}" for path in paths)
 
 
-def _array_paths(item: Folder) -> Iterator[str]:
+def remains(item: Folder) -> list[str]:
+    """Does `own_paths` for an item that has lost its tree."""
+    return [*filter(OWN_FILE.fullmatch, item.sizes), *_array_paths(item, _array_folders(item))]
+
+
+def _array_names(item: Folder) -> set[str]:
     try:
-        names = set(_item(item).names)
+        return set(_item(item).names)
     except (DataLossError, ResourceExhaustedError):
-        names = {n for n, c in item.children().items() if c.sizes.keys() & set(ARRAY_FILES)}
+        return _array_folders(item)
+
+
+def _array_folders(item: Folder) -> set[str]:
+    return {n for n, c in item.children().items() if c.sizes.keys() & set(ARRAY_FILES)}
+
+
+def _array_paths(item: Folder, names: set[str]) -> Iterator[str]:
     for path in item.sizes:
         parents = (path[: slash.start()] for slash in re.finditer("^|/", path))
         if any(name in names and _ARRAY_FILE.fullmatch(path[len(name) :]) for name in parents):

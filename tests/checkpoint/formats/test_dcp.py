@@ -87,6 +87,17 @@ def test_data_files_are_no_checkpoints_and_no_fresh_start(folder):
     for path in folder, folder / "__0_0.distcp":
         with pytest.raises(fsio.DataLossError, match=r"\.metadata file is missing"):
             checkpoint.load(path)
+    (folder / "notes.txt").write_text("mine")
+    checkpoint.remove(folder)
+    assert fsio.listdir(folder) == ["notes.txt"]
+
+
+def test_a_move_takes_data_files_of_any_name(folder, tmp_path):
+    head = folder / ".metadata"
+    head.write_bytes(head.read_bytes().replace(b"__1_0.distcp", b"rank-1.shard"))
+    (folder / "__1_0.distcp").rename(folder / "rank-1.shard")
+    move(folder, tmp_path / "moved")
+    np.testing.assert_equal(checkpoint.load(tmp_path / "moved"), EXPECTED)
 
 
 @pytest.fixture(params=["dcp_apart", "dcp_zstd"])

@@ -169,3 +169,12 @@ def test_a_folder_that_has_lost_its_tree_is_damaged(tmp_path, kind):
     files = {path: content for path, content in KINDS[kind].items() if "METADATA" not in path}
     with pytest.raises(fsio.DataLossError, match="_METADATA file is missing"):
         checkpoint.load(written(tmp_path, files | {"_sharding": b"{}"}))
+    written(tmp_path, {"notes/0": b"mine"})
+    checkpoint.remove(tmp_path)
+    assert set(os.listdir(tmp_path)) - {"a"} == {"notes"}  # Only the tree knew of `a/b`.
+
+
+def test_another_programs_database_is_not_removed(tmp_path):
+    with pytest.raises(fsio.DataLossError):
+        checkpoint.remove(written(tmp_path, {"manifest.ocdbt": b"theirs"}))
+    assert os.listdir(tmp_path) == ["manifest.ocdbt"]
