@@ -4,8 +4,9 @@ BIN := $(VENV)/bin
 MINIO := .tools/bin/minio
 SSHD := .tools/ssh/bin/sshd
 AZURITE := .tools/azurite/node_modules/.bin/azurite-blob
+MOUNTS := .tools/mounts/bin/gcsfuse
 
-.PHONY: demo test test-bridge test-peers test-all lint bench protos
+.PHONY: demo test test-bridge test-peers test-stores test-all lint bench protos
 
 demo: $(VENV)/.has-conformance
 	$(BIN)/python examples/demo.py
@@ -22,6 +23,10 @@ test-all: test test-peers
 test-bridge: $(VENV)/.has-test $(VENV)/.has-azure-test $(MINIO) $(SSHD) $(AZURITE)
 	FSIO_TEST_BRIDGED="s3fs gcsfs adlfs sftp" $(BIN)/pytest -q -n 2 --ignore tests/interop \
 		--timeout 900 -k "via_ or test_bridge"
+
+# As root, on Debian. TESTBENCH names a virtual environment that has Google's storage-testbench.
+test-stores: $(VENV)/.has-test $(MINIO) $(MOUNTS) /usr/bin/radosgw /usr/bin/s3fs
+	scripts/isolated.sh $(BIN)/python -m tests.support.real_stores $(ONLY)
 
 lint: $(VENV)/.has-test $(VENV)/.has-lint
 	$(BIN)/ruff check .
@@ -45,6 +50,13 @@ $(BIN)/python:
 $(VENV)/.has-%: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install -q -e ".[$*]"
 	touch $@
+
+$(MOUNTS):
+	micromamba create -q -y -p $(CURDIR)/.tools/mounts -c conda-forge gcsfuse rclone
+
+/usr/bin/radosgw /usr/bin/s3fs:
+	apt-get update -q
+	apt-get install -q -y --no-install-recommends ceph-mon ceph-osd radosgw s3fs fuse3
 
 $(MINIO):
 	micromamba create -q -y -p $(CURDIR)/.tools -c conda-forge minio-server

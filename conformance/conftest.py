@@ -1,5 +1,6 @@
 """Runs every case once for each `--fsio-uri`, in a folder of its own."""
 
+import functools
 import itertools
 import tempfile
 from collections.abc import Iterator
@@ -8,9 +9,10 @@ from pathlib import Path
 import pytest
 
 import fsio
-from fsio import store, uris
+from fsio import uris
 from fsio.conformance.folder import Folder, scratch
 from fsio.conformance.matrix import Matrix
+from fsio.plugin import Capabilities
 
 _numbers = itertools.count()
 
@@ -34,21 +36,27 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 
 
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
-    targets, kept = _targets(config), []
+    targets, kept, declares = _targets(config), [], functools.cache(_declares)
     for item in items:
         if isinstance(item, pytest.Function) and item.path.parent.samefile(Path(__file__).parent):
             label = str(item.callspec.params["root"])
             area = item.path.stem.removeprefix("test_")
             item.user_properties += [("scheme", label), ("area", area)]
-            if not all(_declares(targets[label], m.args[0]) for m in item.iter_markers("needs")):
+            if not all(declares(targets[label], m.args[0]) for m in item.iter_markers("needs")):
                 continue
         kept.append(item)
     items[:] = kept
 
 
+def _capabilities(uri: str) -> Capabilities:
+    """The plugin needs a folder that exists to try things out in."""
+    with scratch(uri) as folder:
+        return folder.capabilities
+
+
 def _declares(uri: str, capability: str) -> bool:
     try:
-        return bool(getattr(store.capabilities(uri), capability))
+        return bool(getattr(_capabilities(uri), capability))
     except fsio.Error:
         return True  # The case will run, and fail with this error.
 

@@ -17,9 +17,9 @@ class Folder:
 
     def __init__(self, uri: str) -> None:
         self.uri = uri
-        self.capabilities = store.capabilities(uri)
         self.tuning = store.tuning(uri)
         fsio.mkdir(uri)
+        self.capabilities = store.capabilities_at(self / "file")
 
     def __truediv__(self, name: str) -> str:
         return f"{self.uri}/{name}"

@@ -39,6 +39,16 @@ def test_a_copy_may_be_create_only(folder: Folder) -> None:
     assert (status, folder.contents()) == (Code.ALREADY_EXISTS, {"a": b"a", "b": b"b"})
 
 
+@SWAPS
+def test_create_only_is_judged_at_commit(folder: Folder) -> None:
+    """Ceph takes the condition on an upload in parts, and ignores it."""
+    options = WriteOptions(create_only=True)
+    with pytest.raises(fsio.AlreadyExistsError), store.uploading(folder / "file", options) as late:
+        late.write(0, 0, [b"late"])
+        folder.file(b"early")
+    assert folder.contents() == {"file": b"early"}
+
+
 def test_mode_x_loses_to_a_file_made_before_close(folder: Folder) -> None:
     with pytest.raises(fsio.AlreadyExistsError), fsio.open(folder / "file", "xb") as late:
         late.write(b"late")

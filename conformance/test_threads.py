@@ -87,6 +87,27 @@ def test_one_of_racing_creators_wins(folder: Folder) -> None:
 
 
 @RACES
+def test_one_of_racing_uploads_or_copies_wins(folder: Folder) -> None:
+    """All reach their commit at once, so a look beforehand does not pass for a condition."""
+    ready = threading.Barrier(THREADS, timeout=60)
+
+    def upload(rank: int) -> None:
+        with store.uploading(folder / "parts", WriteOptions(create_only=True)) as parts:
+            parts.write(0, 0, [b"%d" % rank])
+            ready.wait()
+
+    def copy(rank: int) -> None:
+        source = folder.file(b"%d" % rank, f"source{rank}")
+        ready.wait()
+        store.copy(source, folder / "copy", WriteOptions(create_only=True, durable=True))
+
+    for name, write in ("parts", upload), ("copy", copy):
+        statuses = together(lambda rank: outcome(lambda: write(rank)))  # noqa: B023
+        assert sorted(statuses) == [Code.OK] + [Code.ALREADY_EXISTS] * (THREADS - 1)
+        assert fsio.read_bytes(folder / name) == b"%d" % statuses.index(Code.OK)
+
+
+@RACES
 def test_one_of_racing_swaps_wins(folder: Folder) -> None:
     version = store.stat(folder.file(b"old")).version
     assert_one_wins(folder / "file", lambda: WriteOptions(if_version=version), Code.ABORTED)

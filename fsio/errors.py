@@ -216,6 +216,7 @@ _BY_ERRNO: dict[int | None, type[Error]] = {
     errno.EOPNOTSUPP: UnimplementedError,
     errno.EXDEV: UnimplementedError,
     errno.EPIPE: UnknownError,
+    errno.ESTALE: UnavailableError,  # Another host replaced it, and a new look-up will see that.
 }
 _BY_CLASS: dict[type[OSError], type[Error]] = {
     FileNotFoundError: NotFoundError,

@@ -26,7 +26,10 @@ TEMPORARY = ".fsio-tmp-"
 
 @dataclass(frozen=True)
 class Capabilities:
-    """What the store can do. The conformance suite asserts the behaviour that these select."""
+    """What the store can do. The conformance suite asserts the behaviour that these select.
+
+    Where they differ from place to place, `FileSystem.capabilities_at` has the last word.
+    """
 
     directories: bool = False
     """Directories are real: a write needs its parent, and a name is a file or a directory."""
@@ -55,6 +58,8 @@ class Tuning:
     part_size: int = 8 * MIB
     """The least size of every part of an upload but the last."""
     max_parts: int = 10_000
+    stream_part_size: int = 0
+    """A larger `part_size` for files of unknown size, on a store where parts cannot grow."""
     bytes_per_thread: int = 1
     """The least work that is worth a thread beyond one for each core."""
     rewrite_seconds: float = 0.0
@@ -111,6 +116,8 @@ class WriteOptions:
     """A file in the same folder, whose owner and access list the new one takes, with `mode`."""
     replace_link: bool = False
     """Take the place of a symbolic link at this name, and leave what it leads to alone."""
+    unwatched: bool = False
+    """Nobody else looks at this new name until the write has ended, so it need not be staged."""
     token: str = field(default_factory=lambda: os.urandom(16).hex(), compare=False, repr=False)
     """The same in every attempt at this write, which tells it from others after a lost reply."""
 
@@ -143,6 +150,16 @@ class Reader(abc.ABC):
 
 class Upload(abc.ABC):
     """A file under construction. Nothing shows at its name until `commit`."""
+
+    in_order = False
+    """Whether a part that comes before its turn costs a copy, in memory or on the local disk."""
+
+    def wait_for_turn(self, index: int) -> None:  # noqa: B027
+        """With `in_order`, waits for the parts before `index`, which other threads have in hand."""
+
+    def takes_larger_parts(self) -> bool:
+        """Whether parts may be larger than those before. It is asked only of a long stream."""
+        return True
 
     @abc.abstractmethod
     def write(self, index: int, offset: int, data: Sequence[Bytes]) -> None:
@@ -206,6 +223,13 @@ class FileSystem(abc.ABC):
     def pin(self, path: str) -> str:
         """In a store that has revisions, returns a path that stays on the current one."""
         return path
+
+    def capabilities_at(self, path: str) -> Capabilities:
+        """Returns those of `capabilities` that are known to hold for the file `path`.
+
+        It is asked only before a write, so it may try things out in the folder of `path`, once.
+        """
+        return self.capabilities
 
     def put(self, path: str, data: Sequence[Bytes], options: WriteOptions) -> None:
         """Writes a whole file of at most one part."""

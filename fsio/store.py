@@ -49,6 +49,10 @@ _PASSING = (UnavailableError, DeadlineExceededError)
 def _attempt(filesystem: FileSystem, uri: str, primitive: Callable[..., T], *given: object) -> T:
     if not filesystem.counts_requests:
         filesystem.counters.add("requests")
+    return _translated(uri, primitive, *given)
+
+
+def _translated(uri: str, primitive: Callable[..., T], *given: object) -> T:
     try:
         return primitive(*given)
     except Error as error:
@@ -79,8 +83,19 @@ def _change(uri: str, primitive: Callable[[], None], done: type[Error]) -> None:
 
 
 def capabilities(uri: str) -> Capabilities:
-    """Returns what the store of `uri` can do."""
+    """Returns what the plugin of `uri` can do, where the mount or the server allows."""
     return resolve(uri)[0].capabilities
+
+
+def capabilities_at(uri: str) -> Capabilities:
+    """Returns what is known to hold for the file `uri`. Only for writers: finding out may write."""
+    filesystem, path = resolve(uri)
+    return _translated(uri, filesystem.capabilities_at, path)
+
+
+def retries(uri: str) -> int:
+    """Returns a count that rises whenever a request to the store of `uri` is sent again."""
+    return resolve(uri)[0].counters.totals["retries"]
 
 
 def tuning(uri: str) -> Tuning:
@@ -281,6 +296,7 @@ def _relay(reader: Reader, source: str, target: str, options: WriteOptions, mete
         if size and len(part) < min(step, size - offset):
             raise AbortedError("the file shrank while it was being copied", source)
         if part or not offset:
+            upload.wait_for_turn(offset // step)
             upload.write(offset // step, offset, [part])
             meter.advance(len(part))
         return len(part)
@@ -337,6 +353,13 @@ class _Upload(Upload):
         self._filesystem = filesystem
         self._uri = uri
         self._inner = inner
+        self.in_order = inner.in_order
+
+    def wait_for_turn(self, index: int) -> None:
+        self._inner.wait_for_turn(index)
+
+    def takes_larger_parts(self) -> bool:
+        return _translated(self._uri, self._inner.takes_larger_parts)
 
     def write(self, index: int, offset: int, data: Sequence[Bytes]) -> None:
         _call(self._filesystem, self._uri, self._inner.write, index, offset, data)

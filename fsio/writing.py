@@ -6,7 +6,13 @@ import weakref
 
 from fsio import parallel, store, uris
 from fsio.buffers import flat_view
-from fsio.errors import AbortedError, AlreadyExistsError, Error, NotFoundError
+from fsio.errors import (
+    AbortedError,
+    AlreadyExistsError,
+    Error,
+    NotFoundError,
+    ResourceExhaustedError,
+)
 from fsio.plugin import MIB, Bytes, Upload, WriteOptions
 from fsio.reading import RandomAccessFile
 from fsio.uris import UriLike
@@ -29,7 +35,8 @@ class Replacement:
         self._pending = bytearray()
         self._parts = self._sent = 0
         self._is_local = store.capabilities(uri).local
-        self._part_size = self._next_part_size()
+        least = max(self._tuning.part_size, self._tuning.stream_part_size)
+        self._part_size = _LOCAL_PART if self._is_local else least
         if store.capabilities(uri).directories:
             self._upload()  # So that a bad path fails now, and not at the first large write.
 
@@ -82,17 +89,17 @@ class Replacement:
         if self._is_local:  # The page cache takes bytes faster than a thread can be handed them.
             upload.write(index, offset, [part, tail])
             return
+        if index == self._tuning.max_parts:
+            message = f"this store takes no stream of more than {offset:,} bytes"
+            raise ResourceExhaustedError(f"{message}; write a local file, and copy it", self._uri)
         part += tail
         room = min(self._tuning.concurrency, _MAX_BYTES_IN_FLIGHT // self._part_size)
         self._sending.wait(leaving=max(room, 2) - 1)
         self._sending.start(lambda: upload.write(index, offset, [part]))
-        self._part_size = self._next_part_size()
-
-    def _next_part_size(self) -> int:
-        """Doubles after each tenth of the parts allowed, so that any size of file fits."""
-        if self._is_local:
-            return _LOCAL_PART
-        return self._tuning.part_size << min(9, 10 * self._parts // self._tuning.max_parts)
+        # Doubling after each tenth of the parts allowed makes any size of file fit.
+        larger = self._tuning.part_size << min(9, 10 * self._parts // self._tuning.max_parts)
+        if larger > self._part_size and upload.takes_larger_parts():
+            self._part_size = larger
 
 
 def _abandon(started: list[Upload], sending: parallel.Background, owner: int) -> None:
@@ -107,7 +114,7 @@ class Addition:
 
     def __init__(self, uri: str) -> None:
         self._uri = uris.anchored(uri)
-        self._in_place = store.capabilities(uri).append
+        self._in_place = store.capabilities(uri).append and store.capabilities_at(uri).append
         self._most_held = store.tuning(uri).part_size
         self._pending = bytearray()
         self._rewrite: Replacement | None = None
@@ -194,5 +201,5 @@ def write_bytes(uri: UriLike, data: Bytes, *, durable: bool = False) -> None:
         parallel.for_each(
             lambda offset: upload.write(offset // step, offset, [view[offset : offset + step]]),
             range(0, len(view), step),
-            store.tuning(name).concurrency,
+            1 if upload.in_order else store.tuning(name).concurrency,
         )

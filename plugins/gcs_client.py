@@ -189,7 +189,8 @@ def _conditions(options: WriteOptions) -> dict[str, str | None]:
 def _stat(item: Resource) -> Stat:
     try:
         milliseconds = round(datetime.fromisoformat(item["updated"]).timestamp() * 1000)
-        return Stat(int(item["size"]), False, milliseconds * 10**6, str(item["generation"]))
+        size = int(item.get("size", 0))  # Google's testbench leaves a 0 out.
+        return Stat(size, False, milliseconds * 10**6, str(item["generation"]))
     except (KeyError, TypeError, ValueError):
         raise InternalError(
             "the reply does not describe a GCS object; check the endpoint"

@@ -1,18 +1,26 @@
 """Plain paths and `file://`."""
 
+import contextlib
+import dataclasses
+import errno
 import os
 import stat
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from fsio.errors import (
+    AlreadyExistsError,
     Error,
     InvalidArgumentError,
     IsDirectoryError,
+    NotFoundError,
+    PermissionDeniedError,
     UnimplementedError,
     from_os_error,
 )
 from fsio.plugin import (
     MIB,
+    TEMPORARY,
     Bytes,
     Capabilities,
     Entry,
@@ -23,12 +31,13 @@ from fsio.plugin import (
     Upload,
     WriteOptions,
 )
-from fsio.plugins import syscalls
-from fsio.plugins.local_read import FileReader, StreamReader
-from fsio.plugins.local_write import StagedUpload, StreamUpload
+from fsio.plugins import mounts, syscalls
+from fsio.plugins.local_read import FileReader, StreamReader, UnpinnedReader
+from fsio.plugins.local_write import DirectUpload, StagedUpload, StreamUpload
 
 # These name an open descriptor or a kernel setting, even where they look like regular files.
 _NEVER_REPLACED = ("/dev/std", "/dev/fd/", "/proc/", "/sys/")
+_DELETED = ".fuse_hidden"  # What FUSE calls a file that has been deleted, until it is closed.
 
 
 class LocalFileSystem(FileSystem):
@@ -50,20 +59,34 @@ class LocalFileSystem(FileSystem):
         bytes_per_thread=48 * MIB,
     )
 
+    def capabilities_at(self, path: str) -> Capabilities:
+        mount = _mount(path)
+        return dataclasses.replace(
+            self.capabilities,
+            atomic_rename=mount.renames,
+            append=mount.appends,
+            conditional_writes=mount.has_conditions,
+        )
+
     def stat(self, path: str) -> Stat:
-        return syscalls.describe(os.stat(path))
+        return mounts.describe(path, os.stat(path))
 
     def list(self, path: str, prefix: str = "") -> Iterator[Entry]:
         with os.scandir(path) as children:
             for child in children:
-                if child.name.startswith(prefix):
+                if child.name.startswith(prefix) and not child.name.startswith(_DELETED):
                     is_link = child.is_symlink()
                     is_dir = os.path.isdir(child) if is_link else child.is_dir()
                     yield Entry(child.name, is_dir, is_link)
 
     def open(self, path: str) -> Reader:
-        found = _not_a_directory(os.stat(path))
-        return FileReader(path) if stat.S_ISREG(found.st_mode) else StreamReader(path, found)
+        try:
+            return _open(path)
+        except FileNotFoundError:  # FUSE says so of a file that is just being replaced.
+            folder = os.path.dirname(path) or os.curdir
+            if not mounts.fuse_kind(folder, os.stat(folder)):
+                raise
+        return _open(path)
 
     def upload(self, path: str, options: WriteOptions) -> Upload:
         try:
@@ -71,12 +94,27 @@ class LocalFileSystem(FileSystem):
         except FileNotFoundError:
             if path.endswith("/"):
                 raise IsDirectoryError("a file's name cannot end with a slash") from None
-            return StagedUpload(path, options, None)
-        if options.create_only or (
-            stat.S_ISREG(old.st_mode) and not path.startswith(_NEVER_REPLACED)
-        ):
-            return StagedUpload(path, options, old)
-        return StreamUpload(path)
+            old = None
+        if old is not None and options.create_only:
+            raise AlreadyExistsError("this file already exists")
+        if old is not None and (not stat.S_ISREG(old.st_mode) or path.startswith(_NEVER_REPLACED)):
+            return StreamUpload(path)
+        is_link = not options.create_only and os.path.islink(path)
+        through_link = is_link and not options.replace_link
+        if old is not None and is_link == through_link and not os.access(path, os.W_OK):
+            raise PermissionDeniedError("this file is read-only")
+        target = os.path.realpath(path) if through_link else str(Path(path).absolute())
+        mount = mounts.of(target)
+        if not mount.renames:
+            return DirectUpload(target, options)
+        return StagedUpload(target, options, old, mount)
+
+    def put(self, path: str, data: Sequence[Bytes], options: WriteOptions) -> None:
+        is_marker = not any(map(len, data)) and options.if_version is None
+        if is_marker and not os.path.lexists(path) and _mount(path).is_gcsfuse:
+            with contextlib.suppress(FileExistsError):
+                return os.mknod(path)
+        return super().put(path, data, options)
 
     def delete(self, paths: Sequence[str]) -> dict[str, Error]:
         failures = {}
@@ -86,6 +124,10 @@ class LocalFileSystem(FileSystem):
                 os.unlink(path)
             except OSError as error:
                 failures[path] = error if isinstance(error, Error) else from_os_error(error)
+                # gcsfuse's answer if another host has deleted the file first.
+                folder, name = os.path.split(path)
+                if error.errno == errno.EIO and name not in os.listdir(folder or os.curdir):
+                    failures[path] = NotFoundError("no such file")
         return failures
 
     def mkdir(self, path: str) -> None:
@@ -99,10 +141,16 @@ class LocalFileSystem(FileSystem):
     def rename(self, source: str, target: str, overwrite: bool) -> None:
         if _is_link_to(source, target):
             raise InvalidArgumentError("this link would replace the very file that it leads to")
-        if overwrite:
-            os.replace(source, target)
-        else:
-            syscalls.rename_new(source, target)
+        if overwrite and _is_another_full_directory(source, target):  # rclone would merge them.
+            raise OSError(errno.ENOTEMPTY, os.strerror(errno.ENOTEMPTY))
+        try:
+            (os.replace if overwrite else syscalls.rename_new)(source, target)
+        except OSError as error:
+            if error.errno == errno.EMFILE:  # As gcsfuse says of any directory that is not empty.
+                raise UnimplementedError("this mount cannot rename a directory") from None
+            raise
+        if TEMPORARY in os.path.basename(source):  # This commits a save.
+            syscalls.sync_directory(os.path.dirname(target))
 
     def copy(self, source: str, target: str, options: WriteOptions, share: bool = False) -> None:
         real = os.path.realpath(source)  # A relative link would lead nowhere from another folder.
@@ -115,6 +163,26 @@ class LocalFileSystem(FileSystem):
     def append(self, path: str, data: Bytes) -> None:
         with open(path, "ab") as file:
             file.write(data)
+
+
+def _mount(path: str) -> mounts.Mount:
+    """Nothing is tried out beside a pipe or a device."""
+    is_special = os.path.exists(path) and not os.path.isfile(path)
+    return mounts.Mount() if is_special or path.startswith(_NEVER_REPLACED) else mounts.of(path)
+
+
+def _open(path: str) -> Reader:
+    found = _not_a_directory(os.stat(path))
+    if not stat.S_ISREG(found.st_mode):
+        return StreamReader(path, found)
+    is_unpinned = mounts.fuse_kind(path, found) == "fuse.rclone"
+    return UnpinnedReader(path) if is_unpinned else FileReader(path)
+
+
+def _is_another_full_directory(source: str, target: str) -> bool:
+    if not all(os.path.isdir(path) and not os.path.islink(path) for path in (source, target)):
+        return False
+    return not os.path.samefile(source, target) and bool(os.listdir(target))
 
 
 def _is_link_to(link: str, path: str) -> bool:

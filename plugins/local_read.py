@@ -1,15 +1,16 @@
 """Reading local files: through the page cache when they are in it, and around it when not."""
 
 import contextlib
+import errno
 import io
 import mmap
 import os
 import threading
 from collections import defaultdict
 
-from fsio.errors import UnimplementedError
-from fsio.plugin import Reader
-from fsio.plugins import syscalls
+from fsio.errors import AbortedError, UnimplementedError
+from fsio.plugin import TEMPORARY, Reader
+from fsio.plugins import mounts, syscalls
 
 
 class FileReader(Reader):
@@ -17,7 +18,8 @@ class FileReader(Reader):
 
     def __init__(self, path: str) -> None:
         self._file = io.FileIO(path)
-        self.stat = syscalls.describe(os.fstat(self._file.fileno()))
+        self._path = path
+        self.stat = mounts.describe(path, os.fstat(self._file.fileno()))
         # By process: a forked child may inherit its parent's turns taken.
         self._turns: dict[int, threading.Semaphore] = defaultdict(syscalls.direct_turns)
 
@@ -26,7 +28,14 @@ class FileReader(Reader):
             with contextlib.suppress(OSError):  # A real fault will recur below.
                 if not self._is_cached(offset + len(buffer) // 2):
                     return self._read_direct(offset, buffer)
-        return syscalls.read_at(self._file, offset, buffer)
+        try:
+            return syscalls.read_at(self._file, offset, buffer)
+        except OSError as error:
+            if error.errno not in (errno.ESTALE, errno.ENOENT):
+                raise
+        with contextlib.suppress(OSError):  # A listing tells a mount what another host has done.
+            os.listdir(os.path.dirname(self._path) or os.curdir)
+        raise _replaced()
 
     def _is_cached(self, offset: int) -> bool:
         """The probe caches its page, so a file that is read again and again ends up cached."""
@@ -55,6 +64,33 @@ class FileReader(Reader):
         self._file.close()
 
 
+class UnpinnedReader(FileReader):
+    """A file on rclone's mount, where a descriptor reads whatever has the file's name by then."""
+
+    def __init__(self, path: str) -> None:
+        super().__init__(os.path.abspath(path))
+
+    def readinto(self, offset: int, buffer: memoryview) -> int:
+        try:
+            return super().readinto(offset, buffer)
+        finally:
+            os.path.lexists(self._path + TEMPORARY + os.urandom(6).hex())  # Waits for any rename.
+            if not self._is_current():
+                raise _replaced() from None
+
+    def _is_current(self) -> bool:
+        with contextlib.suppress(FileNotFoundError):
+            return mounts.describe(self._path, os.stat(self._path)).version == self.stat.version
+        return False
+
+    def map(self) -> None:
+        """A mapping would show the next version too."""
+
+
+def _replaced() -> AbortedError:
+    return AbortedError("the file was replaced or deleted while being read")
+
+
 class StreamReader(Reader):
     """A pipe or a device. Its size reads as 0, and a pipe can only be read in order."""
 
@@ -63,7 +99,7 @@ class StreamReader(Reader):
         self._file: io.BufferedReader | None = None
         self._position = 0
         self._lock = threading.Lock()
-        self.stat = syscalls.describe(found)._replace(size=0)
+        self.stat = mounts.describe(path, found)._replace(size=0)
 
     def readinto(self, offset: int, buffer: memoryview) -> int:
         with self._lock:

@@ -1,42 +1,62 @@
 """Writing local files: staged beside their name, then published in one step."""
 
+import abc
 import contextlib
 import io
 import os
 import stat
-import threading
 from collections.abc import Sequence
-from pathlib import Path
 
-from fsio.errors import AbortedError, AlreadyExistsError, PermissionDeniedError
-from fsio.plugin import MIB, TEMPORARY, Bytes, Upload, WriteOptions
-from fsio.plugins import syscalls
+from fsio.errors import AbortedError
+from fsio.plugin import MIB, TEMPORARY, Bytes, Stat, Upload, WriteOptions
+from fsio.plugins import mounts, syscalls
+from fsio.plugins.local_order import PartQueue
 
 _MAX_STEM_BYTES = 230  # Leaves room for the temporary suffix in a 255-byte name.
 _COARSEST_CLOCK_NS = 2_000_000_000  # FAT's.
+_MOST_HELD = 32 * MIB
 
 
-class StagedUpload(Upload):
+class _FileUpload(Upload):
+    """Gives parts to `_write_at`: as they come, or one after another."""
+
+    def __init__(self, in_order: bool) -> None:
+        self.in_order = in_order
+        self._queue = PartQueue() if in_order else None
+
+    @abc.abstractmethod
+    def _write_at(self, offset: int, data: Sequence[Bytes]) -> None: ...
+
+    def wait_for_turn(self, index: int) -> None:
+        if self._queue is not None:
+            self._queue.wait_for_turn(index)
+
+    def write(self, index: int, offset: int, data: Sequence[Bytes]) -> None:
+        if self._queue is None:
+            self._write_at(offset, data)
+        else:
+            self._queue.add(index, offset, data, self._write_at)
+
+
+class StagedUpload(_FileUpload):
     """A regular file. Replacing one keeps who may read it."""
 
-    def __init__(self, path: str, options: WriteOptions, old: os.stat_result | None) -> None:
-        if old is not None and options.create_only:
-            raise AlreadyExistsError("this file already exists")
-        is_link = not options.create_only and os.path.islink(path)
-        through_link = is_link and not options.replace_link
-        if old is not None and is_link == through_link and not os.access(path, os.W_OK):
-            raise PermissionDeniedError("this file is read-only")
-        self._path = os.path.realpath(path) if through_link else str(Path(path).absolute())
+    def __init__(
+        self, path: str, options: WriteOptions, old: os.stat_result | None, mount: mounts.Mount
+    ) -> None:
+        super().__init__(mount.in_order)
+        self._path = path
         self._options = options
+        self._syncs = options.durable and not mount.is_gcsfuse
         self._turns = syscalls.direct_turns()
-        self._directory, name = os.path.split(self._path)
-        stem = os.fsencode(name)[:_MAX_STEM_BYTES].decode(errors="ignore")
-        self._temporary = os.path.join(self._directory, stem + TEMPORARY + os.urandom(6).hex())
+        self._directory = os.path.dirname(path)
+        in_place = self.in_order and options.unwatched and old is None  # A rename may be a copy.
+        self._temporary = path if in_place else _temporary_for(path)
 
         new_mode = 0o666 if options.mode is None else options.mode
         # Private until it has the old file's mode.
         mode = new_mode if old is None and not options.heir_of else new_mode & 0o600
-        nameless = syscalls.open_nameless(self._directory, mode)
+        nameless = None if self.in_order else syscalls.open_nameless(self._directory, mode)
         self._is_nameless = nameless is not None
         self._file = nameless or io.FileIO(
             self._temporary, "x", opener=lambda path, flags: os.open(path, flags, mode)
@@ -45,10 +65,13 @@ class StagedUpload(Upload):
             syscalls.inherit(self._file, os.path.join(self._directory, options.heir_of), new_mode)
         elif old is not None:
             syscalls.inherit(self._file, path, stat.S_IMODE(old.st_mode))
-        if options.durable and options.size and options.size > MIB:
+        if options.durable and options.size and options.size > MIB and not self.in_order:
             syscalls.reserve(self._file, options.size)
 
-    def write(self, index: int, offset: int, data: Sequence[Bytes]) -> None:
+    def _write_at(self, offset: int, data: Sequence[Bytes]) -> None:
+        if self.in_order:
+            syscalls.write_at(self._file, offset, data)
+            return
         size = sum(map(len, data))
         whole_blocks = len(data) == 1 and not (offset | size) % syscalls.BLOCK
         if self._options.durable and whole_blocks and syscalls.lines_up(data[0], offset):
@@ -65,9 +88,11 @@ class StagedUpload(Upload):
             syscalls.start_writeback(self._file, offset, size)
 
     def commit(self) -> None:
-        if self._options.durable:
+        if self._syncs:
             syscalls.sync_file(self._file)
-        if self._options.if_version is not None:
+        if self._temporary == self._path:
+            self._file.close()
+        elif self._options.if_version is not None:
             self._swap(self._options.if_version)
         elif not self._options.create_only:
             self._name_temporary()
@@ -88,10 +113,8 @@ class StagedUpload(Upload):
 
     def _swap(self, version: str) -> None:
         try:
-            with syscalls.locked(self._path):
-                current = syscalls.describe(os.stat(self._path))
-                if current.version != version:
-                    raise AbortedError("another writer changed this file first")
+            with contextlib.nullcontext() if self.in_order else syscalls.locked(self._path):
+                current = _require_version(self._path, version)
                 self._name_temporary()
                 self._postdate(current.mtime_ns)
                 os.replace(self._temporary, self._path)
@@ -112,22 +135,81 @@ class StagedUpload(Upload):
             os.unlink(self._temporary)
 
 
-class StreamUpload(Upload):
+class DirectUpload(_FileUpload):
+    """A file on a mount that cannot rename, and shows a file once it is closed: Mountpoint for S3.
+
+    There a file cannot be taken back once it is open, so its name is opened as late as can be.
+    A small file waits in memory, and a large one that replaces another goes to a temporary first.
+    """
+
+    def __init__(self, path: str, options: WriteOptions) -> None:
+        super().__init__(in_order=True)
+        self._path = path
+        self._options = options
+        self._held: list[Bytes] = []
+        self._file: io.FileIO | None = None
+        self._unfinished: str | None = None
+
+    def _write_at(self, offset: int, data: Sequence[Bytes]) -> None:
+        if self._file is None:
+            if offset + sum(map(len, data)) <= _MOST_HELD:
+                self._held.append(b"".join(data))
+                return
+            name = _temporary_for(self._path) if os.path.lexists(self._path) else self._path
+            self._file, self._unfinished = io.FileIO(name, "x"), name
+            syscalls.write_at(self._file, 0, self._held)
+            self._held = []
+        syscalls.write_at(self._file, offset, data)
+
+    def commit(self) -> None:
+        if self._file is not None:
+            syscalls.sync_file(self._file)
+            self._file.close()
+        if self._unfinished == self._path:
+            self._unfinished = None
+            return
+        if self._options.if_version is not None:
+            _require_version(self._path, self._options.if_version)
+        with io.FileIO(self._path, "x" if self._options.create_only else "w") as file:
+            try:
+                self._fill(file)
+            except BaseException:
+                _spoil(file)
+                raise
+        self.abort()
+
+    def _fill(self, file: io.FileIO) -> None:
+        syscalls.write_at(file, 0, self._held)
+        if self._unfinished is not None:
+            with io.FileIO(self._unfinished) as staged:
+                offset = 0
+                while block := staged.read(4 * MIB):
+                    syscalls.write_at(file, offset, [block])
+                    offset += len(block)
+        syscalls.sync_file(file)
+
+    def abort(self) -> None:
+        self._held = []
+        if self._file is not None and not self._file.closed:
+            _spoil(self._file)
+            with contextlib.suppress(OSError):
+                self._file.close()
+        if self._unfinished is not None:
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(self._unfinished)
+            self._unfinished = None
+
+
+class StreamUpload(_FileUpload):
     """A pipe or a device. It cannot be staged, so each part goes out as soon as it is next."""
 
     def __init__(self, path: str) -> None:
+        super().__init__(in_order=True)
         self._file = io.BufferedWriter(io.FileIO(path, "a"))
-        self._early: dict[int, bytes] = {}
-        self._next = 0
-        self._lock = threading.Lock()
 
-    def write(self, index: int, offset: int, data: Sequence[Bytes]) -> None:
-        with self._lock:
-            self._early[index] = b"".join(data)
-            while self._next in self._early:
-                self._file.write(self._early.pop(self._next))
-                self._next += 1
-            self._file.flush()
+    def _write_at(self, offset: int, data: Sequence[Bytes]) -> None:
+        self._file.writelines(data)
+        self._file.flush()
 
     def commit(self) -> None:
         self._file.close()
@@ -135,3 +217,22 @@ class StreamUpload(Upload):
     def abort(self) -> None:
         with contextlib.suppress(OSError):
             self._file.close()
+
+
+def _temporary_for(path: str) -> str:
+    directory, name = os.path.split(path)
+    stem = os.fsencode(name)[:_MAX_STEM_BYTES].decode(errors="ignore")
+    return os.path.join(directory, stem + TEMPORARY + os.urandom(6).hex())
+
+
+def _require_version(path: str, version: str) -> Stat:
+    with contextlib.suppress(FileNotFoundError):
+        if (current := mounts.describe(path, os.stat(path))).version == version:
+            return current
+    raise AbortedError("another writer changed this file first")
+
+
+def _spoil(file: io.FileIO) -> None:
+    """A write that is out of order fails, and makes Mountpoint drop what it would publish."""
+    with contextlib.suppress(OSError):
+        syscalls.write_at(file, os.fstat(file.fileno()).st_size + 1, [b"\0"])

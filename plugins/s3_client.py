@@ -1,18 +1,23 @@
 """The requests of a bucket plugin, as S3 spells them."""
 
 import contextlib
+import functools
+import threading
 from collections.abc import Callable, Sequence
 from datetime import datetime
 
 from fsio.counters import Name
 from fsio.errors import (
+    AbortedError,
     Error,
     InternalError,
     InvalidArgumentError,
+    PermissionDeniedError,
     UnavailableError,
     UnimplementedError,
 )
 from fsio.plugin import MIB, Bytes, Stat, Upload, WriteOptions
+from fsio.plugins import s3_trials
 from fsio.plugins.bucket_client import TOKEN, Client, Head, Key, Page
 from fsio.plugins.s3_session import Fields, S3Session
 from fsio.plugins.s3_upload import MultipartUpload
@@ -33,9 +38,9 @@ _KEPT_BY_COPY = (
 class S3Client(Client):
     """S3's requests.
 
-    Other stores ignore some conditions (MinIO on a copy, and `If-Match` on a missing key), so away
-    from Amazon those are also checked beforehand. That check is all there is on a store that
-    refuses conditions.
+    Other stores ignore some conditions (MinIO on a copy and on a missing key, Ceph on an upload in
+    parts), so away from Amazon those are also checked beforehand. That check is all there is on a
+    store that fails `conditions_hold`.
     """
 
     delete_limit = 1000
@@ -44,6 +49,46 @@ class S3Client(Client):
     def __init__(self, session: S3Session, count: Callable[[Name], None]) -> None:
         super().__init__(count)
         self.session = session
+        self._verdicts: dict[object, bool] = {}
+        self._trying = threading.Lock()
+        self._lists_only_folders: set[str] = set()
+        self.wants_bare_etags = False
+        """Whether the `If-Match` of a write must have no quotes, as on Ceph."""
+
+    def conditions_hold(self, key: Key) -> bool:
+        """Whether racing conditional writes have one winner. The first call may write by `key`."""
+        return self._passes(s3_trials.conditions_hold, key)
+
+    def takes_uneven_parts(self, key: Key) -> bool:
+        """Whether an upload's parts may differ in size. The first call may write by `key`."""
+        return self._passes(s3_trials.takes_uneven_parts, key)
+
+    def _passes(self, trial: Callable[["S3Client", Key], bool], key: Key) -> bool:
+        """By bucket, as a gateway may have a different store behind each."""
+        if self.session.is_amazon:
+            return True
+        with self._trying, contextlib.suppress(PermissionDeniedError):
+            if (trial, key.bucket) not in self._verdicts:
+                self._verdicts[trial, key.bucket] = trial(self, key)
+        return self._verdicts.get((trial, key.bucket), False)
+
+    def listing(self, operation: str, prefix: Key, **parameters: object) -> Fields:
+        """Runs a listing, which may bring more than was asked for.
+
+        A directory bucket takes only a prefix that ends in a slash.
+        """
+        bucket, folder = prefix.bucket, s3_trials.folder_of(prefix.name)
+        call = functools.partial(self.session.call, operation, Bucket=bucket, **parameters)
+        if prefix.name != folder and bucket not in self._lists_only_folders:
+            try:
+                return call(Prefix=prefix.name)
+            except (InvalidArgumentError, UnimplementedError):
+                if "ContinuationToken" in parameters:
+                    raise
+        found = call(Prefix=folder)
+        if prefix.name != folder:
+            self._lists_only_folders.add(bucket)
+        return found
 
     def call(self, operation: str, key: Key, **parameters: object) -> Fields:
         """Runs an operation on one object."""
@@ -54,19 +99,20 @@ class S3Client(Client):
 
     def page(self, prefix: Key, shallow: bool, cursor: str | None, limit: int) -> Page:
         query = {"Delimiter": "/" if shallow else None, "ContinuationToken": cursor}
-        found = self.session.call(
+        found = self.listing(
             "list_objects_v2",
-            Bucket=prefix.bucket,
-            Prefix=prefix.name,
+            prefix,
             MaxKeys=limit,
             **{name: value for name, value in query.items() if value},
         )
         cursor = found.get("NextContinuationToken")
         if found.get("IsTruncated", True) and not cursor:
             raise InternalError("the reply is not a whole S3 listing; check the endpoint")
+        objects = [(item["Key"], item) for item in found.get("Contents", ())]
+        folders = [item["Prefix"] for item in found.get("CommonPrefixes", ())]
         return Page(
-            [(item["Key"], _stat(item, "Size")) for item in found.get("Contents", ())],
-            [item["Prefix"] for item in found.get("CommonPrefixes", ())],
+            [(name, _stat(item, "Size")) for name, item in objects if name.startswith(prefix.name)],
+            [name for name in folders if name.startswith(prefix.name)],
             cursor if found.get("IsTruncated", True) else None,
         )
 
@@ -84,7 +130,9 @@ class S3Client(Client):
         found = self.call("head_object", source)
         labels = self.labels(options, found)
         head = _head(found)
-        if head.stat.size > 2 * _COPY_PART:
+        # Away from Amazon, a condition is known to hold only on a write or an upload in parts.
+        is_doubtful = options.create_only and options.durable and not self.session.is_amazon
+        if head.stat.size > 2 * _COPY_PART or (is_doubtful and self.conditions_hold(target)):
             step = max(_COPY_PART, -(-head.stat.size // _MAX_PARTS))
             MultipartUpload(self, target, options, labels).copy(source, head, step)
         else:
@@ -109,7 +157,9 @@ class S3Client(Client):
 
     def finish(self, operation: str, key: Key, options: WriteOptions, fields: Fields) -> None:
         """Runs the operation that makes an object appear."""
-        doubtful = operation == "copy_object" or options.if_version is not None
+        verdict = self._verdicts.get((s3_trials.conditions_hold, key.bucket))
+        trusted = {"put_object": verdict is not False, "complete_multipart_upload": verdict}
+        doubtful = not trusted.get(operation) or options.if_version is not None
         look_first = doubtful and not self.session.is_amazon
 
         def request(conditions: Fields) -> None:
@@ -118,18 +168,29 @@ class S3Client(Client):
             if "ETag" not in result.get("CopyObjectResult", result):
                 raise UnavailableError("the reply ended before it said that the write was done")
 
-        try:
-            self.publish(key, options, lambda: request(_conditions(options)), look_first)
-        except UnimplementedError:
-            if self.session.is_amazon or not _conditions(options):
-                raise
-            self.publish(key, options, lambda: request({}), look_first=True)
+        ways = self._spellings(options)
+        is_sure = self.session.is_amazon or (verdict and operation in trusted)
+        *first, last = ways[:1] if is_sure else ways
+        for conditions in first:
+            try:
+                self.publish(key, options, functools.partial(request, conditions), look_first)
+                return
+            except UnimplementedError:
+                pass
+            except AbortedError as error:  # Still a 412 only if `publish` saw the condition met.
+                if options.create_only or not s3_trials.is_unmet_condition(error):
+                    raise
+            look_first = True
+        self.publish(key, options, functools.partial(request, last), look_first)
 
-
-def _conditions(options: WriteOptions) -> Fields:
-    if options.create_only:
-        return {"IfNoneMatch": "*"}
-    return {} if options.if_version is None else {"IfMatch": options.if_version}
+    def _spellings(self, options: WriteOptions) -> list[Fields]:
+        """Returns the ways to state a write's condition, best first. The last is to omit it."""
+        if options.create_only:
+            return [{"IfNoneMatch": "*"}, {}]
+        if options.if_version is None:
+            return [{}]
+        quoted, bare = {"IfMatch": options.if_version}, {"IfMatch": options.if_version.strip('"')}
+        return [bare, {}] if self.wants_bare_etags else [quoted, bare, {}]
 
 
 def _metadata(fields: Fields) -> dict[str, str]:

@@ -43,7 +43,8 @@ class MultipartUpload(Upload):
 
         def copy_part(start: int) -> None:
             fields = self._address(start // step, checked=False)
-            fields["CopySourceRange"] = f"bytes={start}-{min(start + step, size) - 1}"
+            if size > step:
+                fields["CopySourceRange"] = f"bytes={start}-{min(start + step, size) - 1}"
             result = client.call("upload_part_copy", self._key, CopySource=origin, **fields)
             self._record(start // step, result.get("CopyPartResult", {}), None)
 
@@ -66,12 +67,18 @@ class MultipartUpload(Upload):
         if not self._parts:
             self._client.put(self._key, [], self._options)
             return
-        parts = [self._parts[index] for index in sorted(self._parts)]
-        fields = {"UploadId": self._id, "MultipartUpload": {"Parts": parts}}
-        self._client.finish("complete_multipart_upload", self._key, self._options, fields)
+        self._client.finish("complete_multipart_upload", self._key, self._options, self.summary())
         self._id = None
         with contextlib.suppress(Error):
             self._client.retrying(self._abort_strays)
+
+    def summary(self) -> Fields:
+        """Returns the parameters that complete the upload."""
+        parts = [self._parts[index] for index in sorted(self._parts)]
+        return {"UploadId": self._id, "MultipartUpload": {"Parts": parts}}
+
+    def takes_larger_parts(self) -> bool:
+        return self._client.takes_uneven_parts(self._key)
 
     def abort(self) -> None:
         with retry.hurried():
@@ -105,8 +112,7 @@ class MultipartUpload(Upload):
         """Aborts what a start that lost its reply left behind: uploads to this key with no part."""
         if not self._unanswered_starts:
             return
-        bucket, name = self._key
-        found = self._client.session.call("list_multipart_uploads", Bucket=bucket, Prefix=name)
+        name, found = self._key.name, self._client.listing("list_multipart_uploads", self._key)
         for upload_id in [up["UploadId"] for up in found.get("Uploads", ()) if up["Key"] == name]:
             if not self._client.call("list_parts", self._key, UploadId=upload_id).get("Parts"):
                 self._abort(upload_id)

@@ -10,7 +10,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 
-from fsio.plugin import MIB, Bytes, Stat
+from fsio.plugin import MIB, Bytes
 
 if sys.platform != "win32":
     import fcntl
@@ -24,20 +24,15 @@ THREADS = min(16, max(12, os.cpu_count() or 1))
 
 _LEAST_DIRECT = MIB
 _MAX_VECTORS = 1024
-_UNSUPPORTED = {errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP}
+_KERNEL_ENOTSUPP = 524  # Not meant to leave Linux, but Cray DVS and NFS let it.
+_UNSUPPORTED = {errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP, _KERNEL_ENOTSUPP}
 _NO_LINK = _UNSUPPORTED | {errno.EPERM, errno.EACCES, errno.EMLINK, errno.EXDEV}
+REFUSALS = _NO_LINK | {errno.ESPIPE}
+"""The ways in which a mount says that it does not do what was asked."""
 _SYNC_FILE_RANGE_WRITE = 2
 _ACCESS_LIST = "system.posix_acl_access"
 
 _cursor_lock = threading.Lock()
-
-
-def describe(found: os.stat_result) -> Stat:
-    """Converts the system's record of a file."""
-    is_dir = stat.S_ISDIR(found.st_mode)
-    version = f"{found.st_ino}-{found.st_mtime_ns}-{found.st_size}"
-    mode = found.st_mode & 0o777 if stat.S_ISREG(found.st_mode) else None
-    return Stat(0 if is_dir else found.st_size, is_dir, found.st_mtime_ns, version, mode)
 
 
 def read_at(file: io.FileIO, offset: int, buffer: memoryview) -> int:
@@ -206,6 +201,15 @@ def rename_new(source: str, target: str) -> None:
         raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST))
     else:
         os.rename(source, target)
+
+
+def try_lock(file: io.FileIO) -> bool:
+    """Takes the exclusive lock of `file` until that is closed, if there is one and it is free."""
+    if HAS_FLOCK:
+        with contextlib.suppress(BlockingIOError), _unless_unsupported(errno.ENOLCK):
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return True
+    return False
 
 
 @contextlib.contextmanager

@@ -287,6 +287,7 @@ class Reader:
         except Error as error:
             error.uri = error.uri or self.uri
             if isinstance(error, DataLossError | NotFoundError | AbortedError):
+                self._files.catch_up()
                 self.check_current()
             if isinstance(error, DataLossError):
                 refuse_stand_in(error.uri, self._files)

@@ -15,6 +15,7 @@ from typing import NamedTuple
 from fsio import links, parallel, store, uris
 from fsio.checkpoint.access.loading import open
 from fsio.checkpoint.formats import registry, state_file
+from fsio.checkpoint.formats.common import claims
 from fsio.checkpoint.formats.common.members import Role
 from fsio.checkpoint.formats.registry import STATE_FILE
 from fsio.checkpoint.formats.state_file import GOING_BACK, STEP_NUMBER, Claim
@@ -283,6 +284,12 @@ def delete(listing: Listing, numbers: Collection[int]) -> None:
     parallel.for_each(delete_step, sorted(numbers), _workers(listing.folder))
     if failures:
         raise failures[0]
+
+
+def delete_unfinished(listing: Listing, numbers: Collection[int]) -> None:
+    """Deletes steps that had no index. A writer that is still alive is stopped, or has finished."""
+    remove_files([file for n in numbers for file in listing.files[n] if claims.is_claim(file)])
+    delete(listing, [n for n in numbers if not store.find(listing.prefix(n) + _HEAD_END)])
 
 
 def _files_of(prefix: str) -> list[str]:

@@ -127,7 +127,7 @@ class Upkeep:
         last = listing.going_back.base if listing.going_back else math.inf
         unsettled = {n for n in listing.unsettled - listing.lost.keys() - {sparing} if n <= last}
         leftovers = unsettled.difference(listing.numbers)
-        steps.delete(listing, self._unlinked(leftovers))
+        steps.delete_unfinished(listing, self._unlinked(leftovers))
         remove_files(listing.staged_states if listing.claim.admits(listing.name) else [])
         steps.delete_staged(listing, unsettled - leftovers)
 
@@ -152,7 +152,7 @@ class Upkeep:
         stated = listing.stated
         unacknowledged = {n for n in listing.lost if stated and n > max(stated)}
         found = unacknowledged | (listing.unsettled & {number}) - set(listing.numbers)
-        steps.delete(listing, self._unlinked(found))
+        steps.delete_unfinished(listing, self._unlinked(found))
         return bool(found)
 
     def note(self, step: Step) -> None:

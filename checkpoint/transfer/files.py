@@ -171,6 +171,12 @@ class FileSet(contextlib.AbstractContextManager["FileSet"]):
         parallel.for_each(fetch, runs, tuning.concurrency)
         return found
 
+    def catch_up(self) -> None:
+        """Has a mount learn what other hosts have done to the first file, as a listing does."""
+        if self._first is not None and store.capabilities(self._first[0]).local:
+            with contextlib.suppress(Error):
+                store.entries(*uris.split(self._first[0]))
+
     def replaced(self) -> bool:
         """Whether the first file that was opened, which names the rest, has since changed."""
         if self._first is None:

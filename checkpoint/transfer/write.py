@@ -17,6 +17,7 @@ from fsio.checkpoint.schema.dtypes import Array
 from fsio.checkpoint.transfer import memory
 from fsio.checkpoint.transfer.checksums import Tally
 from fsio.checkpoint.transfer.sources import Source
+from fsio.errors import AbortedError
 from fsio.plugin import MIB, WriteOptions
 from fsio.progress import Meter, Progress
 
@@ -100,20 +101,30 @@ def write_file(
 
     with store.uploading(uri, options) as upload:
         held: dict[int, memoryview] = {}
-        scratch = memory.Scratch()
+        scratch, starts = memory.Scratch(), range(0, layout.size, part_size)
+        sizes = {start: min(part_size, layout.size - start) for start in starts}
+        header = trailer = b""
+        if upload.in_order and layout.head_size:  # It cannot come last, so sum everything first.
+            ahead = _Parts(layout, checksum)
+            parallel.for_each(lambda at: ahead.gather(at, scratch.take(sizes[at])), starts, workers)
+            header = head(ahead.sums())
 
         def send(start: int) -> None:
-            size = min(part_size, layout.size - start)
-            if start < layout.head_size or start + size > end:
+            size = sizes[start]
+            if (start < layout.head_size and not header) or start + size > end:
                 held[start] = parts.gather(start, memory.allocate(size).data)
             else:
-                upload.write(start // part_size, start, [parts.gather(start, scratch.take(size))])
+                part = completed(start, parts.gather(start, scratch.take(size)))
+                upload.wait_for_turn(start // part_size)
+                upload.write(start // part_size, start, [part])
             meter.advance(size)
 
-        parallel.for_each(send, range(0, layout.size, part_size), workers)
+        parallel.for_each(send, starts, workers)
         sums = parts.sums()
+        if header and header != head(sums):
+            raise AbortedError("an array changed while it was being saved", uri)
         header, trailer = head(sums), tail(sums)
-        for start, part in held.items():
+        for start, part in sorted(held.items()):
             upload.write(start // part_size, start, [completed(start, part)])
     return sums
 

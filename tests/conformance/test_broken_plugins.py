@@ -41,6 +41,18 @@ class IgnoresVersions(MemoryFileSystem):
         return super().upload(path, dataclasses.replace(options, if_version=None))
 
 
+@caught_in("conditions")
+class IgnoresCreateOnlyWhenPartsAreJoined(MemoryFileSystem):
+    def put(self, path, data, options):
+        upload = super().upload(path, options)
+        upload.write(0, 0, data)
+        upload.commit()
+
+    def upload(self, path, options):
+        super().upload(path, options).abort()
+        return super().upload(path, dataclasses.replace(options, create_only=False))
+
+
 @caught_in("large")
 class JoinsPartsAsTheyCome(MemoryFileSystem):
     def upload(self, path, options):

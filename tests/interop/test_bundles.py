@@ -51,6 +51,14 @@ def test_every_dtype_goes_both_ways_bit_for_bit(tmp_path, dtype):
         assert_same(checkpoint.load(tmp_path / "theirs", select="t*", mmap=mmap), tree)
 
 
+def test_tensorflow_reads_a_bundle_that_was_committed_under_a_claim(tmp_path):
+    checkpoint.save(f"local://{tmp_path}/model", {"w": np.arange(5.0)}, format="tf-object")
+    assert len(next(tmp_path.glob("model.data-*")).name.partition("-of-")[2]) == 10
+    restored = tf.train.Checkpoint(w=tf.Variable(np.zeros(5)))
+    restored.restore(str(tmp_path / "model")).assert_existing_objects_matched()
+    assert restored.w.numpy().tolist() == [0, 1, 2, 3, 4]
+
+
 def test_load_checkpoint_reads_a_tree_with_strings_ties_and_many_blocks(tmp_path):
     table = np.arange(5.0)
     many = {f"{i:0100d}": np.float32(i) for i in range(5000)}

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import fsio
-from fsio import checkpoint
+from fsio import checkpoint, store
 from fsio.plugin import MIB
 from tests.support.buckets import leftovers
 from tests.support.proxy import PASSING_FAULTS
@@ -55,6 +55,8 @@ def test_a_denial_at_any_request_of_a_load_is_never_not_found(bucket_uri, proxy)
 @pytest.mark.parametrize("name", ["model", "model.safetensors"])
 def test_thousands_of_small_tensors_take_a_handful_of_requests(bucket_uri, proxy, name):
     tree = {f"layer{number}": np.full(256, number, np.float32) for number in range(3000)}
+    store.capabilities_at(f"{bucket_uri}/{name}")  # Found out once in a process.
+    proxy.reset()
     checkpoint.save(f"{bucket_uri}/{name}", tree)
     assert len(proxy.requests) <= 8
     proxy.reset()

@@ -55,6 +55,12 @@ class CrashingFileSystem(FileSystem):
         if not options.durable:
             self._unsynced[path] = None
 
+    def capabilities_at(self, path):
+        return self._inner.capabilities_at(self._path(path))
+
+    def rename(self, source, target, overwrite):
+        self.call(lambda: self._inner.rename(self._path(source), self._path(target), overwrite))
+
     def stat(self, path):
         return self.call(lambda: self._inner.stat(self._path(path)))
 

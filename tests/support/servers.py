@@ -2,7 +2,8 @@
 
 A `*_uri` fixture is a fresh, empty folder. It points the environment at its server, so child
 processes reach it too. `FSIO_TEST_S3` names a running server to stand in for MinIO, and
-`STORAGE_EMULATOR_HOST` one to stand in for the GCS emulator.
+`STORAGE_EMULATOR_HOST` one to stand in for the GCS emulator. `FSIO_TEST_FOLDER` names a folder on
+any store, which `any_uri` and `shared_uri` then give in place of all the others.
 """
 
 import contextlib
@@ -18,6 +19,8 @@ from tests.support.proxy import Proxy
 
 BUCKET_STORES = ["s3", "gcs", pytest.param("minio", marks=pytest.mark.real_server)]
 BRIDGED_STORES = [f"via_{name}" for name in os.environ.get("FSIO_TEST_BRIDGED", "").split()]
+
+_GIVEN = ["given"] if os.environ.get("FSIO_TEST_FOLDER") else []
 
 _STARTERS = {
     "moto": services.moto,
@@ -100,13 +103,27 @@ def memory_uri():
         fsio.rmtree(uri)
 
 
+@pytest.fixture
+def given_uri():
+    from fsio.conformance.folder import scratch
+
+    with scratch(os.environ["FSIO_TEST_FOLDER"]) as folder:
+        yield folder.uri
+
+
 @pytest.fixture(params=BUCKET_STORES)
 def bucket_uri(request):
     """A folder on each object store in turn."""
     return request.getfixturevalue(f"{request.param}_uri")
 
 
-@pytest.fixture(params=["file", "memory", *BUCKET_STORES, *BRIDGED_STORES])
+@pytest.fixture(params=_GIVEN or ["file", *BUCKET_STORES])
+def shared_uri(request):
+    """A folder that other processes can reach."""
+    return request.getfixturevalue(f"{request.param}_uri")
+
+
+@pytest.fixture(params=_GIVEN or ["file", "memory", *BUCKET_STORES, *BRIDGED_STORES])
 def any_uri(request):
     """A folder on each store in turn."""
     return request.getfixturevalue(f"{request.param}_uri")

@@ -4,7 +4,7 @@ from typing import ClassVar
 
 from fsio import store
 from fsio.checkpoint.formats.bundle.names import INDEX, MEMBER_SUFFIX, data_file
-from fsio.checkpoint.formats.common import sstable
+from fsio.checkpoint.formats.common import claims, sstable
 from fsio.checkpoint.formats.common.destination import Destination, Terms
 from fsio.checkpoint.formats.common.format import Contents, Format, Original
 from fsio.checkpoint.formats.common.members import Member, Members, Role, starting_with
@@ -84,7 +84,9 @@ class Bundle(Format):
                 raise
             return index if count == old_count else _recounted(index, count)
 
-        commit.commit(destination, write_data, max(old_count, 1))
+        is_drawn = old_count >= claims.NUMBERS.start  # Then it says nothing of how many there are.
+        shards = max(present, default=0) + 1 if is_drawn else max(old_count, 1)
+        commit.commit(destination, write_data, shards)
 
 
 class ObjectBundle(Format):

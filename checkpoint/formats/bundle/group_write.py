@@ -48,8 +48,8 @@ def write(
         team.lead(lambda: commit(destination, write_data, sum(save.file_counts)))
         return
     while order := team.lead(lambda: None):  # Rank 0 says nothing once it has committed.
-        count, mode, heir_of = json.loads(order)
-        save.write_data(count, Terms(destination.overwrite, [], mode, heir_of))
+        count, *settings = json.loads(order)
+        save.write_data(count, Terms(destination.overwrite, [], *settings))
 
 
 class _Save:
@@ -100,7 +100,8 @@ class _Save:
 
     def order_data(self, count: int, terms: Terms) -> tuple[list[Record], Manifest]:
         """On rank 0: has every rank write its files, and returns what goes in their index."""
-        self._team.lead(lambda: json.dumps([count, terms.mode, terms.heir_of]).encode())
+        order = [count, terms.mode, terms.heir_of, terms.is_claimed]
+        self._team.lead(lambda: json.dumps(order).encode())
         own, reports = self.write_data(count, terms)
         if _NAME_TAKEN in reports:
             raise AlreadyExistsError("another writer has taken this shard count", self._prefix)

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from fsio import directories, store, uris
+from fsio.checkpoint.formats.common import claims
 from fsio.checkpoint.formats.common.members import Members, marker_for, tidying
 from fsio.errors import AbortedError, AlreadyExistsError, InvalidArgumentError
 from fsio.plugin import Entry, WriteOptions
@@ -40,11 +41,18 @@ class Terms(NamedTuple):
     listing: list[Entry]
     mode: int | None = None
     heir_of: str | None = None
+    is_claimed: bool = False
+    """Whether the names of its data are a claim's, which no other save has or looks at."""
 
     def creating(self) -> WriteOptions:
         """Returns the options for a file whose name must be free."""
         return WriteOptions(
-            create_only=True, durable=True, mode=self.mode, heir_of=self.heir_of, replace_link=True
+            create_only=True,
+            durable=True,
+            mode=self.mode,
+            heir_of=self.heir_of,
+            replace_link=True,
+            unwatched=self.is_claimed,
         )
 
     def replacing(self) -> WriteOptions:
@@ -89,7 +97,7 @@ class Destination(NamedTuple):
                     raise already_exists(self.uri) from None
             for its_head, data, stat in rivals:
                 if store.find(its_head) == stat:  # Or else another writer has been here.
-                    Members(its_head, data).delete()
+                    Members(its_head, claims.unclaimed(data, occupants.listing)).delete()
             if not rivals or any(map(store.find, [head, *(rival[0] for rival in rivals)])):
                 return
         raise AbortedError("other writers kept replacing this checkpoint", self.uri)

@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 
 from fsio import directories, parallel, store, uris
-from fsio.checkpoint.formats.common import mixed_sets
+from fsio.checkpoint.formats.common import claims, mixed_sets
 from fsio.checkpoint.formats.common.destination import Destination, Terms, already_exists
 from fsio.checkpoint.formats.common.format import Contents, Format, suffix_of
 from fsio.checkpoint.formats.common.impostors import refuse_other_kind
@@ -157,15 +157,26 @@ def commit(
     """Publishes a set, given the number of each tensor's shard."""
     uri, count = destination.uri, max(places.values(), default=-1) + 1
 
+    def index_of(files: list[str]) -> bytes:
+        weight_map = {name: uris.split(files[number])[1] for name, number in places.items()}
+        text = json.dumps({"metadata": metadata, "weight_map": weight_map}, indent=2)
+        return f"{text}\n".encode()
+
     def publish(terms: Terms) -> None:
+        def under_claim(number: int) -> bytes:
+            claimed = terms._replace(is_claimed=True)
+            return index_of(_write_shards(uri, count, write_shard, claimed, f"-{number:012d}"))
+
         old_index = store.find(uri + INDEX)
         older, is_fresh = _to_replace(uri, terms, has_index=old_index is not None)
-        files = _write_shards(uri, count, write_shard, terms, is_fresh)
-        weight_map = {name: uris.split(files[number])[1] for name, number in places.items()}
-        index = json.dumps({"metadata": metadata, "weight_map": weight_map}, indent=2) + "\n"
+        if claims.are_needed(uri + INDEX, terms.listing):
+            stem = uri.removesuffix(set_index.shard_suffix(uri))
+            claims.commit(uri + INDEX, stem, terms.replacing(), older, under_claim)
+            return
+        files = _write_shards(uri, count, write_shard, terms, "" if is_fresh else _random_tag())
         options = terms.swapping(old_index.version if old_index else None)
         try:
-            store.put(uri + INDEX, [index.encode()], options)
+            store.put(uri + INDEX, [index_of(files)], options)
         except (AlreadyExistsError, AbortedError):
             _discard(files)
             if not terms.overwrite:
@@ -193,10 +204,9 @@ def _to_replace(uri: str, terms: Terms, has_index: bool) -> tuple[list[str], boo
 
 
 def _write_shards(
-    uri: str, count: int, write_shard: WriteShard, terms: Terms, is_fresh: bool
+    uri: str, count: int, write_shard: WriteShard, terms: Terms, tag: str
 ) -> list[str]:
-    """A fresh set gets the usual names, unless a rival takes them first. Others get a tag."""
-    tag = "" if is_fresh else f"-{os.urandom(6).hex()}"
+    """With no tag they get the usual names, unless a rival takes those first."""
     files: list[str] = []
     try:
         for number in range(count):
@@ -205,10 +215,14 @@ def _write_shards(
             files.append(file)
     except BaseException as error:
         _discard(files)
-        if is_fresh and isinstance(error, AlreadyExistsError):
-            return _write_shards(uri, count, write_shard, terms, is_fresh=False)
+        if not tag and isinstance(error, AlreadyExistsError):
+            return _write_shards(uri, count, write_shard, terms, _random_tag())
         raise
     return files
+
+
+def _random_tag() -> str:
+    return f"-{os.urandom(6).hex()}"
 
 
 def _discard(files: list[str]) -> None:

@@ -15,7 +15,6 @@ from fsio import checkpoint, store
 from tests.support import saver
 from tests.support.crashes import interrupted
 from tests.support.saver import number_of, state
-from tests.support.servers import BUCKET_STORES
 
 
 def start_saver(uri, first, count, elements):
@@ -23,7 +22,14 @@ def start_saver(uri, first, count, elements):
     return subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
 
 
+def has_conditions(folder):
+    return store.capabilities_at(f"{folder}/model").conditional_writes
+
+
 def assert_next_save_tidies_up(folder, name="model"):
+    """Without conditions that waits for claims to lapse, which `test_claims.py` covers."""
+    if not has_conditions(folder):
+        checkpoint.remove(f"{folder}/{name}")
     checkpoint.save(f"{folder}/{name}", state(0, 1), overwrite=True)
     assert len(fsio.listdir(folder)) == (2 if name == "model" else 1)
 
@@ -83,12 +89,6 @@ def test_a_really_full_disk_keeps_the_old_checkpoint(tmp_path):
     assert sum(path.stat().st_size for path in tmp_path.iterdir()) < 4096
 
 
-@pytest.fixture(params=["file", *BUCKET_STORES])
-def shared_uri(request):
-    """A folder that other processes can reach."""
-    return request.getfixturevalue(f"{request.param}_uri")
-
-
 def test_kill_9_loses_nothing(shared_uri):
     chance = random.Random(0)
     for turn in range(3 if "://" in shared_uri else 8):
@@ -104,7 +104,7 @@ def test_kill_9_loses_nothing(shared_uri):
 def test_three_racing_writers_and_a_reader(shared_uri):
     uri = f"{shared_uri}/model"
     checkpoint.save(uri, state(0, 1000))
-    count = 15 if "://" in uri else 150
+    count = 15 if "://" in uri or not has_conditions(shared_uri) else 150
     writers = [start_saver(uri, first, count, 1000) for first in (1000, 2000, 3000)]
     seen = set()
     while any(writer.poll() is None for writer in writers):
@@ -133,7 +133,8 @@ def test_of_racing_creators_exactly_one_wins(any_uri):
         thread.start()
     for thread in threads:
         thread.join()
-    assert winners == [number_of(checkpoint.load(f"{any_uri}/model"))]
+    assert number_of(checkpoint.load(f"{any_uri}/model")) in winners
+    assert len(winners) == 1 or not has_conditions(any_uri)
 
 
 def test_an_open_reader_is_told_of_an_overwrite(any_uri):
