@@ -7,6 +7,7 @@ from typing import Any
 from fsio.errors import FailedPreconditionError
 
 _HOUR = 3600.0
+_SHORT = 248  # Most messages are no longer, and go along with their length.
 
 
 class TorchGroup:
@@ -31,31 +32,28 @@ class TorchGroup:
 
     def all_gather(self, data: bytes) -> list[bytes]:
         """Returns what each rank passed, by rank."""
-        import torch
-
-        sizes = torch.empty(self.size, dtype=torch.int64, device="cpu")
-        own_size = torch.tensor([len(data)], device="cpu")
-        self._group.allgather([list(sizes.split(1))], [own_size]).wait()
-        lengths = sizes.tolist()
-
+        heads = self._gather(len(data).to_bytes(8) + data[:_SHORT], 8 + _SHORT)
+        lengths = [int.from_bytes(head[:8]) for head in heads]
+        found = [head[8:] for head in heads]
         # Rank 0 speaks apart: it often has far more to say, and a gather pads all to the longest.
-        first = _tensor(data if self.rank == 0 else b"", lengths[0])
-        self._group.broadcast(first, 0).wait()
-        longest = max(lengths[1:], default=0)
-        parts = [_tensor(b"", longest) for _ in lengths]
-        self._group.allgather([parts], [_tensor(data if self.rank else b"", longest)]).wait()
-        parts[0] = first
-        return list(map(_bytes, parts, lengths))
+        if (longest := max(lengths[1:], default=0)) > _SHORT:
+            found[1:] = self._gather(data if self.rank else b"", longest)[1:]
+        if lengths[0] > _SHORT:
+            first = _tensor(b"" if self.rank else data, lengths[0])
+            self._group.broadcast(first, 0).wait()
+            found[0] = first.numpy().data
+        return [bytes(part[:length]) for part, length in zip(found, lengths, strict=True)]
+
+    def _gather(self, data: bytes, size: int) -> list[memoryview]:
+        parts = _tensor(b"", size * self.size).split(size)
+        self._group.allgather([list(parts)], [_tensor(data, size)]).wait()
+        return [part.numpy().data for part in parts]
 
 
 def _tensor(data: bytes, size: int) -> Any:
     import torch
 
-    return torch.frombuffer(bytearray(data.ljust(max(size, 1), b"\0")), dtype=torch.uint8)
-
-
-def _bytes(tensor: Any, size: int) -> bytes:
-    return bytes(tensor[:size].numpy())
+    return torch.frombuffer(bytearray(data.ljust(size, b"\0")), dtype=torch.uint8)
 
 
 class JaxGroup:
