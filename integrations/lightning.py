@@ -84,14 +84,14 @@ class CheckpointIO:
             raise fsio.InvalidArgumentError("give a store's options to fsio.configure", uri)
         if self._is_torn_down or not self._background:
             self.wait()
-            _changing(uri, lambda: torch.save(checkpoint, uri))()
+            _changing(uri, lambda: _replace(uri, functools.partial(torch.save, checkpoint)))()
             return
         if len(self._saves) == _MOST_SNAPSHOTS:
             futures.wait([self._saves[0].future])
         is_free = self._saves and self._saves[0].future.done()
         snapshot = self._saves.pop(0).snapshot if is_free else _Snapshot()
-        write = functools.partial(fsio.write_bytes, uri, snapshot.take(checkpoint), durable=True)
-        future = self._queue.submit(uri, _changing(uri, lambda: paths.creating(uri, write)))
+        write = functools.partial(fsio.write_bytes, data=snapshot.take(checkpoint), durable=True)
+        future = self._queue.submit(uri, _changing(uri, lambda: _replace(uri, write)))
         self._saves.append(_Save(uri, snapshot, future))
 
     def load_checkpoint(
@@ -121,6 +121,15 @@ class CheckpointIO:
         """Waits, and frees the snapshots' memory."""
         self._is_torn_down, self._saves = True, []
         self.wait()
+
+
+def _replace(uri: str, write: Callable[[str], object]) -> None:
+    """`last.ckpt` may be a link to another checkpoint, which must stay as it is."""
+    if os.path.islink(paths.local_path(uri) or ""):
+        write(staged := f"{uri}.new")
+        fsio.rename(staged, uri, overwrite=True)
+    else:
+        paths.creating(uri, lambda: write(uri))
 
 
 def _changing(uri: str, change: Callable[[], object]) -> Callable[[], None]:

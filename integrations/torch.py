@@ -105,7 +105,7 @@ def load(
         if not file.peek(1):
             raise fsio.DataLossError("the file is empty; use another copy", name)
         if name.endswith(".safetensors") and not is_archive(file):
-            return checkpoint.load(name, framework="torch")
+            return checkpoint.load(name, framework="torch", device=map_location)
         if version is None:
             return read(file, name, mmap=False)
         if is_archive(file):

@@ -46,6 +46,15 @@ _Outline = dict[str, tuple[layout.Path, object]]
 """Each item's path, and its value or else its `_Tensor`."""
 
 
+class _Save(threading.local):
+    """One save's steps all run on one thread, and `async_save` may have several going."""
+
+    folder: str | None = None
+    id = ""
+    is_coordinator = True
+    held: _Held
+
+
 class StorageWriter(dcp.StorageWriter):  # type: ignore[misc]
     """Saves a bundle in the folder `uri`. A failure or a kill leaves what was there before."""
 
@@ -53,14 +62,12 @@ class StorageWriter(dcp.StorageWriter):  # type: ignore[misc]
         """Without `uri`, DCP's `checkpoint_id` names the folder."""
         self.checkpoint_id = layout.folder_of(uri)
         self._overwrite = overwrite
-        self._save_id = ""
-        self._is_coordinator = True
-        self._held: _Held = {}
+        self._save = _Save()
         self._group: checkpoint.Group | None = None
         """Kept, since a rank that hung up at once might cut off another's last message."""
 
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_held": {}, "_group": None}
+    def __reduce__(self) -> tuple[Any, ...]:
+        return functools.partial(type(self), overwrite=self._overwrite), (self.checkpoint_id,)
 
     def reset(self, checkpoint_id: paths.UriLike | None = None) -> None:
         self.checkpoint_id = layout.folder_of(checkpoint_id) or self.checkpoint_id
@@ -71,15 +78,15 @@ class StorageWriter(dcp.StorageWriter):  # type: ignore[misc]
 
     def storage_meta(self) -> Any:
         """DCP asks for this as each save begins."""
-        self._save_id = str(uuid.uuid4())
-        return StorageMeta(self.checkpoint_id, self._save_id)
+        self._save.folder, self._save.id = self.checkpoint_id, str(uuid.uuid4())
+        return StorageMeta(self._save.folder, self._save.id)
 
     def set_up_storage_writer(self, is_coordinator: bool, *args: Any, **kwargs: Any) -> None:
-        self._is_coordinator = is_coordinator
+        self._save.is_coordinator = is_coordinator
         is_one_of_many = distributed.is_initialized() and distributed.get_world_size() > 1
         if is_one_of_many and not kwargs.get("use_collectives", True):
             message = "ranks that do not talk cannot commit together; leave use_collectives on"
-            raise fsio.InvalidArgumentError(message, self.checkpoint_id)
+            raise fsio.InvalidArgumentError(message, self._save.folder)
 
     def prepare_local_plan(self, plan: Any) -> Any:
         return plan
@@ -88,8 +95,8 @@ class StorageWriter(dcp.StorageWriter):  # type: ignore[misc]
         return plans
 
     def write_data(self, plan: Any, planner: Any) -> Any:
-        prefix = layout.inside(self.checkpoint_id, layout.PREFIX)
-        report = _Report(None if self._is_coordinator else meeting.new_ticket(), {}, {})
+        prefix = layout.inside(self._save.folder, layout.PREFIX)
+        report = _Report(None if self._save.is_coordinator else meeting.new_ticket(), {}, {})
         held = defaultdict(list)
         for item in plan.items:
             data, tensor = planner.resolve_data(item), item.tensor_data
@@ -97,13 +104,15 @@ class StorageWriter(dcp.StorageWriter):  # type: ignore[misc]
                 report.values[item.index.fqn] = data.getvalue()
                 continue
             # A device may be stuck in DCP's next collective by the time that the thread needs it.
-            data = data.detach() if self._is_coordinator or data.is_meta else data.detach().cpu()
+            data = (
+                data.detach() if self._save.is_coordinator or data.is_meta else data.detach().cpu()
+            )
             shard = checkpoint.Shard(data, tensor.chunk.offsets, tensor.size)
             held[item.index.fqn].append(shard)
             if data.dtype != tensor.properties.dtype:
                 report.casts[item.index.fqn] = data.dtype
         if report.ticket is None:
-            self._held = held
+            self._save.held = held
         else:
             given = report.ticket, prefix, held, threading.current_thread()
             threading.Thread(
@@ -123,30 +132,30 @@ class StorageWriter(dcp.StorageWriter):  # type: ignore[misc]
                 self._group = group
 
     def finish(self, metadata: Any, results: list[list[Any]]) -> None:
-        held, self._held = self._held, {}
+        held, self._save.held = self._save.held, {}
         reports: list[_Report] = [result.storage_data for (result,) in results]
         pickles = {name: data for report in reports for name, data in report.values.items()}
         casts = {name: dtype for report in reports for name, dtype in report.casts.items()}
         outline = _outline(metadata, pickles, casts)
         found = {name: path for name, (path, _) in outline.items()}
-        notes, large = layout.describe(found, pickles, metadata.planner_data, self._save_id)
+        notes, large = layout.describe(found, pickles, metadata.planner_data, self._save.id)
         tree = _tree(outline, held) | ({layout.LARGE_VALUES: large} if large else {})
 
-        stock = layout.inside(self.checkpoint_id, layout.STOCK_HEAD)
+        stock = layout.inside(self._save.folder, layout.STOCK_HEAD)
         replaces_stock = fsio.exists(stock)
         if replaces_stock and not self._overwrite:
             message = "this already exists; pass overwrite=True to replace it"
-            raise fsio.AlreadyExistsError(message, self.checkpoint_id)
-        self._group = None
+            raise fsio.AlreadyExistsError(message, self._save.folder)
+        group = None
         if tickets := [report.ticket for report in reports if report.ticket]:
             message_to_all = pickle.dumps(_needed_by_all(outline))
-            self._group = meeting.host(tickets)
-            self._group.all_gather(message_to_all)
-        prefix = layout.inside(self.checkpoint_id, layout.PREFIX)
-        checkpoint.save(prefix, tree, overwrite=self._overwrite, metadata=notes, group=self._group)
+            self._group = group = meeting.host(tickets)
+            group.all_gather(message_to_all)
+        prefix = layout.inside(self._save.folder, layout.PREFIX)
+        checkpoint.save(prefix, tree, overwrite=self._overwrite, metadata=notes, group=group)
         if replaces_stock:  # Readers take the old checkpoint until its head is gone.
             checkpoint.remove(stock)
-        metadata.storage_meta = StorageMeta(self.checkpoint_id, self._save_id)
+        metadata.storage_meta = StorageMeta(self._save.folder, self._save.id)
 
 
 def _outline(metadata: Any, pickles: Mapping[str, bytes], casts: Mapping[str, Any]) -> _Outline:

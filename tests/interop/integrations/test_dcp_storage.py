@@ -5,6 +5,7 @@ import dataclasses
 import io
 import os
 import pickle
+import threading
 
 import numpy as np
 import pytest
@@ -137,3 +138,22 @@ def test_a_pickle_runs_only_with_leave(writer, maker, tmp_path):
     with pytest.raises(fsio.PermissionDeniedError):
         Reader(folder).read_metadata()
     assert not sign.exists()
+
+
+def test_one_writer_serves_saves_that_overlap(tmp_path):
+    writer, both_held = pickle.loads(pickle.dumps(Writer())), threading.Barrier(2, timeout=60)
+    planned, finish = threading.Semaphore(0), writer.finish
+
+    def held_finish(**given):
+        planned.release()
+        both_held.wait()
+        finish(**given)
+
+    writer.finish, saves = held_finish, []
+    for fill in (1, 2):
+        place = tmp_path / str(fill)
+        saves.append(dcp.async_save(tensors(fill), storage_writer=writer, checkpoint_id=place))
+        assert planned.acquire(timeout=60)
+    for fill, save in enumerate(saves, 1):
+        save.result()
+        assert checkpoint.load(tmp_path / str(fill))["a"][0, 0] == fill

@@ -112,3 +112,6 @@ def test_a_name_in_flight_is_taken_and_a_link_never_dangles(gate, tmp_path):
     options = {"dirpath": link.parent, "save_last": "link"}
     fit("lightning.pytorch", tmp_path, 3, lambda: states.append(link.exists()), **options)
     assert states == [False, True, True]
+    best = link.resolve().read_bytes(), link.resolve()
+    CheckpointIO(background=False).save_checkpoint({"step": 4}, link)
+    assert torch.load(link) == {"step": 4} and best[1].read_bytes() == best[0]

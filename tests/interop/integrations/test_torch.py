@@ -129,3 +129,9 @@ def test_a_power_cut_leaves_the_old_file_or_the_new(memory_uri):
     with pytest.raises((AttributeError, pickle.PicklingError)):
         ours.save([old, lambda: 0], uri)
     assert ours.load(uri).equal(new)
+
+
+def test_safetensors_by_name(memory_uri):
+    data = pytest.importorskip("safetensors.torch").save({"w": torch.ones(2)})
+    fsio.write_bytes(uri := f"{memory_uri}/m.safetensors", data)
+    assert ours.load(uri, torch.device("cpu"))["w"].equal(torch.ones(2))
