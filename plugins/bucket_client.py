@@ -26,6 +26,11 @@ class Key(NamedTuple):
     bucket: str
     name: str
 
+    @property
+    def page_type(self) -> str | None:
+        """The `Content-Type` by which a browser shows a page, and does not download it."""
+        return "text/html" if self.name.lower().endswith((".html", ".htm")) else None
+
 
 class Head(NamedTuple):
     """An object's facts, and the `WriteOptions.token` of the write that made it."""

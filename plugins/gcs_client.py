@@ -76,11 +76,11 @@ class GCSClient(Client):
         return self._session.request("GET", "/download" + _path(key), query, headers)
 
     def put(self, key: Key, data: Sequence[Bytes], options: WriteOptions) -> None:
-        labels = {"name": key.name, **_labels(options.token, crc32c(data))}
+        labels = {"name": key.name, **_labels(key, options.token, crc32c(data))}
         boundary = os.urandom(16).hex()
         opening = (
             f"--{boundary}\r\nContent-Type: application/json\r\n\r\n{json.dumps(labels)}\r\n"
-            f"--{boundary}\r\nContent-Type: {_BINARY}\r\n\r\n"
+            f"--{boundary}\r\nContent-Type: {labels['contentType']}\r\n\r\n"
         )
         body = [opening.encode(), *data, f"\r\n--{boundary}--".encode()]
         headers = {"Content-Type": f"multipart/related; boundary={boundary}"}
@@ -144,7 +144,7 @@ class GCSClient(Client):
         """
         body = {
             "sourceObjects": [{"name": name} for name in sources],
-            "destination": _labels(options.token, crc),
+            "destination": _labels(key, options.token, crc),
         }
         query = {"kmsKeyName": self._session.kms_key_name, **_conditions(options)}
 
@@ -178,8 +178,9 @@ def _path(key: Key) -> str:
     return f"/storage/v1/b/{key.bucket}/o/{quote(key.name, safe='')}"
 
 
-def _labels(token: str, crc: int) -> Resource:
-    return {"contentType": _BINARY, "crc32c": encode_crc(crc), "metadata": {TOKEN: token}}
+def _labels(key: Key, token: str, crc: int) -> Resource:
+    kind = key.page_type or _BINARY
+    return {"contentType": kind, "crc32c": encode_crc(crc), "metadata": {TOKEN: token}}
 
 
 def _conditions(options: WriteOptions) -> dict[str, str | None]:

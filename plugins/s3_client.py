@@ -120,11 +120,12 @@ class S3Client(Client):
         return self.session.download(key, byte_range, version)
 
     def put(self, key: Key, data: Sequence[Bytes], options: WriteOptions) -> None:
-        fields = self.session.payload(data) | self.labels(options)
+        fields = self.session.payload(data) | self.labels(options, {"ContentType": key.page_type})
         self.finish("put_object", key, options, fields)
 
     def upload(self, key: Key, options: WriteOptions) -> Upload:
-        return MultipartUpload(self, key, options, self.labels(options))
+        labels = self.labels(options, {"ContentType": key.page_type})
+        return MultipartUpload(self, key, options, labels)
 
     def copy(self, source: Key, target: Key, options: WriteOptions) -> None:
         found = self.call("head_object", source)

@@ -14,7 +14,15 @@ import fsio
 from fsio import parallel, store
 from fsio.plugin import MIB, WriteOptions
 from tests.support import environment
-from tests.support.buckets import PART, changes, is_commit, leftovers, noise, write_parts
+from tests.support.buckets import (
+    PART,
+    changes,
+    is_commit,
+    leftovers,
+    noise,
+    stored_type,
+    write_parts,
+)
 from tests.support.proxy import CUT, LOST, PASSING_FAULTS, STALL, Reply
 
 pytestmark = pytest.mark.usefixtures("quick_retries")
@@ -29,6 +37,13 @@ def test_a_small_file_takes_one_request_each_way(bucket_uri, proxy):
     fsio.write_bytes(f"{bucket_uri}/f", b"content")
     assert fsio.read_bytes(f"{bucket_uri}/f") == b"content"
     assert len(proxy.requests) == 2
+
+
+@pytest.mark.parametrize("write", WRITERS.values(), ids=WRITERS)
+def test_only_a_page_is_marked_for_a_browser_to_show(bucket_uri, write):
+    for name, is_page in ("report.html", True), ("html.bin", False):
+        write(f"{bucket_uri}/{name}", b"<p>")
+        assert (stored_type(f"{bucket_uri}/{name}") == "text/html") == is_page
 
 
 def test_metrics_count_what_the_server_sees(bucket_uri, proxy):

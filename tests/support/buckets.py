@@ -1,7 +1,10 @@
 """Shorthand for the tests of object stores."""
 
+import json
 import os
 import random
+from urllib.parse import quote
+from urllib.request import urlopen
 
 from fsio import store
 from fsio.plugin import MIB, WriteOptions
@@ -29,6 +32,15 @@ def key_of(uri):
 
 def s3_peer():
     return services.s3_client(os.environ["AWS_ENDPOINT_URL"])
+
+
+def stored_type(uri):
+    """An object's `Content-Type`, as the service tells another client."""
+    if uri.startswith("s3:"):
+        return s3_peer().head_object(Bucket=services.BUCKET, Key=key_of(uri))["ContentType"]
+    path = f"/storage/v1/b/{services.BUCKET}/o/{quote(key_of(uri), safe='')}"
+    with urlopen(os.environ["STORAGE_EMULATOR_HOST"] + path) as reply:
+        return json.load(reply)["contentType"]
 
 
 def leftovers(folder):
