@@ -83,6 +83,16 @@ def test_an_aborted_upload_leaves_nothing(folder: Folder) -> None:
     assert folder.contents() == {"file": b"old"}
 
 
+@pytest.mark.parametrize("commits", [False, True])
+def test_an_abort_discards_only_what_was_not_published(folder: Folder, commits: bool) -> None:
+    upload = store.start_upload(folder / "file", WriteOptions(create_only=True, unwatched=True))
+    upload.write(0, 0, [b"new"])
+    if commits:
+        upload.commit()
+    upload.abort()
+    assert folder.contents() == ({"file": b"new"} if commits else {})
+
+
 def test_a_part_may_be_sent_again(folder: Folder) -> None:
     with store.uploading(folder / "file", WriteOptions()) as upload:
         upload.write(0, 0, [b"once"])

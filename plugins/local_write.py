@@ -92,6 +92,7 @@ class StagedUpload(_FileUpload):
             syscalls.sync_file(self._file)
         if self._temporary == self._path:
             self._file.close()
+            self._temporary = _temporary_for(self._path)  # So that `abort` finds nothing.
         elif self._options.if_version is not None:
             self._swap(self._options.if_version)
         elif not self._options.create_only:

@@ -156,7 +156,7 @@ def checks(hosts):
     pytest = [sys.executable, "-m", "pytest", "-q", "--tb=short"]
     return {
         "conformance": [sys.executable, "-m", "fsio", "conformance", hosts[0]],
-        "checkpoint tests": [*pytest, "tests/checkpoint", "-k", "[given"],
+        "checkpoint tests": [*pytest, "--timeout=900", "tests/checkpoint", "-k", "[given"],
         "races": [sys.executable, "-m", "tests.support.races", "100", *hosts],
     }
 

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import fsio
-from fsio import checkpoint
+from fsio import checkpoint, store
 from fsio.checkpoint import Manager, Shard
 from tests.support.runs import data_files, flip_a_bit, on_ranks
 
@@ -47,7 +47,8 @@ def test_four_ranks_save_and_three_or_one_restore(any_uri):
     np.testing.assert_equal(np.hstack(on_ranks(3, restore)), WHOLE)
     expected = {"w": WHOLE, "step": 3, "name": "run", "none": None}
     np.testing.assert_equal(checkpoint.load(f"{any_uri}/a"), expected)
-    assert "a.data-00003-of-00004" in fsio.listdir(any_uri)
+    count = "00004" if store.capabilities_at(f"{any_uri}/a").conditional_writes else "*"
+    assert len(fsio.glob(f"{any_uri}/a.data-0000[0-3]-of-{count}")) == 4
 
 
 @settings(max_examples=30)

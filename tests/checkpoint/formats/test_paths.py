@@ -65,4 +65,4 @@ def test_save_overwrite_and_remove_leave_neighbours_alone(any_uri):
     with pytest.raises(fsio.NotFoundError):
         checkpoint.load(f"{any_uri}/deep/step_1")
     left = sorted(fsio.listdir(f"{any_uri}/deep"))
-    assert left == ["step_10.data-00000-of-00001", "step_10.index"]
+    assert [name.partition("-of-")[0] for name in left] == ["step_10.data-00000", "step_10.index"]

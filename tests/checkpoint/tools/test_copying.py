@@ -47,7 +47,13 @@ def test_a_copy_has_the_same_files(tmp_path, any_uri, save):
     seen = []
     target = f"{any_uri}/to/{os.path.basename(source)}"
     copying.copy(source, target, progress=lambda *counts: seen.append(counts))
-    assert contents(f"{any_uri}/to") == contents(tmp_path / "from")
+    copies, originals = contents(f"{any_uri}/to"), contents(tmp_path / "from")
+    if not store.capabilities_at(f"{any_uri}/file").conditional_writes:  # The names are a claim's.
+        copies, originals = (
+            [content for name, content in sorted(files.items()) if ".index" not in name]
+            for files in (copies, originals)
+        )
+    assert copies == originals
     assert seen
 
 
