@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 import random
 from collections.abc import Callable, Iterator, Mapping
 
@@ -50,6 +51,7 @@ class Folder:
 @contextlib.contextmanager
 def scratch(parent: str) -> Iterator[Folder]:
     """Gives a new folder in `parent`, and then removes it and any parents made for it."""
+    parent = parent.replace(os.sep, "/")  # As `glob` spells its results.
     made = []
     missing = uris.strip_slashes(parent)
     while store.capabilities(parent).directories and not fsio.exists(missing):

@@ -1,9 +1,11 @@
 """Names are literal: nothing is decoded, expanded or normalised."""
 
+import os
+
 import pytest
 
 import fsio
-from fsio.conformance.folder import Folder
+from fsio.conformance.folder import Folder, outcome
 
 # Each odd name, and the name that a careless plugin would take it for.
 NAMES = {
@@ -28,11 +30,17 @@ NAMES = {
     "größe-🙂": "grosse-",
     "n" * 200: "n" * 199,
 }
+NOT_ON_WINDOWS = [name for name in NAMES if set(name) & set("?*:<") or name.endswith(" ")]
 
 
 @pytest.mark.parametrize("name", NAMES, ids=lambda name: name[:20])
 def test_an_odd_name_is_not_its_lookalike(folder: Folder, name: str) -> None:
     other = NAMES[name]
+    if os.name == "nt" and folder.capabilities.local and name in NOT_ON_WINDOWS:
+        folder.file(b"other", other)
+        assert outcome(lambda: folder.file(b"odd", name)) == fsio.Code.INVALID_ARGUMENT
+        assert (fsio.exists(folder / name), folder.contents()) == (False, {other: b"other"})
+        return
     folder.build({other: b"other", name: b"odd"})
     assert folder.contents() == {other: b"other", name: b"odd"}
     fsio.mkdir(folder / f"dir{name}")

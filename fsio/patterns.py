@@ -1,5 +1,6 @@
 """Glob, in TensorFlow's dialect, listing only the directories that a pattern needs."""
 
+import os
 import re
 from collections.abc import Callable
 from typing import NamedTuple
@@ -13,6 +14,7 @@ _SET_MEMBER = re.compile(r"\\?(.)(?:-\\?(.))?", re.DOTALL)
 # About as many listed names as take the time of one more request.
 _NAMES_PER_REQUEST = 50
 _FEW_FOLDERS = 4
+_BACKSLASH_DIVIDES = os.name == "nt"
 
 Passed = tuple[type[Error], ...]
 
@@ -37,6 +39,8 @@ def glob(pattern: UriLike) -> list[str]:
 
 def matches(text: str, passed: Passed = ()) -> list[str]:
     """As `glob`, taking a path that raises one of `passed` for one that is not there."""
+    if _BACKSLASH_DIVIDES and not uris.has_scheme(text):  # It still escapes a pair of brackets.
+        text = re.sub(r"(\\\[[^\\]*\\])|\\", lambda found: found[1] or "/", text)
     scheme, separator, path = text.partition("://") if uris.has_scheme(text) else ("", "", text)
     directories_only = path.endswith("/") and bool(path.strip("/"))
     steps = [_compile(name) for name in (path.rstrip("/") if directories_only else path).split("/")]

@@ -18,6 +18,8 @@ _Scope = tuple[str, str]
 _GROUP = "fsio.filesystems"
 # Scanning the installed packages takes longer than opening a small local checkpoint.
 _LOCAL = "fsio.plugins.local:LocalFileSystem"
+if os.name == "nt":
+    _LOCAL = "fsio.plugins.local_windows:WindowsFileSystem"
 _BRIDGE = "fsio.plugins.bridge"
 _ALIASES = {"gcs": "gs", "s3a": "s3"}
 _EXTRAS = {"s3": "s3", "gs": "gcs"}

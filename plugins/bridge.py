@@ -24,6 +24,7 @@ from fsio.plugin import (
     Upload,
     WriteOptions,
 )
+from fsio.plugins import syscalls
 from fsio.plugins.spool import Spool
 
 if TYPE_CHECKING:
@@ -208,7 +209,12 @@ class BridgeFileSystem(FileSystem):
                 if not (moved.is_dir and overwrite):
                     raise
                 self.rmdir(target)  # Or fsspec would move the source inside it.
-            client.mv(old, new)
+            self.move(client, old, new)
+
+    def move(self, client: "Client", old: str, new: str) -> None:
+        """Renames over whatever has the name. fsspec would copy over a file on Windows."""
+        is_on_windows = syscalls.WINDOWS and "file" in self._clients.protocols
+        (syscalls.replace if is_on_windows else client.mv)(old, new)
 
 
 class BridgeReader(Reader):
@@ -277,7 +283,7 @@ class _BridgeUpload(Upload):
                 bridge.stage(self._path, self._spool.path, name + self._suffix, options)
                 bridge.check(self._path, options)
                 self._may_have_landed = True
-                client.mv(name + self._suffix, name)
+                bridge.move(client, name + self._suffix, name)
                 self._is_staged = False
             else:
                 if options.create_only or options.if_version is not None:

@@ -11,7 +11,7 @@ from typing import Any
 import paramiko
 
 from fsio import errors
-from fsio.plugin import Bytes, Reader, WriteOptions
+from fsio.plugin import TEMPORARY, Bytes, Reader, WriteOptions
 from fsio.plugins.bridge import BridgeFileSystem, BridgeReader, describe
 from fsio.plugins.bridge_clients import Client
 
@@ -56,11 +56,15 @@ class SFTPBridge(BridgeFileSystem):
             if mode is not None:  # As private as the old file, before it holds anything.
                 with client.ftp.open(staged, "w") as file, contextlib.suppress(PermissionError):
                     file.chmod(mode | stat.S_IWUSR)
-            new = client.ftp.put(source, staged)
-            # Times are whole seconds, and are all that tells two versions of one size apart.
-            if old is not None and new.st_mtime <= old.st_mtime:
-                with contextlib.suppress(PermissionError):
-                    client.ftp.utime(staged, (time.time(), old.st_mtime + 1))
+            client.ftp.put(source, staged)
+
+    def move(self, client: Client, old: str, new: str) -> None:
+        """Times are whole seconds, and are all that tells two versions of one size apart."""
+        if TEMPORARY in posixpath.basename(old):
+            with contextlib.suppress(FileNotFoundError, PermissionError):
+                if (last := client.ftp.stat(new).st_mtime) >= client.ftp.stat(old).st_mtime:
+                    client.ftp.utime(old, (time.time(), last + 1))
+        client.mv(old, new)
 
     def _remove(self, client: Client, name: str) -> None:
         if stat.S_ISDIR(client.ftp.lstat(name).st_mode):

@@ -144,7 +144,7 @@ class LocalFileSystem(FileSystem):
         if overwrite and _is_another_full_directory(source, target):  # rclone would merge them.
             raise OSError(errno.ENOTEMPTY, os.strerror(errno.ENOTEMPTY))
         try:
-            (os.replace if overwrite else syscalls.rename_new)(source, target)
+            (syscalls.replace if overwrite else syscalls.rename_new)(source, target)
         except OSError as error:
             if error.errno == errno.EMFILE:  # As gcsfuse says of any directory that is not empty.
                 raise UnimplementedError("this mount cannot rename a directory") from None

@@ -17,7 +17,7 @@ class FileReader(Reader):
     """A regular file, pinned by its descriptor."""
 
     def __init__(self, path: str) -> None:
-        self._file = io.FileIO(path)
+        self._file = syscalls.open_to_read(path)
         self._path = path
         self.stat = mounts.describe(path, os.fstat(self._file.fileno()))
         # By process: a forked child may inherit its parent's turns taken.

@@ -97,7 +97,7 @@ class StagedUpload(_FileUpload):
             self._swap(self._options.if_version)
         elif not self._options.create_only:
             self._name_temporary()
-            os.replace(self._temporary, self._path)
+            syscalls.replace(self._temporary, self._path)
         elif self._is_nameless:
             syscalls.link_nameless(self._file, self._path)
             self._file.close()
@@ -118,7 +118,7 @@ class StagedUpload(_FileUpload):
                 current = _require_version(self._path, version)
                 self._name_temporary()
                 self._postdate(current.mtime_ns)
-                os.replace(self._temporary, self._path)
+                syscalls.replace(self._temporary, self._path)
         except FileNotFoundError as error:
             raise AbortedError("another writer removed this file first") from error
 

@@ -11,11 +11,13 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 
 from fsio.plugin import MIB, Bytes
+from fsio.plugins import windows
 
 if sys.platform != "win32":
     import fcntl
 
 LINUX = sys.platform == "linux" and os.path.isdir("/proc/self/fd")
+WINDOWS = sys.platform == "win32"
 HAS_FLOCK = sys.platform != "win32"
 HAS_VECTORED_IO = hasattr(os, "preadv")
 
@@ -33,6 +35,16 @@ _SYNC_FILE_RANGE_WRITE = 2
 _ACCESS_LIST = "system.posix_acl_access"
 
 _cursor_lock = threading.Lock()
+
+
+def open_to_read(path: str) -> io.FileIO:
+    """Opens a file, which others may still replace or delete."""
+    return io.FileIO(path, opener=windows.open_shared if WINDOWS else None)
+
+
+def replace(source: str, target: str) -> None:
+    """Renames over whatever has the name, even if that is being read."""
+    (windows.replace if WINDOWS else os.replace)(source, target)
 
 
 def read_at(file: io.FileIO, offset: int, buffer: memoryview) -> int:

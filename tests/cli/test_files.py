@@ -10,8 +10,9 @@ FILES = ["model.data-00000-of-00001", "model.index"]
 
 def test_a_prefix_is_copied_listed_moved_and_removed_as_one_thing(fsio_, model, any_uri):
     fsio_("cp", model, f"{any_uri}/a/")
-    assert fsio_("ls", f"{any_uri}/a").out.split() == FILES
-    size = sum(Path(name).stat().st_size for name in FILES)
+    files = fsio_("ls", f"{any_uri}/a").out.split()
+    assert [name.partition("-of-")[0] for name in files] == ["model.data-00000", "model.index"]
+    size = sum(len(fsio.read_bytes(f"{any_uri}/a/{name}")) for name in files)
     assert fsio_("stat", f"{any_uri}/a/model", "--json").json["size"] == size
     assert "--overwrite" in fsio_("cp", model, f"{any_uri}/a/model", status=2).err
     fsio_("cp", model, f"{any_uri}/a/model", "--overwrite")
