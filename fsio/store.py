@@ -43,6 +43,7 @@ from fsio.registry import resolve
 T = TypeVar("T")
 
 _RELAY_BYTES = 128 * MIB
+_MOST_RESTARTS = 100
 _PASSING = (UnavailableError, DeadlineExceededError)
 
 
@@ -154,6 +155,26 @@ def open_reader(uri: str) -> Reader:
     """Pins the current version of a file for unbuffered reads."""
     filesystem, path = resolve(uri)
     return _Reader(filesystem, uri, _call(filesystem, uri, filesystem.open, path))
+
+
+def read_small(uri: str, limit: int, cut: bool = False) -> tuple[Stat, bytes]:
+    """Reads a file that others replace, starting again if they do.
+
+    Of one over `limit` bytes it returns nothing, or with `cut` that many.
+    """
+
+    def attempt() -> tuple[Stat, bytes]:
+        with open_reader(uri) as reader:
+            size = reader.stat.size
+            content = bytearray(size if size <= limit else limit * cut)
+            if content:  # A pipe has no size, and would never answer.
+                reader.readinto(0, memoryview(content))
+        return reader.stat, bytes(content)
+
+    for _ in range(_MOST_RESTARTS):
+        with contextlib.suppress(AbortedError):
+            return attempt()
+    return attempt()
 
 
 def put(uri: str, data: Sequence[Bytes], options: WriteOptions) -> None:

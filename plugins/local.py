@@ -1,6 +1,5 @@
 """Plain paths and `file://`."""
 
-import contextlib
 import dataclasses
 import errno
 import os
@@ -33,7 +32,7 @@ from fsio.plugin import (
 )
 from fsio.plugins import mounts, syscalls
 from fsio.plugins.local_read import FileReader, StreamReader, UnpinnedReader
-from fsio.plugins.local_write import DirectUpload, StagedUpload, StreamUpload
+from fsio.plugins.local_write import FILLER, DirectUpload, StagedUpload, StreamUpload
 
 # These name an open descriptor or a kernel setting, even where they look like regular files.
 _NEVER_REPLACED = ("/dev/std", "/dev/fd/", "/proc/", "/sys/")
@@ -110,11 +109,10 @@ class LocalFileSystem(FileSystem):
         return StagedUpload(target, options, old, mount)
 
     def put(self, path: str, data: Sequence[Bytes], options: WriteOptions) -> None:
-        is_marker = not any(map(len, data)) and options.if_version is None
-        if is_marker and not os.path.lexists(path) and _mount(path).is_gcsfuse:
-            with contextlib.suppress(FileExistsError):
-                return os.mknod(path)
-        return super().put(path, data, options)
+        is_marker = TEMPORARY in os.path.basename(path) and not any(map(len, data))
+        if is_marker and _mount(path).in_order:
+            data, options = [FILLER], dataclasses.replace(options, unwatched=True)
+        super().put(path, data, options)
 
     def delete(self, paths: Sequence[str]) -> dict[str, Error]:
         failures = {}

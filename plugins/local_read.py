@@ -61,7 +61,8 @@ class FileReader(Reader):
         return mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_COPY)
 
     def close(self) -> None:
-        self._file.close()
+        with contextlib.suppress(OSError):  # rclone repeats here the error of a read.
+            self._file.close()
 
 
 class UnpinnedReader(FileReader):

@@ -16,6 +16,10 @@ _MAX_STEM_BYTES = 230  # Leaves room for the temporary suffix in a 255-byte name
 _COARSEST_CLOCK_NS = 2_000_000_000  # FAT's.
 _MOST_HELD = 32 * MIB
 
+FILLER = b"\n"
+"""For a scratch file that would be empty. rclone stores such a file only some time after it is
+closed, even if it has been deleted by then, and gcsfuse loses a turn at streaming to it."""
+
 
 class _FileUpload(Upload):
     """Gives parts to `_write_at`: as they come, or one after another."""
@@ -47,7 +51,7 @@ class StagedUpload(_FileUpload):
         super().__init__(mount.in_order)
         self._path = path
         self._options = options
-        self._syncs = options.durable and not mount.is_gcsfuse
+        self._syncs = options.durable and mount.needs_sync
         self._turns = syscalls.direct_turns()
         self._directory = os.path.dirname(path)
         in_place = self.in_order and options.unwatched and old is None  # A rename may be a copy.
@@ -130,6 +134,9 @@ class StagedUpload(_FileUpload):
                     os.utime(self._temporary, ns=(old_ns + step, old_ns + step))
 
     def abort(self) -> None:
+        with contextlib.suppress(OSError):
+            if self.in_order and not (self._file.closed or os.fstat(self._file.fileno()).st_size):
+                self._file.write(FILLER)
         with contextlib.suppress(OSError):
             self._file.close()
         with contextlib.suppress(FileNotFoundError):

@@ -29,9 +29,8 @@ class Mount(NamedTuple):
     """A write that is not at the end of its file fails, or costs a local copy of the file."""
     renames: bool = True
     appends: bool = True
-    is_gcsfuse: bool = False
-    """It can stream only a few files at once, and never gives back the turn of one that is synced
-    or empty. Closing a file is what makes it durable there."""
+    needs_sync: bool = True
+    """On gcsfuse a close is durable, and a sync would cost one of its few turns at streaming."""
 
 
 class Row(NamedTuple):
@@ -95,7 +94,7 @@ def _examine(folder: str, row: Row) -> Mount:
     if row.source == "mountpoint-s3":  # By default it would not let a trial file be deleted.
         return Mount(in_order=True, renames=False, appends=False)
     if row.kind == "fuse.gcsfuse":
-        return Mount(in_order=True, is_gcsfuse=True)
+        return Mount(in_order=True, needs_sync=False)
     has_flock = row.kind == "lustre" and "flock" in row.options.split(",")
     return _try_out(folder, bool(has_flock or _COHERENT.fullmatch(row.kind)), row.is_fuse)
 

@@ -70,10 +70,7 @@ def read_claim(folder: str) -> Claim:
 
 
 def _judge(uri: str, size: int) -> Claim:
-    head = bytearray(min(size, _HEAD_BYTES))
-    if head:
-        with store.open_reader(uri) as reader:
-            reader.readinto(0, memoryview(head))
+    head = store.read_small(uri, _HEAD_BYTES, cut=True)[1] if size else b""
     if size <= _HEAD_BYTES and _FIRST_FIELD.startswith(head.strip(b"\0 \t\r\n")):
         return Claim(problem="is empty or cut short")
     if not _ANY_FIELD.search(head):
@@ -102,11 +99,9 @@ def read_state(uri: str) -> CheckpointState:
     """Parses the state file at `uri`."""
     from google.protobuf import text_format
 
-    with store.open_reader(uri) as reader:
-        if reader.stat.size > _MAX_BYTES:
-            raise DataLossError(f"a state file cannot be over {_MAX_BYTES:,} bytes", uri)
-        if content := bytearray(reader.stat.size):  # A pipe has no size, and would never answer.
-            reader.readinto(0, memoryview(content))
+    stat, content = store.read_small(uri, _MAX_BYTES)
+    if stat.size > _MAX_BYTES:
+        raise DataLossError(f"a state file cannot be over {_MAX_BYTES:,} bytes", uri)
     state = CheckpointState()
     try:
         text_format.Merge(content.decode("utf-8-sig"), state, allow_unknown_field=True)

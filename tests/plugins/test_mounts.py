@@ -121,8 +121,12 @@ def test_on_gcsfuse_no_file_is_synced_or_left_empty_and_no_data_is_renamed(mount
     folder, replace, moved = mount(*MOUNTS["gcsfuse"]), os.replace, []
     monkeypatch.setattr("fsio.plugins.syscalls.sync_file", lambda _: pytest.fail("a sync"))
     monkeypatch.setattr(os, "replace", lambda old, new: (moved.append(new), replace(old, new)))
+
+    def check_sizes(*_):
+        assert all(os.path.getsize(marker) for marker in fsio.glob(f"{folder}/*.index.*"))
+
     for number in 1, 2:
-        checkpoint.save(f"{folder}/model", state(number), overwrite=True)
+        checkpoint.save(f"{folder}/model", state(number), overwrite=True, progress=check_sizes)
     assert moved == [f"{folder}/model.index"] * 2
 
 
@@ -172,13 +176,19 @@ def test_conformance_with_no_rename_and_writes_in_order(mount, capsys, monkeypat
     assert "\nall" in output
 
 
-@pytest.mark.parametrize("name", ["model", "model.safetensors"])
+@pytest.mark.parametrize("name", ["model", "model.safetensors", "run"])
 def test_a_load_starts_again_on_a_stale_handle(tmp_path, monkeypatch, name):
-    checkpoint.save(tmp_path / name, state(1))
+    def save(number):
+        if name == "run":
+            races.save_as_step(tmp_path / name, number)
+        else:
+            checkpoint.save(tmp_path / name, state(number), overwrite=True)
+
+    save(1)
 
     def replace_from_another_host(*_):
         monkeypatch.undo()
-        checkpoint.save(tmp_path / name, state(2), overwrite=True)
+        save(2)
         raise OSError(errno.ESTALE, "Stale file handle")
 
     monkeypatch.setattr(os, "preadv", replace_from_another_host)

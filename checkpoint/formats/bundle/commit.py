@@ -179,21 +179,12 @@ def _collect(
 
 
 def _read_index(prefix: str, own_size: int = 0) -> _Index | None:
-    for _ in range(_MAX_RACES):
-        try:
-            with store.open_reader(prefix + INDEX) as reader:
-                if reader.stat.size > max(DEFAULT.max_header_bytes, own_size):
-                    return _Index(b"", reader.stat.version, _UNREAD)
-                content = bytearray(reader.stat.size)
-                if content:  # A pipe has no size, and would never answer.
-                    reader.readinto(0, memoryview(content))
-        except NotFoundError:
-            return None
-        except AbortedError:
-            continue
-        try:
-            count = parse_header(bytes(content)).num_shards
-        except DataLossError:  # It can be replaced: the data files still tell the count.
-            count = 0
-        return _Index(bytes(content), reader.stat.version, count)
-    raise AbortedError("other writers kept replacing this checkpoint", prefix)
+    try:
+        stat, content = store.read_small(prefix + INDEX, max(DEFAULT.max_header_bytes, own_size))
+    except NotFoundError:
+        return None
+    try:
+        count = parse_header(content).num_shards if len(content) == stat.size else _UNREAD
+    except DataLossError:  # It can be replaced: the data files still tell the count.
+        count = 0
+    return _Index(content, stat.version, count)

@@ -149,8 +149,6 @@ class _Claim:
 
 
 def _holds(file: str, content: bytes) -> bool:
-    with contextlib.suppress(NotFoundError, AbortedError), store.open_reader(file) as reader:
-        found = bytearray(len(content))
-        if reader.stat.size == len(content):
-            return reader.readinto(0, memoryview(found)) == len(content) and found == content
+    with contextlib.suppress(NotFoundError):
+        return store.read_small(file, len(content))[1] == content
     return False
