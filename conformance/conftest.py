@@ -45,7 +45,8 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
             if not all(declares(targets[label], m.args[0]) for m in item.iter_markers("needs")):
                 continue
         kept.append(item)
-    items[:] = kept
+    # Checkpoints rest on all the rest, so the first failure should be nearer to the cause.
+    items[:] = sorted(kept, key=lambda item: ("area", "checkpoints") in item.user_properties)
 
 
 def _capabilities(uri: str) -> Capabilities:
