@@ -22,7 +22,7 @@ test-all: test test-peers
 
 test-bridge: $(VENV)/.has-test $(VENV)/.has-azure-test $(MINIO) $(SSHD) $(AZURITE)
 	FSIO_TEST_BRIDGED="s3fs gcsfs adlfs sftp" $(BIN)/pytest -q -n 2 --ignore tests/interop \
-		--timeout 900 -k "via_ or test_bridge"
+		--timeout 900 -k "via_ or test_bridge or InABucket"
 
 # As root, on Debian. TESTBENCH names a virtual environment that has Google's storage-testbench.
 test-stores: $(VENV)/.has-test $(MINIO) $(MOUNTS) /usr/bin/radosgw /usr/bin/s3fs

@@ -11,6 +11,7 @@ from fsspec.callbacks import Callback
 from fsspec.tests import abstract
 
 import fsio
+from tests.support.servers import BRIDGED_STORES
 
 
 @pytest.fixture
@@ -23,7 +24,7 @@ def top(request):
     return request.getfixturevalue(f"{request.param}_uri")
 
 
-class TestAsFsspecDoes(
+class FsspecSuite(
     abstract.AbstractCopyTests,
     abstract.AbstractGetTests,
     abstract.AbstractPutTests,
@@ -35,9 +36,21 @@ class TestAsFsspecDoes(
     def fs(self):
         return fsspec.filesystem("fsio")
 
-    @pytest.fixture(params=["file", "memory", pytest.param("minio", marks=pytest.mark.real_server)])
+
+class TestNearby(FsspecSuite):
+    @pytest.fixture(params=["file", "memory"])
     def fs_path(self, request):
         return request.getfixturevalue(f"{request.param}_uri") + "/store"
+
+
+@pytest.mark.real_server
+class TestInABucket(FsspecSuite):
+    if not BRIDGED_STORES:  # These slow hundred are left to `make test-bridge`.
+        test_copy_glob_edge_cases = test_get_glob_edge_cases = test_put_glob_edge_cases = None
+
+    @pytest.fixture
+    def fs_path(self, minio_uri):
+        return f"{minio_uri}/store"
 
 
 def test_listings_name_whole_uris(fs, top):
@@ -87,6 +100,8 @@ def test_a_denial_is_not_an_absence(fs, gcs_uri, proxy_for):
 def test_a_tree_in_a_bucket_is_found_in_one_request(fs, gcs_uri, proxy_for):
     fs.pipe({f"{gcs_uri}/{n}/{n}": b"x" * n for n in range(9)})
     proxy = proxy_for(gcs_uri)
+    fs.find(gcs_uri)  # A bucket's layout is asked for once.
+    proxy.reset()
     assert [info["size"] for info in fs.find(gcs_uri, detail=True).values()] == [*range(9)]
     assert len(proxy.requests) == 1
 
