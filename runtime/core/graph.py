@@ -247,6 +247,18 @@ class Graph:
         """Returns the functions that a node calls. An op may itself be a function's name."""
         return [node.op] if node.op in self.library else list(node.callees())
 
+    def with_callees(self, nodes: list[Node], functions: Sequence[str] = ()) -> list[Node]:
+        """Returns `nodes`, with those of `functions` and of all that any of them calls."""
+        found, called = dict.fromkeys(nodes), set()
+        pending = [*functions, *(name for node in nodes for name in self.callees(node))]
+        while pending:
+            if (name := pending.pop()) not in called and name in self.library:
+                called.add(name)
+                found.update(dict.fromkeys(self.function(name)))
+                pending += (callee for node in self.function(name) for callee in self.callees(node))
+        budgets.check_time()
+        return list(found)
+
     def tensor(self, name: str) -> Endpoint:
         """Returns the output of the main body that a caller has named."""
         found = endpoint(str(name))

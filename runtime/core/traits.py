@@ -1,6 +1,8 @@
 """What planning, replay, batching, tracing and budgets may assume of an op."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,8 +17,8 @@ ALL_BUT_LAST, ALL_BUT_FIRST = slice(-1), slice(1, None)
 RowRule = Callable[[Sequence[Array | None], Mapping[str, Any]], bool]
 """Takes the constant inputs, with None for each batch of images, and the attributes."""
 
-_LARGE = 1 << 17
 _PIECE = 1 << 15
+_SCRATCH_AT_ONCE = 128 << 20
 
 
 class Traits(NamedTuple):
@@ -91,13 +93,20 @@ def budgeted(kernel: Callable[..., Any], traits: Traits, /, *inputs: Any, **attr
             largest, product = size if size > largest else largest, product * size
     if traits.cost:
         budgets.reserve_work(traits.cost(*inputs, **attributes))
-    if product > _LARGE and traits.elementwise:
+    if product > _PIECE and traits.elementwise:
         shape = np.broadcast_shapes(*(x.shape for x in inputs))
-        if np.prod(shape, dtype=float) > _LARGE:
+        if math.prod(shape) * traits.scratch > min(_SCRATCH_AT_ONCE, budgets.current().headroom):
             return _in_pieces(kernel, shape, inputs, attributes)
-    if largest > _PIECE:
+    elif largest > _PIECE:
         budgets.reserve_scratch(largest * traits.scratch)
     return kernel(*inputs, **attributes)
+
+
+def unbudgeted(kernel: Callable[..., Any]) -> Callable[..., Any]:
+    """Returns a bound kernel without `budgeted`, for repeating a call on small tensors."""
+    if isinstance(kernel, partial) and kernel.func is budgeted:
+        return partial(kernel.args[0], **kernel.keywords)
+    return kernel
 
 
 def _in_pieces(

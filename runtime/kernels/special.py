@@ -137,10 +137,10 @@ def _digamma(x: Array) -> Array:
     )
 
 
-op("BesselI0", elementwise=True)(_in_float64(np.i0))
+op("BesselI0", elementwise=True, scratch=128)(_in_float64(np.i0))
 
 
-@op("BesselI0e", elementwise=True)
+@op("BesselI0e", elementwise=True, scratch=128)
 @_in_float64
 def _scaled_bessel(x: Array) -> Array:
     size = np.abs(x)

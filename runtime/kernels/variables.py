@@ -63,7 +63,7 @@ def _shape(variable: VariableCell, *, out_type: DType = INT32) -> Array:
     return np.array(variable.read().shape, out_type)
 
 
-@op("DisableCopyOnRead", outputs=[])
+@op("DisableCopyOnRead", outputs=[], sized_by_data=False)
 def _tune_storage(variable: VariableCell) -> None:
     """Reading never copies here."""
 

@@ -32,7 +32,14 @@ def _checked(uri: str | None = None) -> Iterator[None]:
     except Error as error:
         error.uri = error.uri or uri
         raise
-    except (LookupError, TypeError, ValueError, StopIteration, RuntimeError) as error:
+    except (
+        AttributeError,
+        LookupError,
+        TypeError,
+        ValueError,
+        StopIteration,
+        RuntimeError,
+    ) as error:
         raise DataLossError("the model's description of its objects is damaged", uri) from error
 
 
@@ -179,17 +186,10 @@ class Objects:
                 return self._variables[index]
             case "resource":
                 (create,) = self.bodies(self._edges[index, "_create_resource"])
-                if any(map(shared_name, self._all_nodes(create))):
+                if any(map(shared_name, self._graph.with_callees([], [create]))):
                     return self._link(create)[0]
                 raise UnimplementedError("the function uses an anonymous table or other resource")
         raise UnimplementedError(f"the function uses object {index}, which has not been restored")
-
-    def _all_nodes(self, name: str) -> Iterator[Any]:
-        for node in self._graph.function(name):
-            yield node
-            for callee in self._graph.callees(node):
-                budgets.check_time()
-                yield from self._all_nodes(callee)
 
     @cached_property
     def _variables(self) -> dict[int | None, str]:
@@ -224,7 +224,9 @@ class Objects:
                 else:
                     sources.append(self._tensor(index))
             self._graph.add_call(name, feeds[: len(feeds) - len(bound)], sources)
-            results = [port and endpoint(port.tensor) for port in self._results(name)]
+            ports = self._results(name)
+            ports = [ports] if ports is None or isinstance(ports, Port) else ports
+            results = [port and endpoint(port.tensor) for port in ports]
             return Gradient(tuple(map(endpoint, fed)), results, captures)
 
 

@@ -106,7 +106,7 @@ def _summary(file: ModelFile, graph: Graph) -> Summary:
     nodes = _reachable(graph, roots + ends, set())
     objects = Objects(meta, graph, file.uri)
     bodies = [name for node in objects.functions.values() for name in objects.bodies(node)]
-    callable_nodes = _with_callees(graph, list(nodes), bodies)
+    callable_nodes = graph.with_callees(list(nodes), bodies)
     outside = {node.op for node in callable_nodes}
     nodes = nodes if signatures else callable_nodes
     if restoring_ in graph.main:  # This runs on loading, so it must do no more than restore.
@@ -134,26 +134,13 @@ def _summary(file: ModelFile, graph: Graph) -> Summary:
 
 def _reachable(graph: Graph, roots: list[str], fed: set[str]) -> list[Node]:
     """Returns the nodes that `roots` need, and all those of the functions that they call."""
-    return _with_callees(graph, list(_ancestors(graph.main, roots, fed)))
-
-
-def _with_callees(graph: Graph, nodes: list[Node], functions: Sequence[str] = ()) -> list[Node]:
-    """Returns `nodes`, with those of `functions` and of all that any of them calls."""
-    found, called = dict.fromkeys(nodes), set()
-    pending = [*functions, *(name for node in nodes for name in graph.callees(node))]
-    while pending:
-        if (name := pending.pop()) not in called and name in graph.library:
-            called.add(name)
-            found.update(dict.fromkeys(graph.function(name)))
-            pending += (callee for node in graph.function(name) for callee in graph.callees(node))
-    budgets.check_time()
-    return list(found)
+    return graph.with_callees(list(_ancestors(graph.main, roots, fed)))
 
 
 def _functions(file: ModelFile, graph: Graph, objects: Objects) -> dict[str, FunctionSummary]:
     functions = {name: FunctionSummary(variants, []) for name, variants in file.functions.items()}
     for path, node in objects.functions.items():
-        unsupported = _unsupported(graph, _with_callees(graph, [], objects.bodies(node)))
+        unsupported = _unsupported(graph, graph.with_callees([], objects.bodies(node)))
         try:
             functions[path] = FunctionSummary(objects.variants(path) or [], unsupported)
         except UnimplementedError as error:

@@ -15,12 +15,14 @@ import numpy as np
 
 from fsio.checkpoint.schema.dtypes import Array
 from fsio.runtime.core import calls
+from fsio.runtime.core.traits import unbudgeted
 from fsio.runtime.core.values import Opaque, VariableCell, owner
 from fsio.runtime.planning.executor import Executor
 from fsio.runtime.planning.program import Buffer, Call, Program, View
 from fsio.runtime.planning.steps import Block, Slot, Step
 
 MAX_CALLS = 100_000
+_SMALL = 1 << 16
 _MAX_CONSTANT_BYTES = 256 << 20
 
 
@@ -104,7 +106,9 @@ class Recorder(Executor):
         if ufunc and (ufunc is not np.divide or outputs[0].dtype.kind == "f"):
             self.called(ufunc, tuple(inputs), outputs[0], is_new=False)
         else:
-            refill = partial(_refill, step.kernel, step.returns_sequence)
+            is_small = all(value.nbytes < _SMALL for value in (*inputs, *outputs))
+            kernel = unbudgeted(step.kernel) if is_small else step.kernel
+            refill = partial(_refill, kernel, step.returns_sequence)
             self._calls.append(Call(refill, self._describe(inputs), self._describe(outputs)))
         return outputs
 

@@ -223,6 +223,9 @@ def test_a_saved_custom_gradient_is_used(function, tmp_path):
         y = model.functions["f"](x)
     found = tape.gradient(y, list(model.variables.values()), unconnected_gradients="zero")
     np.testing.assert_allclose(found, expected, 1e-5)
+    with runtime.ForwardAccumulator(list(model.variables.values()), [x, x]) as forward:
+        y = model.functions["f"](x)
+    np.testing.assert_allclose(forward.jvp(y), sum(expected) * x, 1e-5)
 
 
 def test_a_custom_gradient_that_was_not_saved_is_refused(tmp_path):

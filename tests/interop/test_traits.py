@@ -95,7 +95,7 @@ def test_a_large_elementwise_op_gives_in_pieces_what_it_gives_whole(monkeypatch)
         for step, inputs in calls(name, 2):
             whole = outcome(step, inputs)
             with monkeypatch.context() as patch:
-                patch.setattr("fsio.runtime.core.traits._LARGE", 1)
+                patch.setattr("fsio.runtime.core.traits._SCRATCH_AT_ONCE", 0)
                 patch.setattr("fsio.runtime.core.traits._PIECE", 2)
                 differential.assert_same(outcome(step, inputs), whole)
 

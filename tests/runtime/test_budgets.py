@@ -26,7 +26,8 @@ def traced_memory(work):
 
 
 def test_an_elementwise_op_needs_little_more_than_its_result():
-    model = model_of(placeholder("x", np.dtype("float16")), node("y", "BesselI0e", "x"))
+    nodes = placeholder("x", np.dtype("float16")), node("y", "BesselI0e", "x")
+    model = model_of(*nodes, policy=Policy(max_run_bytes=10 * MIB))
     x = np.zeros(2 * MIB, np.float16)
     _, peak = traced_memory(lambda: np.testing.assert_equal(model.run("y", {"x": x}).min(), 1))
     assert peak < 4 * x.nbytes
