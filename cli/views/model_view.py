@@ -50,26 +50,26 @@ def _functions(summary: Summary) -> list[list[str]]:
     """Keras saves several for each layer, so only the first few are spelled out."""
     usable = {name: f for name, f in summary.functions.items() if f.variants or f.unsupported}
     names = sorted(usable, key=lambda name: (name.count("/"), name != "__call__"))
-    shown = [name for name in names[:_MAX_FUNCTIONS] if "/" not in name or not summary.signatures]
+    shown = [
+        name for name in names[:_MAX_FUNCTIONS] if name == "__call__" or not summary.signatures
+    ]
     found = []
     for name in shown:
-        lines: list[str] = []
-        variants = usable[name].variants
-        for variant in variants[:_MAX_VARIANTS]:
-            fixed = ", ".join(f"{key}={value!r}" for key, value in _fixed(variant).items())
-            lines += (
-                layout.heading(name, "function", fixed),
-                *_ports(variant.inputs, variant.outputs),
-            )
+        variants = list(dict.fromkeys(_variant(name, v) for v in usable[name].variants))
+        lines = [line for variant in variants[:_MAX_VARIANTS] for line in variant]
         if len(variants) > _MAX_VARIANTS:
             lines.append(f"  and {len(variants) - _MAX_VARIANTS:,} more variants (see --json)")
-        found.append(
-            (lines or [layout.heading(name, "function")]) + _problems(usable[name].unsupported)
-        )
+        lines = lines or [layout.heading(name, "function")]
+        found.append(lines + _problems(usable[name].unsupported))
     if others := [name for name in names if name not in shown]:
         listing = ", ".join(figures.first(others, _MAX_ENDPOINTS))
         found.append(layout.labelled({"functions": listing}))
     return found
+
+
+def _variant(name: str, variant: Variant) -> tuple[str, ...]:
+    fixed = ", ".join(f"{key}={value!r}" for key, value in _fixed(variant).items())
+    return layout.heading(name, "function", fixed), *_ports(variant.inputs, variant.outputs)
 
 
 def _fixed(variant: Variant) -> dict[str, object]:
