@@ -42,6 +42,8 @@ The runtime runs these {count} TensorFlow ops. Each kernel is tested against Ten
 
 ## What is refused
 
+- Regular expressions, fingerprints, hashed crosses and the fast and strong hash buckets need the
+  `text` extra, as Keras's text and hashing layers do.
 - The ops on image files need the `images` extra. They refuse CMYK JPEG files, 16-bit PNG files
   and WebP.
 - Text encodings other than UTF-8, UTF-16 and UTF-32 with a stated byte order, ASCII and Latin-1.
