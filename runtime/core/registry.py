@@ -58,7 +58,7 @@ class Op:
     @property
     def built_in(self) -> bool:
         """Whether the kernel is one of ours."""
-        return getattr(self.kernel, "__module__", "").startswith(_KERNELS)
+        return str(getattr(self.kernel, "__module__", "")).startswith(_KERNELS)
 
     @cached_property
     def _signature(self) -> inspect.Signature:
