@@ -102,7 +102,7 @@ class _Mean(Source):
             with np.errstate(all="ignore"):
                 for i in range(0, stretches[0].size, _BLOCK):
                     mean = self._of_block([stretch[i : i + _BLOCK] for stretch in stretches])
-                    np.copyto(out[first - start + i :][: mean.size], mean, "unsafe")
+                    _round(mean, out[first - start + i :][: mean.size])
         return out
 
     def _of_block(self, blocks: list[Array]) -> Array:
@@ -120,3 +120,14 @@ class _Mean(Source):
         if first.dtype == total.dtype:  # With no bits to spare, equal values could be rounded.
             np.copyto(total, first, where=np.logical_and.reduce([first == v for v in others]))
         return total
+
+
+def _round(wide: Array, out: Array) -> None:
+    """bfloat16 is seven times quicker by way of float32, which only matters where that is a tie."""
+    if out.dtype.type.__name__ != "bfloat16":
+        np.copyto(out, wide, "unsafe")
+        return
+    single = wide.astype(np.float32)
+    np.copyto(out, single, "unsafe")
+    made_ties = np.flatnonzero((single.view(np.uint32) << 17 == 0) & (single != wide))
+    out[made_ties] = wide[made_ties]

@@ -96,3 +96,10 @@ def test_a_damaged_source_is_named_and_nothing_is_written(tmp_path):
     with pytest.raises(fsio.DataLossError, match=r"m0\.data.*'w' is damaged|'w' is damaged.*m0"):
         checkpoint.average(places, tmp_path / "mean.safetensors")
     assert not list(tmp_path.glob("mean*"))
+
+
+def test_a_mean_just_above_a_tie_is_rounded_as_ml_dtypes_rounds_it(tmp_path):
+    low, high = (np.array([x], ml_dtypes.bfloat16) for x in (1, 1 + 2**-7))
+    checkpoint.average(saved(tmp_path, low, high), tmp_path / "mean", [1, 1 + 2**-30])
+    expected = np.array([1 + 2**-8 + 2**-39]).astype(ml_dtypes.bfloat16)
+    assert checkpoint.load(tmp_path / "mean") == expected
