@@ -100,7 +100,7 @@ class LocalFileSystem(FileSystem):
             return StreamUpload(path)
         is_link = not options.create_only and os.path.islink(path)
         through_link = is_link and not options.replace_link
-        if old is not None and is_link == through_link and not os.access(path, os.W_OK):
+        if old is not None and is_link == through_link and _is_read_only(path):
             raise PermissionDeniedError("this file is read-only")
         target = os.path.realpath(path) if through_link else str(Path(path).absolute())
         mount = mounts.of(target)
@@ -167,6 +167,11 @@ def _mount(path: str) -> mounts.Mount:
     """Nothing is tried out beside a pipe or a device."""
     is_special = os.path.exists(path) and not os.path.isfile(path)
     return mounts.Mount() if is_special or path.startswith(_NEVER_REPLACED) else mounts.of(path)
+
+
+def _is_read_only(path: str) -> bool:
+    """One look is not enough: a file that is just being replaced or deleted gives no access."""
+    return not os.access(path, os.W_OK) and os.path.exists(path) and not os.access(path, os.W_OK)
 
 
 def _open(path: str) -> Reader:
