@@ -30,7 +30,11 @@ from fsio.errors import (
 )
 from fsio.plugin import Entry
 
+TRAINER_OPTIONS = "training_args.bin"
 _TRAINER_STATE = "trainer_state.json"
+_BESIDE_THE_WEIGHTS = re.compile(
+    r"(optimizer|scheduler|scaler|rng_state(_[0-9]+)?|training_args)\b.*"
+)
 _NUMBER = "([0-9]{1,18})"
 _NO_STEP = "tmp-|.*-tmp|optimizer_|pytorch_model_fsdp_"  # Accelerate numbers a step's parts.
 _STEP_FOLDER = re.compile(rf"(?!{_NO_STEP})(?:[^.]*[-_=]|global_step)?{_NUMBER}")
@@ -151,6 +155,8 @@ def _numbered_step(candidate: _Candidate) -> Step | None:
     if _TRAINER_STATE in names:
         history = read_state(uri, _TRAINER_STATE, listing).get("log_history")
         records.insert(0, StepRecord(_logged(history, number)))
+    elif TRAINER_OPTIONS in names and "pytorch_model.bin" not in names:  # Early ones had no state.
+        records.append(StepRecord({}, is_finished=False))
     if not (parts or records or uris.split(uri)[1].startswith("checkpoint-")):
         return None
     if not is_whole:
@@ -160,6 +166,9 @@ def _numbered_step(candidate: _Candidate) -> Step | None:
     metrics = {name: value for record in records for name, value in record.metrics.items()}
     if not all(record.is_finished for record in records):
         return _step(candidate, number, metrics, str(DataLossError("its save did not finish", uri)))
+    is_all_here = parts and _TRAINER_STATE in names and not any(e.is_dir for e in listing)
+    if is_all_here and all(_BESIDE_THE_WEIGHTS.fullmatch(uris.split(part)[1]) for part in parts):
+        return _step(candidate, number, metrics, str(DataLossError("it has no weights", uri)))
     problem = _damage(parts) if parts else str(DataLossError("it has no checkpoint left", uri))
     return _step(candidate, number, metrics, problem)
 

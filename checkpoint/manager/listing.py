@@ -1,16 +1,32 @@
 """The checkpoints in a folder, whether a run's steps or loose files, with sizes and times."""
 
+import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
 from fsio import directories, parallel, store, uris
 from fsio.checkpoint.access.loading import open
+from fsio.checkpoint.formats import registry
+from fsio.checkpoint.formats.common.format import FolderFormat
 from fsio.checkpoint.formats.locate import checkpoints_in
 from fsio.checkpoint.formats.pointers import SAVED_MODEL_FILES
 from fsio.checkpoint.manager import foreign_runs
 from fsio.checkpoint.manager.steps import Step, own_steps
-from fsio.errors import DataLossError, InvalidArgumentError, NotFoundError, UnimplementedError
+from fsio.errors import (
+    DataLossError,
+    Error,
+    InvalidArgumentError,
+    NotFoundError,
+    UnimplementedError,
+    redacted,
+)
 from fsio.uris import UriLike
+
+_PIPELINE = "model_index.json"  # Diffusers keeps each of its models in a subfolder.
+# Unfinished saves, a part of a SavedModel, and the large folders that lie beside a project's runs.
+_NOT_ENTERED = re.compile(
+    r"tmp-.*|.*-(tmp|abandoned-).*|variables|\..*|lost\+found|venv|wandb|data(sets?)?", re.DOTALL
+)
 
 
 class Described(NamedTuple):
@@ -55,8 +71,12 @@ def describe_folder(directory: UriLike) -> list[Described]:
         except (DataLossError, InvalidArgumentError, NotFoundError, UnimplementedError) as error:
             found[uri] = Described(uri, problem=str(error))
 
-    inner = foreign_runs.checkpoint_folders(folder, store.entries(folder))
-    others = [uri for uri in [*(item.uri for item in listed), *inner] if uri not in found]
+    listing = store.entries(folder)
+    inner = foreign_runs.checkpoint_folders(folder, listing)
+    if any(entry.name == _PIPELINE for entry in listing):
+        inner = [*_under(folder)]
+    known = {*found, uris.join(folder, foreign_runs.TRAINER_OPTIONS)}
+    others = [uri for uri in dict.fromkeys([*(i.uri for i in listed), *inner]) if uri not in known]
     parallel.for_each(describe, others, store.tuning(folder).concurrency)
     latest = next((item.uri for item in listed if item.latest), None)
     if latest is None or found[latest].problem:
@@ -66,30 +86,36 @@ def describe_folder(directory: UriLike) -> list[Described]:
 
 
 def checkpoints_under(uri: str) -> dict[str, str | None]:
-    """Returns all that verifying a run or a folder covers, with the problem of each lost step.
+    """Returns all that verifying a folder covers, at any depth, with the problem of each step.
 
     Anything else is one checkpoint.
     """
-    if not directories.isdir(uri) or foreign_runs.is_checkpoint(store.entries(uri)):
-        return {uri: None}
-    found: dict[str, str | None] = {}
-    folders = {uri: None}
-    for step in list_steps(uri):
-        if not directories.isdir(step.uri):
-            found[step.uri], folders[uris.split(step.uri)[0]] = step.problem, None
-        elif inside := _in_folder(step.uri):
-            found |= dict.fromkeys(inside)
-        else:
-            found[step.uri] = step.problem
-    for folder in folders:
-        found |= {other: None for other in _in_folder(folder) if other not in found}
-    return found or {uri: None}
+    return (directories.isdir(uri) and _under(uri)) or {uri: None}
 
 
-def _in_folder(folder: str) -> list[str]:
+def _under(folder: str) -> dict[str, str | None]:
     listing = store.entries(folder)
     if foreign_runs.is_checkpoint(listing):
-        return [folder]
+        return {folder: None}
+    found: dict[str, str | None] = {}
+    steps = {step.uri: step.problem for step in list_steps(folder)}
+    for uri, problem in steps.items():
+        inside = _under(uri) if directories.isdir(uri) else {}
+        found |= inside
+        is_its_own = problem and problem.startswith(f"{redacted(uri)}: ")  # And no file's in it.
+        if is_its_own or not inside:
+            found[uri] = problem
     is_model = any(entry.name in SAVED_MODEL_FILES for entry in listing)
-    files = [item.uri for item in checkpoints_in(folder)]
-    return [*[folder] * is_model, *files, *foreign_runs.checkpoint_folders(folder, listing)]
+    others = dict.fromkeys([*[folder] * is_model, *(item.uri for item in checkpoints_in(folder))])
+    paths = {entry.name + "/" * entry.is_dir for entry in listing}
+    formats = (format for format in registry.FORMATS if isinstance(format, FolderFormat))
+    if not (found or others) and any(format.has_lost_head(paths) for format in formats):
+        return {folder: None}
+    others |= dict.fromkeys(foreign_runs.checkpoint_folders(folder, listing))
+    for name in sorted(entry.name for entry in listing if entry.is_dir and not entry.is_link):
+        if (uri := uris.join(folder, name)) not in steps and not _NOT_ENTERED.fullmatch(name):
+            try:
+                others |= _under(uri)
+            except Error:  # Its own verdict will say why, and the rest are still checked.
+                others[uri] = None
+    return found | {uri: problem for uri, problem in others.items() if uri not in found}

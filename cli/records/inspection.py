@@ -13,7 +13,13 @@ from fsio.checkpoint.formats.pointers import SAVED_MODEL_FILES
 from fsio.checkpoint.transfer.files import FileSet
 from fsio.cli.records import listing
 from fsio.cli.records.listing import Listing, Scope
-from fsio.errors import DataLossError, Error, InvalidArgumentError, NotFoundError
+from fsio.errors import (
+    DataLossError,
+    Error,
+    FailedPreconditionError,
+    InvalidArgumentError,
+    NotFoundError,
+)
 from fsio.progress import Progress
 
 if TYPE_CHECKING:  # Importing these would slow every plain listing.
@@ -37,7 +43,7 @@ class Inspection:
     problem: Error | None = None
     """Why a part of what was asked for is missing here."""
     asides: list[Error] = field(default_factory=list)
-    """What is wrong with a graph that was only found beside it."""
+    """What is wrong with a graph that was only found beside it, or why no tensors are shown."""
 
     @property
     def is_run(self) -> bool:
@@ -159,10 +165,15 @@ class Inspector:
         latest = next((item.uri for item in items if item.latest), None)
         main = latest or (items[0].uri if len(items) == 1 else uri)
         is_step_folder = latest is not None and fsio.isdir(latest)  # It may hold several.
-        if (len(items) <= 1 and not is_step_folder) or any(self.scope[:3]):
+        if (len(items) <= 1 and not is_step_folder) or self.scope.select or self.scope.exclude:
             self._checkpoint(found, main)
+        elif self.scope.stats:
+            try:
+                self._checkpoint(found, main)
+            except (InvalidArgumentError, FailedPreconditionError) as error:  # It holds several.
+                found.asides.append(error)
         elif self.needs_tensors or not latest or len(items) == 1:
-            with contextlib.suppress(*_UNREADABLE):  # The list says why.
+            with contextlib.suppress(*_UNREADABLE, FailedPreconditionError):  # The list says why.
                 self._checkpoint(found, main)
 
 

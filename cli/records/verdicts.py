@@ -4,15 +4,14 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
-from fsio import uris
+from fsio import directories, uris
 from fsio.checkpoint import Finding, Policy, Report
 from fsio.checkpoint.formats import registry
+from fsio.checkpoint.manager.foreign_runs import TRAINER_OPTIONS
 from fsio.checkpoint.manager.listing import Described, checkpoints_under
 from fsio.checkpoint.tools.verification import Series
-from fsio.errors import Error, InvalidArgumentError, NotFoundError
+from fsio.errors import Error, InvalidArgumentError, NotFoundError, redacted
 from fsio.progress import Progress
-
-_TRAINERS_OPTIONS = "training_args.bin"
 
 
 class Verdict(NamedTuple):
@@ -36,32 +35,43 @@ def of(
         return
     for place, problem in found.items():
         is_among_others = place != asked and len(found) > 1
-        if is_among_others and uris.split(place)[1] == _TRAINERS_OPTIONS:
+        if is_among_others and uris.split(place)[1] == TRAINER_OPTIONS:
             yield Verdict(place, passed_over="the Trainer's options, which resuming does not read")
             continue
         try:
+            if problem and directories.isdir(place):  # Its files may each be sound.
+                yield _lost(place, problem)
+                continue
             with watch() as progress:
                 report = series.verify(place, progress)
             yield Verdict(place, report)
         except Error as error:
             if problem and isinstance(error, NotFoundError):
-                yield Verdict(place, Report(place, [Finding(None, "damage", problem)]))
+                yield _lost(place, problem)
             elif is_among_others and _is_no_checkpoint(place, error):
                 yield Verdict(place, passed_over=error.message)
             else:
                 yield Verdict(place, error=error)
 
 
+def _lost(uri: str, problem: str) -> Verdict:
+    why = problem.removeprefix(f"{redacted(uri)}: ")
+    return Verdict(uri, Report(uri, [Finding(None, "damage", why)]))
+
+
 def marking(
     items: list[Described], folder: str, policy: Policy, progress: Progress | None
 ) -> list[Described]:
     """Returns a folder's checkpoints, each with the first damage or NaN that is in it."""
-    problems = {}
+    problems: dict[str, str] = {}
     for verdict in of(folder, Series(policy), lambda: nullcontext(progress)):
         findings = verdict.report.findings if verdict.report is not None else []
         if grave := [str(f) for f in findings if f.kind in ("damage", "non-finite")]:
-            problems[verdict.uri] = grave[0]
-            problems.setdefault(uris.split(verdict.uri)[0], grave[0])  # A step may be a folder.
+            parts = verdict.uri.split("/")
+            for depth in range(len(parts)):  # A step may be a folder.
+                inside = "/".join(parts[depth + 1 :])
+                why = f"{inside}: {grave[0]}" if inside else grave[0]
+                problems.setdefault("/".join(parts[: depth + 1]), why)
     return [item._replace(problem=item.problem or problems.get(item.uri)) for item in items]
 
 
