@@ -25,7 +25,7 @@ PIPE_CLOSED = 141
 # The library's advice names its own arguments.
 _AS_FLAGS = {
     r"overwrite=True": "--overwrite",
-    r"\b(select|exclude|last|format|signature|checkpoint|tags)=": r"--\1 ",
+    r"\b(select|exclude|last|format|signature|checkpoint|tags)= ?": r"--\1 ",
     r"Policy\.(\w+) = ([\d,.]+); raise it": r"\1 = \2; raise it in a --policy file",
     r"use fsio\.runtime": "try `fsio inspect` or `fsio run`",
     r"call fsio\.configure\('\w+', anon=True\)": "use `fsio --anonymous`",

@@ -66,7 +66,7 @@ def average(
                 check_files(reader, uri)
             readers[-1].metadata.pop(STAMP, None)  # The mean is no step, and has no metrics.
             with readers[-1].explaining():
-                means = Means(readers, shares, wanted)
+                means = Means(readers, shares, wanted, is_run=last is not None)
                 return rewrite(readers[-1], uri, recipe, progress, means.sources)
 
     return restarting(attempt)

@@ -7,7 +7,7 @@ import numpy as np
 
 from fsio.checkpoint.access.reader import Reader
 from fsio.checkpoint.schema import numeric
-from fsio.checkpoint.schema.dtypes import Array
+from fsio.checkpoint.schema.dtypes import Array, DType, Shape
 from fsio.checkpoint.schema.manifest import Structure
 from fsio.checkpoint.schema.names import Filter
 from fsio.checkpoint.tools.rewriting import audited
@@ -22,24 +22,36 @@ _NUMBERS = (leaves.ARRAY, "scalar", "float", "complex")
 
 
 class Means:
-    """The tensors of the last checkpoint, with each float replaced by its mean over them all."""
+    """The tensors of the last checkpoint, with each float replaced by its mean over them all.
 
-    def __init__(self, readers: Sequence[Reader], weights: Sequence[float], wanted: Filter) -> None:
+    The steps of one run may differ in their single values, as a list of the best so far does.
+    """
+
+    def __init__(
+        self, readers: Sequence[Reader], weights: Sequence[float], wanted: Filter, is_run: bool
+    ) -> None:
         self._last = last = readers[-1]
         for reader in readers:
             reader.tabulate_literals()
         self._kinds = last.descriptions()
         is_chosen = wanted.among(self._kinds, last.uri)
+        self._unshared: set[str] = set()
         for reader in readers[:-1]:
             names = filter(is_chosen, {**last.tensors, **reader.tensors})
-            _require_match(reader, last, list(names))
+            odd = [name for name in names if _form(reader, name) != _form(last, name)]
+            if is_run:
+                self._unshared.update(odd)
+                odd = [n for n in odd if _form(reader, n)[1] or _form(last, n)[1]]
+            if odd:
+                raise _mismatch(reader, last, odd)
         # Scaling by a power of two rounds nothing, and no sum can then overflow.
         scale = 2.0 ** -math.frexp(math.fsum(weights))[1]
         self._weights = {r: w * scale for r, w in zip(readers, weights, strict=True) if w}
 
     def sources(self, names: list[str]) -> dict[str, Source]:
         """Tensors stay tied where every checkpoint ties them."""
-        floats = dict.fromkeys(n for n in names if _is_float(self._last, n, self._kinds[n]))
+        shared = (name for name in names if name not in self._unshared)
+        floats = dict.fromkeys(n for n in shared if _is_float(self._last, n, self._kinds[n]))
         found = audited(self._last, [name for name in names if name not in floats])
         groups: dict[tuple[object, ...], list[str]] = {}
         for name in floats:
@@ -52,23 +64,23 @@ class Means:
         return found
 
 
-def _require_match(reader: Reader, last: Reader, names: list[str]) -> None:
+def _form(reader: Reader, name: str) -> tuple[DType | None, Shape]:
+    info = reader.tensors.get(name)
+    return (info.type, info.shape) if info else (None, ())
+
+
+def _mismatch(reader: Reader, last: Reader, odd: list[str]) -> InvalidArgumentError:
     def spelled(side: Reader, name: str) -> str:
-        info = side.tensors.get(name)
-        return "absent" if info is None else f"{info.type} {list(info.shape)}"
+        dtype, shape = _form(side, name)
+        return "absent" if dtype is None else f"{dtype} {list(shape)}"
 
-    def form(side: Reader, name: str) -> object:
-        info = side.tensors.get(name)
-        return info and (info.type, info.shape)
-
-    if odd := [name for name in names if form(reader, name) != form(last, name)]:
-        lines = [
-            f"{name!r} is {spelled(reader, name)} here, and {spelled(last, name)} there"
-            for name in odd[:_MAX_LISTED]
-        ]
-        lines += [f"and {len(odd) - _MAX_LISTED:,} more"] * (len(odd) > _MAX_LISTED)
-        heading = f"it does not match {redacted(last.uri)} (select= or exclude= takes a part):"
-        raise InvalidArgumentError("\n  ".join([heading, *lines]), reader.uri)
+    lines = [
+        f"{name!r} is {spelled(reader, name)} here, and {spelled(last, name)} there"
+        for name in odd[:_MAX_LISTED]
+    ]
+    lines += [f"and {len(odd) - _MAX_LISTED:,} more"] * (len(odd) > _MAX_LISTED)
+    heading = f"it does not match {redacted(last.uri)} (select= or exclude= takes a part):"
+    return InvalidArgumentError("\n  ".join([heading, *lines]), reader.uri)
 
 
 def _is_float(reader: Reader, name: str, description: Structure) -> bool:

@@ -103,3 +103,15 @@ def test_a_mean_just_above_a_tie_is_rounded_as_ml_dtypes_rounds_it(tmp_path):
     checkpoint.average(saved(tmp_path, low, high), tmp_path / "mean", [1, 1 + 2**-30])
     expected = np.array([1 + 2**-8 + 2**-39]).astype(ml_dtypes.bfloat16)
     assert checkpoint.load(tmp_path / "mean") == expected
+
+
+def test_a_runs_steps_may_differ_in_their_single_values_only(tmp_path):
+    with checkpoint.Manager(tmp_path / "run") as manager:
+        manager.save(0, {"w": np.ones(3)})
+        for step, best in (1, {"a": 9.0, "b": 8.0}), (3, {"b": 6.0, "c": 5.0}):
+            manager.save(step, {"w": np.full(2, step * 1.0), "best": best})
+    checkpoint.average(tmp_path / "run", tmp_path / "mean", last=2)
+    mean = checkpoint.load(tmp_path / "mean")
+    assert (mean["w"].tolist(), mean["best"]) == ([2, 2], {"b": 7, "c": 5})
+    with pytest.raises(fsio.InvalidArgumentError, match="'w' is float64"):
+        checkpoint.average(tmp_path / "run", tmp_path / "other", last=3)
