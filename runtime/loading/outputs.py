@@ -13,6 +13,7 @@ _GRADIENT = re.compile(r"(.*/)?gradients(_[0-9]+)?/")
 _MEASURE = re.compile("Shape.*|Size|Rank|TensorArraySize.*")
 _NAMED_AS_ONE = re.compile("outputs?|predictions?|probabilities|logits", re.IGNORECASE)
 _BEFORE_A_LOSS = {"Reshape", "Log", "Cast", "Neg", "ArgMax"}
+_COMPARISON = re.compile("Sub|SquaredDifference|.*CrossEntropyWithLogits")
 _IN_A_LOOP = {"Switch", "Enter", "NextIteration"}
 _MOST = 8
 _MOST_INPUTS = 256
@@ -68,9 +69,14 @@ def _work(body: Body) -> dict[str, _Work]:
 
 
 def _before_the_labels(body: Body, work: dict[str, _Work], end: str) -> str | None:
-    name = end
-    while work[name].inputs == work[end].inputs or body[name].op in _BEFORE_A_LOSS:
-        if not work[name].sources:
+    """The labels may be the input itself, or be near it, as in an autoencoder."""
+    name, is_past = end, False
+    while (work[name].inputs == work[end].inputs and not is_past) or (
+        body[name].op in _BEFORE_A_LOSS
+    ):
+        if not (sources := sorted(work[name].sources, key=lambda source: -work[source].depth)):
             return None
-        name = max(work[name].sources, key=lambda source: work[source].depth)
+        is_lopsided = 3 * work[sources[-1]].depth < work[sources[0]].depth
+        is_past |= is_lopsided and bool(_COMPARISON.fullmatch(body[name].op))
+        name = sources[0]
     return name if work[name].sources else None

@@ -183,6 +183,14 @@ def test_a_graph_of_any_name_is_shown_with_its_likely_outputs(fsio_):
         assert fsio_("inspect", name, "--json").json["model"]["outputs"] == ["scores", "cost"]
 
 
+def test_an_autoencoders_output_is_what_its_input_is_held_against(fsio_):
+    Path("graph.txt").write_text(GRAPH.replace('input: "labels"', 'input: "pixels"'))
+    assert set(fsio_("inspect", "graph.txt", "--json").json["model"]["outputs"]) == {
+        "scores",
+        "cost",
+    }
+
+
 @pytest.mark.parametrize("name", ["graph.txt", "graph.pbtxt"])
 @pytest.mark.parametrize(
     ("content", "cause"),
