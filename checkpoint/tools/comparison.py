@@ -41,6 +41,8 @@ class Diff:
     identical: list[str] = field(default_factory=list)
     rel_l2: dict[str, float] = field(default_factory=dict)
     """For the numbers that changed or were tolerated, the L2 norm of `b - a` over that of `a`."""
+    bookkeeping: set[str] = field(default_factory=set, compare=False)
+    """The names in `changed` and `tolerated` that are no weights, such as counters."""
 
     @property
     def equal(self) -> bool:
@@ -136,6 +138,8 @@ class _Side:
     def is_weight(self, name: str) -> bool:
         """Counters are scalars, and random states are integers. Quantized weights are matrices."""
         dtype, rank = self.dtype(name), len(self.tensors[name].shape)
+        if leaves.form(self.descriptions[name]).kind != leaves.ARRAY:
+            return False
         if dtype.family in ("floating-point", "complex"):
             return rank > 0
         return dtype.family == "integer" and dtype.itemsize == 1 and rank > 1
@@ -188,7 +192,9 @@ def _diff(
             comparable.append(name)
 
     found = _compare(old, new, comparable, tolerance, progress)
-    for name in sorted(found, key=lambda n: (not old.is_weight(n), -_severity(found[n].change), n)):
+    rest = result.bookkeeping
+    rest.update(name for name in found if not old.is_weight(name))
+    for name in sorted(found, key=lambda n: (n in rest, -_severity(found[n].change), n)):
         change, rel_l2 = found[name]
         if change.differing:
             result.changed[name] = change

@@ -18,6 +18,7 @@ def content(a: str, b: str, found: Diff) -> Content:
                 number(max_abs),
                 differing,
                 size,
+                int(name in found.bookkeeping),
             ]
     for name, types in found.retyped.items():
         rows[name] = ["retyped", printable(" → ".join(types)), *rows.get(name, [])[2:]]

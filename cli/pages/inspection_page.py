@@ -79,6 +79,7 @@ def _checkpoint(listing: Listing) -> Content:
         "count": listing.count,
         "hasStatistics": listing.statistics is not None,
         "tensors": rows,
+        "tied": [[positions[name], positions[first]] for name, first in listing.tied.items()],
         "concerns": [[positions[n], kind, printable(why)] for n, kind, why in concerns.of(listing)],
     }
 

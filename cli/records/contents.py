@@ -6,10 +6,11 @@ from typing import NamedTuple
 from fsio.checkpoint import Reader, TensorInfo
 from fsio.checkpoint.schema import boxes, numeric
 from fsio.checkpoint.schema.dtypes import Array
+from fsio.checkpoint.schema.manifest import Structure
 from fsio.checkpoint.schema.names import Patterns, no_such_tensor
 from fsio.checkpoint.tools import statistics
 from fsio.checkpoint.tools.statistics import Statistics
-from fsio.checkpoint.trees import comparing, leaves
+from fsio.checkpoint.trees import comparing, leaves, objects
 from fsio.cli.records.listing import shown_names
 from fsio.errors import InvalidArgumentError
 from fsio.progress import Progress
@@ -61,8 +62,17 @@ def tensor(
         part = ", ".join([*["0"] * (len(info.shape) - 2), *[f":{_CORNER}"] * 2][-len(info.shape) :])
         return Tensor(name, info, part, reader.read(name, parse_slice(part)), stats)
     array = reader.read(name, ... if part is None else parse_slice(part))
-    stats = statistics.of_array(array, info.type) if is_number else None
+    if array.dtype == "int64":
+        array = _dated(array, reader.descriptions()[name])
+    has_statistics = is_number and array.dtype.kind not in "mM"
+    stats = statistics.of_array(array, info.type) if has_statistics else None
     return Tensor(name, info, part, array, stats)
+
+
+def _dated(array: Array, description: Structure) -> Array:
+    """Returns stored int64s as the dates or durations that they may stand for."""
+    own = leaves.numpy_dtype(description, leaves.NUMBERS[int])
+    return array.view(own.newbyteorder("=")) if own.kind in "mM" else array
 
 
 def parse_slice(text: str) -> boxes.Index:
@@ -97,15 +107,21 @@ def subtree(reader: Reader, path: str, in_full: bool) -> list[Leaf]:
         arrays = {name: loaded[reader.stored[name]] for name in wanted}
         reader.enforce(arrays)
         texts = {
-            name: repr(decode(name, kinds[name], array))
+            name: _spelled(decode(name, kinds[name], array), kinds[name])
             for name, array in arrays.items()
             if leaves.form(kinds[name]).kind not in (leaves.ARRAY, "scalar")
         }
+        arrays |= {n: _dated(a, kinds[n]) for n, a in arrays.items() if a.dtype == "int64"}
     texts |= {name: "None" if kind == "None" else f"{kind}()" for name, kind in blanks.items()}
     return [
         Leaf(shown.get(name, name), reader.tensors.get(name), arrays.get(name), texts.get(name))
         for name in names
     ]
+
+
+def _spelled(leaf: object, description: Structure) -> str:
+    """A generator's `repr` is only its address."""
+    return f"<the state of a {description}>" if objects.has_state(description) else repr(leaf)
 
 
 def _is_small(info: TensorInfo) -> bool:

@@ -5,8 +5,11 @@ import re
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from fsio import checkpoint
 from fsio.checkpoint import Policy, Reader, RuleError, TensorInfo
+from fsio.checkpoint.access.reader import tied_groups
 from fsio.checkpoint.formats import registry
 from fsio.checkpoint.schema import gc_pause
 from fsio.checkpoint.schema.names import Selection
@@ -42,6 +45,8 @@ class Listing:
     tensors: dict[str, TensorInfo]
     shown: dict[str, str]
     """As `shown_names` gives."""
+    tied: dict[str, str] = field(default_factory=dict)
+    """For each further name of an array that is stored once, its first."""
     statistics: dict[str, Statistics] | None = None
     damaged: dict[str, str] = field(default_factory=dict)
     """What is wrong with each tensor that could not be read for its statistics."""
@@ -72,6 +77,7 @@ def read(uri: str, scope: Scope, policy: Policy, progress: Progress | None) -> L
                 listing.tensors = {
                     n: info for n, info in items if (n in chosen or shown[n] in chosen) == stays
                 }
+        listing.tied = _tied(listing, reader)
         if scope.stats:
             _add_statistics(listing, reader, not scope.exact, progress)
     return listing
@@ -80,6 +86,13 @@ def read(uri: str, scope: Scope, policy: Policy, progress: Progress | None) -> L
 def _of(reader: Reader) -> Listing:
     facts = reader.uri, reader.format, reader.files, reader.metadata, reader.foreign
     return Listing(*facts, len(reader.tensors), reader.tensors, shown_names(reader))
+
+
+def _tied(listing: Listing, reader: Reader) -> dict[str, str]:
+    rows = reader.stored.rows.numbers
+    shared = reader.stored.where(np.bincount(rows)[rows] > 1)
+    arrays = (name for name in shared if name in listing.tensors and listing.tensors[name].shape)
+    return {n: first for first, names in tied_groups(reader, arrays).items() for n in names[1:]}
 
 
 def _add_statistics(

@@ -123,4 +123,6 @@ def wrapped(text: str, margin: int = 0) -> list[str]:
     limit = terminal.width()
     if limit is None:
         return [printable(text)]
-    return textwrap.wrap(printable(text), max(limit - margin, _NARROWEST), break_on_hyphens=False)
+    text, room = printable(text), max(limit - margin, _NARROWEST)
+    is_wide = _measure(text) > len(text)  # `textwrap` counts characters, and some take two cells.
+    return textwrap.wrap(text, room // 2 if is_wide else room, break_on_hyphens=False)

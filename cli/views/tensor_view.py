@@ -54,11 +54,23 @@ def _summary(listing: Listing) -> list[str]:
     facts: dict[str, str | list[str]] = {
         "tensors": f"{count} · {numbers} · {figures.size(sum(by_dtype.values()))}",
         "dtypes": " · ".join(f"{name} {figures.size(n)}" for name, n in by_dtype.items()),
+        "tied": _ties(listing),
         "files": figures.first(files, _MAX_FILES),
         "metadata": figures.first(metadata, _MAX_METADATA),
         "foreign": figures.first(list(map(printable, listing.foreign)), _MAX_METADATA),
     }
     return [layout.heading(redacted(listing.uri), listing.format), *layout.labelled(facts)]
+
+
+def _ties(listing: Listing) -> list[str]:
+    """The totals count every name, and a framework counts a tied array once."""
+    if not listing.tied:
+        return []
+    once = [info for name, info in listing.tensors.items() if name not in listing.tied]
+    numbers = figures.counted(sum(map(parameters, once)), "parameter")
+    size = figures.size(sum(info.stored_nbytes for info in once))
+    pairs = [f"{listing.shown[n]} = {listing.shown[first]}" for n, first in listing.tied.items()]
+    return [*figures.first(pairs, _MAX_FILES), f"counted once: {numbers} · {size}"]
 
 
 def bytes_by_dtype(tensors: Mapping[str, TensorInfo]) -> dict[str, int]:
@@ -161,6 +173,7 @@ def as_json(listing: Listing, arrangement: Arrangement) -> dict[str, object]:
         "nbytes_by_dtype": by_dtype,
         "metadata": listing.metadata,
         **({"foreign": listing.foreign} if listing.foreign else {}),
+        **({"tied": listing.tied} if listing.tied else {}),
         "tensors": listed,
     }
 

@@ -104,7 +104,7 @@ def test_a_run_marks_its_best_and_damaged_steps_on_a_narrow_window(visit):
     for step in 1, 4:
         flip_tensor(f"run/ckpt-{step}", "w")
     page = visit("inspect", "run", status=1, width=360)
-    marks = page.locator(".grid").first.locator("tr[id] td:first-child").all_inner_texts()
+    marks = page.locator(".grid").first.locator("tr[id] td:first-child").all_text_contents()
     assert marks == ["ckpt-0", "ckpt-1damaged", "ckpt-2best", "ckpt-3", "ckpt-4latestdamaged"]
     assert page.locator("figure").first.locator("line.damaged").count() == 2
     assert page.evaluate("() => document.documentElement.scrollWidth") == 360
@@ -131,6 +131,30 @@ def test_a_large_page_is_packed_and_draws_only_the_rows_in_view(visit):
     assert names(page)[-1].endswith("long5999")
     checkpoint.save("empty", {})
     assert "none" in visit("inspect", "empty").locator(".tiles").inner_text()
+
+
+@in_browser
+def test_the_picture_of_a_diff_keeps_roles_apart_and_leaves_out_random_states(visit):
+    for name, n in ("a", 1), ("b", 2):
+        tree = {f"h.{i}.fc{j}.experts.{k}": np.full(2, n * 1.0) for i, j, k in np.ndindex(2, 2, 2)}
+        checkpoint.save(name, tree | {"rng": np.full(9, n, np.uint8)})
+    roles = visit("diff", "a", "b", status=1).locator(".moves th[scope=row]").all_inner_texts()
+    assert roles == ["h.*.fc0.experts.*", "h.*.fc1.experts.*"]
+    for name, n in ("c", 1), ("d", 2):
+        checkpoint.save(name, {f"layer{d}.w": np.full(2, n * 1.0) for d in ("1.0", "1.10", "1.2")})
+    depths = visit("diff", "c", "d", status=1).locator(".moves th[scope=col]").all_inner_texts()
+    assert depths == ["1.0", "1.2", "1.10"]
+
+
+@in_browser
+def test_a_tied_array_is_counted_once_and_a_long_name_keeps_its_end(visit):
+    tied, name = np.arange(100.0), "long_" * 30 + "end"
+    checkpoint.save("model", {"embedding": tied, name: tied})
+    page = visit("inspect", "model", width=360)
+    assert page.locator(".tiles dd").all_inner_texts()[1:4] == ["2", "100", "800 B"]
+    cell = page.locator("tr[id] td:first-child").last
+    box, badge = cell.bounding_box(), cell.locator(".badge").bounding_box()
+    assert badge["x"] + badge["width"] <= box["x"] + box["width"]
 
 
 def test_a_page_goes_to_any_uri_or_to_stdout_and_replaces_nothing(fsio_, model, any_uri):

@@ -55,6 +55,67 @@ def test_verify_checks_lightnings_last_copy_too(fsio_):
     assert found == {"epoch=0-step=4.ckpt": True, "last.ckpt": False}
 
 
+def trainers_steps(*steps):
+    for step in steps:
+        for name in "model.safetensors", "optimizer.pt", "training_args.bin":
+            checkpoint.save(f"out/checkpoint-{step}/{name}", {"w": np.ones(4)})
+        Path(f"out/checkpoint-{step}/trainer_state.json").write_text("{}")
+
+
+@pytest.mark.parametrize("lost", ["model.safetensors", "trainer_state.json"])
+def test_a_step_that_the_trainer_cannot_resume_is_a_finding(fsio_, lost):
+    trainers_steps(5, 10)
+    assert "training_args" not in fsio_("inspect", "out/checkpoint-5").out
+    Path("out/checkpoint-10", lost).unlink()
+    assert "✗ out/checkpoint-10 " in fsio_("verify", "out", status=1).out
+    steps = fsio_("inspect", "out", "--json").json["checkpoints"]
+    assert [step["latest"] for step in steps] == [True, False]
+
+
+def test_verify_goes_down_into_subfolders(fsio_):
+    trainers_steps(5)
+    bad = {"w": np.array([np.nan])}
+    for folder in "checkpoint-5/global_step5", "2_Dense", "tmp-checkpoint-6", ".cache", "data":
+        checkpoint.save(f"out/{folder}/states.pt", bad)
+    found = fsio_("verify", "out", "--json", status=1).json["checkpoints"]
+    assert [item["uri"] for item in found if not item["ok"]] == [
+        "out/checkpoint-5/global_step5/states.pt",
+        "out/2_Dense/states.pt",
+    ]
+    assert '"problem":"global_step5/states.pt: w' in fsio_("inspect", "out", "--html").out
+
+
+def test_a_pipelines_models_are_listed(fsio_):
+    for part in "unet", "vae":
+        checkpoint.save(f"pipe/{part}/diffusion_pytorch_model.bin", {"w": np.ones(2)})
+    Path("pipe/model_index.json").write_text("{}")
+    assert "2 checkpoints" in fsio_("inspect", "pipe").out
+    assert "vae/diffusion" in fsio_("inspect", "pipe", "--html").out
+
+
+def test_inspect_names_tied_arrays(fsio_):
+    tied = np.ones(5, np.float32)
+    checkpoint.save("m.pt", {"embedding": tied, "head": tied, "bias": np.ones(2, np.float32)})
+    assert "counted once: 7 parameters · 28 B" in fsio_("inspect", "m.pt").out
+    assert fsio_("inspect", "m.pt", "--json").json["tied"] == {"head": "embedding"}
+    assert "tied" not in fsio_("inspect", "m.pt", "--exclude", "embedding").out
+
+
+def test_diff_puts_a_weight_before_a_random_state(fsio_):
+    for n in 1, 2:
+        np.random.random()
+        checkpoint.save(f"m{n}", {"rng": checkpoint.RandomState(), "w": np.full(2, n / 10)})
+    changed = fsio_("diff", "m1", "m2", "--json", status=1).json["changed"]
+    assert [item["name"] for item in changed] == ["w", "rng"]
+
+
+def test_show_spells_dates_and_generators(fsio_):
+    days = np.array(["2020-01-31"], "M8[D]")
+    checkpoint.save("m", {"days": days, "rng": np.random.default_rng(0)})
+    assert fsio_("show", "m", "days", "--json").json["values"] == ["2020-01-31"]
+    assert "2020-01-31" in (out := fsio_("show", "m").out) and "0x" not in out
+
+
 def test_average(fsio_, run):
     assert "the mean of 3" in fsio_("average", run, "--last", 3, "--output", "mean.pt").out
     mean = checkpoint.load("mean.pt")

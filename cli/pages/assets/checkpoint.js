@@ -77,7 +77,7 @@ function settle(node, depth) {
     child.depth = depth;
     child.label = child.name.slice(depth && node.name.length + 1);
     if (child.children) settle(child, depth + 1);
-    node.params += child.params;
+    node.params += child.tiedTo ? 0 : child.params;
     node.bytes += child.bytes;
     node.tensors += child.tensors ?? 1;
     node.isMarked ||= child.isMarked;
@@ -116,6 +116,7 @@ function details(node) {
     node.bins && el("div", null, histogram(node.bins, 110), ends),
     facts([
       ["type", `${node.dtype} ${node.shape}`],
+      ["tied to", node.tiedTo?.name],
       ...sizes,
       ...["min", "max", "mean", "std"].map((key) => [key, number(node[key], 5)]),
       ["zeros", count(node.zeros)],
@@ -137,6 +138,7 @@ function tensorTable(tensors, root, first) {
   const name = (node, isTree) => [
     el("span.name", null, isTree ? node.label : node.name),
     node.concern && badge(TONES[node.concern.kind], node.concern.kind),
+    node.tiedTo && badge("faint", "tied"),
     node.children && node.isMarked && !node.isOpen && badge("bad", "!"),
   ];
   const aside = el("aside", { "aria-live": "polite" });
@@ -221,6 +223,9 @@ function checkpointParts(checkpoint) {
   for (const concern of concerns) {
     concern.tensor.concern ??= concern;
     concern.tensor.isMarked = true;
+  }
+  for (const [index, first] of checkpoint.tied) {
+    Object.assign(tensors[index], { tiedTo: tensors[first], bytes: 0 });
   }
   const root = treeOf(tensors);
   const [[dtype, bytes] = []] = totals(

@@ -11,11 +11,16 @@ const MARKS = { added: "+", removed: "−", reshaped: "≠" };
 const MOST_DEPTHS = 64;
 const MOST_ROLES = 48;
 const MOST_DECADES = 6;
+const STAGE_AND_BLOCK = "(?<=[a-z])[0-9]{1,9}[/.][0-9]{1,9}(?=[/.])";
+const DEPTH = new RegExp(`${STAGE_AND_BLOCK}|(?<![0-9a-z])[0-9]{1,9}(?![0-9a-z])`, "i");
+const naturally = new Intl.Collator("en", { numeric: true }).compare;
 
-/** A name's first number that stands alone is its depth. The rest of it is its role. */
-function changeOf([name, status, note, l2, maxAbs, differing, elements], index) {
-  const depth =
-    name.match(/(?<![0-9a-z])[0-9]{1,9}(?![0-9a-z])/i) ?? name.match(/[0-9]{1,9}(?=[/.])/);
+/**
+ * A name's first number that stands alone is its depth, or a pair as in "layer3.1". The rest is its
+ * role, in which the places of a list are one, as experts are. "fc1" and "fc2" are two roles.
+ */
+function changeOf([name, status, note, l2, maxAbs, differing, elements, isBookkeeping], index) {
+  const depth = name.match(DEPTH) ?? name.match(/[0-9]{1,9}(?=[/.])/);
   return {
     name,
     index,
@@ -25,7 +30,14 @@ function changeOf([name, status, note, l2, maxAbs, differing, elements], index) 
     maxAbs: numeric(maxAbs),
     differing,
     elements,
-    depth: depth && Number(depth[0]),
+    isBookkeeping,
+    depth: depth && depth[0],
+    role: depth
+      ? `${name.slice(0, depth.index)}*${name.slice(depth.index + depth[0].length)}`.replace(
+          /(?<=[/.])[0-9]+(?=[/.]|$)/g,
+          "*",
+        )
+      : name,
   };
 }
 
@@ -45,7 +57,7 @@ function heatScale(changes) {
 function cellsOf(changes) {
   const all = [...new Set(changes.map((change) => change.depth))]
     .filter((d) => d !== null)
-    .sort((a, b) => a - b);
+    .sort(naturally);
   const step = Math.ceil(all.length / MOST_DEPTHS);
   const columns = new Map(all.map((depth, i) => [depth, 1 + Math.floor(i / step)]));
   const weight = (change) => (change.status in MARKS ? Infinity : (change.l2 ?? -1));
@@ -53,7 +65,7 @@ function cellsOf(changes) {
   for (const change of changes.filter(
     (change) => change.status in MARKS || change.l2 !== undefined,
   )) {
-    const role = change.depth === null ? change.name : roleOf(change);
+    const { role } = change;
     const cells = roles.get(role) ?? roles.set(role, []).get(role);
     const column = columns.get(change.depth) ?? 0;
     if (!cells[column] || weight(change) > weight(cells[column])) cells[column] = change;
@@ -62,7 +74,7 @@ function cellsOf(changes) {
 }
 
 function picture(everything, table) {
-  const weights = everything.filter((change) => change.elements !== 1);
+  const weights = everything.filter((change) => !change.isBookkeeping);
   const changes = weights.some((change) => change.l2) ? weights : everything;
   const [depths, roles] = cellsOf(changes);
   const { low, high, far } = heatScale(changes);
@@ -70,7 +82,7 @@ function picture(everything, table) {
     .slice(0, MOST_ROLES)
     .sort(
       ([a, x], [b, y]) =>
-        Boolean(x[0]) - Boolean(y[0]) || a.localeCompare(b, "en", { numeric: true }),
+        Boolean(x[0]) - Boolean(y[0]) || naturally(a, b),
     );
   const first = shown.some(([, cells]) => cells[0]) ? 0 : 1;
   const cell = (change) => {
@@ -84,7 +96,7 @@ function picture(everything, table) {
       MARKS[change.status],
     );
   };
-  const heads = ["none", ...depths.map(String)].slice(first);
+  const heads = ["none", ...depths].slice(first);
   const rows = shown.map(([role, cells]) =>
     el(
       "tr",

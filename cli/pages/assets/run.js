@@ -28,9 +28,13 @@ function runParts(listed) {
       [...step.metrics].filter(([, x]) => Number.isFinite(x)).map(([name]) => name),
     ),
   );
-  const metrics = [...names].slice(0, MOST_METRICS).map((name) => metricOf(name, steps));
-  const judged = metrics.filter((metric) => metric.best);
-  const main = judged.find((metric) => /val|test/i.test(metric.name)) ?? judged[0];
+  const rank = ({ name, best }) => (best ? (/val|test/i.test(name) ? 0 : 1) : 2);
+  const metrics = [...names]
+    .map((name) => metricOf(name, steps))
+    .sort((a, b) => rank(a) - rank(b))
+    .slice(0, MOST_METRICS);
+  const main = metrics.find((metric) => metric.best);
+  const curves = metrics.filter(({ name }) => name !== "epoch");
   const damaged = items.filter((item) => item.problem);
   const marks = (item) => [
     el("span.name", null, item.name),
@@ -97,14 +101,14 @@ function runParts(listed) {
     ]),
     damaged.length > 0 &&
       section("Do not resume from these", null, el("ul.concerns", null, problems)),
-    metrics.length > 0 &&
+    curves.length > 0 &&
       section(
         "Metrics",
         remark("A ring marks the best step, and a dashed line a damaged one."),
         el(
           "div.charts",
           null,
-          metrics.map((metric) => curve(metric, steps)),
+          curves.map((metric) => curve(metric, steps)),
         ),
       ),
     section("Checkpoints", [table.status, table.search], table.view),
