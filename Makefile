@@ -14,7 +14,7 @@ demo: $(VENV)/.has-conformance
 test: $(VENV)/.has-test
 	$(BIN)/pytest -q -n 2 --ignore tests/interop -m "not real_server"
 
-test-peers: $(VENV)/.has-test $(VENV)/.has-interop $(MINIO) $(SSHD)
+test-peers: $(VENV)/.has-test $(VENV)/.has-interop $(VENV)/.has-tf-keras $(MINIO) $(SSHD)
 	$(BIN)/pytest -q -n 2 --dist loadfile tests/interop
 	$(BIN)/pytest -q -n 2 --ignore tests/interop -m real_server
 
@@ -49,6 +49,11 @@ $(BIN)/python:
 
 $(VENV)/.has-%: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install -q -e ".[$*]"
+	touch $@
+
+# tf_keras asks for `tensorflow`, whose files would overwrite those of `tensorflow-cpu`.
+$(VENV)/.has-tf-keras: | $(BIN)/python
+	$(BIN)/pip install -q --no-deps "tf_keras>=2.22"
 	touch $@
 
 $(MOUNTS):

@@ -21,9 +21,7 @@ _DEFAULT_SIGNATURE = "serving_default"
 
 
 def run(
-    uri: Annotated[
-        str, typer.Argument(metavar="MODEL", help="A SavedModel, a .meta file or a frozen graph.")
-    ],
+    uri: Annotated[str, typer.Argument(metavar="MODEL", help="A SavedModel, graph or Keras file.")],
     given: Annotated[
         list[str] | None,
         typer.Option(
@@ -58,7 +56,7 @@ def run(
     policy: options.PolicyFile = None,
     json: options.Json = False,
 ) -> None:
-    """Run a TensorFlow model on numpy, and print or save its outputs."""
+    """Run a TensorFlow or Keras model on numpy, and print or save its outputs."""
     if bool(fetch) + bool(signature) + bool(function) > 1:
         raise InvalidArgumentError("give --signature, --function or --fetch, but only one")
     if output is not None:

@@ -18,7 +18,7 @@ from fsio.runtime.core.ports import port_of
 from fsio.runtime.core.sandbox import Sandbox
 from fsio.runtime.core.values import Stored, VariableCell
 from fsio.runtime.loading import reading, restoring, saving, trainable
-from fsio.runtime.loading.model_file import ModelFile
+from fsio.runtime.loading.model_file import CustomObjects, KerasOptions, ModelFile
 from fsio.runtime.loading.objects import Objects
 from fsio.runtime.loading.reading import META, Tags
 from fsio.runtime.loading.restoring import Restored
@@ -58,7 +58,8 @@ class Model:
         self.policy = policy = policy or DEFAULT
         self.file = file
         self.meta_graph = meta_graph
-        self.folder = _absolute(uris.split(file.uri)[0]) if file else None
+        has_folder = file and file.kind != "keras"  # What lies beside a Keras file is not its own.
+        self.folder = _absolute(uris.split(file.uri)[0]) if file and has_folder else None
         graph = Graph(meta_graph.graph_def, policy)
         self._objects = Objects(meta_graph, graph, file.uri if file else None)
         self._session = Session(
@@ -205,16 +206,20 @@ def load(
     tags: Tags = None,
     checkpoint: UriLike | None = None,
     policy: Policy | None = None,
+    custom_objects: CustomObjects | None = None,
 ) -> Model:
-    """Restores a SavedModel, a meta graph with its checkpoint, or a frozen graph.
+    """Restores a SavedModel, a meta graph with its checkpoint, a frozen graph, or a Keras model.
 
     `tags` chooses among a SavedModel's graphs. `checkpoint` gives the variables other values.
+    `custom_objects` are functions for a Keras model's own layers and activations, by name.
     """
-    file = reading.read(store.pinned(uris.expanded(uri)), tags, policy or DEFAULT)
+    given = None if checkpoint is None else uris.expanded(checkpoint)
+    keras = KerasOptions(given, custom_objects or {})
+    file = reading.read(store.pinned(uris.expanded(uri)), tags, policy or DEFAULT, keras)
     try:
         model = Model(file.meta_graph, policy, file)
-        own = _own_checkpoint(file) if checkpoint is None else uris.expanded(checkpoint)
-        if own is not None:
+        own = _own_checkpoint(file) if given is None else given
+        if own is not None and file.kind != "keras":
             model._restore(own)
         if nodes := restoring.init_ops(file.meta_graph):
             restoring.initialize(model._session, nodes)

@@ -28,6 +28,7 @@ if TYPE_CHECKING:  # Importing these would slow every plain listing.
 
 _META = ".meta"
 _GRAPH_SUFFIXES = (".pb", ".pbtxt", _META)
+_KERAS_FOLDER = {"config.json", "model.weights.h5"}
 _UNREADABLE = (InvalidArgumentError, DataLossError)
 
 
@@ -122,10 +123,12 @@ class Inspector:
         else:
             if found.listing and _may_have_graph(found.listing):
                 self._graph_beside(found, found.listing.uri + _META)
+            elif found.listing and _may_be_keras_model(found.listing):
+                self._graph_beside(found, found.listing.uri)
 
     def _graph_by_content(self, found: Inspection, uri: str) -> bool:
         """Adds a file that no checkpoint format knows, if it is a graph."""
-        from fsio.runtime.loading.reading import NotAGraphError
+        from fsio.runtime.loading.model_file import NotAGraphError
 
         with FileSet() as files:
             if not files.is_file(uri) or files.size(uri) > self.policy.max_graph_bytes:
@@ -141,7 +144,7 @@ class Inspector:
         """A folder may have no graph, or too many to choose from."""
         if not fsio.exists(uri):
             return
-        from fsio.runtime.loading.reading import NotAGraphError
+        from fsio.runtime.loading.model_file import NotAGraphError
 
         try:
             with contextlib.suppress(NotAGraphError, NotFoundError, InvalidArgumentError):
@@ -162,6 +165,8 @@ class Inspector:
                 self._graph(found, uri)
                 return
             self._graph_beside(found, uri)
+        elif _KERAS_FOLDER.issubset(names):
+            self._graph_beside(found, uri)
         latest = next((item.uri for item in items if item.latest), None)
         main = latest or (items[0].uri if len(items) == 1 else uri)
         is_step_folder = latest is not None and fsio.isdir(latest)  # It may hold several.
@@ -179,3 +184,10 @@ class Inspector:
 
 def _may_have_graph(found: Listing) -> bool:
     return any(f.name == found.format and _META in f.extra_ends for f in registry.FORMATS)
+
+
+def _may_be_keras_model(found: Listing) -> bool:
+    """Other HDF5 files are not opened again."""
+    if found.format != "hdf5":
+        return found.format == "keras"
+    return any(name.startswith("model_weights/") for name in found.shown)

@@ -1,4 +1,4 @@
-"""Finds and parses the file that holds a model's graph, whichever of the three kinds it is."""
+"""Finds and parses the file that holds a model's graph, whichever kind it is."""
 
 import re
 from collections.abc import Iterable
@@ -15,7 +15,8 @@ from fsio.checkpoint.schema.policy import Policy
 from fsio.checkpoint.schema.protos.graph_pb2 import GraphDef
 from fsio.checkpoint.schema.protos.saved_model_pb2 import AssetFileDef, MetaGraphDef, SavedModel
 from fsio.errors import DataLossError, InvalidArgumentError, NotFoundError, UnimplementedError
-from fsio.runtime.loading.model_file import Kind, ModelFile
+from fsio.runtime.loading.keras import containers
+from fsio.runtime.loading.model_file import KerasOptions, Kind, ModelFile, NotAGraphError
 
 Tags = str | Iterable[str] | None
 _Message = SavedModel | MetaGraphDef | GraphDef
@@ -34,13 +35,14 @@ _UTF_16_MARKS = (b"\xff\xfe", b"\xfe\xff")
 _BESIDE_A_SAVED_MODEL = {"fingerprint.pb", "keras_metadata.pb", "tfhub_module.pb"}
 
 
-class NotAGraphError(DataLossError):
-    """Nothing in the file suggests a graph."""
-
-
-def read(uri: str, tags: Tags, policy: Policy) -> ModelFile:
+def read(uri: str, tags: Tags, policy: Policy, keras: KerasOptions | None = None) -> ModelFile:
     """Returns the meta graph with these tags, from a file, a folder or a checkpoint's prefix."""
     uri = find(uri)
+    if not uri.lower().endswith(GRAPH_SUFFIXES) and (container := containers.recognise(uri)):
+        from fsio.runtime.loading.keras import reading as keras_reading
+
+        _choose([["serve"]], tags, uri)
+        return keras_reading.read(uri, container, policy, keras)
     size = fsio.stat(uri).size
     if size > policy.max_graph_bytes:
         raise policy.exceeded("max_graph_bytes", f"a graph of {size:,} bytes", uri)
@@ -88,6 +90,8 @@ def _in_folder(folder: str) -> str:
     for name in SAVED_MODEL_FILES:
         if name in names:
             return uris.join(folder, name)
+    if containers.CONFIG in names and containers.WEIGHTS in names:
+        return uris.join(folder, containers.CONFIG)
     if "saved_model.cpb" in names:
         raise UnimplementedError("SavedModels in chunks (.cpb) are not supported", folder)
     if registry.STATE_FILE in names:

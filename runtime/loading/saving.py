@@ -135,6 +135,8 @@ def _tensors(model: Loaded, restored: Restored) -> dict[str, Source]:
     values = restored.others | {key: stored.read() for key, stored in restored.variables.items()}
     for keys, table in restored.tables.items():
         values.update(zip(keys, table.export(), strict=True))
+    if model.file and model.file.weights:
+        return {key: ArraySource(dtypes.for_reading(v.dtype), v) for key, v in values.items()}
     own = uris.join(model.folder or "", _VARIABLES)
     base = own if model.folder and store.find(own + DEFAULT_FORMAT.head_end) else model.checkpoint
     if values and not base:

@@ -97,7 +97,9 @@ def _summary(file: ModelFile, graph: Graph) -> Summary:
             [endpoint(p.tensor).node for p in side.values()] for side in (inputs, results)
         )
         needed = _reachable(graph, fetched + init_ops, set(fed))
-        signatures[name] = SignatureSummary(inputs, results, _unsupported(graph, needed))
+        signatures[name] = SignatureSummary(
+            inputs, results, [*file.unsupported, *_unsupported(graph, needed)]
+        )
         roots += fetched
     used = {endpoint(name.removeprefix("^")).node for n in meta.graph_def.node for name in n.input}
     saver = [meta.saver_def.save_tensor_name, meta.saver_def.restore_op_name]
@@ -127,7 +129,7 @@ def _summary(file: ModelFile, graph: Graph) -> Summary:
         outputs=[] if signatures else outputs.likely(graph.main) or ends,
         assets=[asset.filename for asset in restoring.assets(meta)],
         op_counts=dict(Counter(sorted(node.op for node in nodes)).most_common()),
-        unsupported=_unsupported(graph, nodes),
+        unsupported=[*file.unsupported, *_unsupported(graph, nodes)],
         outside={op: effect for op in sorted(outside) if (effect := outside_effect(op))},
     )
 

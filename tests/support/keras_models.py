@@ -122,11 +122,11 @@ def export(name, folder):
     """Builds the model called `name` and writes it to `folder`."""
     keras.utils.set_random_seed(0)
     model = BUILDERS[name]()
-    _make_weights_matter(model)
+    make_weights_matter(model)
     model.export(folder, verbose=False)
 
 
-def _make_weights_matter(model):
+def make_weights_matter(model, batch=None):
     """Fresh biases are zero, and a deep net's signal fades to nothing: either would hide faults."""
     random = np.random.default_rng(0)
     for weight in model.weights:
@@ -136,4 +136,5 @@ def _make_weights_matter(model):
     for norm in norms:
         norm.momentum = 0.0
     if norms:
-        model(tf.constant(example(model.input_shape, np.float32, batch=2)), training=True)
+        batch = example(model.input_shape, np.float32, batch=2) if batch is None else batch
+        model(tf.constant(batch), training=True)

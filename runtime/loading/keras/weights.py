@@ -1,0 +1,178 @@
+"""Matches stored tensors to the weights that layers ask for, and brings old ones up to date."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from fsio.checkpoint.schema.dtypes import Array
+from fsio.checkpoint.schema.names import listed
+from fsio.errors import InvalidArgumentError
+from fsio.runtime.kernels.files import read_tensors
+from fsio.runtime.loading.keras.config import MODELS, Era, Layer, Weight, snake_case
+from fsio.runtime.loading.keras.files import Weights
+
+_GATES = {"LSTM": (0, 2, 1, 3), "ConvLSTM2D": (0, 2, 1, 3), "GRU": (0, 1, 2)}
+"""Where Keras 1, which stores each gate apart, has those that Keras 2 joins."""
+_FLIPPED = ("Conv1D", "Conv2D", "Conv3D", "Conv2DTranspose", "ConvLSTM2D")
+
+Slot = tuple[Layer, int]
+"""One of a layer's stored tensors."""
+
+
+def place(layer: Layer, era: Era, path: str = "") -> None:
+    """Gives each layer its `path`. That of a model's layer is its class and a count."""
+    layer.path, counts = path, Counter[str]()
+    container = {"StackedRNNCells": "cells", "Pipeline": "pipeline_layers"}.get(
+        layer.kind, "layers"
+    )
+    is_list = layer.kind in (*MODELS, "StackedRNNCells", "Pipeline")
+    for role, inner in layer.inner.items():
+        is_placed = inner.path is not None
+        if is_list and not inner.kind.startswith("ops.") and (era.major > 2 or not is_placed):
+            stem = snake_case(inner.kind.rpartition(".")[2])
+            role = f"{container}/{stem}_{counts[stem]}" if counts[stem] else f"{container}/{stem}"
+            counts[stem] += 1
+        if not is_placed:
+            place(inner, era, f"{path}{role}/")
+
+
+def own_keys(layer: Layer, stored: Weights) -> list[str]:
+    """Returns the tensors of a custom layer, which does not say how many it has."""
+    if stored.groups is None:
+        paths = [path for path in stored.paths if path.startswith(layer.path or "")]
+        paths.sort(key=lambda p: (p.count("/"), p.rpartition("/")[0], len(p), p))
+        return [stored.paths[path] for path in paths]
+    keys = (key for own in stored.groups.values() for key in own)
+    return stored.groups.get(layer.name) or [key for key in keys if f"/{layer.name}/" in key]
+
+
+def read(model: Layer, stored: Weights, era: Era) -> Iterator[tuple[Weight, Array]]:
+    """Yields each weight that is used, with its value."""
+    keys = _in_order(model, stored.groups, era) if stored.groups else _by_path(model, stored)
+    arrays = read_tensors(stored.reader, [k for own in keys.values() for k in own if k])
+    for layer, own in keys.items():
+        values: list[Any] = [arrays.get(key) for key in own]
+        values = values if layer.is_custom else _upgraded(layer, values, era)
+        for (name, weight), value in zip(layer.weights.items(), values, strict=True):
+            if weight.cell is None:
+                continue
+            pairs = zip(weight.shape, value.shape, strict=False)
+            if len(weight.shape) != value.ndim or any(a not in (None, b) for a, b in pairs):
+                raise _mismatch(
+                    f"{layer} needs a {name} of shape {weight.shape}, not {value.shape}"
+                )
+            yield weight, value
+
+
+def _mismatch(problem: str) -> InvalidArgumentError:
+    return InvalidArgumentError(f"the weights do not fit the model: {problem}")
+
+
+def _by_path(model: Layer, stored: Weights) -> dict[Layer, list[str]]:
+    """A checkpoint that is not Keras's has the names of `model.variables`."""
+    found: dict[Layer, list[str]] = {}
+    namesakes: dict[tuple[str, str], Layer] = {}
+    for layer in model.walk():
+        if layer.is_custom and (keys := own_keys(layer, stored)):
+            found[layer] = keys
+            continue
+        counts, keys = Counter[str](), []
+        for name, weight in layer.weights.items():
+            group = f"{layer.path}{weight.holder}/".replace("//", "/") + "vars/"
+            last = name if name == "idf_weights" else counts[group]
+            counts[group] += 1
+            key = stored.paths.get(f"{group}{last}", "") if weight.cell else ""
+            if weight.cell and not key and weight.cell.name in stored.reader.table.tensors:
+                key = weight.cell.name
+            if weight.cell and not key:  # A layer that several models share is stored once.
+                first = namesakes.get((layer.kind, layer.name))
+                if first is None:
+                    raise _mismatch(f"there is no {name} for {layer} in {group!r}")
+                key = found[first][len(keys)]
+            keys.append(key)
+        is_whole = all(weight.cell for weight in layer.weights.values())
+        if is_whole and any(f"{group}{count}" in stored.paths for group, count in counts.items()):
+            raise _mismatch(f"{layer} has more weights than it needs")
+        found[layer] = keys
+        namesakes.setdefault((layer.kind, layer.name), layer)
+    return found
+
+
+def _in_order(model: Layer, groups: Mapping[str, list[str]], era: Era) -> dict[Layer, list[str]]:
+    """Layers go by name, or else by position, as in Keras."""
+    groups = {name: keys for name, keys in groups.items() if keys}
+    slots = {}
+    for layer in model.inner.values():
+        trainable, others = _slots(layer, era)
+        if trainable or others:
+            slots[layer] = list(dict.fromkeys(trainable + others))
+    if len(slots) != len(groups):
+        lacking = groups.keys() ^ {layer.name for layer in slots}
+        counts = f"{len(slots)} layers need weights, and {len(groups)} have them"
+        raise _mismatch(f"{counts} (see {listed(sorted(lacking))})")
+    is_named = groups.keys() == {layer.name for layer in slots}
+    found: dict[Layer, dict[int, str]] = {}
+    for (layer, own), in_turn in zip(slots.items(), groups.values(), strict=True):
+        keys = groups[layer.name] if is_named else in_turn
+        if len(keys) != len(own):
+            raise _mismatch(f"{layer} needs {len(own)} weights, and has {len(keys)}")
+        for inner in layer.walk():  # Which of a custom layer's weights train is not known.
+            if inner.is_custom and inner is not layer:
+                found[inner] = dict(enumerate(inner.weights))
+                keys = [key for key in keys if key not in inner.weights]
+                own = [slot for slot in own if slot[0] is not inner]
+        for (owner, index), key in zip(own, keys, strict=True):
+            found.setdefault(owner, {})[index] = key
+    return {layer: [keys[i] for i in sorted(keys)] for layer, keys in found.items()}
+
+
+def _slots(layer: Layer, era: Era) -> tuple[list[Slot], list[Slot]]:
+    """Returns a layer's trainable tensors and its others, each in the order of the file."""
+    flags = [weight.is_trainable for weight in layer.weights.values()]
+    if era.major == 1 and layer.config.get("consume_less") != "gpu":
+        flags *= len(_GATES.get(layer.kind, [0]))
+    trainable = [(layer, index) for index, flag in enumerate(flags) if flag]
+    others = [(layer, index) for index, flag in enumerate(flags) if not flag]
+    for inner in layer.inner.values():
+        more = _slots(inner, era)
+        trainable, others = trainable + more[0], others + more[1]
+    if layer.config.get("trainable", True):
+        return trainable, others
+    if era.major > 2:
+        return [], [(each, index) for each in layer.walk() for index in range(len(each.weights))]
+    return [], trainable + others
+
+
+def _upgraded(layer: Layer, values: list[Any], era: Era) -> list[Any]:
+    """Returns a layer's stored tensors in the form that Keras gives them today."""
+    kind = layer.kind.removeprefix("CuDNN")
+    if era.major == 1:
+        values = _from_keras_1(layer, values)
+    if era.is_theano and kind in _FLIPPED:  # Theano convolves, where the others correlate.
+        values = [np.flip(value, tuple(range(max(value.ndim - 2, 0)))) for value in values]
+    if kind in ("LSTM", "GRU") and len(values) == 3:
+        kernel, recurrent, bias = values
+        if bias.shape == (2 * recurrent.shape[-1],):  # cuDNN has two biases, and its own layout.
+            count = len(_GATES[kind])
+            kernel = np.hstack([k.reshape(k.shape[::-1]).T for k in np.hsplit(kernel, count)])
+            recurrent = np.hstack([k.T for k in np.hsplit(recurrent, count)])
+            bias = bias.reshape(2, -1)
+            return [kernel, recurrent, bias if kind == "GRU" else bias.sum(0)]
+    return values
+
+
+def _from_keras_1(layer: Layer, values: list[Any]) -> list[Any]:
+    config, is_first = layer.config, layer.config.get("data_format") == "channels_first"
+    if layer.kind in _GATES and len(values) > 3:
+        axis = 0 if is_first else -1
+        gates = [[values[3 * gate + part] for gate in _GATES[layer.kind]] for part in range(3)]
+        values = [np.concatenate(parts, axis) for parts in gates]
+    if layer.kind == "Conv1D":
+        wanted = (config["kernel_size"], 1), config["filters"]
+        is_last = (values[0].shape[:2], values[0].shape[3]) == wanted
+        return [(values[0] if is_last else values[0].transpose(2, 3, 1, 0))[:, 0], *values[1:]]
+    if is_first:
+        values = [np.moveaxis(v, (0, 1), (-1, -2)) if v.ndim > 3 else v for v in values]
+    return [values[0].swapaxes(2, 3), *values[1:]] if layer.kind == "Conv2DTranspose" else values

@@ -1,0 +1,159 @@
+"""Models that Keras 3 and tf_keras save give their answers, here and once saved for TensorFlow."""
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+import tf_keras
+
+from fsio import runtime
+from tests.support.keras_cases import CASES, feed, randomize
+from tests.support.keras_files import first, normal, write
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::DeprecationWarning")
+LIBRARIES = {2: tf_keras, 3: keras}
+
+
+def built(name):
+    build, major, _ = CASES[name]
+    made = build(LIBRARIES[major])
+    model = LIBRARIES[major].Model(*made) if isinstance(made, tuple) else made
+    randomize(model)
+    return model, [feed(tuple(x.shape), tf.as_dtype(x.dtype).name) for x in model.inputs]
+
+
+def answers(model, inputs):
+    tensors = [tf.constant(x) for x in inputs]
+    nest = tf.nest.pack_sequence_as(model.input, tensors) if len(inputs) > 1 else tensors[0]
+    return model(nest, training=False)
+
+
+def assert_same(actual, expected, tolerance=1e-4):
+    pairs = zip(tf.nest.flatten(actual), tf.nest.flatten(expected), strict=True)
+    problems = []
+    for index, (ours, theirs) in enumerate(pairs):
+        ours, theirs = np.asarray(ours), np.asarray(theirs)
+        if (ours.dtype, ours.shape) != (theirs.dtype, theirs.shape):
+            problems.append((index, ours.dtype, ours.shape, theirs.dtype, theirs.shape))
+        elif ours.dtype == object:
+            assert ours.tolist() == theirs.tolist()
+        elif not np.allclose(ours.astype(float), theirs.astype(float), tolerance, tolerance, True):
+            problems.append((index, abs(ours.astype(float) - theirs.astype(float)).max()))
+    assert not problems
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_saved_models_give_the_answers_of_keras(name, tmp_path):
+    model, inputs = built(name)
+    tolerance = 2e-2 if "mixed" in name else 1e-4
+    paths = [str(tmp_path / f"model.{suffix}") for suffix in CASES[name][2]]
+    for path in paths:
+        model.save(path)
+    expected = [answers(model, inputs) for _ in range(1 + ("stateful" in name))]
+    for path in paths:
+        ours = runtime.load(path)
+        ours.save(f"{path}-saved")
+        for each in expected:
+            assert_same(ours(*inputs), each, tolerance)
+
+    variant = ours.functions["__call__"].variants[0]
+    for port, y in zip(variant.outputs.values(), tf.nest.flatten(each), strict=True):
+        assert all(stated in (size, -1) for stated, size in zip(port.shape, y.shape, strict=True))
+    named = dict(zip(variant.inputs, inputs, strict=True))
+    served = tf.saved_model.load(f"{path}-saved")
+    theirs = served.signatures["serving_default"](**{k: tf.constant(x) for k, x in named.items()})
+    assert_same(
+        runtime.load(f"{path}-saved").signatures["serving_default"](named), theirs, tolerance
+    )
+
+
+@pytest.mark.parametrize("name", ["recurrent-2", "attention-3", "normalizations-3"])
+def test_gradients_are_those_of_keras(name, tmp_path):
+    model, inputs = built(name)
+    model.save(tmp_path / "model.keras")
+    with tf.GradientTape() as tape:
+        loss = sum(tf.reduce_sum(tf.sin(y)) for y in answers(model, inputs))
+    expected = map(tf.convert_to_tensor, tape.gradient(loss, model.trainable_weights))
+
+    ours = runtime.load(tmp_path / "model.keras")
+    variables = [variable for variable in ours.variables.values() if variable.trainable]
+    with runtime.GradientTape() as tape:
+        loss = sum(
+            runtime.ops.Sum(input=runtime.ops.Sin(x=y), axis=list(range(y.ndim)))
+            for y in ours(*inputs)
+        )
+    by_value = {
+        np.asarray(v).tobytes(): g
+        for v, g in zip(variables, tape.gradient(loss, variables), strict=True)
+    }
+    assert len(variables) == len(model.trainable_weights)
+    actual = [by_value[weight.numpy().tobytes()] for weight in model.trainable_weights]
+    assert_same(actual, list(expected), 1e-3)
+
+
+@pytest.mark.parametrize("major", LIBRARIES)
+def test_json_with_weights_and_folders(major, tmp_path):
+    model, inputs = built(f"nested-{major}")
+    (tmp_path / "model.json").write_text(model.to_json())
+    weights = tmp_path / ("model.weights.h5" if major == 3 else "weights.h5")
+    model.save_weights(weights)
+    expected = answers(model, inputs)
+    ours = runtime.load(tmp_path / "model.json", checkpoint=weights)
+    assert_same(ours({"a": inputs[0], "b": inputs[1]}), expected)
+    assert_same(ours(inputs), expected)
+    if major == 3:
+        model.save(tmp_path / "folder", zipped=False)
+        assert_same(runtime.load(tmp_path / "folder")(b=inputs[1], a=inputs[0]), expected)
+
+
+@pytest.mark.parametrize("suffix", ["keras", "h5"])
+@pytest.mark.parametrize("major", LIBRARIES)
+def test_functions_stand_in_for_code(major, suffix, tmp_path):
+    k = LIBRARIES[major]
+
+    class Gain(k.layers.Layer):
+        def __init__(self, power=2, **settings):
+            super().__init__(**settings)
+            self.power = power
+
+        def build(self, shape):
+            self.gain, self.shift = (self.add_weight(name=n, shape=shape[-1:]) for n in "gs")
+
+        def call(self, x):
+            return x**self.power * self.gain + self.shift
+
+        def get_config(self):
+            return super().get_config() | {"power": self.power}
+
+    def cube(x):
+        return x**3
+
+    centre = k.layers.Lambda(
+        lambda x, by: x - by * tf.reduce_mean(x, 1, True), arguments={"by": 2}, name="centre"
+    )
+    inner = k.Sequential(
+        [k.layers.BatchNormalization(), Gain(name="gain"), k.layers.Dense(2, cube)]
+    )
+    model = k.Sequential([k.Input((4,)), centre, Gain(3), inner])
+    randomize(model)
+    model.save(path := str(tmp_path / f"model.{suffix}"))
+    assert len(runtime.summarize(path).unsupported) == 4
+    functions = {
+        "centre": lambda x, by: x - by * np.mean(x, axis=1, keepdims=True),
+        "Gain": lambda x, weights, config: x ** config["power"] * weights[0] + weights[1],
+        "cube": cube,
+    }
+    x = feed((None, 4), "float32") / 3
+    assert_same(runtime.load(path, custom_objects=functions)(x), model(x))
+
+
+@pytest.mark.parametrize(("kind", "gates"), [("LSTM", 4), ("GRU", 3)])
+def test_cudnn_layers_match_the_conversion_that_keras_makes(kind, gates, tmp_path):
+    stored = normal(5, 3 * gates), normal(3, 3 * gates), normal(6 * gates)
+    cudnn = first(f"CuDNN{kind}", "rnn", (4, 5), *stored, units=3, return_sequences=True)
+    path = write(tmp_path / "model.h5", [cudnn])
+    plain = getattr(tf_keras.layers, kind)(3, return_sequences=True, input_shape=(4, 5))
+    model = tf_keras.Sequential([plain])
+    model.load_weights(path)
+    x = normal(2, 4, 5)
+    assert_same(runtime.load(path)(x), model(x))

@@ -1,0 +1,117 @@
+"""What only a Keras that can no longer be installed wrote, against formulas in numpy."""
+
+import json
+import zipfile
+
+import h5py
+import numpy as np
+import pytest
+from numpy.lib.stride_tricks import sliding_window_view
+
+from fsio import runtime
+from tests.support.keras_files import first, layer, normal, write
+
+
+def close(actual, expected):
+    np.testing.assert_allclose(actual, expected, rtol=1e-4, atol=1e-5)
+
+
+def hard_sigmoid(x):
+    return np.clip(0.2 * x + 0.5, 0, 1)
+
+
+@pytest.mark.parametrize("backend", ["theano", "tensorflow"])
+def test_keras_1_kernels_come_filters_first_and_theano_flips_them(tmp_path, backend):
+    kernel, bias, x = normal(4, 3, 2, 3), normal(4), normal(2, 3, 5, 6)
+    settings = {"nb_filter": 4, "nb_row": 2, "nb_col": 3, "border_mode": "same", "init": "uniform"}
+    conv = first("Convolution2D", "c", x.shape[1:], kernel, bias, dim_ordering="th", **settings)
+    model = runtime.load(write(tmp_path / "m.h5", [conv, layer("Flatten", "f")], "1.2.2", backend))
+    rows = (1, 0) if backend == "theano" else (0, 1)
+    windows = sliding_window_view(np.pad(x, [(0, 0), (0, 0), rows, (1, 1)]), (2, 3), (2, 3))
+    kernel = kernel[..., ::-1, ::-1] if backend == "theano" else kernel
+    expected = np.einsum("bchwij,fcij->bfhw", windows, kernel) + bias[:, None, None]
+    close(model(x), expected.reshape(2, -1))
+
+
+@pytest.mark.parametrize("order", [(0, 1, 2, 3), (3, 2, 0, 1)], ids=["1.2", "1.0"])
+def test_keras_1_sequences(tmp_path, order):
+    kernel, x = normal(2, 1, 3, 4), normal(2, 6, 3)
+    settings = {"nb_filter": 4, "filter_length": 2, "bias": False, "subsample_length": 1}
+    conv = first("Convolution1D", "c", (6, 3), kernel.transpose(order), **settings)
+    pool = layer("MaxPooling1D", "p", pool_length=5, stride=5, border_mode="valid")
+    model = runtime.load(write(tmp_path / "m.h5", [conv, pool], "1.1.0"))
+    convolved = np.einsum("btck,kcf->btf", sliding_window_view(x, 2, 1), kernel[:, 0])
+    close(model(x), convolved.max(1, keepdims=True))
+
+
+def test_keras_1_stores_each_gate_apart(tmp_path):
+    gates = {
+        gate: (normal(3, 2) + n / 4, normal(2, 2) - n / 4, normal(2) * n)
+        for n, gate in enumerate("icfo")
+    }
+    stored = [weight for weights in gates.values() for weight in weights]
+    settings = {"output_dim": 2, "inner_activation": "hard_sigmoid", "consume_less": "cpu"}
+    lstm = first("LSTM", "l", (4, 3), *stored, activation="tanh", dropout_W=0.1, **settings)
+    x, h, c = normal(5, 4, 3), np.zeros((5, 2)), 0
+    for step in x.swapaxes(0, 1):
+        z = {gate: step @ w + h @ u + b for gate, (w, u, b) in gates.items()}
+        c = hard_sigmoid(z["f"]) * c + hard_sigmoid(z["i"]) * np.tanh(z["c"])
+        h = hard_sigmoid(z["o"]) * np.tanh(c)
+    close(runtime.load(write(tmp_path / "m.h5", [lstm], "1.2.2"))(x), h)
+
+
+def test_a_sequential_that_merges_others(tmp_path):
+    left = first("Dense", "l", [3], normal(3, 2), output_dim=2, bias=False)
+    right = first("Activation", "r", [2], activation="relu")
+    branches = [{"class_name": "Sequential", "config": [b | {"weights": 0}]} for b in (left, right)]
+    merge = layer("Merge", "m", layers=branches, mode="mul", mode_type="raw", output_shape=None)
+    config = {"class_name": "Sequential", "config": [merge]}
+    model = runtime.load(write(tmp_path / "m.h5", [left], "1.2.2", config=config))
+    x, y = normal(4, 3), normal(4, 2)
+    close(model(x, y), x @ normal(3, 2) * np.maximum(y, 0))
+
+
+def test_nodes_of_tensorflow_graphs(tmp_path):
+    def node(name, op, sources, constants, **attributes):
+        attributes["T"] = {"type": "DT_FLOAT"}
+        config = {"node_def": {"op": op, "attr": attributes}, "constants": constants}
+        inbound = [[[source, 0, 0, {}] for source in sources]]
+        return layer("TensorFlowOpLayer", name, **config) | {"name": name, "inbound_nodes": inbound}
+
+    masks = {"begin_mask": {"i": "1"}, "end_mask": {"i": "3"}}
+    layers = [
+        first("InputLayer", "x", [4]) | {"name": "x", "inbound_nodes": []},
+        node("less", "Sub", ["x"], {"0": 1.0}),
+        node("tail", "StridedSlice", ["x"], {"1": [0, 1], "2": [0, 0], "3": [1, 2]}, **masks),
+        node("both", "ConcatV2", ["less", "tail"], {"2": -1}, N={"i": "2"}),
+        node("mean", "Mean", ["both"], {"1": 0}, keep_dims={"b": True}),
+    ]
+    ends = {"input_layers": [["x", 0, 0]], "output_layers": [["mean", 0, 0]]}
+    config = {"class_name": "Model", "config": {"layers": layers, **ends}}
+    model, x = runtime.load(write(tmp_path / "m.h5", [], "2.2.4-tf", config=config)), normal(3, 4)
+    close(model(x), np.hstack([1 - x, x[:, 1::2]]).mean(0, keepdims=True))
+    assert model.signatures["serving_default"].outputs["output_0"].shape == (1, 6)
+
+
+@pytest.mark.parametrize(("version", "masked"), [("2.2.4", "repeated"), ("2.2.4-tf", "zero")])
+def test_what_a_bidirectional_layer_gives_for_a_masked_step(tmp_path, version, masked):
+    rnn = layer("SimpleRNN", "r", units=1, use_bias=False, return_sequences=True)
+    both = layer("Bidirectional", "b", *[np.ones((1, 1), "f")] * 4, layer=rnn, merge_mode="concat")
+    model = runtime.load(write(tmp_path / "m.h5", [first("Masking", "m", (2, 1)), both], version))
+    close(model([[[1], [0]]])[0, :, 0], [np.tanh(1), np.tanh(1) * (masked == "repeated")])
+
+
+@pytest.mark.parametrize("slash", "/\\")
+def test_archives_of_keras_2_12(tmp_path, slash):
+    layers = [first("Dense", "a", [2], units=2, use_bias=False)]
+    layers += [layer("Dense", "b", units=3, use_bias=False)]
+    with h5py.File(tmp_path / "model.weights.h5", "w") as file:
+        file[f"_layer_checkpoint_dependencies{slash}dense/vars/0"] = normal(2, 2)
+        file[f"_layer_checkpoint_dependencies{slash}dense_2/vars/0"] = normal(2, 3)
+    with zipfile.ZipFile(tmp_path / "m.keras", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.write(tmp_path / "model.weights.h5", "model.weights.h5")
+        archive.writestr("metadata.json", '{"keras_version": "2.12.0"}')
+        config = {"class_name": "Sequential", "config": {"layers": layers}}
+        archive.writestr("config.json", json.dumps(config))
+    x = normal(4, 2)
+    close(runtime.load(tmp_path / "m.keras")(x), x @ normal(2, 2) @ normal(2, 3))
