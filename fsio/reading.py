@@ -141,16 +141,18 @@ class RandomAccessFile:
         """Serves a read that starts outside the buffer."""
         gap = offset - window.end
         is_sequential = 0 <= gap <= min(len(window.data) // 2, self._tuning.read_gap)
-        if len(view) >= self._read_ahead:
+        is_large = len(view) >= self._read_ahead
+        if is_large and not (is_sequential and self._next):
             return self._fetch(offset, view)
         if not is_sequential:
             return self._refill(offset, view, _FIRST_FILL)
         with self._filling:  # Threads that read in step share one large fetch.
             if self._window is window:
                 coming, self._next = self._next, None
-                if coming is None or not (data := coming.take(window.end)):
+                if coming is not None and (data := coming.take(window.end)):
+                    self._window = _Window(window.end, data)
+                elif not is_large:
                     return self._refill(offset, view, _GROWTH * len(window.data))
-                self._window = _Window(window.end, data)
         return self.fill(offset, view)
 
     def _refill(self, offset: int, view: memoryview, ahead: int) -> int:

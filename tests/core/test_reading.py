@@ -52,6 +52,18 @@ def test_read_ahead_grows_to_its_limit_and_fetches_nothing_twice(remote, uri, gr
     assert grown("buffer_hits") > len(pieces) - 9
 
 
+def test_a_very_large_read_uses_what_was_fetched_ahead(remote, grown):
+    content = CONTENT * 5
+    fsio.write_bytes(uri := f"{remote.uri}/long", content)
+    with fsio.open_random_access(uri) as file:
+        file.read(0, MIB)
+        file.read(MIB // 2, 10)
+        while len(remote.calls["readinto"]) < 2:
+            time.sleep(0.01)
+        assert file.read_up_to(MIB) == content[MIB:]
+    assert grown("bytes_read") == len(content)
+
+
 def test_a_failure_ahead_is_raised_only_when_its_bytes_are_needed(remote, uri):
     with fsio.open_random_access(uri) as file:
         assert file.read(0, MIB) == CONTENT[:MIB]
