@@ -49,6 +49,10 @@ class CheckpointCallback(TrainerCallback):  # type: ignore[misc]
         self._queue = checkpoint.WriteQueue()
         self._ranks: tuple[_Ranks, _Ranks] | None = None
         """For the training thread, and for the background."""
+        self._newest = 0
+        """The step that training began at, or that was last sent."""
+        self._earlier: dict[Path, int] = {}
+        """When each state that was on the disk before training had been written."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._mirror.uri, self._keep_last)
@@ -86,10 +90,31 @@ class CheckpointCallback(TrainerCallback):  # type: ignore[misc]
         """Returns once every step that was saved is in the mirror, or raises the first failure."""
         self._queue.wait()
 
+    def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        """Notes which steps are not this run's."""
+        self._newest, self._earlier = state.global_step, _states(args.output_dir)
+
     def on_save(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        """Opens the step's files, which can then be read even if the Trainer deletes them."""
+        """Starts to copy the step."""
+        self._start(args, state, state.global_step)
+
+    def on_train_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        """Sends a save on SIGTERM, of which no callback is told, and waits for the mirror."""
+        if getattr(args, "enable_jit_checkpoint", False):
+            written = {path for path, _ in _states(args.output_dir).items() - self._earlier.items()}
+            names = self._meet(args).gather(lambda: {path.parent.name for path in written})
+            for step in (state.global_step - 1, state.global_step):  # A step that has begun ends.
+                if step > self._newest and any(step_name(step) in own for own in names):
+                    self._start(args, state, step)
+        self.wait()
+
+    def _meet(self, args: Any) -> "_Ranks":
         self._ranks = self._ranks or (_Ranks(args.world_size), _Ranks(args.world_size))
-        ranks, step = self._ranks[0], state.global_step
+        return self._ranks[0]
+
+    def _start(self, args: Any, state: Any, step: int) -> None:
+        """Opens the step's files, which can then be read even if the Trainer deletes them."""
+        ranks, self._newest = self._meet(args), step
         folder = Path(args.output_dir, step_name(step))
         ranks.gather(lambda: self._queue.wait(leaving=_MOST_WAITING))  # All have now written.
         listings = ranks.gather(lambda: _sizes(folder))
@@ -101,10 +126,6 @@ class CheckpointCallback(TrainerCallback):  # type: ignore[misc]
         self._queue.submit(self._mirror.uri, functools.partial(self._send, step, files, best))
         if own and shutil.disk_usage(folder).free < 2 * sum(listings[ranks.rank].values()):
             self.wait()  # Open files keep their room on the disk.
-
-    def on_train_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        """Waits for the mirror."""
-        self.wait()
 
     def _send(self, step: int, files: dict[str, "_Pinned"], best: int | None) -> None:
         assert self._ranks
@@ -180,6 +201,10 @@ class _Ranks:
         """Runs `job` on rank 0, and returns its result on every rank."""
         result: Any = self.gather(lambda: job() if self.rank == 0 else None)[0]
         return result  # type: ignore[no-any-return]
+
+
+def _states(output: str) -> dict[Path, int]:
+    return {path: path.stat().st_mtime_ns for path in Path(output).glob(f"*/{_STATE}")}
 
 
 def _sizes(folder: Path) -> dict[str, int]:

@@ -52,6 +52,22 @@ def test_steps_that_are_deleted_or_rewritten_meanwhile(uri, tmp_path, monkeypatc
     assert latest(uri, tmp_path / "new") == ("checkpoint-10", files_of("late"))
 
 
+@pytest.mark.parametrize(("saved", "mirrored"), [(4, [4]), (5, [5]), (None, [])])
+def test_a_save_on_sigterm_is_sent_and_an_older_runs_step_is_not(tmp_path, saved, mirrored):
+    def write(step):
+        (folder := tmp_path / f"checkpoint-{step}").mkdir()
+        (folder / "trainer_state.json").write_text("{}")
+
+    mirror = CheckpointCallback(uri := tmp_path / "mirror")
+    args = SimpleNamespace(output_dir=tmp_path, world_size=1, enable_jit_checkpoint=True)
+    write(5 if saved is None else 0)
+    mirror.on_train_begin(args, SimpleNamespace(global_step=0), None)
+    if saved:
+        write(saved)
+    mirror.on_train_end(args, SimpleNamespace(global_step=5), None)
+    assert [path.name for path in uri.glob("*")] == [f"checkpoint-{n}" for n in mirrored]
+
+
 def test_the_newest_sound_step_and_the_best(uri, tmp_path):
     mirror, new = CheckpointCallback(uri, keep_last=3), tmp_path / "new"
     assert mirror.download_latest(new) is None
