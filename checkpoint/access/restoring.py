@@ -56,7 +56,7 @@ def restore(
     restoration.check(parsed.problems)
     restoration.read(transfer)
     values = restoration.values()
-    with random_state.undisturbed(values.values() if in_place else ()):
+    with random_state.undisturbed(wanted.values() if in_place else ()):
         return parsed.rebuild(values, in_place)
 
 

@@ -20,13 +20,14 @@ from fsio.checkpoint.formats.common.sstable import Record
 from fsio.checkpoint.schema import boxes, tf_types
 from fsio.checkpoint.schema.boxes import Box
 from fsio.checkpoint.schema.dtypes import Shape
+from fsio.checkpoint.schema.policy import DEFAULT
 from fsio.checkpoint.schema.protos.bundle_pb2 import BundleEntryProto
 from fsio.checkpoint.schema.validation import tiles
 from fsio.checkpoint.transfer.sources import PiecedSource, Source
-from fsio.checkpoint.trees import flattening, notes
+from fsio.checkpoint.trees import flattening, notes, random_state, structures
 from fsio.errors import InvalidArgumentError
 
-WRITE, COMPARE = 1, 2
+WRITE, COMPARE, AS_WHOLE = 1, 2, 4
 """The bits of a duty."""
 
 _Bounds = str
@@ -63,7 +64,7 @@ class Offer:
         for (number, box, piece), duty in zip(self._pieces, duties, strict=True):
             if duty & WRITE:
                 key, shape = self._keys[number], self._tensors[number].shape
-                if piece.shape != shape:
+                if piece.shape != shape and not duty & AS_WHOLE:
                     key = slice_keys.key(key, slice_keys.listed(box, shape))
                 share[key] = piece
         return share
@@ -112,6 +113,7 @@ class Assignment:
         self._tensors: dict[str, _Tensor] = {}
         self._replicated: list[tuple[_Tensor, _Bounds, list[_Holder]]] = []
         self._read_offers(offers)
+        self._settle_own_generators()
         self._list_slices()
         self._share_out()
 
@@ -142,6 +144,16 @@ class Assignment:
                 "give a rank's part of a tensor as a checkpoint.Shard"
             )
         return known
+
+    def _settle_own_generators(self) -> None:
+        """A `RandomState` under a name that only one rank has is just that rank's row."""
+        rows = (t for t in self._tensors.values() if t.shape[1:] == (random_state.ROW_BYTES,))
+        lone = [t for t in rows if sum(map(len, t.holders.values())) == 1]
+        kinds = dict(structures.descriptions(self.structure, DEFAULT)) if lone else {}
+        for tensor in lone:
+            if kinds[tensor.name] == random_state.KIND:
+                [[(rank, position, _)]] = self._tensors.pop(tensor.name).holders.values()
+                self.duties[rank][position] = WRITE | AS_WHOLE
 
     def _list_slices(self) -> None:
         @functools.cache  # Tensors of one shape are usually cut alike.

@@ -62,6 +62,32 @@ def test_what_an_object_draws_as_it_loads_is_undone(tmp_path):
     assert draw() == first_draw(5)
 
 
+def test_an_object_may_restore_one_of_its_own(tmp_path):
+    class Loop:
+        def state_dict(self):
+            return {"random": RandomState()}
+
+        def load_state_dict(self, state):
+            state["random"].restore()
+
+    seed(6)
+    checkpoint.save(tmp_path / "m", Loop())
+    draw()
+    checkpoint.load(tmp_path / "m", into=Loop())
+    assert draw() == first_draw(6)
+
+
+def test_each_rank_may_give_it_a_name_of_its_own(tmp_path):
+    def save(group):
+        checkpoint.save(tmp_path / "m", {group.rank: RandomState()}, group=group)
+
+    seed(7)
+    assert on_ranks(2, save) == [None, None]
+    draw()
+    checkpoint.load(tmp_path / "m", into={1: RandomState()})
+    assert draw() == first_draw(7)
+
+
 def test_any_other_load_changes_nothing_until_asked(tmp_path):
     seed(1)
     saving = checkpoint.save_async(tmp_path / "a", RandomState())
