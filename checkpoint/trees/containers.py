@@ -39,6 +39,8 @@ class Parts(NamedTuple):
     """Of the modules in a torch state dict, by prefix. Without its own, one migrates its state."""
     traits: dict[str, Any] | None = None
     """What else is stored of it: a deque's "maxlen", or a defaultdict's "factory"."""
+    state: object = None
+    """The container that a stateful object gave."""
 
 
 def take_apart(node: object) -> Parts | None:
@@ -49,6 +51,8 @@ def take_apart(node: object) -> Parts | None:
         return None
     if hasattr(type(node), "__tf_flatten__"):
         return _tf_parts(node)
+    if is_stateful(node):
+        return _stateful_parts(node)
     if isinstance(node, Mapping):
         kind, traits = mapping_kind(node)
         return Parts(kind, list(node.keys()), list(node.values()), None, versions_of(node), traits)
@@ -65,8 +69,6 @@ def take_apart(node: object) -> Parts | None:
         return Parts(space, list(vars(node)), list(vars(node).values()))
     if isinstance(node, Opaque):
         return Parts(OPAQUE + node.name, list(node.fields()), list(node.fields().values()))
-    if is_stateful(node):
-        return _stateful_parts(node)
     if (jax := sys.modules.get("jax")) and not jax.tree_util.all_leaves([node]):
         return _pytree_parts(node, jax.tree_util)
     if dataclasses.is_dataclass(node) and not isinstance(node, type):
@@ -156,8 +158,10 @@ def versions_of(node: object) -> dict[str, int] | None:
 
 def is_stateful(node: object) -> bool:
     """Whether it stands in a tree for its `state_dict`."""
-    has_both = hasattr(type(node), "state_dict") and hasattr(type(node), "load_state_dict")
-    return has_both and not isinstance(node, Mapping | list | tuple)
+    kind = type(node)
+    if not (hasattr(kind, "state_dict") and hasattr(kind, "load_state_dict")):
+        return False
+    return not (isinstance(node, Mapping) and hasattr(kind, "shape"))  # A TensorDict is data.
 
 
 def note_versions(node: object, versions: object) -> None:
@@ -180,7 +184,7 @@ def _tf_parts(node: Any) -> Parts:
 def _stateful_parts(node: Any) -> Parts | None:
     """A model, an optimizer or a scheduler stands for its `state_dict`, and loads one."""
     state = node.state_dict()
-    parts = take_apart(state)
+    parts = None if state is None else take_apart(state)
     if parts is None:
         return None
 
@@ -191,7 +195,7 @@ def _stateful_parts(node: Any) -> Parts | None:
         node.load_state_dict(restored)
         return node
 
-    return parts._replace(rebuild=rebuild)
+    return parts._replace(rebuild=rebuild, state=state)
 
 
 def _pytree_parts(node: Any, tree_util: Any) -> Parts:

@@ -3,6 +3,7 @@
 import enum
 import sys
 import types
+from typing import Any
 
 from fsio.checkpoint.trees.opaque import StandIn
 from fsio.errors import InvalidArgumentError
@@ -49,14 +50,14 @@ def _defined(base: type[enum.Enum], name: str) -> list[type[enum.Enum]]:
     return found + [kind for child in base.__subclasses__() for kind in _defined(child, name)]
 
 
-def imported(module: str, qualified: str) -> type[enum.Enum] | None:
+def imported(module: str, qualified: str, metaclass: type = enum.EnumType) -> Any:
     """Finds a class only in dicts, as `getattr` makes some modules import others."""
     found: object = sys.modules.get(module)
     for name in qualified.split("."):
         if not issubclass(type(found), types.ModuleType | type):
             return None
         found = object.__getattribute__(found, "__dict__").get(name)
-    return found if issubclass(type(found), enum.EnumType) else None  # type: ignore[return-value]
+    return found if issubclass(type(found), metaclass) else None
 
 
 def _member(owner: type[enum.Enum], name: str) -> object:

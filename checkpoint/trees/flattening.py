@@ -88,6 +88,8 @@ class _Flattener:
         if node is None:
             return NONE
         parts = None if type(node) in self._leaf_types else containers.take_apart(node)
+        if parts is None and containers.is_stateful(node):
+            return self._lone_value(node, name, depth)
         if parts is None:
             return self._leaf(node, ROOT_NAME if name is None else name)
         labels, values = parts.keys, parts.values
@@ -120,6 +122,14 @@ class _Flattener:
         if parts.versions:
             structure["versions"] = parts.versions
         return structure | parts.traits if parts.traits else structure
+
+    def _lone_value(self, owner: Any, name: str | None, depth: int) -> Structure:
+        """Nothing would note whose an array was, so that must be in a container."""
+        state = owner.state_dict()
+        if hasattr(state, "shape") or containers.is_stateful(state):
+            message = f"the state_dict of {_place(name)} is a lone {type(state).__name__}"
+            raise InvalidArgumentError(f"{message}; return it in a dict")
+        return self.visit(state, name, depth)
 
     def _leaf(self, leaf: object, name: str) -> Structure:
         try:

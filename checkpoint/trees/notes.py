@@ -1,7 +1,8 @@
 """What a stored container says of its children, beyond what a plain `load` needs.
 
     "arrays"    whose tensors they were: a framework's name, or such names by key
-    "typed"     that it was of a class of its own, such as a dataclass
+    "typed"     the class of its own that it had, such as a dataclass; or just True
+    "grads"     by key, "Parameter" or "Tensor" for those of torch's that required a gradient
     "own"       after a group's save, each rank's keys among those that not every rank had
     "buffers"   in a group's save, the keys whose value is rank 0's, whatever the others hold
 
@@ -15,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from fsio.checkpoint.schema.manifest import Structure
-from fsio.checkpoint.trees import containers, frameworks
+from fsio.checkpoint.trees import containers, frameworks, records
 from fsio.checkpoint.trees.containers import Parts
 from fsio.checkpoint.trees.structures import child_names, parts_of
 
@@ -29,8 +30,8 @@ def of_container(node: object, parts: Parts, in_group: bool) -> Node:
     notes: Node = {}
     if containers.is_stateful(node):
         notes["arrays"] = {}  # Even this tells the object's arrays from those of an older file.
-    elif type(node).__name__ != parts.kind:
-        notes["typed"] = True
+    if type(held := node if parts.state is None else parts.state).__name__ != parts.kind:
+        notes["typed"] = records.name_of(held)
     owners = {kind: frameworks.owner(kind) for kind in set(map(type, parts.values))}
     found = set(filter(None, owners.values()))
     labels = map(str, parts.keys or range(len(parts.values)))
@@ -39,9 +40,31 @@ def of_container(node: object, parts: Parts, in_group: bool) -> Node:
     elif found:
         children = zip(labels, map(type, parts.values), strict=True)
         notes["arrays"] = {label: owners[kind] for label, kind in children if owners[kind]}
+    if "torch" in found and (grads := _grads(parts)):
+        notes["grads"] = grads
     if in_group and "torch" in found and (buffers := _buffers(node, parts)):
         notes["buffers"] = buffers
     return notes
+
+
+def _grads(parts: Parts) -> dict[str, str]:
+    torch = sys.modules["torch"]
+    return {
+        str(key): "Parameter" if isinstance(value, torch.nn.Parameter) else "Tensor"
+        for key, value in zip(parts.keys or range(len(parts.values)), parts.values, strict=True)
+        if isinstance(value, torch.Tensor) and value.requires_grad
+    }
+
+
+def with_grad(node: Node, key: object, value: Any) -> object:
+    """Returns a container's new tensor, which requires a gradient if the saved one did."""
+    kind = node["grads"].get(str(key)) if isinstance(node["grads"], dict) else None
+    if not kind or frameworks.owner(type(value)) != "torch" or value.requires_grad:
+        return value
+    if not (value.is_floating_point() or value.is_complex()):
+        return value
+    new = value.detach().requires_grad_()
+    return sys.modules["torch"].nn.Parameter(new) if kind == "Parameter" else new
 
 
 def _buffers(node: Any, parts: Parts) -> list[str]:

@@ -11,7 +11,7 @@ from fsio.checkpoint.formats.torch.placing import Leaf
 from fsio.checkpoint.formats.torch.tensors import Derived, Storage, Tensor
 from fsio.checkpoint.schema.manifest import Structure
 from fsio.checkpoint.schema.policy import Policy
-from fsio.checkpoint.trees import containers, keys, leaves, literals
+from fsio.checkpoint.trees import containers, keys, leaves, literals, objects
 from fsio.checkpoint.trees.leaves import ARRAY
 from fsio.checkpoint.trees.opaque import OPAQUE, Opaque
 from fsio.checkpoint.trees.structures import NONE, ROOT_NAME, Literal, child_names
@@ -225,7 +225,7 @@ class Walker:
         return stored
 
     def _key(self, key: Any, depth: int = 0) -> object:
-        """A key must make a name, so an object is replaced by its description."""
+        """A key must make a name, so an object that no tree takes becomes its description."""
         if type(key) is int and abs(key) > _LARGEST_KEY:
             raise DataLossError("a key in its tree is a number too large for a name")
         if depth or type(key) is bytes:
@@ -242,6 +242,10 @@ class Walker:
         if key.name in arrays.SCALARS and (array := arrays.array_of(key)) is not None:
             self._charge(None, array.nbytes)
             return array.item() if type(array.item()) in {*keys.PLAIN, bytes} else str(array)
+        found = self._object(key)
+        if objects.kind_of(found) in keys.OBJECTS and not isinstance(found, Opaque):
+            self._charge(None, 0, len(str(found)))
+            return found
         shown = [arg for arg in (key.args or ())[:4] if type(arg) in (str, int)]
         self._charge(None, len(key.name))
         return key.name + "".join(f"({self._key(arg, 1)})" for arg in shown)

@@ -9,6 +9,7 @@ from fsio.checkpoint.formats.torch.tensors import Tensor
 from fsio.checkpoint.schema.dtypes import Array
 from fsio.checkpoint.schema.manifest import Structure
 from fsio.checkpoint.trees import containers, enums, generators, leaves, objects, times
+from fsio.checkpoint.trees.keys import is_builtin
 from fsio.checkpoint.trees.opaque import Opaque
 from fsio.errors import DataLossError
 
@@ -150,6 +151,8 @@ def leaf_for_torch(description: Structure, array: Array) -> object:
 def container_for_torch(node: dict[str, Any], keys: list[Any], children: list[Any]) -> object:
     """Returns what to pickle for a container: the nearest that `weights_only` allows."""
     kind = node["kind"]
+    if "spelled" in node:  # Any other key is its text, whatever this program has imported.
+        keys = [k if is_builtin(k) else text for k, text in zip(keys, node["keys"], strict=True)]
     if kind == "set":
         return Named("builtins", "set", children)
     if kind in ("frozenset", "deque"):  # A frozenset may be in a set, so it must stay hashable.

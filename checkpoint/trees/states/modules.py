@@ -5,17 +5,15 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import torch
-from torch.nn import Module
 
 from fsio.checkpoint.trees import containers, frameworks, notes
 from fsio.checkpoint.trees.frameworks import torch_tensors
 from fsio.checkpoint.trees.leaves import ARRAY
-from fsio.checkpoint.trees.states.state import ABSENT, Make, State, is_of_torch, rekeyed
+from fsio.checkpoint.trees.states import wrappers
+from fsio.checkpoint.trees.states.holdings import is_of_torch, loading_code
+from fsio.checkpoint.trees.states.state import ABSENT, Make, State, rekeyed
 from fsio.checkpoint.trees.states.stored import AsStored, Cast, children_of
 from fsio.checkpoint.trees.structures import child_names
-
-_HIDDEN_WRAPPERS = ("_checkpoint_wrapped_module", "_fsdp_wrapped_module")
-"""These take their own names out of a state dict."""
 
 
 class ModuleState(State):
@@ -60,12 +58,9 @@ class ModuleState(State):
         self._mending: set[str] = set()
         self._changing: set[str] = set()
         for path, module in self.owner.named_modules(remove_duplicate=False):
-            code = [getattr(h, "hook", h) for h in module._load_state_dict_pre_hooks.values()]
-            for method in ["_load_from_state_dict"] + ["load_state_dict"] * (not path):
-                if (found := getattr(type(module), method)) is not getattr(Module, method):
-                    code.append(found)
+            code = loading_code(module, is_root=not path)
             if code or module._load_state_dict_post_hooks:
-                prefix = ".".join(part for part in path.split(".") if part not in _HIDDEN_WRAPPERS)
+                prefix = ".".join(part for part in path.split(".") if part not in wrappers.HIDDEN)
                 self._mending.add(prefix)
                 if not all(map(is_of_torch, code)):  # torch's own only renames and resizes.
                     self._changing.add(prefix)

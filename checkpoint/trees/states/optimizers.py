@@ -8,7 +8,8 @@ from fsio.checkpoint.schema.dtypes import Shape
 from fsio.checkpoint.schema.names import listed
 from fsio.checkpoint.trees import frameworks, notes
 from fsio.checkpoint.trees.states import wrappers
-from fsio.checkpoint.trees.states.state import ABSENT, Make, State, is_of_torch
+from fsio.checkpoint.trees.states.holdings import is_of_torch
+from fsio.checkpoint.trees.states.state import ABSENT, Make, State
 from fsio.checkpoint.trees.states.stored import children_of, is_container, leaf_name
 
 _MOMENTS = frozenset(
@@ -34,11 +35,11 @@ class OptimizerState(State):
         self._parameters: dict[str, Any] = {}
         """The parameter that each stored tensor goes with, if that is known."""
         parts = children_of(self.name, self.node)
-        if not parts.keys() >= {"state", "param_groups"}:
+        is_dict = isinstance(self.owner, Mapping)
+        live = [] if is_dict else getattr(self.owner, "param_groups", None)
+        if live is None or not parts.keys() >= {"state", "param_groups"}:
             return super().plan_state()
         self._parameters = dict.fromkeys(self.stored.names_under(parts["state"][0]))
-        is_dict = isinstance(self.owner, Mapping)
-        live = [] if is_dict else self.owner.param_groups
         groups = None if is_dict else self._read_groups(*parts["param_groups"])
         assert self.node is not None
         if groups is None or getattr(self.owner, "_optimizer_load_state_dict_pre_hooks", None):
@@ -53,8 +54,8 @@ class OptimizerState(State):
             }
         present = {}
         for key, (name, node) in children_of(*parts["state"]).items():
-            if key in pairs:
-                present[key] = self.owner.state.get(pairs[key], {})
+            if key in pairs and not _is_lazy(pairs[key]):
+                present[key] = getattr(self.owner, "state", {}).get(pairs[key], {})
                 self._parameters |= dict.fromkeys(self.stored.names_under(name), pairs[key])
                 if order:
                     self._check_shapes(name, node, pairs[key])
@@ -133,7 +134,8 @@ class OptimizerState(State):
                 )
 
     def _all(self) -> list[Any]:
-        return [parameter for group in self.owner.param_groups for parameter in group["params"]]
+        every = (parameter for group in self.owner.param_groups for parameter in group["params"])
+        return [parameter for parameter in every if not _is_lazy(parameter)]
 
     def _shape_of(self, key: object, shape: Shape) -> Shape | None:
         if key in ("d", "prev_flat_grad"):  # L-BFGS has one vector for all.
@@ -155,13 +157,22 @@ class OptimizerState(State):
         own = None if hint is ABSENT else frameworks.adapt_if_possible(hint)
         if own and stored.shape and (own.shape, own.dtype) == (stored.shape, stored.dtype.numpy):
             return own
-        return self.room(name, self._parameters[name], anywhere=True)
+        parameter = self._parameters[name]
+        is_meta = parameter is not None and parameter.is_meta
+        return self.room(name, None if is_meta else parameter, anywhere=True)
 
     def load(self, state: Any) -> None:
         if isinstance(self.owner, dict):
             self.owner.update(state)
+        elif any(p is not None and p.is_meta for p in self._parameters.values()):
+            raise ValueError("its parameters are on the meta device; put their model before it")
         else:
             self.owner.load_state_dict(state)
+
+
+def _is_lazy(parameter: object) -> bool:
+    """Such a parameter has no shape until its module is loaded."""
+    return type(parameter).__name__ == "UninitializedParameter"
 
 
 def _by_name(

@@ -8,23 +8,21 @@ import contextlib
 import copy
 import itertools
 import operator
-import sys
-from collections import deque
 from collections.abc import Callable, Iterator, Mapping
-from types import ModuleType
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from fsio.checkpoint.schema.manifest import Structure
 from fsio.checkpoint.schema.table import Sliced
-from fsio.checkpoint.trees import containers, enums, frameworks, notes, structures
+from fsio.checkpoint.trees import containers, enums, frameworks, notes, records, structures
 from fsio.checkpoint.trees.frameworks.foreign import Foreign
-from fsio.checkpoint.trees.frameworks.shards import Shard
 from fsio.checkpoint.trees.leaves import ARRAY
 from fsio.checkpoint.trees.notes import Node
-from fsio.checkpoint.trees.opaque import OPAQUE
+from fsio.checkpoint.trees.opaque import OPAQUE, StandIn
 from fsio.checkpoint.trees.states import wrappers
+from fsio.checkpoint.trees.states.holdings import Holdings, is_of_torch
 from fsio.checkpoint.trees.states.stored import (
     AsStored,
     StoredTree,
@@ -39,7 +37,6 @@ Make = Callable[[Mapping[str, object]], Any]
 """Given the restored leaves by name, returns a part of the state."""
 
 ABSENT: Any = object()
-_MOST_SEARCHED = 2000
 
 
 class State:
@@ -60,6 +57,10 @@ class State:
         self.is_torchs = False
         self._make: Make = lambda _: None
 
+    @cached_property
+    def _holdings(self) -> Holdings:
+        return Holdings(self.owner)
+
     def plan(self) -> None:
         """Chooses the `leaves`, and notes any `problems`."""
         self._make = self.plan_state()
@@ -67,25 +68,25 @@ class State:
     def plan_state(self) -> Make:
         assert self.node is not None
         hint = self.ask() if self._needs_asking() else ABSENT
-        self.is_torchs |= not self.is_noted and "torch" in _frameworks_in(self.owner)
+        self.is_torchs |= not self.is_noted and "torch" in self._holdings.frameworks
         return self.visit(self.name, self.node, _attributes(self.owner) if hint is ABSENT else hint)
 
     def _needs_asking(self) -> bool:
         """Asking can start a data loader, so it is kept for where the file is not enough."""
-        names, kind = self.stored.names_under(self.name), type(self.owner)
+        names = self.stored.names_under(self.name)
         if not all(map(self.stored.is_chosen, names)):
             return True
         tensors = [self.stored.tensors[name] for name in names]
         weights = [t for t in tensors if t.shape and t.dtype.family == "floating-point"]
         if self.is_torchs or Sliced in map(type, weights):
             return True
-        if hasattr(kind, "__iter__") or hasattr(kind, "__next__"):
+        if self._holdings.has_iterable:
             return False
-        if is_of_torch(kind.state_dict) or Sliced in map(type, tensors):
+        if is_of_torch(self.owner.state_dict) or Sliced in map(type, tensors):
             return True
         if any("typed" in node or "own" in node for _, node in notes.walk(self.node)):
             return True
-        return sum(t.nbytes for t in weights) >= MIB or bool(weights and _frameworks_in(self.owner))
+        return sum(t.nbytes for t in weights) >= MIB or bool(weights and self._holdings.frameworks)
 
     def ask(self) -> Any:
         """Returns the present state, or `ABSENT`: an object that is new need not have any."""
@@ -122,19 +123,21 @@ class State:
     def target(self, name: str, hint: Any) -> object:
         """Returns the leaf to fill, or None for a new one on the host.
 
-        `load_state_dict` may yet need the old values, so they stay where that costs little.
+        `load_state_dict` may clear or drop what it has, so only a model's weights are filled.
         """
         stored, own = self.stored.tensors[name], None
-        if self.was_asked or frameworks.owner(type(hint)) == "torch":
+        is_tensor = frameworks.owner(type(hint)) == "torch"
+        if (self.was_asked or is_tensor) and not isinstance(hint, np.ndarray):
             own = frameworks.adapt_if_possible(hint)
         if own is None:
             return None
         if self.was_asked and (own.shape, own.dtype) == (stored.shape, stored.dtype.numpy):
-            is_plain = isinstance(hint, np.ndarray) or (own.takes_parts and not own.is_placed)
-            if not is_plain or (stored.nbytes >= MIB and _can_fill(own)):
+            if not is_tensor:
+                return hint if own.is_placed or not own.takes_parts else None
+            is_worth_it = own.is_placed or stored.nbytes >= MIB
+            if is_worth_it and own.identity() in self._holdings.weights and _can_fill(own):
                 return hint
-        is_placed = own.is_placed and frameworks.owner(type(hint)) == "torch"
-        return self.room(name, hint, anywhere=False) if is_placed else None
+        return self.room(name, hint, anywhere=False) if own.is_placed and is_tensor else None
 
     def room(self, name: str, neighbour: Any, anywhere: bool) -> object:
         """Returns a new torch tensor for a stored one, as `torch_tensors.blank` places it."""
@@ -166,13 +169,22 @@ class State:
 
         def make(leaves: Mapping[str, object]) -> object:
             values = [make(leaves) for make in makers]
+            if "grads" in node:
+                values = [
+                    notes.with_grad(node, *pair) for pair in zip(children, values, strict=True)
+                ]
             made = container(node, [None if value is ABSENT else value for value in values])
             if isinstance(made, dict):
                 for key in itertools.compress(list(made), (v is ABSENT for v in values)):
                     del made[key]
-            if not is_retyped or parts is None or type(made) is type(hint):
-                return made
-            return _retyped(made, hint, parts, dict(zip(map(str, labels), values, strict=True)))
+            if "spelled" in node and isinstance(made, dict):
+                _require_enums(leaf_name(name), made)
+            by_label = dict(zip(map(str, labels), values, strict=True))
+            if is_retyped and parts is not None and type(made) is not type(hint):
+                made = _retyped(made, hint, parts, by_label)
+            return (
+                records.remade(node["typed"], node.get("keys"), made) if "typed" in node else made
+            )
 
         return make
 
@@ -227,44 +239,26 @@ def _of_one_rank(node: Node, own: Mapping[str, object]) -> Node:
     }
 
 
-def is_of_torch(code: object) -> bool:
-    """Whether a function or a class is one of torch's own."""
-    return str(getattr(code, "__module__", "")).startswith("torch.")
+def _require_enums(name: str, made: dict[Any, Any]) -> None:
+    """Puts members in place of the keys that stand for them."""
+    entries = list(made.items())
+    made.clear()
+    for key, value in entries:
+        is_member = isinstance(key, StandIn) and key.stored[0] == enums.KIND
+        made[enums.required(name, key, None) if is_member else key] = value
 
 
 def _can_fill(own: Foreign) -> bool:
     try:
-        array = own.memory()
+        return own.memory() is not None or own.is_placed
     except InvalidArgumentError:
         return False
-    return array is not None and bool(array.flags.writeable)
 
 
 def _attributes(owner: object) -> dict[str, object]:
     """A state is mostly made of attributes, and looking at those runs no code."""
     found = getattr(owner, "__dict__", {})
     return {name.lstrip("_"): value for name, value in found.items()} | dict(found)
-
-
-def _frameworks_in(owner: object) -> set[str | None]:
-    """Returns those whose tensors or models are among an object's nearest attributes."""
-    torch, found = sys.modules.get("torch"), set[str | None]()
-    waiting = deque([owner])
-    for _ in range(_MOST_SEARCHED):
-        if not waiting:
-            break
-        value = waiting.popleft()
-        if torch and isinstance(value, torch.nn.Module | torch.optim.Optimizer):
-            found.add("torch")
-        elif framework := frameworks.owner(type(value)):
-            found.add(framework)
-        elif hasattr(type(value), "assign") or isinstance(value, Shard):
-            found.add(None)
-        elif isinstance(value, dict | list | tuple):
-            waiting += itertools.islice(value.values() if isinstance(value, dict) else value, 50)
-        elif not isinstance(value, type | ModuleType):
-            waiting += getattr(value, "__dict__", {}).values()
-    return found
 
 
 def _by_label(parts: containers.Parts) -> dict[str, object]:

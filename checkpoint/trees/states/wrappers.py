@@ -3,7 +3,9 @@
 import itertools
 from collections.abc import Collection
 
-_WRAPPERS = ("module", "_orig_mod")
+HIDDEN = ("_checkpoint_wrapped_module", "_fsdp_wrapped_module")
+"""These take their own names out of a module's state dict, but not out of an optimizer's."""
+_WRAPPERS = ("module", "_orig_mod", *HIDDEN)
 
 _Path = tuple[str, ...]
 
