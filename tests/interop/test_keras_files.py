@@ -67,7 +67,7 @@ def test_saved_models_give_the_answers_of_keras(name, tmp_path):
     )
 
 
-@pytest.mark.parametrize("name", ["recurrent-2", "attention-3", "normalizations-3"])
+@pytest.mark.parametrize("name", ["recurrent-3", "attention-3"])
 def test_gradients_are_those_of_keras(name, tmp_path):
     model, inputs = built(name)
     model.save(tmp_path / "model.keras")

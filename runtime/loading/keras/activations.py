@@ -84,6 +84,7 @@ ACTIVATIONS: dict[str, Any] = {
     "tanh_shrink": lambda x: x - x.op("Tanh"),
 }
 ACTIVATIONS |= {"swish": ACTIVATIONS["silu"], "hard_swish": ACTIVATIONS["hard_silu"]}
+ACTIVATIONS |= {f"{name}_v2": ACTIVATIONS[name] for name in ("softmax", "log_softmax")}
 ACTIVATIONS |= {op.lower(): _op(op) for op in _OPS}
 FUNCTIONS.update(ACTIVATIONS)
 FUNCTIONS["tf.softmax"] = lambda x, axis=None: softmax(x, -1 if axis is None else axis)
@@ -94,6 +95,4 @@ FUNCTIONS["tf.leaky_relu"] = lambda x, alpha=0.2: relu(x, alpha)
 
 BEFORE_KERAS_3: dict[str, Callable[..., Any]] = {
     "hard_sigmoid": lambda x: f.clip(x * 0.2 + 0.5, 0, 1),
-    "softmax_v2": softmax,
-    "log_softmax_v2": ACTIVATIONS["log_softmax"],
 }

@@ -4,7 +4,6 @@ import inspect
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from graphlib import TopologicalSorter
 from typing import Any
 
 import numpy as np
@@ -129,11 +128,13 @@ class Construction:
 
     def _refuse_training(self, layer: Layer) -> None:
         """Keras stores `training=True` where a model insists on it, as for Monte Carlo dropout."""
+        # Keras 3 also stores it for augmentations, whose default it is, and overrides it later.
+        prefixes = ("Gaussian", "Stochastic", *["Random"] * (self.era.major < 3))
         for each in layer.walk():
             config = each.config
             is_random = any(config.get(key) for key in ("rate", "dropout", "recurrent_dropout"))
             uses_batch = "BatchNorm" in each.kind and config.get("trainable", True)
-            if is_random or uses_batch or each.kind.startswith(("Random", "Gaussian", "Stoch")):
+            if is_random or uses_batch or each.kind.startswith(prefixes):
                 raise NotImplementedError("training=True")
 
     def _built_in(self, layer: Layer, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
@@ -207,12 +208,7 @@ class Construction:
         def value(leaf: Any) -> Any:
             return values[leaf[:2]][leaf.output] if isinstance(leaf, Reference) else leaf
 
-        needs = {
-            (name, index): [source[:2] for source in references(list(call))]
-            for name, calls in model.calls.items()
-            for index, call in enumerate(calls)
-        }
-        for name, index in _in_order(needs):
+        for name, index in model.order:
             if (name, index) not in values:
                 arguments, keywords = mapped(value, list(model.calls[name][index]))
                 values[name, index] = leaves(self.apply(model.inner[name], *arguments, **keywords))
@@ -240,15 +236,6 @@ class Construction:
         cell.assign(np.zeros(shape, dtype))
         budgets.current().keep(cell.nbytes)
         return found
-
-
-def _in_order(needs: dict[Any, list[Any]]) -> list[Any]:
-    """Returns calls in the order that Keras makes them: the furthest from the outputs first."""
-    depths = dict.fromkeys(needs, 0)
-    for call in reversed(list(TopologicalSorter(needs).static_order())):
-        for source in needs.get(call, ()):
-            depths[source] = max(depths.get(source, 0), depths[call] + 1)
-    return sorted(depths, key=lambda call: -depths[call])
 
 
 def _unmasked(x: Any) -> Any:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from graphlib import TopologicalSorter
 from typing import Any, NamedTuple
 
 from fsio.runtime.core import budgets
@@ -80,6 +81,8 @@ class Layer:
     """A model's layers by name, or a wrapper's by the attribute that holds them."""
     calls: dict[str, list[Call]] = field(default_factory=dict)
     """Of a functional model: those of each layer."""
+    order: list[tuple[str, int]] = field(default_factory=list)
+    """The calls that its outputs need, as Keras makes them: the furthest from those first."""
     inputs: Any = None
     outputs: Any = None
     weights: dict[str, Weight] = field(default_factory=dict)
@@ -88,13 +91,19 @@ class Layer:
     is_custom: bool = False
 
     def walk(self, seen: set["Layer"] | None = None) -> Iterator["Layer"]:
-        """Yields this and each layer inside it, once."""
+        """Yields this and each layer that it uses, once."""
         seen = set() if seen is None else seen
         if self not in seen:
             seen.add(self)
             yield self
-            for layer in self.inner.values():
+            for layer in self.used.values():
                 yield from layer.walk(seen)
+
+    @property
+    def used(self) -> dict[str, "Layer"]:
+        """Those of `inner` that are not there only for a loss or a metric."""
+        needed = {name for name, _ in self.order}
+        return {name: each for name, each in self.inner.items() if name in needed or not needed}
 
     def __str__(self) -> str:
         return f"{self.kind[:200]} {self.name[:200]!r}"
@@ -152,7 +161,14 @@ def decoded(value: Any) -> Any:
 
 def parse(described: dict[str, Any], era: Era) -> Layer:
     """Returns the model that a config describes."""
-    return _Parser(era).layer(decoded(described), 0)
+    model = _Parser(era).layer(decoded(described), 0)
+    if era.version < (2, 1):  # Some layers did not record the format that the user's Keras had.
+        formats = (layer.config.get("data_format") for layer in model.walk())
+        usual = next(filter(None, formats), None)
+        for layer in model.walk():
+            if re.fullmatch(r"(ZeroPadding|UpSampling|Cropping)[23]D", layer.kind):
+                layer.config.setdefault("data_format", usual)
+    return model
 
 
 class _Parser:
@@ -176,8 +192,8 @@ class _Parser:
             return earlier
         if self._era.major == 1:
             kind, config = keras1.modernized(kind, config)
-        layer = Layer(self._kind(kind, described.get("module"), config), name, config)
-        if "build_config" in described and kind == "Sequential":
+        layer = Layer(self._kind(kind, _module(described), config), name, config)
+        if described.get("build_config") and kind == "Sequential":
             config.setdefault("build_input_shape", described["build_config"].get("input_shape"))
         if layer.kind in (*MODELS, "Pipeline") and "layers" in config:
             self._model(layer, depth + 1)
@@ -238,6 +254,12 @@ class _Parser:
         model.inputs = _referring(model.config.pop("input_layers"), names)
         model.outputs = _referring(model.config.pop("output_layers"), names)
         _renumber(model, self._era)
+        model.order = _order(model)
+
+
+def _module(described: dict[str, Any]) -> str | None:
+    """Only `.keras` files name modules, and there a class of the user's script has none."""
+    return (described["module"] or "__main__") if "module" in described else None
 
 
 def _is_reference(value: Any, names: set[str]) -> bool:
@@ -299,3 +321,17 @@ def _renumber(model: Layer, era: Era) -> None:
     model.outputs = shifted(model.outputs, of_outputs)
     for calls in model.calls.values() if any(of_calls.values()) else ():
         calls[:] = [Call(*shifted(list(call), of_calls)) for call in calls]
+
+
+def _order(model: Layer) -> list[tuple[str, int]]:
+    needs = {
+        (name, index): [source[:2] for source in references(list(call))]
+        for name, calls in model.calls.items()
+        for index, call in enumerate(calls)
+    }
+    depths = {output[:2]: 0 for output in references(model.outputs)}
+    for call in reversed(list(TopologicalSorter(needs).static_order())):
+        for source in needs.get(call, ()) if call in depths else ():
+            depths[source] = max(depths.get(source, 0), depths[call] + 1)
+    listed = dict.fromkeys([*needs, *depths])
+    return sorted(filter(depths.__contains__, listed), key=lambda call: -depths[call])

@@ -147,7 +147,7 @@ def _placeholders(model: Layer, graph: Builder) -> dict[str, Symbol]:
     for index, (name, settings) in enumerate(_entries(model).items()):
         batch, *sizes = _shape(settings)
         shape = (batch if is_stateful else None, *sizes)
-        if not all(size is None or (type(size) is int and size < 1 << 31) for size in shape):
+        if not all(size is None or (type(size) is int and 0 <= size < 1 << 31) for size in shape):
             raise ValueError(f"the input {name!r} has no shape")
         dtype = dtype_named(settings.get("dtype") or "float32")
         stated = {"dtype": type_of(dtype), "shape": attribute("shape", _sizes(shape))}

@@ -179,12 +179,11 @@ class Builder:
         groups = self._inputs(definition, inputs)
         pairs = zip(definition.inputs, groups, strict=True)
         tensors = [group if argument.sized_by else group[0] for argument, group in pairs]
-        if gives is None:
-            gives = shapes.RULES[op](*tensors, **attributes)
         types = [[x.dtype for x in group] for group in groups]
         items = shapes.items_of(op, tensors, attributes)
-        attributes |= op_defs.implied(definition.inputs, types)
+        own, attributes = attributes, attributes | op_defs.implied(definition.inputs, types)
         encoded = {k: attribute(definition.attributes[k], v) for k, v in attributes.items()}
+        gives = shapes.RULES[op](*tensors, **own) if gives is None else gives
         name = self._node(op, [x for group in groups for x in group], encoded)
         if not definition.outputs:
             self.effects.append(name)

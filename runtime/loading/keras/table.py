@@ -28,7 +28,8 @@ Format = Literal["channels_last", "channels_first", None]
 # These say how to train a layer, or repeat what its inputs say.
 _WITHOUT_EFFECT = re.compile(
     r"name|trainable|dtype|seed|dynamic|autocast|batch_(input_)?shape|input_(dim|length|shape)"
-    r"|(recurrent_)?dropout|lora_(rank|alpha)|\w+_(initializer|regularizer|constraint)"
+    r"|(recurrent_)?dropout|lora_(rank|alpha)|bounding_box_format"
+    r"|\w+_(initializer|regularizer|constraint)"
 )
 
 
@@ -53,7 +54,10 @@ class Kind:
         return {name: p.annotation for name, p in found if p.kind is p.KEYWORD_ONLY}
 
     def refusals(self, config: Mapping[str, Any]) -> Iterator[str]:
-        """Yields the settings that are not implemented."""
+        """Yields the settings that are not implemented, and those that are missing."""
+        for name in self.settings.keys() - config.keys():
+            if self.parameters[name].default is inspect.Parameter.empty:
+                yield f"no {name}"
         for name, value in config.items():
             if name in self.settings:
                 is_known = _fits(value, self.settings[name])
@@ -164,8 +168,9 @@ def activation_named(
 ) -> Callable[..., Any] | None:
     if isinstance(described, dict) and described.get("class_name") == "function":
         name, module = described["config"], described.get("module") or "keras"
-        if not module.startswith(("keras", "tf_keras", "tensorflow")):
-            return custom.get(name) or custom.get(name.rpartition(">")[2])
+        own = custom.get(name) or custom.get(name.rpartition(">")[2])
+        if own or not module.startswith(("keras", "tf_keras", "tensorflow", "builtins")):
+            return own
         described = name
     if not isinstance(described, str | None):
         return None

@@ -102,9 +102,10 @@ def _by_path(model: Layer, stored: Weights) -> dict[Layer, list[str]]:
 
 def _in_order(model: Layer, groups: Mapping[str, list[str]], era: Era) -> dict[Layer, list[str]]:
     """Layers go by name, or else by position, as in Keras."""
-    groups = {name: keys for name, keys in groups.items() if keys}
+    unused = model.inner.keys() - model.used.keys()
+    groups = {name: keys for name, keys in groups.items() if keys and name not in unused}
     slots = {}
-    for layer in model.inner.values():
+    for layer in model.used.values():
         trainable, others = _slots(layer, era)
         if trainable or others:
             slots[layer] = list(dict.fromkeys(trainable + others))

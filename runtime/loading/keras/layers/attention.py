@@ -111,7 +111,7 @@ def _multi_head_attention(
 @layer("Attention AdditiveAttention")
 def _attention(
     at: Site,
-    inputs: list[Symbol],
+    inputs: Any,
     mask: Any = None,
     return_attention_scores: bool = False,
     use_causal_mask: bool = False,
@@ -120,6 +120,8 @@ def _attention(
     score_mode: Literal["dot", "concat"] = "dot",
     causal: bool = False,
 ) -> Any:
+    if not isinstance(inputs, list):
+        raise NotImplementedError("one input, which makes it a custom layer")
     query, value, key = inputs if len(inputs) == 3 else (*inputs, inputs[1])
     is_given = any(each is not None for each in leaves(mask))
     query_mask, value_mask = mask[:2] if is_given else (query.mask, value.mask)

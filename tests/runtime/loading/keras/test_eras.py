@@ -44,6 +44,14 @@ def test_keras_1_sequences(tmp_path, order):
     close(model(x), convolved.max(1, keepdims=True))
 
 
+def test_keras_1_pads_in_the_format_of_its_other_layers(tmp_path):
+    pad = first("ZeroPadding2D", "z", (3, 2, 2), padding=[1, 1])
+    pool = layer("MaxPooling2D", "p", pool_size=[4, 4], dim_ordering="th")
+    x = normal(2, 3, 2, 2)
+    y = runtime.load(write(tmp_path / "m.h5", [pad, pool], "1.1.0"))(x)
+    close(y, np.maximum(x, 0).max((2, 3), keepdims=True))
+
+
 def test_keras_1_stores_each_gate_apart(tmp_path):
     gates = {
         gate: (normal(3, 2) + n / 4, normal(2, 2) - n / 4, normal(2) * n)

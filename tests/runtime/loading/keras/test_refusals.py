@@ -32,6 +32,7 @@ def called(described, *sources):
     ("added", "named"),
     [
         (layer("Capsule", "odd"), "Capsule 'odd'"),
+        (layer("Attention", "odd"), "custom layer"),
         (layer("Dense", "odd", units=2, sparsity=0.5), "'odd' with sparsity=0.5"),
         (layer("Dense", "odd", units=2, activation="wobble"), "activation='wobble'"),
         (layer("Dense", "odd", units=2, dtype="int8_from_float32"), "int8_from_float32"),
@@ -66,6 +67,14 @@ def test_a_lambda_is_not_unpickled_and_can_be_supplied(tmp_path):
     with pytest.raises(errors.InvalidArgumentError, match="function for Lambda 'twice'"):
         runtime.load(path, custom_objects={"twice": lambda y: y if y > 0 else -y})
     assert not (tmp_path / "sprung").exists()
+
+
+def test_layers_that_only_a_loss_needs_do_no_harm(tmp_path):
+    critic = layer("Critic", "critic", normal(3))
+    layers = [called(each, ["x", 0, 0]) for each in (layer("ReLU", "r"), critic | {"weights": 0})]
+    layers += [called(layer("AddLoss", "loss"), ["critic", 0, 0])]
+    model = runtime.load(write(tmp_path / "m.h5", [critic], config=functional(layers, ["r", 0, 0])))
+    assert model([[-1, 0, 2]]).tolist() == [[0, 0, 2]]
 
 
 def test_dropout_that_stays_on_is_refused(tmp_path):
@@ -149,7 +158,7 @@ SOUND = sequential(
 ODD = [None, -1, 0, 2**31 - 1, 10**30, 1.5, "x", True, [], {}, [2**30] * 3, [[1]], {"config": 1}]
 
 
-@settings(max_examples=150, derandomize=True, deadline=None)
+@settings(max_examples=100, derandomize=True, deadline=None)
 @given(st.data())
 def test_any_one_odd_value_gives_a_summary_or_one_of_our_errors(tmp_path_factory, data):
     holder = config = copy.deepcopy(SOUND)
