@@ -5,8 +5,9 @@ only through this module, and otherwise takes views, is replayed as the bare num
 made. It says so with the trait `replays`.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -24,6 +25,13 @@ class Listener(Protocol):
         self, function: Callable[..., Any], arguments: tuple[Any, ...], out: Array, is_new: bool
     ) -> None:
         """Learns that `function(*arguments, out=out)` gives what `out` now holds."""
+
+    def side_by_side(self, jobs: Sequence[Callable[[], object]]) -> None:
+        """Does jobs in turn that may be repeated all at once."""
+
+
+class AlongRows(partial[Any]):
+    """A function for `run` that broadcasts over all axes but the last, which its result keeps."""
 
 
 listener: ContextVar[Listener | None] = ContextVar("fsio recording", default=None)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -24,12 +25,17 @@ from fsio.runtime.core.traits import (
 )
 from fsio.runtime.kernels import windows
 from fsio.runtime.kernels.common import integers, is_half, require, widen, zeros
+from fsio.runtime.kernels.matmul import multiply
 from fsio.runtime.kernels.windows import Axis, Layout, Padding
 
 Axes = Sequence[Axis]
 
-_PATCH_BYTES = 2 << 20
+_BAND_BYTES = 256 << 10
+_PATCH_BYTES = 256 << 10
 _MIN_ROWS = 512
+_MOST_AT_ONCE = 1 << 23
+_COST_OF_A_TAP = 10
+"""Of a depthwise convolution, in the multiply-adds of BLAS."""
 _COST_OF_COPYING = 100
 """Of one element of a patch, in multiply-adds."""
 _weighted_sum = partial(np.einsum, "nhwijc,ijc->nhwc")
@@ -61,15 +67,13 @@ def _convolve(x: Array, filters: Array, axes: Axes) -> Array:
     out = _new((len(x), *windows.positions(axes), features), x, depth)
     if not out.size:
         return out
-    x, wide = windows.padded(x, axes), out
     count = _outputs_per_row(axes[-1], features) if out.size > 16 * filters.size else 1
-    if count > 1 and len(groups) == 1 and _is_finite(x):
-        filters, axes = _side_by_side(filters, axes, count)
-        groups, wide = (
-            _groups(x.shape[-1], filters.shape),
-            out.reshape(*out.shape[:-2], -1, count * features),
-        )
-    _multiply_patches(windows.patches(x, axes), filters, groups, wide)
+    if count > 1 and len(groups) == 1:
+        with suppress(FloatingPointError):  # The zeros of a wider filter would spread a NaN.
+            wide = out.reshape(*out.shape[:-2], -1, count * features)
+            _multiply_patches(x, *_side_by_side(filters, axes, count), wide, if_finite=True)
+            return out
+    _multiply_patches(x, filters, axes, out)
     return out
 
 
@@ -96,36 +100,35 @@ def _side_by_side(filters: Array, axes: Axes, count: int) -> tuple[Array, Axes]:
     return wide.reshape(*shape[:-2], -1), (*axes[:-1], moved)
 
 
-def _is_finite(x: Array) -> bool:
-    """The zeros of a wider filter would spread a NaN. Failing this check also stops a replay."""
-    try:
-        calls.run(_require_finite, x)
-    except FloatingPointError:
-        return False
-    return True
-
-
-def _require_finite(x: Array, out: object) -> Array:
-    if not np.isfinite(np.vdot(x, x)):
-        raise FloatingPointError
-    return np.empty(0)
-
-
 def _multiply_patches(
-    patches: Array, filters: Array, groups: list[tuple[slice, slice]], out: Array
+    x: Array, filters: Array, axes: Axes, out: Array, if_finite: bool = False
 ) -> None:
     """Copies patches into rows, as many at a time as stay in cache, and multiplies those."""
-    matrix = filters.reshape(-1, filters.shape[-1])
+    groups, matrix = _groups(x.shape[-1], filters.shape), filters.reshape(-1, filters.shape[-1])
     depth, features = matrix.shape
     limit = max(_PATCH_BYTES // (depth * out.itemsize), _MIN_ROWS)
-    if patches.flags.c_contiguous:
-        limit = out.size
-    reserve([min(limit, out.size // features), depth], out.dtype)
-    for chunk in budgets.chunks(out.shape[:-1], limit):
-        results = out[chunk].reshape(-1, features)
-        for inputs, outputs in groups:
-            rows = calls.contiguous(patches[chunk][..., inputs]).reshape(-1, depth)
-            calls.run(np.matmul, rows, matrix[:, outputs], out=results[:, outputs])
+
+    def multiply_band(band: Array, own: Axes, where: tuple[slice, ...]) -> None:
+        if if_finite:
+            windows.require_finite(band)
+        patches, results = windows.patches(band, own), out[where]
+        most = results.size if patches.flags.c_contiguous else limit
+        reserve([min(most, results.size // features), depth], out.dtype)
+        for chunk in budgets.chunks(results.shape[:-1], most):
+            for inputs, outputs in groups:
+                rows = calls.contiguous(patches[chunk][..., inputs]).reshape(-1, depth)
+                multiply(rows, matrix[:, outputs], results[chunk].reshape(-1, features)[:, outputs])
+
+    # With few patches, threads do better to divide the filter. A single tap has nothing to copy.
+    if out.size < features**2 or (depth == x.shape[-1] and out.shape[:-1] == x.shape[:-1]):
+        multiply_band(windows.padded(x, axes), axes, ())
+    else:
+        most_rows = max(_rows_in_cache(x, axes), limit // math.prod(out.shape[2:-1]))
+        windows.each_band(multiply_band, x, axes, most_rows, out.size * depth)
+
+
+def _rows_in_cache(x: Array, axes: Axes) -> int:
+    return _BAND_BYTES // max(1, x[:1, : axes[0].stride].nbytes)
 
 
 def _depthwise(x: Array, filters: Array, axes: Axes) -> Array:
@@ -138,14 +141,21 @@ def _depthwise(x: Array, filters: Array, axes: Axes) -> Array:
         reserve((*x.shape, multiplier), x.dtype)
         x = calls.copy(np.broadcast_to(x[..., None], (*x.shape, multiplier)))
         x = x.reshape(*x.shape[:3], -1)
-    patches = windows.patches(calls.contiguous(windows.padded(x, axes)), axes)
-    weights, results = filters.reshape(height, width, -1), out
-    if axes[1].stride == 1:  # A whole row of the image then serves as one long run of channels.
-        results = out.reshape(*out.shape[:2], 1, -1)
-        patches = calls.reshape(np.moveaxis(patches, 2, 4), (*results.shape[:3], height, width, -1))
+    weights, is_dense = filters.reshape(height, width, -1), axes[1].stride == 1
+    if is_dense:  # A whole row of the image then serves as one long run of channels.
         reserve((weights.size, out.shape[2]), x.dtype)
         weights = np.tile(weights, out.shape[2])
-    calls.run(_weighted_sum, patches, weights, out=results)
+
+    def sum_band(band: Array, own: Axes, where: tuple[slice, ...]) -> None:
+        patches, results = windows.patches(calls.contiguous(band), own), out[where]
+        if is_dense:
+            results = results.reshape(*results.shape[:2], 1, -1)
+            shape = (*results.shape[:3], height, width, -1)
+            patches = calls.reshape(np.moveaxis(patches, 2, 4), shape)
+        calls.run(_weighted_sum, patches, weights, out=results)
+
+    work = out.size * height * width * _COST_OF_A_TAP
+    windows.each_band(sum_band, x, axes, _rows_in_cache(x, axes), work)
     return out
 
 
@@ -162,11 +172,17 @@ def _transposed(shape: Shape, filters: Array, y: Array, axes: Axes) -> Array:
     groups = _groups(shape[-1], filters.shape)
     require(y.shape[-1] == filters.shape[-1], "the filter does not match the channels")
     rows = calls.reshape(y, (math.prod(y.shape[:-1]), y.shape[-1]))
+    together = (len(rows), math.prod(filters.shape[:-1]))
+    # With a stride, the shares of all the taps are not much larger than the result.
+    if len(groups) == 1 and 0 < math.prod(together) <= min(4 * math.prod(shape), _MOST_AT_ONCE):
+        shares = multiply(rows, filters.reshape(together[1], -1).T, _new(together, y, y.shape[-1]))
+        shares = np.moveaxis(shares.reshape(len(rows), *filters.shape[:-1]), 0, -2)
+        return _spread(shape, y, axes, lambda tap: shares[tap].reshape(*y.shape[:-1], -1))
     product = _new((len(rows), shape[-1]), y, y.shape[-1])
 
     def share(tap: Shape) -> Array:
         for inputs, outputs in groups:
-            calls.run(np.matmul, rows[:, outputs], filters[tap].T[outputs], out=product[:, inputs])
+            multiply(rows[:, outputs], filters[tap].T[outputs], product[:, inputs])
         return product.reshape(*y.shape[:-1], shape[-1])
 
     return _spread(shape, y, axes, share)
@@ -184,7 +200,7 @@ def _filter_gradient(x: Array, shape: Shape, y: Array, axes: Axes) -> Array:
     for tap, where in windows.each_tap(axes):
         met = x[where].reshape(count, x.shape[-1])
         for inputs, outputs in groups:
-            gradient[tap][:, outputs] = met[:, inputs].T @ rows[:, outputs]
+            gradient[tap][:, outputs] = multiply(met[:, inputs].T, rows[:, outputs])
     return gradient
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from fsio.checkpoint.schema.dtypes import Array
+from fsio.runtime.core import threads
 from fsio.runtime.core.budgets import reserve
 from fsio.runtime.core.registry import op
 from fsio.runtime.core.sizes import (
@@ -29,6 +30,8 @@ from fsio.runtime.kernels.common import (
 from fsio.runtime.kernels.padding import pad
 
 FillMode = Literal["CONSTANT", "REFLECT", "WRAP", "NEAREST"]
+
+_WORK_PER_SAMPLE = 100
 
 
 def _sample(images: Array, which: Array, y: Array, x: Array, linear: bool, fill: float) -> Array:
@@ -93,10 +96,14 @@ def _crop_and_resize(
     images, linear = np.ascontiguousarray(images), method == "bilinear"
     crops = np.empty((len(boxes), rows, columns, depth), np.float32)
     together = 1 + 2 * CACHED_ELEMENTS // crops[0].size
-    for first in range(0, len(boxes), together):
-        few = slice(first, first + together)
-        places = which[few], y[few, :, None], x[few, None]
-        crops[few] = _sample(images, *places, linear, extrapolation_value)
+
+    def crop(share: slice) -> None:
+        for first in range(share.start, share.stop, together):
+            few = slice(first, min(first + together, share.stop))
+            places = which[few], y[few, :, None], x[few, None]
+            crops[few] = _sample(images, *places, linear, extrapolation_value)
+
+    threads.spread(crop, len(boxes), crops.size * _WORK_PER_SAMPLE)
     return crops
 
 

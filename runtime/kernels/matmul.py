@@ -9,7 +9,7 @@ from string import ascii_letters
 import numpy as np
 
 from fsio.checkpoint.schema.dtypes import Array, Shape
-from fsio.runtime.core import budgets, calls
+from fsio.runtime.core import budgets, calls, threads
 from fsio.runtime.core.budgets import reserve
 from fsio.runtime.core.registry import op
 from fsio.runtime.core.sizes import (
@@ -20,15 +20,41 @@ from fsio.runtime.core.sizes import (
 from fsio.runtime.core.traits import (
     ALL,
 )
-from fsio.runtime.kernels.common import DType, is_half, require, widen, widened
+from fsio.runtime.kernels.common import DType, along, is_half, require, widen, widened
 
 _FEW_ROWS = 4
 _LARGE_MATRIX = 1 << 17
+_PACKING = 16
+"""BLAS rearranges the right matrix first, which costs as much as this many more rows."""
 _WORK = {"f": 1, "d": 2, "F": 4, "D": 8}
 """What a multiply-add of each type costs, in those of float32."""
 _WORK_WITHOUT_BLAS = 100
 _UNINTERRUPTED_WORK = 50_000_000_000
 _TERM = r"[a-zA-Z]*(?:\.\.\.[a-zA-Z]*)?"
+
+
+def multiply(x: Array, y: Array, out: Array | None = None) -> Array:
+    """Does `np.matmul` on as many threads as pay, each with some matrices, rows or columns."""
+    rows, columns = x.shape[-2], y.shape[-1]
+    work = max(x.size * columns, y.size * (rows + _PACKING))
+    count = threads.count_for(work)
+    if count == 1:
+        return calls.run(np.matmul, x, y, out=out)
+    batch = np.broadcast_shapes(x.shape[:-2], y.shape[:-2])
+    result = calls.empty((*batch, rows, columns), np.result_type(x, y)) if out is None else out
+    x, y = (np.broadcast_to(matrix, batch + matrix.shape[-2:]) for matrix in (x, y))
+    even = (i for i, size in enumerate(batch) if size > 4 * count or not size % count)
+    axis = next(even, len(batch))
+    if axis == len(batch) and columns > 2 * rows:  # Rows are better for the ops that follow.
+        axis += 1
+
+    def multiply_share(share: slice) -> None:
+        part = along(axis, share)
+        left, right = x if axis > len(batch) else x[part], y if axis == len(batch) else y[part]
+        calls.run(np.matmul, left, right, out=result[part])
+
+    threads.spread(multiply_share, result.shape[axis], work)
+    return result
 
 
 def _product(x: Array, y: Array) -> Array:
@@ -49,8 +75,8 @@ def _product(x: Array, y: Array) -> Array:
         return _product(rows, y).reshape(shape)
     if not batch and 1 < len(x) <= _FEW_ROWS and y.size >= _LARGE_MATRIX:
         # BLAS repacks all of `y` for a matrix product, and only reads it for a vector's.
-        return calls.run(np.matmul, x[:, None], y).reshape(shape)
-    return calls.run(np.matmul, x, y)
+        return multiply(x[:, None], y).reshape(shape)
+    return multiply(x, y)
 
 
 def _in_bands(x: Array, y: Array, shape: Shape, rows: int) -> Array:
@@ -58,7 +84,7 @@ def _in_bands(x: Array, y: Array, shape: Shape, rows: int) -> Array:
     x, y = (np.broadcast_to(matrix, shape[:-2] + matrix.shape[-2:]) for matrix in (x, y))
     out = calls.empty(shape, np.result_type(x, y))
     for band in budgets.chunks(shape[:-1], rows):
-        calls.run(np.matmul, x[band], y[band[: len(shape) - 2]], out=out[band])
+        multiply(x[band], y[band[: len(shape) - 2]], out[band])
     return out
 
 

@@ -1,6 +1,5 @@
 """Activations, bias, normalization and the losses built on softmax."""
 
-from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -23,8 +22,8 @@ from fsio.runtime.kernels.common import check_indices, require, widen, widened
 _SELU_ALPHA = 1.6732632423543772
 _SELU_SCALE = 1.0507009873554805
 _SHORT_ROW = 512
-_row_max = partial(np.maximum.reduce, axis=-1, keepdims=True, initial=-np.inf)
-_row_sum = partial(np.add.reduce, axis=-1, keepdims=True)
+_row_max = calls.AlongRows(np.maximum.reduce, axis=-1, keepdims=True, initial=-np.inf)
+_row_sum = calls.AlongRows(np.add.reduce, axis=-1, keepdims=True)
 
 
 def rectify(x: Array, ceiling: float, out: Array | None = None) -> Array:

@@ -32,6 +32,8 @@ from fsio.runtime.kernels.common import (
 from fsio.runtime.kernels.elementwise import divide
 
 _WORTH_BLAS = 2048
+_LONG_ROW = 128
+_row_products = calls.AlongRows(np.vecdot, keepdims=True)
 
 
 def _axes(indices: Array) -> tuple[int, ...]:
@@ -47,7 +49,9 @@ def _total(x: Array, axes: tuple[int, ...], keep_dims: bool) -> Array:
         # Long sums stay with numpy, which adds pairwise and so loses less.
         if ordered == list(range(start, stop)) and (count <= _WORTH_BLAS or math.prod(after) > 1):
             ones = np.ones(count, x.dtype)
-            if math.prod(after) == 1:
+            if math.prod(after) == 1 and count >= _LONG_ROW:
+                total = calls.run(_row_products, x.reshape(-1, count), ones)
+            elif math.prod(after) == 1:
                 total = calls.run(np.matmul, x.reshape(-1, count), ones)
             else:
                 total = calls.run(np.matmul, ones, x.reshape(math.prod(before), count, -1))

@@ -11,7 +11,7 @@ from typing import Literal
 import numpy as np
 
 from fsio.checkpoint.schema.dtypes import Array
-from fsio.runtime.core import budgets
+from fsio.runtime.core import budgets, threads
 from fsio.runtime.core.budgets import reserve
 from fsio.runtime.core.registry import op
 from fsio.runtime.core.sizes import (
@@ -33,6 +33,7 @@ Taps = tuple[Array, Array]
 Method = Callable[[int, int, bool, bool], Taps]
 
 _CUBIC_TABLE_SIZE = 1024
+_WORK_PER_TERM = 20
 
 
 def _output_size(images: Array, size: Array) -> tuple[int, int]:
@@ -63,21 +64,27 @@ def _blend(images: Array, axis: int, taps: Taps) -> Array:
     # Along the width, weights are repeated per channel: a short innermost loop would be slow.
     weights = weights.T[..., None] if axis == 1 else weights.T.repeat(shape[3], 1)
     result = np.empty((*shape[:2], shape[2] * shape[3]), np.float32)
-    for batch, rows in _bands(result):
-        band, part = result[batch, rows], rows if axis == 1 else slice(None)
-        source = images[batch] if axis == 1 else images[batch, rows]
-        for tap, (line, weight) in enumerate(zip(lines.T, weights, strict=True)):
-            term = source.take(line[part], axis).astype(np.float32, copy=False).reshape(band.shape)
-            np.multiply(term, weight[part], out=term if tap else band)
-            if tap:
-                band += term
+    bands = list(_bands(result))
+
+    def blend(share: slice) -> None:
+        for batch, rows in bands[share]:
+            band, part = result[batch, rows], rows if axis == 1 else slice(None)
+            source = images[batch] if axis == 1 else images[batch, rows]
+            for tap, (line, weight) in enumerate(zip(lines.T, weights, strict=True)):
+                term = source.take(line[part], axis).astype(np.float32, copy=False)
+                term = term.reshape(band.shape)
+                np.multiply(term, weight[part], out=term if tap else band)
+                if tap:
+                    band += term
+
+    threads.spread(blend, len(bands), result.size * len(weights) * _WORK_PER_TERM)
     return result.reshape(shape)
 
 
 def _bands(images: Array) -> Iterator[tuple[slice, slice]]:
     """Cuts a batch into runs of images, or of one image's rows, that stay in cache."""
     count, height, row_size = images.shape
-    rows = max(1, CACHED_ELEMENTS // row_size)
+    rows = max(1, 2 * CACHED_ELEMENTS // row_size)
     together = max(1, rows // height)
     for first, top in product(range(0, count, together), range(0, height, rows)):
         yield slice(first, first + together), slice(top, top + rows)

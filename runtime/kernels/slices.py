@@ -33,6 +33,8 @@ from fsio.runtime.kernels.common import along, axis_index, check_indices, intege
 
 Subscript = tuple[int | slice | EllipsisType | None, ...]
 
+_WORTH_THREADS = 1 << 14
+
 
 @lru_cache(maxsize=4096)
 def _subscript(bounds: tuple[tuple[int, int, int], ...], masks: tuple[int, ...]) -> Subscript:
@@ -143,11 +145,18 @@ def _not_along_rows(inputs: Sequence[Array | None], _: Mapping[str, Any]) -> boo
     return all(x is None for x in parts) and axis is not None and axis.tolist() in (1, 3, -1)
 
 
+@calls.AlongRows
+def _join_rows(*parts: Array, out: Array | None) -> Array:
+    return np.concatenate(parts, -1, out)
+
+
 @op("ConcatV2", sizes=_joined, moves=ALL_BUT_LAST, replays=ALL_BUT_LAST, rowwise=_not_along_rows)
 def _concatenate(*inputs: Array) -> Array:
     *parts, axis = inputs
     reserve([sum([part.size for part in parts])], parts[0].dtype)
     try:
+        if parts[0].size > _WORTH_THREADS and axis.item() in (-1, parts[0].ndim - 1):
+            return calls.run(_join_rows, *parts)
         return calls.run(np.concatenate, parts, axis.item())
     except ValueError:
         if any(part.ndim for part in parts):

@@ -6,16 +6,16 @@ from collections.abc import Callable
 import numpy as np
 
 from fsio.checkpoint.schema.dtypes import Array
-from fsio.runtime.core import calls
+from fsio.runtime.core import budgets, calls, threads
 from fsio.runtime.core.registry import op
 from fsio.runtime.core.traits import (
     FIRST,
 )
-from fsio.runtime.kernels.common import CACHED_ELEMENTS, map_elements, widened
+from fsio.runtime.kernels.common import map_elements, widened
 
 # erf(x) = tanh(g / 2) and erfc(x) = 2 / (1 + exp(g)), where g = x * P(x * x) and P is this minimax
 # fit, highest power first. Both are within 1e-6. g only grows, so large inputs need no clamp.
-_LOG_ODDS = (
+LOG_ODDS = (
     2.25081363e-7,
     -1.00581742e-5,
     1.64893753e-4,
@@ -24,7 +24,8 @@ _LOG_ODDS = (
     0.205561269,
     2.25675716,
 )
-HALF_LOG_ODDS = tuple(coefficient / 2 for coefficient in _LOG_ODDS)
+_PIECE = 1 << 16
+_WORK_PER_ELEMENT = 100
 _TAIL = 2.5
 
 
@@ -38,21 +39,29 @@ def sigmoid(x: Array) -> Array:
     return calls.run(np.divide, one, y, out=y)
 
 
-def odd_polynomial(x: Array, coefficients: tuple[float, ...]) -> Array:
-    """Returns x * P(x * x), worked out a piece at a time so that the many passes stay in cache."""
+def of_odd_polynomial(
+    x: Array, coefficients: tuple[float, ...], finish: Callable[[Array, Array], object]
+) -> Array:
+    """Returns y = x * P(x * x), once `finish(x, y)` has changed it in place.
+
+    Threads work it out a piece at a time, so that the many passes stay in cache.
+    """
     flat, result = calls.contiguous(x).ravel(), calls.empty(x.shape, x.dtype)
     *higher, constant = (np.array(coefficient, x.dtype) for coefficient in coefficients)
-    for start in range(0, x.size, CACHED_ELEMENTS):
-        piece = slice(start, start + CACHED_ELEMENTS)
-        y, total = result.ravel()[piece], constant
-        if higher:
-            square = calls.run(np.square, flat[piece])
-            calls.run(np.multiply, square, higher[0], out=y)
-            for coefficient in higher[1:]:
-                calls.run(np.add, y, coefficient, out=y)
-                calls.run(np.multiply, y, square, out=y)
-            total = calls.run(np.add, y, constant, out=y)
-        calls.run(np.multiply, total, flat[piece], out=y)
+
+    def evaluate(share: slice) -> None:
+        for piece in budgets.chunks(flat[share].shape, _PIECE):
+            own, y, total = flat[share][piece], result.ravel()[share][piece], constant
+            if higher:
+                square = calls.run(np.square, own)
+                calls.run(np.multiply, square, higher[0], out=y)
+                for coefficient in higher[1:]:
+                    calls.run(np.add, y, coefficient, out=y)
+                    calls.run(np.multiply, y, square, out=y)
+                total = calls.run(np.add, y, constant, out=y)
+            finish(own, calls.run(np.multiply, total, own, out=y))
+
+    threads.spread(evaluate, x.size, x.size * _WORK_PER_ELEMENT)
     return result
 
 
@@ -62,8 +71,7 @@ def erf(x: Array) -> Array:
     """Returns the error function."""
     if x.dtype != np.float32:
         return map_elements(math.erf, x, x.dtype)
-    y = odd_polynomial(x, HALF_LOG_ODDS)
-    return np.tanh(y, out=y)
+    return of_odd_polynomial(x, tuple(c / 2 for c in LOG_ODDS), lambda _, y: np.tanh(y, out=y))
 
 
 @op("Erfc", elementwise=True)
@@ -72,10 +80,7 @@ def erfc(x: Array) -> Array:
     """Returns 1 - erf(x), keeping its relative accuracy where it is tiny."""
     if x.dtype != np.float32:
         return map_elements(math.erfc, x, x.dtype)
-    y = odd_polynomial(x, _LOG_ODDS)
-    np.exp(y, out=y)
-    y += 1
-    np.divide(2, y, out=y)
+    y = of_odd_polynomial(x, LOG_ODDS, lambda _, y: np.divide(2, np.exp(y, out=y) + 1, out=y))
     tail = np.flatnonzero(x > _TAIL)
     if tail.size:
         y.ravel()[tail] = _erfc_tail(x.take(tail))

@@ -1,6 +1,6 @@
 """The sliding windows that convolution and pooling share. Images here have their channels last."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from fsio.checkpoint.schema.dtypes import Array, Shape
-from fsio.runtime.core import budgets, calls
+from fsio.runtime.core import budgets, calls, threads
 from fsio.runtime.core.budgets import reserve
 from fsio.runtime.kernels.common import along, require
 
@@ -40,6 +40,15 @@ class Axis(NamedTuple):
         """Returns where one tap falls, in the padded axis, at each of the window's places."""
         start = index * self.dilation
         return slice(start, start + self.positions * self.stride, self.stride)
+
+    def within(self, places: slice) -> tuple[slice, "Axis"]:
+        """Returns what the window meets at some of its places, and how it moves over that."""
+        start = places.start * self.stride - self.before
+        span = (places.stop - places.start - 1) * self.stride + (self.taps - 1) * self.dilation + 1
+        before = min(max(-start, 0), span)
+        size = max(0, min(start + span, self.size) - max(start, 0))
+        met = slice(max(start, 0), max(start, 0) + size)
+        return met, self._replace(before=before, size=size, after=span - before - size)
 
 
 @lru_cache(maxsize=4096)
@@ -119,3 +128,55 @@ def each_tap(axes: Sequence[Axis]) -> Iterator[tuple[Shape, tuple[slice, ...]]]:
     for index in np.ndindex(*(axis.taps for axis in axes)):
         budgets.check_time()
         yield index, (slice(None), *map(Axis.tap, axes, index))
+
+
+def each_band(
+    compute: Callable[[Array, Sequence[Axis], tuple[slice, slice]], object],
+    x: Array,
+    axes: Sequence[Axis],
+    most_rows: int,
+    work: int,
+) -> None:
+    """Spreads the rows of a result over threads, which each take a few at a time to stay in cache.
+
+    `compute` gets the padded part of `x` for a band, the window's movement over that, and the
+    band's subscript in the result. A band is some whole images, or some rows of one.
+    """
+    height = axes[0].positions
+
+    def compute_share(share: slice) -> None:
+        for images, rows in _bands(share, height, max(1, most_rows)):
+            budgets.check_time()
+            met, axis = axes[0].within(rows)
+            own = (axis, *axes[1:])
+            compute(padded(x[images, met], own), own, (images, rows))
+
+    threads.spread(compute_share, len(x) * height, work)
+
+
+def _bands(share: slice, height: int, most_rows: int) -> Iterator[tuple[slice, slice]]:
+    start = share.start
+    while start < share.stop:
+        image, row = divmod(start, height)
+        if not row and (images := min(most_rows, share.stop - start) // height):
+            yield slice(image, image + images), slice(0, height)
+            start += images * height
+        else:
+            left = min(height - row, share.stop - start)
+            rows = left // -(-left // most_rows)
+            yield slice(image, image + 1), slice(row, row + rows)
+            start += rows
+
+
+def require_finite(x: Array) -> None:
+    """Raises `FloatingPointError`, in a replay too, unless the squares of `x` have a finite sum.
+
+    It guards the methods that would carry a NaN or an overflow to windows that do not hold it.
+    """
+    calls.run(_check_finite, x)
+
+
+def _check_finite(x: Array, out: object) -> Array:
+    if not np.isfinite(np.vdot(x, x)):
+        raise FloatingPointError
+    return np.empty(0)

@@ -1,6 +1,6 @@
 """Recognises GELU and swish, which graphs spell out in several ops, and computes each as one.
 
-Both are `x` times a gate that runs from 0 to 1, and both gates are quickest to get from `tanh`.
+Both are `x` times a gate that runs from 0 to 1, and both gates are quickest to get from `exp`.
 """
 
 from functools import partial
@@ -12,14 +12,14 @@ from fsio.checkpoint.schema.dtypes import Array
 from fsio.runtime.core import calls
 from fsio.runtime.core.traits import FIRST, Traits
 from fsio.runtime.kernels.common import widened
-from fsio.runtime.kernels.special import HALF_LOG_ODDS, odd_polynomial
+from fsio.runtime.kernels.special import LOG_ODDS, of_odd_polynomial
 from fsio.runtime.planning.steps import Block, Slot, Step
 
-# Each of these is `offset + weight * tanh(x * P(x * x))`, given here with the coefficients of P.
+# Each of these is `offset + weight * tanh(x * P(x * x) / 2)`, given with the coefficients of P.
 _AS_TANH = {
-    "Erf": (0.0, 1.0, HALF_LOG_ODDS),
-    "Erfc": (1.0, -1.0, HALF_LOG_ODDS),
-    "Sigmoid": (0.5, 0.5, (0.5,)),
+    "Erf": (0.0, 1.0, LOG_ODDS),
+    "Erfc": (1.0, -1.0, LOG_ODDS),
+    "Sigmoid": (0.5, 0.5, (1.0,)),
 }
 _TRAITS = Traits.of(elementwise=True, replays=FIRST)
 
@@ -82,20 +82,21 @@ def _follow(start: Step, producers: dict[Slot, Step], sole_reader: dict[Slot, St
         # The polynomial is only as good as float32, which a scalar of that type shows `x` to be.
         if source is x and (start.op == "Sigmoid" or abs(slope) != 1):
             powers = range(2 * len(coefficients) - 1, 0, -2)
-            scaled = tuple(c * slope**power for c, power in zip(coefficients, powers, strict=True))
+            scaled = tuple(-c * slope**power for c, power in zip(coefficients, powers, strict=True))
             step.op, step.inputs = "FusedSwish" if start.op == "Sigmoid" else "FusedGelu", [x]
             step.traits = _TRAITS
-            step.kernel = partial(_gated, coefficients=scaled, weight=weight * factor)
+            step.kernel = partial(_gated, coefficients=scaled, weight=2 * weight * factor)
 
 
 @widened
 def _gated(x: Array, coefficients: tuple[float, ...], weight: float) -> Array:
-    """Returns weight * x * (1 + tanh(x * P(x * x)))."""
-    scaled = calls.run(np.multiply, x, np.array(weight, x.dtype))
-    if coefficients == (weight,):
-        y = calls.run(np.tanh, scaled)
-    else:
-        y = odd_polynomial(x, coefficients)
-        calls.run(np.tanh, y, out=y)
-    calls.run(np.add, y, np.ones((), x.dtype), out=y)
-    return calls.run(np.multiply, y, scaled, out=y)
+    """Returns weight * x / (1 + exp(x * P(x * x)))."""
+
+    def finish(piece: Array, y: Array) -> None:
+        calls.run(np.exp, y, out=y)
+        calls.run(np.add, y, np.ones((), x.dtype), out=y)
+        calls.run(np.divide, piece, y, out=y)
+        if weight != 1:
+            calls.run(np.multiply, y, np.array(weight, x.dtype), out=y)
+
+    return of_odd_polynomial(x, coefficients, finish)

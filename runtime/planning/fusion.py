@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fsio.checkpoint.schema.dtypes import Array
+from fsio.runtime.kernels import winograd
 from fsio.runtime.kernels.nn import normalization_terms, per_channel, rectify
 from fsio.runtime.planning import activations
 from fsio.runtime.planning.simplify import count_reads, prune
@@ -119,14 +120,12 @@ def _absorb(layer: Step, sole_reader: dict[Slot, Step], reads: Counter[Slot]) ->
         absorbed.append(step)
         output = step.outputs[0]
     if absorbed:
-        layer.kernel = _fused_kernel(layer.kernel, affine, ceiling)
+        layer.kernel = _fused_kernel(layer, affine, ceiling)
         layer.op, layer.inputs, layer.outputs = f"Fused{layer.op}", layer.inputs[:1], [output]
     return absorbed
 
 
-def _fused_kernel(
-    kernel: Callable[..., Array], affine: _Affine, ceiling: float | None
-) -> Callable[[Array], Array]:
+def _fused_kernel(layer: Step, affine: _Affine, ceiling: float | None) -> Callable[[Array], Array]:
     weights, dtype = affine.weights, affine.weights.dtype
     adjustments: list[tuple[np.ufunc, Array]] = []
     if (affine.scale != 1).any():
@@ -136,6 +135,9 @@ def _fused_kernel(
             adjustments.append((np.multiply, affine.scale.astype(dtype)))
     if affine.shift.any():
         adjustments.append((np.add, affine.shift.astype(dtype)))
+    kernel = layer.kernel
+    if layer.op == "Conv2D" and winograd.suits(weights, layer.attributes):
+        kernel = winograd.Convolution(kernel, weights, layer.attributes)
 
     def fused(x: Array) -> Array:
         y = kernel(x, weights)

@@ -3,14 +3,14 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
-from typing import Any, NamedTuple
+from functools import cache
+from typing import Any
 
 import numpy as np
 
 from fsio.checkpoint.schema.dtypes import Array, Shape
-from fsio.runtime.core import calls
 from fsio.runtime.core.values import owner
+from fsio.runtime.planning.stages import Call, is_elementwise, leaves, schedule
 
 CACHE_LINE = 64
 # Regions that all began at multiples of a power of two would compete for the same cache sets.
@@ -22,6 +22,8 @@ class Buffer:
     """The memory of one array that a recording saw allocated."""
 
     nbytes: int
+    lane: int | None = None
+    """The lane that alone uses it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,14 +35,6 @@ class View:
     shape: Shape
     strides: Shape
     dtype: np.dtype[Any]
-
-
-class Call(NamedTuple):
-    """`function(*arguments, out=out)`, with a `View` for each array that is not constant."""
-
-    function: Callable[..., Any]
-    arguments: Sequence[Any]
-    out: Any
 
 
 class Program:
@@ -62,7 +56,7 @@ class Program:
     def constants(self) -> Iterator[Array]:
         """Yields the arrays that the program keeps alive."""
         for item in (*(call.arguments for call in self.calls), self._outputs):
-            yield from map(owner, _leaves(item, np.ndarray))
+            yield from map(owner, leaves(item, np.ndarray))
 
     def bind(self, memory: Array) -> Callable[[Sequence[Array]], list[Array]]:
         """Returns the program as a function that works in `memory`, and returns new arrays."""
@@ -80,7 +74,10 @@ class Program:
             return array(item) if isinstance(item, View) else item
 
         inputs, outputs = resolve(self.inputs), resolve(self._outputs)
-        ready = [_bound(call.function, *resolve((call.arguments, call.out))) for call in self.calls]
+        ready = schedule(
+            Call(function, resolve(arguments), resolve(out), lane)
+            for function, arguments, out, lane in self.calls
+        )
 
         def run(arguments: Sequence[Array]) -> list[Array]:
             for buffer, argument in zip(inputs, arguments, strict=True):
@@ -92,24 +89,8 @@ class Program:
         return run
 
 
-def _bound(function: Callable[..., Any], arguments: Sequence[Any], out: Any) -> Callable[[], Any]:
-    if function is calls.assign:
-        return partial(out.__setitem__, ..., *arguments)
-    if isinstance(function, np.ufunc) and function not in (np.maximum, np.minimum):
-        return partial(function, *arguments, out)  # Quicker than a keyword, where it is allowed.
-    return partial(function, *arguments, out=out)
-
-
-def _leaves(item: Any, kind: type) -> Iterator[Any]:
-    if isinstance(item, kind):
-        yield item
-    elif isinstance(item, list | tuple):
-        for part in item:
-            yield from _leaves(part, kind)
-
-
 def _views(item: Any) -> Iterator[View]:
-    return _leaves(item, View)
+    return leaves(item, View)
 
 
 class _Layout:
@@ -119,7 +100,7 @@ class _Layout:
         self.offsets: dict[Buffer, int] = {}
         self.nbytes = 0
         self._occupied: dict[Buffer, int] = {}
-        self._vacant: defaultdict[int, list[int]] = defaultdict(list)
+        self._vacant: defaultdict[tuple[int | None, int], list[int]] = defaultdict(list)
         used = [list(_views((call.arguments, call.out))) for call in recorded]
         last_use = {view.buffer: turn for turn, views in enumerate(used) for view in views}
         last_use |= {view.buffer: len(recorded) for view in _views(outputs)}
@@ -134,19 +115,20 @@ class _Layout:
                 self._place(view.buffer)
             for buffer in dying:
                 if buffer in self._occupied:
-                    self._vacant[self._occupied.pop(buffer)].append(self.offsets[buffer])
+                    size = self._occupied.pop(buffer)
+                    self._vacant[buffer.lane, size].append(self.offsets[buffer])
 
     def _donor(self, call: Call, dying: dict[Buffer, None]) -> Buffer | None:
         """Returns the buffer of a dying input that an elementwise call can overwrite as it goes."""
-        function, out = call.function, call.out
-        is_elementwise = isinstance(function, np.ufunc) and function.signature is None
-        if not (is_elementwise or function is np.ndarray.clip) or out.buffer in self.offsets:
+        out = call.out
+        if not is_elementwise(call.function) or out.buffer in self.offsets:
             return None
         sources = list(_views(call.arguments))
         for buffer in dying:
             twin = View(buffer, out.offset, out.shape, out.strides, out.dtype)
             on_buffer = {view for view in sources if view.buffer is buffer}
-            if on_buffer == {twin} and buffer.nbytes >= out.buffer.nbytes:
+            fits = buffer.nbytes >= out.buffer.nbytes and buffer.lane == out.buffer.lane
+            if on_buffer == {twin} and fits:
                 return buffer
         return None
 
@@ -154,9 +136,10 @@ class _Layout:
         if buffer in self.offsets:
             return
         least = 1 << (max(buffer.nbytes, CACHE_LINE) - 1).bit_length()
-        size = next((size for size in (least, 2 * least, 4 * least) if self._vacant[size]), least)
-        if not self._vacant[size]:
-            self._vacant[size].append(self.nbytes)
+        vacant = {size: self._vacant[buffer.lane, size] for size in (least, 2 * least, 4 * least)}
+        size = next((size for size in vacant if vacant[size]), least)
+        if not vacant[size]:
+            vacant[size].append(self.nbytes)
             self.nbytes += size + _STAGGER
-        self.offsets[buffer] = self._vacant[size].pop()
+        self.offsets[buffer] = vacant[size].pop()
         self._occupied[buffer] = size

@@ -18,7 +18,8 @@ from fsio.runtime.core import calls
 from fsio.runtime.core.traits import unbudgeted
 from fsio.runtime.core.values import Opaque, VariableCell, owner
 from fsio.runtime.planning.executor import Executor
-from fsio.runtime.planning.program import Buffer, Call, Program, View
+from fsio.runtime.planning.program import Buffer, Program, View
+from fsio.runtime.planning.stages import Call, Elementwise, join, leaves
 from fsio.runtime.planning.steps import Block, Slot, Step
 
 MAX_CALLS = 100_000
@@ -39,6 +40,7 @@ class Recorder(Executor):
         self._buffers: dict[int, tuple[weakref.ref[Array], Buffer, int]] = {}
         self._constant_bytes = 0
         self._following = True
+        self._lane: int | None = None
 
     def record(
         self, block: Block, slots: Sequence[Slot], inputs: Sequence[Array]
@@ -108,7 +110,8 @@ class Recorder(Executor):
         else:
             is_small = all(value.nbytes < _SMALL for value in (*inputs, *outputs))
             kernel = unbudgeted(step.kernel) if is_small else step.kernel
-            refill = partial(_refill, kernel, step.returns_sequence)
+            kind = Elementwise if step.traits.elementwise else partial
+            refill = kind(_refill, kernel, step.returns_sequence)
             self._calls.append(Call(refill, self._describe(inputs), self._describe(outputs)))
         return outputs
 
@@ -116,7 +119,8 @@ class Recorder(Executor):
         """Takes a new array as one of the program's buffers."""
         root = owner(array)
         self._following &= not root.dtype.hasobject
-        self._buffers[id(root)] = weakref.ref(root), Buffer(root.nbytes), root.ctypes.data
+        buffer = Buffer(root.nbytes, self._lane)
+        self._buffers[id(root)] = weakref.ref(root), buffer, root.ctypes.data
 
     def called(
         self, function: Callable[..., Any], arguments: tuple[Any, ...], out: Array, is_new: bool
@@ -127,7 +131,21 @@ class Recorder(Executor):
                 self.allocated(out)
             self._following &= self._varies(out)
         if self._varies(out):
-            self._calls.append(Call(function, self._describe(arguments), self._describe(out)))
+            described = self._describe(arguments), self._describe(out)
+            self._calls.append(Call(function, *described, self._lane))
+
+    def side_by_side(self, jobs: Sequence[Callable[[], object]]) -> None:
+        """Keeps each job's calls as a lane, and then a `join` that keeps alive what they share."""
+        start = len(self._calls)
+        try:
+            for lane, job in enumerate(jobs):
+                self._lane = lane
+                job()
+        finally:
+            self._lane = None
+            views = leaves([(call.arguments, call.out) for call in self._calls[start:]], View)
+            shared = {view.buffer: view for view in views if view.buffer.lane is None}
+            self._calls.append(Call(join, list(shared.values()), []))
 
     def _tracked_copy(self, value: Array) -> Array:
         copy = np.array(value)

@@ -83,9 +83,12 @@ class Memory:
         except IndexError:
             workspace = _Workspace()
         try:
-            return workspace.run(program, inputs)
-        finally:
+            outputs = workspace.run(program, inputs)
+        except Exception:  # After an interrupt it is dropped, as a helper may still be writing.
             self._idle.append(workspace)
+            raise
+        self._idle.append(workspace)
+        return outputs
 
 
 @dataclass(eq=False, slots=True)

@@ -12,7 +12,7 @@ import numpy as np
 from fsio.checkpoint.schema.dtypes import Array
 from fsio.checkpoint.schema.policy import Policy
 from fsio.errors import Error, InvalidArgumentError
-from fsio.runtime.core import budgets
+from fsio.runtime.core import budgets, threads
 from fsio.runtime.core.graph import Endpoint, Gradient, Graph
 from fsio.runtime.core.operands import Operand, watchers
 from fsio.runtime.core.sandbox import Sandbox
@@ -82,7 +82,8 @@ class Session:
             plan = self._current_plan(request)
             if plan.has_effects:  # A variable or a table may keep them.
                 inputs = [array.copy() for array in inputs]
-            results = (executor or Executor()).run(plan.block, inputs)
+            with threads.Team():
+                results = (executor or Executor()).run(plan.block, inputs)
             fetches = [fetch for fetch in request.fetches if isinstance(fetch, Endpoint)]
             return list(map(handed_out, fetches, results))
 
