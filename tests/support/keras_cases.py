@@ -168,6 +168,7 @@ def newer_layers(k):
     L, x = k.layers, k.Input((6, 4))
     ys = [L.GroupQueryAttention(2, 4, 2, use_gate=True, sliding_window=2)(x, x)]
     ys += [L.MultiHeadAttention(2, 2, use_gate=True)(x, x), L.RMSNormalization()(x)]
+    ys += [L.Pipeline([L.Rescaling(2.0), L.Dense(2)])(x)]
     ys += [L.AdaptiveAveragePooling1D(3)(x), L.AdaptiveMaxPooling1D(2)(x)]
     return x, [*ys, L.BatchNormalization(renorm=True)(x), L.SpectralNormalization(L.Dense(2))(x)]
 
@@ -176,6 +177,7 @@ def newer_layers(k):
 def older_layers(k):
     L, x, image = k.layers, k.Input((6, 4)), k.Input((3, 5, 4))
     ys = [L.LocallyConnected1D(2, 3, 2)(x), L.LocallyConnected2D(2, 2)(image)]
+    ys += [L.Conv2DTranspose(2, 3, dilation_rate=2, padding="same")(image)]
     ys += [L.LocallyConnected2D(2, 2, data_format="channels_first")(image)]
     ys += [L.Conv2DTranspose(2, 3, 2, "same", output_padding=1)(image), L.RandomCrop(2, 2)(image)]
     return [x, image], [*ys, L.ThresholdedReLU(0.5)(x), L.GRU(2, time_major=True)(x)]

@@ -9,7 +9,7 @@ import numpy as np
 from fsio import uris
 from fsio.checkpoint.access.reader import Reader, with_reader
 from fsio.checkpoint.formats.common import strict_json
-from fsio.checkpoint.schema import tensor_proto
+from fsio.checkpoint.schema import gc_pause, tensor_proto
 from fsio.checkpoint.schema.dtypes import Array
 from fsio.checkpoint.schema.policy import Policy
 from fsio.checkpoint.transfer.files import FileSet
@@ -31,11 +31,11 @@ from fsio.runtime.planning.functions import Parameters, Variant
 _MOST_NAMED = 10
 
 
-class _Input(Port):
+class _Column(Port):
     """As in Keras, a column may come without its last axis."""
 
     def accept(self, name: str, value: object) -> Array:
-        if self.shape and self.shape[1:][-1:] == (1,) and not isinstance(value, Operand):
+        if self.shape and not isinstance(value, Operand):
             try:
                 return super().accept(name, value)
             except InvalidArgumentError:
@@ -44,6 +44,7 @@ class _Input(Port):
         return super().accept(name, value)
 
 
+@gc_pause.paused()
 def read(uri: str, container: Container, policy: Policy, options: KerasOptions | None) -> ModelFile:
     """Reads a model. With no `options` it is only described, and what it lacks is no error."""
     folder, name = uris.split(uri)
@@ -179,7 +180,10 @@ def _model_file(
             f"the model needs what is not supported: {'; '.join(problems[:_MOST_NAMED])}{more}. "
             "Code in a file is never run; pass a function for a layer in custom_objects"
         )
-    ports = {name: _Input(x.name, x.dtype, _sizes(x.shape)) for name, x in inputs.items()}
+    ports = {
+        name: (_Column if x.shape[1:][-1:] == (1,) else Port)(x.name, x.dtype, _sizes(x.shape))
+        for name, x in inputs.items()
+    }
     results = _results(graph, outputs, len(references(model.outputs)) or 1)
     variants = _variants(ports, results, isinstance(model.inputs, dict))
     _describe(graph, variants[0])
@@ -206,7 +210,7 @@ def _results(graph: Builder, outputs: Any, count: int) -> Any:
     return mapped(port, outputs)
 
 
-def _variants(ports: dict[str, _Input], results: Any, is_named: bool) -> list[Variant]:
+def _variants(ports: dict[str, Port], results: Any, is_named: bool) -> list[Variant]:
     """The inputs may come one by one, or in one list or dict."""
     ways: list[dict[str, Any]] = [dict(ports)]
     ways += [{"inputs": list(ports.values())}] * (len(ports) > 1)

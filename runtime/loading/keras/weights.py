@@ -24,9 +24,7 @@ Slot = tuple[Layer, int]
 def place(layer: Layer, era: Era, path: str = "") -> None:
     """Gives each layer its `path`. That of a model's layer is its class and a count."""
     layer.path, counts = path, Counter[str]()
-    container = {"StackedRNNCells": "cells", "Pipeline": "pipeline_layers"}.get(
-        layer.kind, "layers"
-    )
+    container = "cells" if layer.kind == "StackedRNNCells" else "layers"
     is_list = layer.kind in (*MODELS, "StackedRNNCells", "Pipeline")
     for role, inner in layer.inner.items():
         is_placed = inner.path is not None

@@ -77,6 +77,13 @@ def test_layers_that_only_a_loss_needs_do_no_harm(tmp_path):
     assert model([[-1, 0, 2]]).tolist() == [[0, 0, 2]]
 
 
+def test_a_column_may_lack_its_last_axis_and_nothing_else_may(tmp_path):
+    model = runtime.load(write(tmp_path / "m.h5", [first("ReLU", "r", [1])]))
+    assert model([-1, 2]).tolist() == [[0], [2]]
+    with pytest.raises(errors.InvalidArgumentError, match="shape"):
+        model([[1, 2]])
+
+
 def test_dropout_that_stays_on_is_refused(tmp_path):
     dropout = called(layer("Dropout", "d", rate=0.5), ["x", 0, 0, {"training": True}])
     with pytest.raises(errors.UnimplementedError, match="'d' with training=True"):
