@@ -95,7 +95,7 @@ def _config(uri: str, bundle: Bundle | None, policy: Policy) -> tuple[dict[str, 
     text = bundle.read(CONFIG) if bundle else files.read_limited(uri, policy)
     if text is None:
         raise NotAGraphError(f"this archive has no {CONFIG}, so it is not a Keras model")
-    described = strict_json.parse(text, "the model's config")
+    described = strict_json.parse(text, "the model's config") if b'"class_name"' in text else {}
     if not {"class_name", "config"} <= described.keys():
         raise NotAGraphError("this JSON does not describe a Keras model")
     metadata = bundle and bundle.read("metadata.json")
