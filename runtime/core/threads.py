@@ -9,9 +9,9 @@ import os
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from contextvars import ContextVar
-from functools import cached_property, partial
+from functools import cache, partial
 from itertools import pairwise
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
@@ -27,32 +27,39 @@ _HANDOVER = 1 << 20
 _IDLE_SECONDS = 1.0
 
 
+@cache
+def _blas() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+def _limit_blas() -> None:
+    for library in _blas().lib_controllers:
+        library.set_num_threads(1)
+
+
 class _Cores:
     """What all calls share: BLAS, and the helpers, which sleep between calls."""
 
     def __init__(self) -> None:
-        self._hold = ExitStack()
+        self._holder: Team | None = None
+        self._found: Any = None
+        """The context whose exit puts back the limits that the holder found."""
         self.start_afresh()
 
     def start_afresh(self) -> None:
         """A forked child has none of its parent's threads, nor the calls that they were in."""
-        self._hold.close()
+        self.release(self._holder)
         self._lock = threading.Lock()
-        self._holder: Team | None = None
         self._count = 1
         self.helpers = ThreadPoolExecutor(max(1, (os.cpu_count() or 1) - 1), "fsio-runtime")
-
-    @cached_property
-    def blas(self) -> Any:
-        from threadpoolctl import ThreadpoolController
-
-        return ThreadpoolController().select(user_api="blas")
 
     def count(self) -> int:
         """Returns how many threads BLAS has when it is not held, or 1 if it cannot be held."""
         with self._lock:
             if not self._holder:
-                libraries = self.blas.lib_controllers
+                libraries = _blas().lib_controllers
                 self._count = min((library.num_threads or 1 for library in libraries), default=1)
             return self._count
 
@@ -62,15 +69,16 @@ class _Cores:
             with self._lock:
                 if not self._holder:
                     self._holder = team
-                    self._hold.enter_context(self.blas.limit(limits=1))
+                    self._found = _blas().limit().__enter__()
+                    _limit_blas()
         return self._holder is team
 
-    def release(self, team: "Team") -> None:
+    def release(self, team: "Team | None") -> None:
+        """Undoes as much of `hold` as was done. It may be repeated."""
         if self._holder is team:
-            try:
-                self._hold.close()
-            finally:
-                self._holder = None
+            if self._found:
+                self._found.__exit__(None, None, None)
+            self._found = self._holder = None
 
 
 _cores = _Cores()
@@ -85,24 +93,29 @@ class Team:
     """
 
     _helpers: Sequence[Future[None]] = ()
+    _size = 0
     _holds_blas = _is_short = False
 
     def __enter__(self) -> None:
         self._token = _team.set(self)
 
     def __exit__(self, kind: object, *_: object) -> None:
-        _team.reset(self._token)
         try:
+            self._holds_blas = False
+            _team.reset(self._token)
             errors = self._dismiss() if self._helpers else ()
-        finally:
             _cores.release(self)
+        except BaseException:  # Ctrl-C may land here too.
+            _cores.release(self)
+            raise
         if errors and not kind:
             raise errors[0]
 
-    @cached_property
+    @property
     def size(self) -> int:
         """How many threads may work at once."""
-        return _cores.count()
+        self._size = self._size or _cores.count()
+        return self._size
 
     def hold_blas(self) -> None:
         """Keeps BLAS to one thread until the context ends."""
@@ -139,8 +152,7 @@ class Team:
             while job := self._waiting.get(timeout=_IDLE_SECONDS):
                 if self._holds_blas and not is_held:  # Some libraries have a limit for each thread.
                     is_held = True
-                    for library in _cores.blas.lib_controllers:
-                        library.set_num_threads(1)
+                    _limit_blas()
                 self._outcomes.put(_attempt(job))
         except Empty:
             self._is_short = True

@@ -7,7 +7,7 @@ both axes would save more multiplications, but cost more passes and more accurac
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -35,6 +35,18 @@ def _powers(count: int) -> Array:
     return np.vstack([np.vander(_POINTS, count, increasing=True), np.eye(count)[-1]])
 
 
+def _transforms(filters: Array) -> tuple[Array, Array, Array]:
+    """Returns the matrix that mixes the input's rows, the filter's mixtures, and what unmixes."""
+    windows.require_finite(filters)
+    budgets.current().keep(2 * filters.nbytes)
+    mixed = _powers(3).astype(np.float32) @ filters.reshape(3, -1)
+    return (
+        np.linalg.inv(_powers(_MIXTURES)).T.astype(np.float32, order="C"),
+        mixed.reshape(_MIXTURES, -1, filters.shape[-1]),
+        _powers(_ROWS).T.astype(np.float32, order="C"),
+    )
+
+
 def suits(filters: Array, attributes: Mapping[str, Any]) -> bool:
     """Returns whether `Convolution` can stand in for a Conv2D with its channels last."""
     return (
@@ -51,7 +63,7 @@ class Convolution:
     def __init__(
         self, kernel: Callable[[Array, Array], Array], filters: Array, attributes: Mapping[str, Any]
     ) -> None:
-        self._kernel, self._filters = kernel, filters
+        self._kernel, self._transforms = kernel, cache(partial(_transforms, filters))
         explicit = windows.spatial(attributes["explicit_paddings"], "NHWC", 2)
         self._window = filters.shape[:2], (1, 1), (1, 1), attributes["padding"], explicit
 
@@ -63,21 +75,8 @@ class Convolution:
                     return self._convolve(x, down, across)
         return self._kernel(x, filters)
 
-    @cached_property
-    def _transforms(self) -> tuple[Array, Array, Array]:
-        """The matrix that mixes the input's rows, the filter's mixtures, and what unmixes."""
-        filters = self._filters
-        windows.require_finite(filters)
-        reserve((2, *filters.shape), filters.dtype)
-        mixed = _powers(3).astype(np.float32) @ filters.reshape(3, -1)
-        return (
-            np.linalg.inv(_powers(_MIXTURES)).T.astype(np.float32, order="C"),
-            mixed.reshape(_MIXTURES, -1, filters.shape[-1]),
-            _powers(_ROWS).T.astype(np.float32, order="C"),
-        )
-
     def _convolve(self, x: Array, down: Axis, across: Axis) -> Array:
-        mix, filters, unmix = self._transforms
+        mix, filters, unmix = self._transforms()
         _, depth, features = filters.shape
         shape = (len(x), down.positions, across.positions, features)
         reserve(shape, x.dtype)
