@@ -96,6 +96,10 @@ def jobs(tf):
             partial(text.regex_replace, pattern=PUNCTUATION, rewrite=""),
             texts(256, 100),
         ),
+        "Replace a literal, 256 texts": (
+            partial(text.regex_replace, pattern="<br />", rewrite=" "),
+            texts(256, 100),
+        ),
         "Replace a pattern, 256 texts": (
             partial(text.regex_replace, pattern="<[^>]+>", rewrite=" "),
             texts(256, 100),

@@ -32,6 +32,7 @@ from fsio.runtime.kernels.padding import pad
 FillMode = Literal["CONSTANT", "REFLECT", "WRAP", "NEAREST"]
 
 _WORK_PER_SAMPLE = 100
+_MANY_CHANNELS = 64
 
 
 def _sample(images: Array, which: Array, y: Array, x: Array, linear: bool, fill: float) -> Array:
@@ -39,7 +40,7 @@ def _sample(images: Array, which: Array, y: Array, x: Array, linear: bool, fill:
     _, height, width, depth = images.shape
     pixels = images.reshape(-1, depth)
 
-    def at(row: Array, column: Array) -> Array:
+    def at(row: Array, column: Array, which: Array = which) -> Array:
         inside = (row >= 0) & (row < height) & (column >= 0) & (column < width)
         flat = (which * height + row.astype(np.int64)) * width + column.astype(np.int64)
         colours = pixels.take(flat, 0, mode="clip").astype(np.float32, copy=False)
@@ -54,6 +55,15 @@ def _sample(images: Array, which: Array, y: Array, x: Array, linear: bool, fill:
     if not linear:
         return at(round_half_away(y), round_half_away(x))
     left, right = np.floor(x), np.ceil(x)
+    if depth >= _MANY_CHANNELS:  # A product for each pixel is then cheaper than nine passes.
+        down, across = (
+            np.stack([1 - part, part], -1)
+            for part in np.broadcast_arrays(y - np.floor(y), x - left)
+        )
+        weights = (down[..., None] * across[..., None, :]).reshape(*down.shape[:-1], 1, 4)
+        rows = np.stack([np.floor(y), np.floor(y), np.ceil(y), np.ceil(y)], -1)
+        corners = at(rows, np.stack([left, right, left, right], -1), which[..., None])
+        return np.matmul(weights, corners)[..., 0, :]
     above, below = (between(at(row, left), at(row, right), x) for row in (np.floor(y), np.ceil(y)))
     return between(above, below, y)
 

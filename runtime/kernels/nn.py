@@ -1,5 +1,6 @@
 """Activations, bias, normalization and the losses built on softmax."""
 
+import math
 from typing import Literal
 
 import numpy as np
@@ -22,6 +23,8 @@ from fsio.runtime.kernels.common import check_indices, require, widen, widened
 _SELU_ALPHA = 1.6732632423543772
 _SELU_SCALE = 1.0507009873554805
 _SHORT_ROW = 512
+_BUFFERED = 4096
+"""numpy copies rows up to this long through a buffer."""
 _row_max = calls.AlongRows(np.maximum.reduce, axis=-1, keepdims=True, initial=-np.inf)
 _row_sum = calls.AlongRows(np.add.reduce, axis=-1, keepdims=True)
 
@@ -86,7 +89,8 @@ def per_channel(function: np.ufunc, x: Array, vector: Array, out: Array | None =
     if x.ndim < 3 or not 0 < x.shape[-1] < _SHORT_ROW < x.size or not x.flags.c_contiguous:
         return calls.run(function, x, vector, out=out)
     out = calls.empty(x.shape, x.dtype) if out is None else out
-    repeated = np.empty(x.shape[-2:], vector.dtype)
+    lines = math.gcd(math.prod(x.shape[:-2]), 8) // 2 if math.prod(x.shape[-2:]) <= _BUFFERED else 1
+    repeated = np.empty((lines or 1, *x.shape[-2:]), vector.dtype)
     repeated[...] = vector
     rows = (-1, repeated.size)
     calls.run(function, x.reshape(rows), repeated.ravel(), out=out.reshape(rows))

@@ -1,8 +1,8 @@
 """Regular expressions. RE2 runs them, as in TensorFlow, so no pattern can backtrack for ever."""
 
 import re
-from collections.abc import Iterator
-from functools import lru_cache
+from collections.abc import Callable, Iterator
+from functools import lru_cache, partial
 from typing import Protocol
 
 import numpy as np
@@ -24,7 +24,9 @@ from fsio.runtime.kernels.common import (
 
 _ESCAPE = re.compile(rb"\\(.?)", re.DOTALL)
 # One set of ASCII characters, such as the punctuation that text layers strip.
-_ASCII_SET = re.compile(rb"\[(?!\^)(?:(?!\[:)[ -\[^-~]|\\[!-/:-@\[-`{-~])++\]\+?")
+_ASCII_SET = re.compile(rb"(?:\\[dsw]|\[(?!\^)(?:(?!\[:)[ -\[^-~]|\\[!-/:-@\[-`{-~dsw])++\])\+?")
+_PLAIN_TEXT = re.compile(rb"[\w !\"#%&',/:;<=>@`~-]{1,64}")
+_SHORT_REWRITE = re.compile(rb"[^\\]{0,8}")
 _RESERVE_EVERY = 1 << 20
 
 
@@ -52,8 +54,17 @@ def _compile(pattern: bytes) -> _Pattern:
 
 
 @lru_cache(maxsize=128)
-def _ascii_members(pattern: bytes) -> bytes:
-    return bytes(code for code in range(128) if _compile(pattern).fullmatch(bytes([code])))
+def _quick(pattern: bytes, rewrite: bytes) -> Callable[[bytes], bytes] | None:
+    """Returns a replacer that runs no Python for each match, if the pattern cannot backtrack."""
+    if _PLAIN_TEXT.fullmatch(pattern):
+        return lambda text: text.replace(pattern, rewrite)
+    if not _ASCII_SET.fullmatch(pattern):
+        return None
+    members = bytes(code for code in range(128) if _compile(pattern).fullmatch(bytes([code])))
+    if not rewrite:
+        return lambda text: text.translate(None, members)
+    repeat = b"+" * pattern.endswith(b"+")
+    return partial(re.compile(b"[%b]%b" % (re.escape(members), repeat)).sub, rewrite)
 
 
 def _matches(pattern: _Pattern, text: bytes) -> Iterator[re.Match[bytes]]:
@@ -84,9 +95,9 @@ def _replace(x: Array, *, pattern: bytes, rewrite: bytes, replace_global: bool =
     compiled = _compile(pattern)
     budgets.reserve_work(total_length(x) * compiled.programsize)
     template = _template(rewrite, compiled.groups)
-    if not rewrite and replace_global and _ASCII_SET.fullmatch(pattern):
-        members = _ascii_members(pattern)
-        return map_elements(lambda text: text.translate(None, members), x)
+    if replace_global and _SHORT_REWRITE.fullmatch(rewrite) and (quick := _quick(pattern, rewrite)):
+        reserve_objects(x.size, total_length(x) * len(rewrite))
+        return map_elements(quick, x)
     written = reserved = 0
 
     def replace(text: bytes) -> bytes:

@@ -3,9 +3,10 @@
 Positions are worked out in float32, as TensorFlow does, since rounding decides which line is used.
 """
 
+import math
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import product
+from itertools import pairwise, product
 from typing import Literal
 
 import numpy as np
@@ -34,6 +35,8 @@ Method = Callable[[int, int, bool, bool], Taps]
 
 _CUBIC_TABLE_SIZE = 1024
 _WORK_PER_TERM = 20
+_LONG_LINE = 32
+_WORTH_BLAS = 4096
 
 
 def _output_size(images: Array, size: Array) -> tuple[int, int]:
@@ -61,6 +64,9 @@ def _blend(images: Array, axis: int, taps: Taps) -> Array:
     reserve(shape, FLOAT32)
     budgets.reserve_work(lines.size * images.size // images.shape[axis])
     lines = lines.clip(0, images.shape[axis] - 1)
+    starts = np.flatnonzero(np.diff(lines, axis=0, prepend=-1).any(1)).tolist()
+    if math.prod(shape[axis + 1 :]) >= _LONG_LINE and math.prod(shape) > len(starts) * _WORTH_BLAS:
+        return _blend_runs(images, axis, (lines, weights), starts).reshape(shape)
     # Along the width, weights are repeated per channel: a short innermost loop would be slow.
     weights = weights.T[..., None] if axis == 1 else weights.T.repeat(shape[3], 1)
     result = np.empty((*shape[:2], shape[2] * shape[3]), np.float32)
@@ -79,6 +85,21 @@ def _blend(images: Array, axis: int, taps: Taps) -> Array:
 
     threads.spread(blend, len(bands), result.size * len(weights) * _WORK_PER_TERM)
     return result.reshape(shape)
+
+
+def _blend_runs(images: Array, axis: int, taps: Taps, starts: list[int]) -> Array:
+    """Each run of output lines that blend the same input lines is one matrix product."""
+    (lines, weights), runs = taps, list(pairwise([*starts, len(taps[0])]))
+    images = images.reshape(math.prod(images.shape[:axis]), images.shape[axis], -1)
+    result = np.empty((len(images), len(lines), images.shape[2]), np.float32)
+
+    def blend(share: slice) -> None:
+        for start, stop in runs[share]:
+            sources = images.take(lines[start], 1).astype(np.float32, copy=False)
+            np.matmul(weights[start:stop], sources, out=result[:, start:stop])
+
+    threads.spread(blend, len(runs), result.size * _WORK_PER_TERM)
+    return result
 
 
 def _bands(images: Array) -> Iterator[tuple[slice, slice]]:

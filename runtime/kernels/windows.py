@@ -1,5 +1,6 @@
 """The sliding windows that convolution and pooling share. Images here have their channels last."""
 
+import cmath
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from typing import Literal, NamedTuple
@@ -176,7 +177,8 @@ def require_finite(x: Array) -> None:
     calls.run(_check_finite, x)
 
 
-def _check_finite(x: Array, out: object) -> Array:
-    if not np.isfinite(np.vdot(x, x)):
+def _check_finite(x: Array, out: object) -> object:
+    total = np.vdot(x, x)
+    if not cmath.isfinite(total):
         raise FloatingPointError
-    return np.empty(0)
+    return total

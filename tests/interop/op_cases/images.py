@@ -36,6 +36,20 @@ CASES = [
         case("ResizeBilinear", floats(3, 70, 60, 9), size)
         for size in ([90, 75], [65, 99], [30, 40])
     ),
+    *(
+        case(name, floats(2, 9, 7, 64), size, **corners).within(1e-4)
+        for name in RESIZES[:2]
+        for size, corners in zip(([40, 45], [5, 60], [70, 6]), CORNERS, strict=True)
+    ),
+    case("ResizeBilinear", ints(1, 8, 8, 64, dtype=np.uint8, low=0, high=9), [32, 32]),
+    case("CropAndResize", floats(2, 5, 7, 64), CROPS, [1, 0, 1], [4, 6], extrapolation_value=7.0),
+    case(
+        "ImageProjectiveTransformV2",
+        floats(2, 5, 7, 64),
+        TRANSFORMS,
+        [6, 4],
+        interpolation="BILINEAR",
+    ).within(1e-4),
     case("CropAndResize", floats(2, 9, 9, 64), floats(20, 4) / 4 + 0.5, [0, 1] * 10, [14, 14]),
     *(
         case(name, IMAGES, size, **corners)

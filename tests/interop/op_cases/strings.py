@@ -39,6 +39,13 @@ CASES = [
         case("StaticRegexReplace", ["žl-ť, [a]^b\\K!".encode(), b"\xff!"], pattern=p, rewrite="")
         for p in [r"[!-/\[\]^\\]", "[a-k]+", "[^a]", "[[:alpha:]]", r"[\W]", "[a][b]", "[ť]"]
     ),
+    *(
+        case(
+            "StaticRegexReplace", [b"a<br /> \t\x0b\n\xc5\xbe-1,,", b"\xff "], pattern=p, rewrite=r
+        )
+        for p in ["<br />", ",", r"\s+", r"\w", r"[\d,-]+", r"[\s-a]", " +", "a|,"]
+        for r in ["", " _", r"\0\0"]
+    ),
     case("StringJoin", [words(2, 3), b"-", words(2, 3, seed=1)], separator=", "),
     case("StringJoin", [b"a", b"b"]),
     case("StringJoin", [words(0)]),
