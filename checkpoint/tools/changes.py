@@ -88,7 +88,7 @@ def measure(
     def add_norm(name: str, start: int, stop: int) -> None:
         pair = pairs[name]
         for column, dtype in numeric.columns(pair.a.read(start, stop), pair.a_type):
-            for block in numeric.blocks(column):
+            for block in numeric.blocks(column) if numeric.is_number(dtype) else ():
                 note(name, _Part(norm=_norm(numeric.computable(block, dtype))))
 
     scan(places, {name: pair.a for name, pair in pairs.items()}, compare, progress)

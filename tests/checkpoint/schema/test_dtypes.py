@@ -66,7 +66,7 @@ def test_a_manager_refuses_such_a_type_too(tmp_path):
         ("float6_e2m3fn", -7.7, 7.75),
         ("float6_e3m2fn", 29.9, -30),
         ("float6_e3m2fn", 1, np.nan),
-        ("float8_e8m0fnu", 5, -1),
+        ("float8_e8m0fnu", 5.5, -1),
         ("float8_e8m0fnu", 2.0**100, 0),
         ("float8_e3m4", 15, 16),
     ],
