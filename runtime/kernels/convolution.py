@@ -30,8 +30,8 @@ from fsio.runtime.kernels.windows import Axis, Layout, Padding
 
 Axes = Sequence[Axis]
 
-_BAND_BYTES = 256 << 10
-_PATCH_BYTES = 256 << 10
+_BAND_BYTES = 1 << 20
+_PATCH_BYTES = 512 << 10
 _MIN_ROWS = 512
 _MOST_AT_ONCE = 1 << 23
 _COST_OF_A_TAP = 10

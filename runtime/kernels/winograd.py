@@ -26,7 +26,7 @@ _LEAST_CHANNELS = 16
 _LEAST_PATCHES = 160
 """With fewer for each mixture, reading a filter of twice the size costs more than it saves."""
 _BAND_BYTES = 256 << 10
-_MIN_ROWS = 384
+_MIN_ROWS = 800
 _FEW_CHANNELS = 64
 
 
