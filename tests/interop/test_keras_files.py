@@ -6,6 +6,7 @@ import pytest
 import tensorflow as tf
 import tf_keras
 
+import fsio
 from fsio import runtime
 from tests.support.keras_cases import CASES, feed, randomize
 from tests.support.keras_files import first, normal, write
@@ -104,6 +105,46 @@ def test_json_with_weights_and_folders(major, tmp_path):
     if major == 3:
         model.save(tmp_path / "folder", zipped=False)
         assert_same(runtime.load(tmp_path / "folder")(b=inputs[1], a=inputs[0]), expected)
+
+
+@pytest.mark.parametrize("name", ["nested-2", "videos-2"])
+def test_json_with_a_checkpoint_of_tensorflows(name, tmp_path):
+    model, inputs = built(name)
+    (tmp_path / "model.json").write_text(model.to_json())
+    model.save_weights(str(tmp_path / "own"))
+    tf.train.Checkpoint(net=model, step=tf.Variable(1)).write(str(tmp_path / "held"))
+    expected = answers(model, inputs)
+    for prefix in "own", "held":
+        ours = runtime.load(tmp_path / "model.json", checkpoint=tmp_path / prefix)
+        assert_same(ours(*inputs), expected)
+    shorter = tf_keras.Sequential([tf_keras.layers.Dense(4, input_shape=[4])])
+    (tmp_path / "model.json").write_text(shorter.to_json())
+    with pytest.raises(fsio.InvalidArgumentError, match="1 layers that need weights"):
+        runtime.load(tmp_path / "model.json", checkpoint=tmp_path / "own")
+
+
+@pytest.mark.parametrize("is_functional", [False, True])
+def test_json_with_no_version_passes_masks_as_its_keras_does(is_functional, tmp_path):
+    layers = keras.layers
+    stack = [layers.Masking(), layers.GRU(3, return_sequences=True), layers.GRU(2)]
+    model = keras.Sequential([keras.Input((5, 4)), *stack])
+    model = keras.Model(model.inputs[0], model.outputs[0]) if is_functional else model
+    (tmp_path / "model.json").write_text(model.to_json())
+    model.save_weights(weights := tmp_path / "model.weights.h5")
+    x = feed((None, 5, 4), "float32")
+    assert_same(runtime.load(tmp_path / "model.json", checkpoint=weights)(x), model(x))
+
+
+@pytest.mark.parametrize("suffix", ["keras", "h5"])
+def test_what_keras_2_keeps_as_weights_of_preprocessing_layers(suffix, tmp_path):
+    layers, x = tf_keras.layers, tf_keras.Input((4,), dtype="int64")
+    bins = layers.Discretization(num_bins=3)
+    bins.adapt(np.arange(40.0) / 4)
+    idf = layers.IntegerLookup(vocabulary=[3, 5], idf_weights=[0.2, 0.7], output_mode="tf_idf")
+    model = tf_keras.Model(x, [bins(x), idf(x)])
+    model.save(path := str(tmp_path / f"model.{suffix}"))
+    ids = np.arange(12).reshape(3, 4)
+    assert_same(runtime.load(path)(ids), model(ids))
 
 
 @pytest.mark.parametrize("suffix", ["keras", "h5"])

@@ -126,6 +126,15 @@ def recurrent(k):
 
 
 @case(2, 3)
+def masks_and_cells(k):
+    L, x = k.layers, k.Input((5, 4))
+    between = L.Rescaling(2.0, 1.0), L.Normalization(mean=1.0, variance=2.0), L.Identity()
+    ys = [L.GlobalAveragePooling1D()(layer(L.Masking()(x))) for layer in between]
+    y, states = L.LSTMCell(4)(x[:, 0], [x[:, 1], x[:, 2]])
+    return x, [*ys, y, states[1], L.GRUCell(4)(x[:, 3], [y])[0]]
+
+
+@case(2, 3)
 def videos(k):
     L, x = k.layers, k.Input((3, 5, 4, 2))
     frame = k.Sequential([k.Input((5, 4, 2)), L.Conv2D(2, 2), L.BatchNormalization(), L.Flatten()])
@@ -170,6 +179,8 @@ def newer_layers(k):
     ys += [L.MultiHeadAttention(2, 2, use_gate=True)(x, x), L.RMSNormalization()(x)]
     ys += [L.Pipeline([L.Rescaling(2.0), L.Dense(2)])(x)]
     ys += [L.AdaptiveAveragePooling1D(3)(x), L.AdaptiveMaxPooling1D(2)(x)]
+    image, padded = L.Reshape((6, 2, 2))(x), {"pad_to_aspect_ratio": True, "fill_value": 2.0}
+    ys += [L.Resizing(*size, **padded)(image) for size in ((4, 5), (9, 1))]
     return x, [*ys, L.BatchNormalization(renorm=True)(x), L.SpectralNormalization(L.Dense(2))(x)]
 
 
@@ -180,6 +191,7 @@ def older_layers(k):
     ys += [L.Conv2DTranspose(2, 3, dilation_rate=2, padding="same")(image)]
     ys += [L.LocallyConnected2D(2, 2, data_format="channels_first")(image)]
     ys += [L.Conv2DTranspose(2, 3, 2, "same", output_padding=1)(image), L.RandomCrop(2, 2)(image)]
+    ys += [L.LayerNormalization([2, 1])(x), L.BatchNormalization([1, 2])(x)]
     return [x, image], [*ys, L.ThresholdedReLU(0.5)(x), L.GRU(2, time_major=True)(x)]
 
 

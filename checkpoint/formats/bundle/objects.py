@@ -109,10 +109,10 @@ class ObjectGraph:
         pending, seen = [(0, 0)], set()
         while pending:
             node, done = pending.pop()
-            for label, name in self._values(node):
+            for label, name in self.values(node):
                 if path[done:] == (label or "") and (label or done > len(path)):
                     return name
-            for label, child in self._edges(node):
+            for label, child in self.edges(node):
                 step = child, done + len(label) + 1
                 if (path + "/").startswith(label + "/", done) and step not in seen:
                     seen.add(step)
@@ -122,11 +122,11 @@ class ObjectGraph:
             raise no_such_tensor(path, by_path, "the object graph")
         return by_path[path]
 
-    def _edges(self, node: int) -> list[tuple[str, int]]:
+    def edges(self, node: int) -> list[tuple[str, int]]:
         children = [(child.local_name, child.node_id) for child in self._nodes[node].children]
         return children + self._slots.get(node, [])
 
-    def _values(self, node: int) -> Iterator[tuple[str | None, str]]:
+    def values(self, node: int) -> Iterator[tuple[str | None, str]]:
         """Yields a node's tensors, each with a label unless it is the node's own value."""
         for attribute in self._nodes[node].attributes:
             for end in ("", "-keys", "-values"):  # A hash table is one attribute and two tensors.
@@ -138,7 +138,7 @@ class ObjectGraph:
         paths: dict[str, _Path] = {}
         taken: dict[str, int] = {}
         for node, path in self._best_paths():
-            for label, name in self._values(node):
+            for label, name in self.values(node):
                 if name not in paths:
                     own = path if label is None else (*path, label)
                     while count := taken.get(joined := "/".join(own), 0):
@@ -165,7 +165,7 @@ class ObjectGraph:
             total += length + 8 * len(path)
             self._policy.check_expansion(total, self._size, "the object graph's paths")
             yield node, path
-            for label, child in self._edges(node):
+            for label, child in self.edges(node):
                 found += 1
                 step = _DETOUR if label in _CATALOGUES else 1
                 heapq.heappush(pending, (cost + step, found, child, node, label))

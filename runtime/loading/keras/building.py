@@ -8,10 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from fsio.checkpoint.schema.dtypes import Array
 from fsio.errors import DataLossError, Error, InvalidArgumentError, UnimplementedError
 from fsio.runtime.core import budgets
 from fsio.runtime.core.values import VariableCell
 from fsio.runtime.kernels.common import DType
+from fsio.runtime.kernels.files import read_tensors
 from fsio.runtime.loading.keras import weights
 from fsio.runtime.loading.keras.config import (
     MODELS,
@@ -144,7 +146,7 @@ class Construction:
         site.layer = layer
         if "keywords" not in kind.parameters:
             given = {k: v for k, v in keywords.items() if any(x is not None for x in leaves(v))}
-            if "mask" not in kind.parameters and kind.keeps_mask:
+            if "mask" not in kind.parameters and kind.keeps_mask_since:
                 given.pop("mask", None)
             if unknown := given.keys() - (kind.parameters.keys() - kind.settings.keys()):
                 if not arguments and len(unknown) == 1:  # The inputs were passed by name.
@@ -156,8 +158,9 @@ class Construction:
             arguments, keywords = _cast([arguments, keywords], site.compute_dtype, site.dtype)
         settings = {name: layer.config[name] for name in kind.settings.keys() & layer.config.keys()}
         outputs = kind.function(site, *arguments, **keywords, **settings)
-        if kind.keeps_mask and isinstance(outputs, Symbol):
-            outputs = outputs.masked(arguments[0].mask)
+        if kind.keeps_mask_since and isinstance(outputs, Symbol):
+            is_kept = self.era.major >= kind.keeps_mask_since
+            outputs = outputs.masked(arguments[0].mask if is_kept else None)
         elif "keywords" in kind.parameters:
             outputs = mapped(lambda y: y.masked(None), outputs)
         return _cast(outputs, site.compute_dtype) if kind.casts else outputs
@@ -222,6 +225,13 @@ class Construction:
             if self._bundle and (content := self._bundle.read(f"assets/{each}/{name}")) is not None:
                 return content
         return None
+
+    def stored_values(self, layer: Layer) -> list[Array]:
+        """Returns the weights of a layer whose graph depends on them."""
+        if self._stored is None:
+            return []
+        keys = weights.own_keys(layer, self._stored)
+        return list(read_tensors(self._stored.reader, keys).values())
 
     def state(self, name: str, shape: Sequence[int], dtype: DType) -> tuple[Symbol, Symbol]:
         """Returns the handle and the value of a variable that starts as zeros."""

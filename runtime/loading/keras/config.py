@@ -40,6 +40,11 @@ class Era(NamedTuple):
         """Whether a mask ends at a recurrent or a time-distributed layer."""
         return self.version >= (3, 16)
 
+    @property
+    def has_states_for_gaps(self) -> bool:
+        """Whether a recurrent layer gives its initial state until its first real step."""
+        return self.version < (2, 2, 5) and not self.is_tensorflows and not self.is_theano
+
 
 class Reference(NamedTuple):
     """One output of one call of a layer."""
@@ -190,7 +195,7 @@ class _Parser:
         earlier, its_identity = self._known.get((kind, name), (None, None))
         if earlier and identity is not None and its_identity in (None, identity):
             return earlier
-        if self._era.major == 1:
+        if self._era.major == 1 or (self._era.major == 2 and kind in keras1.LEFT_AS_THEY_WERE):
             kind, config = keras1.modernized(kind, config)
         layer = Layer(self._kind(kind, _module(described), config), name, config)
         if described.get("build_config") and kind == "Sequential":

@@ -9,10 +9,12 @@ from typing import Any
 import fsio
 from fsio import store, uris
 from fsio.checkpoint.access.reader import Reader
+from fsio.checkpoint.formats.bundle.objects import ObjectGraph, read_graph
 from fsio.checkpoint.formats.common import strict_json, zips
 from fsio.checkpoint.schema.policy import Policy
 from fsio.checkpoint.transfer.files import FileSet
 from fsio.errors import DataLossError, NotFoundError, UnimplementedError
+from fsio.runtime.loading.keras import tracked
 from fsio.runtime.loading.keras.containers import WEIGHTS
 
 _OLD_CONTAINER = "layer_checkpoint_dependencies"
@@ -105,6 +107,12 @@ class Weights:
             own = self.texts(root + name, "weight_names") or ()
             found[name] = [f"{root}{name}/{weight}" for weight in own]
         return None if names is None else found
+
+    @property
+    def objects(self) -> ObjectGraph | None:
+        """In TensorFlow's format, if `tf.keras` wrote it: the objects that have the tensors."""
+        graph = read_graph(self.reader)
+        return graph if graph and tracked.models(graph) else None
 
     @property
     def is_theanos(self) -> bool:

@@ -3,6 +3,8 @@
 import re
 from typing import Any
 
+LEFT_AS_THEY_WERE = ("Highway", "MaxoutDense", "TimeDistributedDense")
+"""The first versions of Keras 2 have these, with their old settings."""
 _KINDS = {"Deconvolution2D": "Conv2DTranspose", "TimeDistributedDense": "Dense"}
 _RENAMED = {
     "atrous_rate": "dilation_rate",
@@ -39,8 +41,9 @@ def modernized(kind: str, config: dict[str, Any]) -> tuple[str, dict[str, Any]]:
         new["data_format"] = _ORDERINGS.get(ordering, ordering)
     if kind == "Embedding":
         new["output_dim"] = new.pop("units")
-    if kind == "BatchNormalization" and new.get("mode") == 0:
-        del new["mode"]
+    if kind.startswith("ZeroPadding") and isinstance(sides := new["padding"], dict):
+        names = ("left", "right") if kind == "ZeroPadding1D" else ("top", "bottom", "left", "right")
+        new["padding"] = [sides.get(f"{name}_pad", 0) for name in names]
     if kind == "ZeroPadding2D" and isinstance(new["padding"], list) and len(new["padding"]) == 4:
         new["padding"] = [new["padding"][:2], new["padding"][2:]]
     return kind, new
@@ -51,27 +54,42 @@ def without_merged_branches(layers: list[Any], config: dict[str, Any]) -> list[A
 
     It returns the layers, and adds the inputs and outputs to `config`.
     """
-    flat: list[Any] = []
+    flat: dict[str, Any] = {}
     inputs: list[Any] = []
 
-    def add(kind: str, settings: dict[str, Any], sources: list[Any]) -> list[Any]:
-        nodes = [sources] if sources else []
-        name = settings["name"]
-        flat.append({"class_name": kind, "config": settings, "name": name, "inbound_nodes": nodes})
-        return [name, 0, 0]
+    def add(item: dict[str, Any], sources: list[Any]) -> list[Any]:
+        """A layer that branches share is listed once. A nested Sequential has no name."""
+        settings = item["config"]
+        name = settings["name"] if isinstance(settings, dict) else f"branch_{len(flat)}"
+        nodes = flat.setdefault(name, item | {"name": name, "inbound_nodes": []})["inbound_nodes"]
+        if sources and sources not in nodes:
+            nodes.append(sources)
+        return [name, nodes.index(sources) if sources else 0, 0]
+
+    def branch(settings: Any) -> list[Any]:
+        if isinstance(settings, list):
+            return chain(settings)
+        flat.update({item["name"]: item for item in settings["layers"]})
+        inputs.extend(settings["input_layers"])
+        return list(settings["output_layers"][0])
 
     def chain(items: list[Any]) -> list[Any]:
         first = items[0]["config"]
         if items[0]["class_name"] == "Merge":
-            sources = [chain(branch["config"]) for branch in first.pop("layers")]
+            sources = [branch(each["config"]) for each in first.pop("layers")]
         else:
-            shape, dtype = first["batch_input_shape"], first.get("input_dtype")
-            settings = {"name": f"{first['name']}_input", "batch_input_shape": shape}
-            sources = [add("InputLayer", settings | {"dtype": dtype}, [])]
-            inputs.extend(sources)
+            while "batch_input_shape" not in first:  # It starts with a model.
+                first = (first if isinstance(first, list) else first["layers"])[0]["config"]
+            settings = {
+                "name": f"{first['name']}_input",
+                "batch_input_shape": first["batch_input_shape"],
+                "dtype": first.get("input_dtype") or first.get("dtype"),
+            }
+            sources = [add({"class_name": "InputLayer", "config": settings}, [])]
+            inputs.extend(source for source in sources if source not in inputs)
         for item in items:
-            sources = [add(item["class_name"], item["config"], sources)]
+            sources = [add(item, sources)]
         return list(sources[0])
 
     config["output_layers"], config["input_layers"] = [chain(layers)], inputs
-    return flat
+    return list(flat.values())

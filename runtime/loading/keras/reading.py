@@ -104,15 +104,25 @@ def _config(uri: str, bundle: Bundle | None, policy: Policy) -> tuple[dict[str, 
 
 
 def _era(described: dict[str, Any], version: str, stored: Weights | None) -> Era:
-    """The JSON of Keras 3, and of the first versions, does not say who wrote it."""
-    version = version or str(described.get("keras_version", ""))
-    if not version:
-        is_first = '"init": ' in json.dumps(described)
-        version = "3" if "module" in described else "1" if is_first else "2"
+    version = version or str(described.get("keras_version", "")) or _implied_version(described)
     is_theanos = described.get("backend") == "theano"
     if stored and stored.groups and (stored.text("backend") or version.startswith("1")):
         is_theanos = stored.is_theanos
     return Era.of(version, is_theanos)
+
+
+def _implied_version(described: dict[str, Any]) -> str:
+    """The JSON of Keras 3, and of the first versions, does not say who wrote it.
+
+    Only a Sequential tells 3.16 from those just before it. A functional model need not, as it
+    lists the masks that its layers were given.
+    """
+    text = json.dumps(described)
+    if "module" not in described:
+        return "1" if '"init": ' in text else "2"
+    if '"optional": ' in text and '"build_input_shape": ' not in text:
+        return "3.16"
+    return "3.8" if '"ragged": ' in text else "3"
 
 
 def _entries(model: Layer) -> dict[str, dict[str, Any]]:

@@ -15,6 +15,7 @@ from typing import Any, Literal, Protocol, TypeVar, Union, get_args, get_origin
 
 import numpy as np
 
+from fsio.checkpoint.schema.dtypes import Array
 from fsio.runtime.core.values import VariableCell
 from fsio.runtime.kernels.common import DType
 from fsio.runtime.loading.keras import activations
@@ -38,8 +39,8 @@ class Kind:
     """One class of layer."""
 
     function: Callable[..., Any]
-    keeps_mask: bool
-    """Whether its output has its input's mask."""
+    keeps_mask_since: int | None
+    """The first Keras in which its output has its input's mask."""
     casts: bool
     """Whether floats are brought to the type of its policy."""
     ignore: re.Pattern[str]
@@ -87,15 +88,16 @@ KINDS: dict[str, Kind] = {}
 
 
 def layer(
-    names: str, *, keeps_mask: bool = False, casts: bool = True, ignore: str = ""
+    names: str, *, keeps_mask: bool = False, since: int = 1, casts: bool = True, ignore: str = ""
 ) -> Callable[[F], F]:
     """Makes a function that of some classes. `#` in a name stands for 1, 2 and 3.
 
-    `ignore` is a pattern for the settings that cannot change the result.
+    `since` is the first Keras in which it keeps a mask. `ignore` is a pattern for the settings that
+    cannot change the result.
     """
 
     def register(function: F) -> F:
-        kind = Kind(function, keeps_mask, casts, re.compile(ignore))
+        kind = Kind(function, since if keeps_mask else None, casts, re.compile(ignore))
         KINDS.update({n.replace("#", rank): kind for n in names.split() for rank in "123"})
         return function
 
@@ -111,6 +113,7 @@ class Construction(Protocol):
 
     def apply(self, layer: Layer, /, *arguments: Any, **keywords: Any) -> Any: ...
     def asset(self, layer: Layer, name: str) -> bytes | None: ...
+    def stored_values(self, layer: Layer) -> list[Array]: ...
     def state(self, name: str, shape: Sequence[int], dtype: DType) -> tuple[Symbol, Symbol]: ...
 
 

@@ -10,6 +10,7 @@ from fsio.checkpoint.schema.dtypes import Array
 from fsio.checkpoint.schema.names import listed
 from fsio.errors import InvalidArgumentError
 from fsio.runtime.kernels.files import read_tensors
+from fsio.runtime.loading.keras import tracked
 from fsio.runtime.loading.keras.config import MODELS, Era, Layer, Weight, snake_case
 from fsio.runtime.loading.keras.files import Weights
 
@@ -48,7 +49,12 @@ def own_keys(layer: Layer, stored: Weights) -> list[str]:
 
 def read(model: Layer, stored: Weights, era: Era) -> Iterator[tuple[Weight, Array]]:
     """Yields each weight that is used, with its value."""
-    keys = _in_order(model, stored.groups, era) if stored.groups else _by_path(model, stored)
+    if stored.groups:
+        keys = _in_order(model, stored.groups, era)
+    elif graph := stored.objects:
+        keys = tracked.keys(model, graph)
+    else:
+        keys = _by_path(model, stored)
     arrays = read_tensors(stored.reader, [k for own in keys.values() for k in own if k])
     for layer, own in keys.items():
         values: list[Any] = [arrays.get(key) for key in own]

@@ -21,7 +21,7 @@ HOPELESS = -1e9
 
 
 @layer(_OF_TRAINING, keeps_mask=True, ignore=".*")
-@layer("Identity", keeps_mask=True, casts=False)
+@layer("Identity", keeps_mask=True, since=3, casts=False)
 def _identity(at: Site, x: Any) -> Any:
     return x
 
@@ -153,6 +153,20 @@ def _prelu(at: Site, x: Symbol, *, shared_axes: int | list[int | None] | None = 
     shared = shared_axes if isinstance(shared_axes, list) else [shared_axes]
     shape = [1 if axis in shared else size for axis, size in enumerate(x.shape)]
     return x.op("Relu") - at.weight("alpha", shape[1:]) * (-x).op("Relu")
+
+
+@layer("ParametricSoftplus", keeps_mask=True)
+def _parametric_softplus(at: Site, x: Symbol) -> Any:
+    alpha, beta = (at.weight(name, x.shape[1:]) for name in ("alpha", "beta"))
+    return alpha * (beta * x).op("Softplus")
+
+
+@layer("SReLU", keeps_mask=True)
+def _s_shaped_relu(at: Site, x: Symbol) -> Any:
+    names = "t_left", "a_left", "t_right", "a_right"
+    start, before, length, after = (at.weight(name, x.shape[1:]) for name in names)
+    end = start + abs(length)
+    return f.clip(x, start, end) - before * (start - x).op("Relu") + after * (x - end).op("Relu")
 
 
 @layer("Softmax", keeps_mask=True, ignore="robust_masking")

@@ -18,7 +18,8 @@ def weight_along(at: Site, name: str, x: Symbol, axes: list[int], trainable: boo
 
 def spread(values: Symbol, x: Symbol, axes: list[int]) -> Symbol:
     shape = [x.size(a) if a in axes else 1 for a in range(min(axes, default=x.ndim), x.ndim)]
-    return values if len(shape) == values.ndim else f.reshape(values, shape)
+    is_ready = len(shape) == values.ndim and axes == sorted(axes)
+    return values if is_ready else f.reshape(values, shape)
 
 
 def _affine(at: Site, x: Symbol, axes: list[int], scale: bool, center: bool) -> Symbol:
@@ -44,11 +45,24 @@ def _batch_normalization(
     scale: bool = True,
     renorm: bool = False,
     virtual_batch_size: Literal[None] = None,
+    mode: Literal[0, 1, 2] = 0,
 ) -> Any:
     x, axes = x.astype(at.dtype), sorted(axes_of(axis, x.ndim))
-    gamma = weight_along(at, "gamma", x, axes) if scale else None
-    beta = weight_along(at, "beta", x, axes) if center else None
-    mean, variance = (weight_along(at, f"moving_{n}", x, axes, False) for n in ("mean", "variance"))
+
+    def weight(name: str, trainable: bool = True) -> Symbol:
+        if len(axes) == 1:
+            return weight_along(at, name, x, axes, trainable)
+        shape = [size if each in axes else 1 for each, size in enumerate(x.shape)]
+        return at.weight(name, shape, trainable=trainable)
+
+    gamma, beta = weight("gamma") if scale else None, weight("beta") if center else None
+    mean, variance = weight("moving_mean", False), weight("moving_variance", False)
+    if mode == 1:  # Keras 1 can take its statistics from each sample, or from the batch at hand.
+        deviation = (f.var(x, -1, True) + epsilon).op("Sqrt") + epsilon
+        return gamma * ((x - f.reduction("Mean", x, -1, True)) / deviation) + beta
+    if mode == 2:
+        others = [each for each in range(x.ndim) if each not in axes]
+        return gamma * _standardized(x, others, epsilon) + beta
     if renorm:
         at.skip("moving_stddev", "renorm_mean", "renorm_stddev")
     gamma = mean.op("OnesLike") if gamma is None else gamma
@@ -71,7 +85,8 @@ def _layer_normalization(
     scale: bool = True,
     rms_scaling: bool = False,
 ) -> Symbol:
-    x, axes = x.astype(at.dtype), sorted(axes_of(axis, x.ndim))
+    x, axes = x.astype(at.dtype), axes_of(axis, x.ndim)
+    axes = sorted(axes) if at.era.major > 2 else axes
     if rms_scaling:
         return _affine(at, x * (f.var(x, axes, True) + epsilon).op("Rsqrt"), axes, True, False)
     return _affine(at, _standardized(x, axes, epsilon), axes, scale, center)

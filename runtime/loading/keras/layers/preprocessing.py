@@ -2,6 +2,8 @@
 
 from typing import Any, Literal
 
+import numpy as np
+
 from fsio.runtime.kernels.common import DType
 from fsio.runtime.loading.keras import functions as f
 from fsio.runtime.loading.keras.layers.convolution import channels_last, in_format
@@ -15,12 +17,12 @@ Dense = Literal[False]
 _EPSILON = 1e-7
 
 
-@layer("Rescaling", keeps_mask=True)
+@layer("Rescaling", keeps_mask=True, since=3)
 def _rescaling(at: Site, x: Symbol, *, scale: Any, offset: Any = 0.0) -> Any:
     return x.astype(at.dtype) * scale + offset
 
 
-@layer("Normalization", keeps_mask=True)
+@layer("Normalization", keeps_mask=True, since=3)
 def _normalization(
     at: Site,
     x: Symbol,
@@ -79,15 +81,30 @@ def _category_encoding(
     return encoded(at, ids, output_mode, num_tokens, stated_dtype(at, output_mode))
 
 
-@layer("Discretization", casts=False, ignore="num_bins|epsilon")
+def _adapted_boundaries(at: Site, count: int) -> list[float]:
+    """Before Keras 3 they are not saved, but a summary of the data is: values, and their shares."""
+    at.skip("summary")
+    if len(stored := at.model.stored_values(at.layer)) != 1:
+        raise NotImplementedError("boundaries that are not in the file")
+    values, shares = stored[0]
+    if len(values) >= count:
+        quantiles, totals = 1 / count + np.arange(0, 1, 1 / count), shares.cumsum()
+        values = np.interp(quantiles, totals / totals[-1], values).astype(FLOAT32)
+    return list(map(float, values[:-1]))
+
+
+@layer("Discretization", casts=False, ignore="epsilon")
 def _discretization(
     at: Site,
     x: Symbol,
     *,
-    bin_boundaries: list[float],
+    bin_boundaries: list[float] | None,
+    num_bins: int | None = None,
     output_mode: Mode = "int",
     sparse: Dense = False,
 ) -> Symbol:
+    if bin_boundaries is None:
+        bin_boundaries = _adapted_boundaries(at, num_bins or 0)
     ids = f.floating(x).op("Bucketize", boundaries=bin_boundaries)
     if output_mode == "int" and at.era.major > 2:
         return ids
@@ -109,7 +126,16 @@ def _cropped_to_ratio(x: Symbol, height: int, width: int) -> Symbol:
     return x[..., spans[0], spans[1], :]
 
 
-@layer("Resizing", ignore="fill_mode|fill_value")
+def _padded_to_ratio(x: Symbol, height: int, width: int, value: float) -> Symbol:
+    sizes = x.size(-3), x.size(-2)
+    wanted = sizes[1] * height // width, sizes[0] * width // height
+    margins = [(part - size) // 2 for size, part in zip(sizes, wanted, strict=True)]
+    margins = [max(n, 0) if isinstance(n, int) else f.clip(n, 0, None) for n in margins]
+    pairs = [[n, n] for n in (*[0] * (x.ndim - 3), *margins, 0)]
+    return f.pad(x, pairs, "constant", value)
+
+
+@layer("Resizing")
 def _resizing(
     at: Site,
     x: Symbol,
@@ -118,12 +144,15 @@ def _resizing(
     width: int,
     interpolation: str = "bilinear",
     crop_to_aspect_ratio: bool = False,
-    pad_to_aspect_ratio: Literal[False] = False,
+    pad_to_aspect_ratio: bool = False,
+    fill_mode: Literal["constant"] = "constant",
+    fill_value: float = 0.0,
     antialias: bool = False,
     data_format: Format = None,
 ) -> Symbol:
     x = channels_last(x, data_format, -3)
     x = _cropped_to_ratio(x, height, width) if crop_to_aspect_ratio else x
+    x = _padded_to_ratio(x, height, width, fill_value) if pad_to_aspect_ratio else x
     y = f.resize(x, [height, width], interpolation, antialias)
     return in_format(y.astype(at.dtype), data_format, -3)
 

@@ -81,14 +81,20 @@ def _cell(at: Site, x: Symbol, holder: str, settings: dict[str, Any]) -> Cell:
 def _lone_cell(
     at: Site,
     x: Symbol,
+    states: Any = None,
     *,
     units: int,
     activation: Any = None,
     recurrent_activation: Any = None,
     use_bias: bool = True,
     reset_after: bool = False,
-) -> list[Cell]:
-    return [_cell(at, x, "", at.layer.config)]
+) -> list[Any]:
+    """Given states, it takes one step. An `RNN` gives none, and takes the steps itself."""
+    cell = _cell(at, x, "", at.layer.config)
+    if states is None:
+        return [cell]
+    new = cell.step(cell.inputs, *leaves(states))
+    return [new[0], *new]
 
 
 @layer("StackedRNNCells", casts=False)
@@ -131,7 +137,10 @@ def _run(
 
     element = [-1 if size is None else size for size in shape]
     empty = graph.op("TensorListReserve", element, xs.size(0), gives=(), element_dtype=xs.dtype)
-    outputs, last, *states = graph.loop(xs.size(0), [empty, zeros, *states], turn)
+    before = (
+        states[0] if at.era.has_states_for_gaps and not at.layer.config.get("unroll") else zeros
+    )
+    outputs, last, *states = graph.loop(xs.size(0), [empty, before, *states], turn)
     for (handle, _), state in zip(kept, states, strict=False):
         graph.ops("AssignVariableOp", handle, state, gives=[])
     gives = (xs.shape[0], *shape)

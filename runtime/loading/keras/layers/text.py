@@ -135,6 +135,7 @@ class _Lookup:
         if (given := config.get("idf_weights")) is None:
             weights = at.weight("idf_weights", [depth], trainable=False)
         else:
+            at.skip(*["idf_weights"] * (at.era.major < 3))  # Keras 2 stores them as well.
             weights = at.graph.tensor(given, FLOAT32)
             if not self._had_special:
                 weights = f.pad(weights, [[self._start, 0]], "constant", float(np.mean(given)))

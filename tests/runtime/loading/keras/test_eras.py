@@ -79,6 +79,71 @@ def test_a_sequential_that_merges_others(tmp_path):
     close(model(x, y), x @ normal(3, 2) * np.maximum(y, 0))
 
 
+def test_merged_branches_may_share_layers_and_hold_models(tmp_path):
+    def sequential(*items):
+        return {"class_name": "Sequential", "config": [i | {"weights": 0} for i in items]}
+
+    shared = first("Dense", "d", [3], normal(3, 3), output_dim=3, bias=False)
+    relu = first("Activation", "r", [3], activation="relu")
+    x = first("InputLayer", "x", [3]) | {"name": "x", "inbound_nodes": []}
+    ends = {"input_layers": [["x", 0, 0]], "output_layers": [["x", 0, 0]]}
+    functional = {"class_name": "Model", "config": {"name": "f", "layers": [x], **ends}}
+    branches = [sequential(shared), sequential(sequential(relu), shared), functional]
+    config = sequential(layer("Merge", "m", layers=branches, mode="concat"))
+    model = runtime.load(write(tmp_path / "m.h5", [shared], "1.2.2", config=config))
+    a, b, c = normal(3, 4, 3)
+    close(model(a, b, c), np.hstack([a @ normal(3, 3), np.maximum(b, 0) @ normal(3, 3), c]))
+
+
+@pytest.mark.parametrize("version", ["1.2.2", "2.0.8"])
+def test_highway_and_maxout(tmp_path, version):
+    x, (w, carry), (b, carry_b) = normal(5, 3), normal(2, 3, 3), normal(2, 3)
+    old = {"init": "uniform", "bias": True}
+    highway = first("Highway", "h", [3], w, carry, b, carry_b, activation="tanh", **old)
+    pieces = normal(4, 3, 2), normal(4, 2)
+    maxout = layer("MaxoutDense", "m", *pieces, output_dim=2, nb_feature=4, **old)
+    gate = 1 / (1 + np.exp(-x @ carry - carry_b))
+    mixed = gate * np.tanh(x @ w + b) + (1 - gate) * x
+    model = runtime.load(write(tmp_path / "m.h5", [highway, maxout], version))
+    close(model(x), (np.dot(mixed, pieces[0]) + pieces[1]).max(1))
+
+
+def test_keras_1_deconvolution(tmp_path):
+    kernel, x = normal(4, 3, 2, 2), normal(1, 3, 2, 2)
+    settings = {"nb_filter": 4, "nb_row": 2, "nb_col": 2, "subsample": [2, 2], "bias": False}
+    settings |= {"output_shape": [None, 4, 4, 4], "dim_ordering": "th"}
+    up = first("Deconvolution2D", "d", x.shape[1:], kernel, **settings)
+    expected = np.einsum("bchw,fcij->bfhiwj", x, kernel).reshape(1, 4, 4, 4)
+    close(runtime.load(write(tmp_path / "m.h5", [up], "1.2.2"))(x), expected)
+
+
+def test_layers_and_settings_that_only_keras_1_has(tmp_path):
+    def answer(kind, *weights, **settings):
+        only = first(kind, "only", (4, 3), *weights, **settings)
+        return runtime.load(write(tmp_path / f"{kind}.h5", [only], "1.2.2"))(x)
+
+    x, (a, b, c, d), statistics = normal(5, 4, 3), normal(4, 4, 3), normal(4, 3)
+    close(answer("ParametricSoftplus", a, b, alpha_init=0.2), a * np.log1p(np.exp(b * x)))
+    end = a + abs(c)
+    pieces = np.select([x < a, x > end], [a + b * (x - a), end + d * (x - end)], x)
+    close(answer("SReLU", a, b, c, d, t_left_init="zero"), pieces)
+    close(answer("ZeroPadding1D", padding={"right_pad": 2}), np.pad(x, [(0, 0), (0, 2), (0, 0)]))
+    for mode, axes, added in (1, 2, 0.1), (2, (0, 1), 0):
+        deviation = np.sqrt(x.var(axes, keepdims=True) + 0.1) + added
+        expected = statistics[0] * (x - x.mean(axes, keepdims=True)) / deviation + statistics[1]
+        close(answer("BatchNormalization", *statistics, mode=mode, epsilon=0.1), expected)
+
+
+@pytest.mark.parametrize(("version", "repeats"), [("2.2.4", True), ("2.2.5", False)])
+def test_what_a_stateful_layer_gives_before_its_first_real_step(tmp_path, version, repeats):
+    ones, settings = np.ones((1, 1), "f"), {"return_sequences": True, "stateful": True}
+    rnn = layer("SimpleRNN", "r", ones, ones, units=1, use_bias=False, **settings)
+    masking = layer("Masking", "m", batch_input_shape=[1, 1, 1])
+    model = runtime.load(write(tmp_path / "m.h5", [masking, rnn], version))
+    close(model([[[1]]]), np.tanh(1))
+    close(model([[[0]]]), np.tanh(1) * repeats)
+
+
 def test_nodes_of_tensorflow_graphs(tmp_path):
     def node(name, op, sources, constants, **attributes):
         attributes["T"] = {"type": "DT_FLOAT"}
