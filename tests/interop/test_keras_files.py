@@ -123,6 +123,13 @@ def test_json_with_a_checkpoint_of_tensorflows(name, tmp_path):
         runtime.load(tmp_path / "model.json", checkpoint=tmp_path / "own")
 
 
+def test_the_resize_of_tensorflow_1_is_not_taken_for_todays(tmp_path):
+    x = tf_keras.Input((3, 3, 1))
+    tf_keras.Model(x, tf.compat.v1.image.resize(x, (5, 5))).save(path := str(tmp_path / "model.h5"))
+    with pytest.raises(fsio.UnimplementedError, match=r"compat\.v1\.image\.resize"):
+        runtime.load(path)
+
+
 @pytest.mark.parametrize("is_functional", [False, True])
 def test_json_with_no_version_passes_masks_as_its_keras_does(is_functional, tmp_path):
     layers = keras.layers

@@ -277,6 +277,7 @@ def operations(k):
         o.tile(a, (1, 2, 1)),
     ]
     ys += [o.squeeze(o.expand_dims(x, 1), 1), o.cumsum(x, 1), o.flip(x, 2), o.normalize(x)]
+    ys += [o.top_k(x, 2)[0], o.image.resize(x[..., None], (3, 5), "bicubic"), o.copy(x)]
     return x, [*ys, o.repeat(x, 2, 1), o.one_hot(o.argmin(x, 1), 4), o.sqrt(o.abs(x)), o.relu(x)]
 
 
@@ -297,4 +298,7 @@ def functions(k):
     ys += [tf.squeeze(tf.expand_dims(x, 1), axis=1), tf.gather(x, [0, 2], axis=2), tf.nn.gelu(x)]
     ys += [tf.transpose(x, perm=[0, 2, 1]), tf.math.l2_normalize(x, axis=-1), tf.norm(x, axis=1)]
     ys += [tf.image.resize(tf.expand_dims(x, -1), (3, 3)), tf.nn.bias_add(a, [1.0, 2.0])]
+    whole = tf.cast(x * 4, tf.int32)
+    ys += [tf.reduce_mean(whole, 1), whole / 2, tf.identity(x)]
+    ys += [tf.nn.bias_add(a, [3.0, 4.0], data_format="NHWC")]
     return x, [*ys, tf.cast(x, tf.int32), tf.unstack(x, axis=1)[1], tf.tile(a, [1, 2, 1])]

@@ -123,6 +123,7 @@ class ObjectGraph:
         return by_path[path]
 
     def edges(self, node: int) -> list[tuple[str, int]]:
+        """Returns a node's children and slots, each with its label. The root is node 0."""
         children = [(child.local_name, child.node_id) for child in self._nodes[node].children]
         return children + self._slots.get(node, [])
 

@@ -16,6 +16,8 @@ from fsio.runtime.loading.keras.symbols import FUNCTIONS, Symbol, dtype_named
 MODELS = ("Sequential", "Functional", "Model")
 _INNER_LAYERS = ("layer", "backward_layer", "cell")
 _CONSTANT = "_CONSTANT_VALUE"
+_CLASSES = {"GroupQueryAttention": "GroupedQueryAttention"}
+"""A config may have the public name of a class, where its weights have the real one."""
 
 
 class Era(NamedTuple):
@@ -39,6 +41,15 @@ class Era(NamedTuple):
     def has_masks_end(self) -> bool:
         """Whether a mask ends at a recurrent or a time-distributed layer."""
         return self.version >= (3, 16)
+
+    @property
+    def is_early_3(self) -> bool:
+        return (3,) <= self.version < (3, 4)
+
+    @property
+    def has_softmax_zeroed(self) -> bool:
+        """Whether the Softmax layer gives zeros for a row that is all masked."""
+        return self.version >= (3, 10)
 
     @property
     def has_states_for_gaps(self) -> bool:
@@ -211,12 +222,12 @@ class _Parser:
         """A user's class may have the name of one of Keras's, and an op that of a layer."""
         if module is None:
             is_op = self._era.major > 2 and "trainable" not in config
-            is_op &= snake_case(kind) in FUNCTIONS
+            is_op &= any(module + snake_case(kind) in FUNCTIONS for module in ("", "image."))
         elif not re.match(r"(tf_)?keras(_core)?($|\.)|tensorflow\.", module):
             return f"{module}.{kind}"
         else:
             is_op = ".ops" in module
-        return f"ops.{snake_case(kind)}" if is_op else kind
+        return f"ops.{snake_case(kind)}" if is_op else _CLASSES.get(kind, kind)
 
     def _wrapper(self, layer: Layer, depth: int) -> None:
         config = layer.config

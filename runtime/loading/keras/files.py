@@ -8,8 +8,8 @@ from typing import Any
 
 import fsio
 from fsio import store, uris
+from fsio.checkpoint import ObjectGraph, read_graph
 from fsio.checkpoint.access.reader import Reader
-from fsio.checkpoint.formats.bundle.objects import ObjectGraph, read_graph
 from fsio.checkpoint.formats.common import strict_json, zips
 from fsio.checkpoint.schema.policy import Policy
 from fsio.checkpoint.transfer.files import FileSet

@@ -283,7 +283,7 @@ def letters(count: int, start: int = 0) -> str:
     return "abcdefghijklmnopqrstuvwxyz"[start : start + count]
 
 
-@function("tf.image.resize")
+@function("tf.image.resize", "image.resize")
 def resize(x: Symbol, size: Any, method: str = "bilinear", antialias: bool = False) -> Symbol:
     if x.ndim == 3:
         return squeeze(resize(expand_dims(x, 0), size, method, antialias), 0)

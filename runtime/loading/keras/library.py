@@ -16,7 +16,6 @@ from fsio.runtime.loading.keras.symbols import BOOL, FUNCTIONS, INT32, Symbol, d
 _UNARY = """
     absolute:Abs abs:Abs negative:Neg sign:Sign square:Square floor:Floor ceil:Ceil rint:Round
     tf.round:Round isnan:IsNan isinf:IsInf isfinite:IsFinite stop_gradient:StopGradient
-    identity:Identity copy:Identity positive:Identity
 """
 _OF_FLOATS = """
     exp:Exp expm1:Expm1 log:Log log1p:Log1p sqrt:Sqrt rsqrt:Rsqrt reciprocal:Reciprocal erf:Erf
@@ -83,6 +82,18 @@ def _tf_cumsum(x: Symbol, axis: int = 0, exclusive: bool = False, reverse: bool 
     return x.op("Cumsum", axis, exclusive=exclusive, reverse=reverse)
 
 
+@f.function("tf.reduce_mean")
+def _tf_mean(x: Symbol, axis: Any = None, keepdims: bool = False) -> Symbol:
+    return x.op("Mean", axes_of(axis, x.ndim), keep_dims=bool(keepdims))
+
+
+@f.function("tf.truediv", "tf.divide")
+def _tf_divide(x: Any, y: Any) -> Symbol:
+    x, y = f.alike([x, y])
+    is_wide = x.dtype.kind in "iu" and x.dtype.itemsize > 2
+    return f.binary("RealDiv", x.astype("float64") if is_wide else x, y)
+
+
 @f.function("swapaxes", "matrix_transpose")
 def _swapaxes(x: Symbol, axis1: int = -1, axis2: int = -2) -> Symbol:
     order = list(range(x.ndim))
@@ -112,6 +123,7 @@ FUNCTIONS.update({name: partial(_unary, op, False) for name, op in _pairs(_UNARY
 FUNCTIONS.update({name: partial(_unary, op, True) for name, op in _pairs(_OF_FLOATS)})
 FUNCTIONS.update({name: partial(f.binary, op) for name, op in _pairs(_BINARY)})
 FUNCTIONS.update({name: partial(f.reduction, op) for name, op in _pairs(_REDUCTIONS)})
+FUNCTIONS.update(dict.fromkeys(["identity", "copy", "positive"], lambda x: x))
 FUNCTIONS.update(
     bitwise_and=partial(_bitwise, "LogicalAnd"),
     bitwise_or=partial(_bitwise, "LogicalOr"),

@@ -29,6 +29,8 @@ from fsio.runtime.loading.writer import attribute, type_of
 from fsio.runtime.planning.functions import Parameters, Variant
 
 _MOST_NAMED = 10
+_SIGNS = {'"optional": ': "3.13", '"ragged": ': "3.9", '"DTypePolicy"': "3.4"}
+"""What Keras 3 has added to its JSON, the latest first."""
 
 
 class _Column(Port):
@@ -122,7 +124,7 @@ def _implied_version(described: dict[str, Any]) -> str:
         return "1" if '"init": ' in text else "2"
     if '"optional": ' in text and '"build_input_shape": ' not in text:
         return "3.16"
-    return "3.8" if '"ragged": ' in text else "3"
+    return next((version for sign, version in _SIGNS.items() if sign in text), "3")
 
 
 def _entries(model: Layer) -> dict[str, dict[str, Any]]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from fsio.checkpoint.formats.bundle.objects import ObjectGraph
+from fsio.checkpoint import ObjectGraph
 from fsio.errors import InvalidArgumentError
 from fsio.runtime.loading.keras.config import MODELS, Layer
 

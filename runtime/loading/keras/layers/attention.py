@@ -35,7 +35,7 @@ def _projected(
     return f.reshape(project(f.reshape(x, [-1, kernel.size(0)]), kernel, bias), [*front, *sizes])
 
 
-@layer("MultiHeadAttention GroupedQueryAttention GroupQueryAttention", ignore=_HOW)
+@layer("MultiHeadAttention GroupedQueryAttention", ignore=_HOW)
 def _multi_head_attention(
     at: Site,
     query: Symbol,
@@ -95,7 +95,7 @@ def _multi_head_attention(
         scores = f.where(mask, scores, HOPELESS)
     scores = activations.softmax(scores, list(range(-len(axes), 0)))
     is_spelled_out = dropout or return_attention_scores or queries.ndim != 4
-    if mask is not None and at.era.major > 2 and is_spelled_out:  # Its Softmax layer does this.
+    if mask is not None and at.era.has_softmax_zeroed and is_spelled_out:
         scores = f.where(mask, scores, 0)
 
     y = f.einsum(f"{product},{source}->{target}", scores, values)
@@ -139,7 +139,7 @@ def _attention(
         masks.append(_distances(query, key, -2) >= 0)
     mask = _all_of(masks)
     scores = (scores if mask is None else f.where(mask, scores, HOPELESS)).op("Softmax")
-    if mask is not None and at.era.major > 2:
+    if mask is not None and at.era.version >= (3, 16):
         scores = f.where(mask, scores, 0)
     y = f.matmul(scores, value)
     if query_mask is not None:

@@ -176,7 +176,7 @@ def _softmax(at: Site, x: Symbol, mask: Symbol | None = None, *, axis: Sizes = -
         return activations.softmax(x, axis)
     mask = mask if mask.dtype == BOOL else mask > 0.5
     y = activations.softmax(f.where(mask, x, HOPELESS), axis)
-    return f.where(mask, y, 0) if at.era.major > 2 else y
+    return f.where(mask, y, 0) if at.era.has_softmax_zeroed else y
 
 
 @layer("SpectralNormalization", ignore="power_iterations")

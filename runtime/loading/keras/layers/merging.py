@@ -15,8 +15,9 @@ _MODES = {"sum": "Add", "ave": "Average", "mul": "Multiply", "max": "Maximum"}
 _OF_SHAPES = r"output_(shape|mask)(_type)?|mode_type|arguments"
 
 
-def _masks(xs: list[Symbol]) -> list[Symbol]:
-    return [x.mask for x in xs if x.mask is not None]
+def _masks(at: Site, xs: list[Symbol]) -> list[Symbol]:
+    """At first, Keras 3 did not look for masks in a list."""
+    return [x.mask for x in xs if x.mask is not None and not at.era.is_early_3]
 
 
 @layer(" ".join(_OPS))
@@ -25,7 +26,7 @@ def _elementwise(at: Site, xs: list[Symbol]) -> Symbol:
 
 
 def _combined(at: Site, xs: list[Symbol], kind: str) -> Symbol:
-    masks, rank, is_new = _masks(xs), max(x.ndim for x in xs), at.era.major > 2
+    masks, rank, is_new = _masks(at, xs), max(x.ndim for x in xs), at.era.major > 2
     is_all_masked = len(masks) == len(xs)
     merge: Callable[[Symbol, Symbol], Symbol] = partial(f.binary, _OPS[kind])
     parts = [f.expand_dims(x, list(range(1, 1 + rank - x.ndim))) for x in xs]
@@ -53,7 +54,7 @@ def _of_unmasked(merge: Callable[[Symbol, Symbol], Symbol], x: Symbol, y: Symbol
 @layer("Concatenate")
 def _concatenate(at: Site, xs: list[Symbol], *, axis: int = -1) -> Symbol:
     y = f.concatenate(xs, axis)
-    if not _masks(xs):
+    if not _masks(at, xs):
         return y
     masks = []
     for x in xs:

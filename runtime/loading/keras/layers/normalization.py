@@ -86,7 +86,6 @@ def _layer_normalization(
     rms_scaling: bool = False,
 ) -> Symbol:
     x, axes = x.astype(at.dtype), axes_of(axis, x.ndim)
-    axes = sorted(axes) if at.era.major > 2 else axes
     if rms_scaling:
         return _affine(at, x * (f.var(x, axes, True) + epsilon).op("Rsqrt"), axes, True, False)
     return _affine(at, _standardized(x, axes, epsilon), axes, scale, center)

@@ -12,10 +12,9 @@ from fsio.runtime.loading.keras.config import Layer
 from fsio.runtime.loading.keras.symbols import FUNCTIONS, Symbol, dtype_named
 from fsio.runtime.loading.keras.table import Site, layer
 
-_MODULE = re.compile(r"^(math|nn|linalg|__operators__|compat\.v1(\.nn)?(?!\.where))\.")
+_MODULE = re.compile(r"^(math|nn|linalg|__operators__|compat\.v1(\.nn)?(?!\.where|\.image))\.")
 _FUNCTIONS = {
     "concat": "concatenate",
-    "truediv": "divide",
     "realdiv": "divide",
     "pow": "power",
     "floordiv": "floor_divide",
@@ -42,6 +41,7 @@ _PARAMETERS = {
     "depth": "num_classes",
     "key": "slice_spec",
     "keepdims": "keep_dims",
+    "method": "interpolation",
     "pad_width": "paddings",
     "repeats": "multiples reps",
     "sections": "num_or_size_splits indices_or_sections",
@@ -52,14 +52,23 @@ _PARAMETERS = {
     "y": "x2 b other",
 }
 _OURS = {theirs: ours for ours, names in _PARAMETERS.items() for theirs in names.split()}
-_DEFAULTS = {"conjugate": False, "preserve_aspect_ratio": False, "beta": 1.0}
+_DEFAULTS: dict[str, Any] = {
+    **dict.fromkeys(["conjugate", "preserve_aspect_ratio"], False),
+    **dict.fromkeys(["crop_to_aspect_ratio", "pad_to_aspect_ratio"], False),
+    "beta": 1.0,
+    "data_format": "NHWC",
+    "fill_mode": "constant",
+    "fill_value": 0.0,
+    "is_stable": True,
+}
 _OF_MATMUL = re.compile(r"adjoint_.|._is_sparse|grad_.")
 
 
 def function_of(layer: Layer) -> Callable[..., Any] | None:
     """Returns the function that an op layer names, if we have it."""
     if layer.kind.startswith("ops."):
-        return FUNCTIONS.get(layer.kind.removeprefix("ops."))
+        name = layer.kind.removeprefix("ops.")
+        return FUNCTIONS.get(name) or FUNCTIONS.get(f"image.{name}")
     name = _MODULE.sub("", layer.config["function"])
     return FUNCTIONS.get(f"tf.{name}") or FUNCTIONS.get(_FUNCTIONS.get(name, name))
 

@@ -78,6 +78,8 @@ def _category_encoding(
     sparse: Dense = False,
 ) -> Symbol:
     ids = x if x.dtype == INT64 else x.astype(INT32)
+    if output_mode == "one_hot" and at.era.is_early_3:  # A column keeps its axis.
+        ids = f.expand_dims(ids, -1)
     return encoded(at, ids, output_mode, num_tokens, stated_dtype(at, output_mode))
 
 

@@ -174,6 +174,21 @@ def test_what_a_bidirectional_layer_gives_for_a_masked_step(tmp_path, version, m
     close(model([[[1], [0]]])[0, :, 0], [np.tanh(1), np.tanh(1) * (masked == "repeated")])
 
 
+@pytest.mark.parametrize(("version", "steps"), [("3.3.3", 2), ("3.4.1", 1)])
+def test_which_steps_of_a_sum_are_masked(tmp_path, version, steps):
+    def node(kind, name, *sources, **config):
+        inbound = [[[source, 0, 0, {}] for source in sources]] * bool(sources)
+        made = layer(kind, name, trainable=True, **config)
+        return made | {"name": name, "inbound_nodes": inbound}
+
+    layers = [node("InputLayer", "x", batch_shape=[None, 2, 1]), node("Masking", "m", "x")]
+    layers += [node("Add", "sum", "m", "m"), node("GlobalAveragePooling1D", "y", "sum")]
+    ends = {"input_layers": [["x", 0, 0]], "output_layers": [["y", 0, 0]]}
+    config = {"class_name": "Functional", "config": {"layers": layers, **ends}}
+    model = runtime.load(write(tmp_path / "m.h5", [], version, config=config))
+    close(model([[[3], [0]]]), 6 / steps)
+
+
 @pytest.mark.parametrize("slash", "/\\")
 def test_archives_of_keras_2_12(tmp_path, slash):
     layers = [first("Dense", "a", [2], units=2, use_bias=False)]
