@@ -12,11 +12,13 @@ from typing import Any, TypeVar
 
 from fsspec import AbstractFileSystem
 from fsspec.callbacks import DEFAULT_CALLBACK
+from fsspec.compression import compr
+from fsspec.core import get_compression
 from fsspec.implementations.local import make_path_posix
 from fsspec.utils import isfilelike, stringify_path
 
 import fsio
-from fsio.integrations.fsspec_files import ReadFile, TextWriteFile, WriteFile
+from fsio.integrations.fsspec_files import CompressedFile, ReadFile, TextWriteFile, WriteFile
 
 T = TypeVar("T")
 Info = dict[str, Any]
@@ -132,14 +134,25 @@ class FsioFileSystem(AbstractFileSystem):  # type: ignore[misc]
         else:
             _map(fsio.rmtree, _outermost(self.expand_path(path)))
 
-    def open(self, path: str, mode: str = "rb", *args: Any, **kwargs: Any) -> Any:
-        if "b" in mode or "r" in mode:
-            return super().open(path, mode, *args, **kwargs)
+    def open(
+        self,
+        path: str,
+        mode: str = "rb",
+        block_size: int | None = None,
+        cache_options: object = None,
+        compression: str | None = None,
+        **kwargs: Any,
+    ) -> Any:
+        if "r" in mode:
+            return super().open(path, mode, compression=compression, **kwargs)
+        # Bad arguments must not leave an empty file.
+        compression = get_compression(stringify_path(path), compression)
         text = {key: kwargs.pop(key, None) for key in ("encoding", "errors", "newline")}
-        io.TextIOWrapper(io.BytesIO(), **text)  # Bad arguments must not leave an empty file.
-        return TextWriteFile(
-            super().open(path, mode.replace("t", "") + "b", *args, **kwargs), **text
-        )
+        io.TextIOWrapper(io.BytesIO(), **text)
+        file = super().open(path, mode.replace("t", "").replace("b", "") + "b", **kwargs)
+        if compression:
+            file = CompressedFile(file, compr[compression](file, mode=mode[0]))
+        return file if "b" in mode else TextWriteFile(file, **text)
 
     def _open(self, path: str, mode: str = "rb", autocommit: bool = True, **_: object) -> Any:
         if "r" in mode:

@@ -154,6 +154,41 @@ def test_an_exception_keeps_the_old_content(fs, top, mode, data):
     assert fs.cat(f"{top}/f") == b"old"
 
 
+@pytest.mark.parametrize("compression", [None, "gzip", "bz2", "xz", "zip"])
+@pytest.mark.parametrize("mode", ["wb", "wt", "ab"])
+@pytest.mark.parametrize("through", ["fs.open", "fsspec.open"])
+def test_wrappers_publish_only_after_a_clean_block(fs, memory_uri, through, mode, compression):
+    opener, uri = fs.open if through == "fs.open" else fsspec.open, f"fsio://{memory_uri}/f"
+    data = "text" if "t" in mode else b"text"
+    try:
+        raise KeyError
+    except KeyError:  # An exception that is being handled outside the block is no failure of it.
+        with opener(uri, mode, compression=compression) as kept:
+            kept.write(data)
+    with fsspec.open(uri, compression=compression) as file:
+        assert file.read() == b"text"
+    before = fs.cat(uri)
+    with pytest.raises(ZeroDivisionError), opener(uri, mode, compression=compression) as file:
+        file.write(data * 2) / 0
+    del file
+    assert fs.cat(uri) == before
+
+
+def test_an_unknown_compression_keeps_the_old_content(fs, memory_uri):
+    fs.pipe(f"{memory_uri}/f", b"old")
+    with pytest.raises(ValueError, match="gzipp"):
+        fs.open(f"{memory_uri}/f", "wb", compression="gzipp")
+    assert fs.cat(f"{memory_uri}/f") == b"old"
+
+
+def test_a_compressed_file_waits_for_its_transaction(fs, memory_uri):
+    with fs.transaction:
+        with fs.open(f"{memory_uri}/f", "wb", compression="gzip") as file:
+            file.write(b"text")
+        assert not fs.exists(f"{memory_uri}/f")
+    assert gzip.decompress(fs.cat(f"{memory_uri}/f")) == b"text"
+
+
 def test_transactions(fs, top):
     with fs.transaction:
         fs.write_text(f"{top}/a", "a")

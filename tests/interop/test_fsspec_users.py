@@ -22,6 +22,18 @@ def top(request):
     return request.getfixturevalue(f"{request.param}_uri")
 
 
+@pytest.mark.parametrize("name", ["table.csv", "table.csv.gz"])
+def test_a_table_that_fails_halfway_keeps_the_old_one(memory_uri, name):
+    class Unprintable:
+        def __str__(self):
+            raise ZeroDivisionError
+
+    FRAME.to_csv(uri := f"fsio://{memory_uri}/{name}", index=False)
+    with pytest.raises(ZeroDivisionError):
+        pd.DataFrame({"n": [1, 2, Unprintable()]}).to_csv(uri, chunksize=1)
+    assert pd.read_csv(uri).equals(FRAME)
+
+
 def test_pandas(top):
     FRAME.to_csv(f"fsio://{top}/new/table.csv.gz", index=False)
     FRAME.to_parquet(f"fsio://{top}/new/table.parquet")
