@@ -4,6 +4,7 @@ import base64
 import contextlib
 import hashlib
 import io
+import re
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -27,6 +28,9 @@ from fsio.plugins.transport import Reply, Transport, Verify, refusal
 
 Fields = dict[str, Any]
 """The parameters or the result of an operation, as S3's API reference names them."""
+
+# Not all of the domain: another store may stand behind one of its machines or load balancers.
+_AMAZON = re.compile(r"(.+\.)?s3[\w-]*(\.dualstack)?(\.[\w-]+)?(\.vpce)?\.amazonaws\.com(\.cn)?")
 
 _BY_CODE: dict[str, type[errors.Error]] = {
     "AccessDenied": errors.PermissionDeniedError,
@@ -102,8 +106,8 @@ class S3Session:
             self._ranges = RangeRequests(self._transport)
             self._client = self._connect(session, signed=False)
             endpoint = urlsplit(self._client.meta.endpoint_url)
-            self.is_amazon = ".amazonaws.com" in endpoint.netloc
-            self._is_emulated = endpoint.scheme == "http" and not self.is_amazon
+            self.is_amazon = bool(_AMAZON.fullmatch(endpoint.hostname or ""))
+            self._is_emulated = endpoint.scheme == "http" and ".amazonaws." not in endpoint.netloc
             if not options.anon:
                 self._credentials = s3_login.find(session, self._is_emulated)
                 self._client = self._connect(session, signed=True)

@@ -9,7 +9,7 @@ from fsio import checkpoint, registry, store
 from fsio.conformance.races import number_in, state
 from fsio.errors import AbortedError, InvalidArgumentError, UnimplementedError
 from fsio.plugin import MIB
-from fsio.plugins.s3_session import S3Session
+from fsio.plugins.s3_session import S3Options, S3Session
 from tests.support import races
 from tests.support.buckets import PART, leftovers, noise
 
@@ -175,3 +175,22 @@ def test_a_stream_too_long_for_even_parts_fails_at_once(s3_uri, accent):
 def test_streams_to_r2_start_with_larger_parts(configure):
     configure("s3://on-r2", endpoint_url="https://account.r2.cloudflarestorage.com")
     assert store.tuning("s3://on-r2/file").stream_part_size == 32 * MIB
+
+
+@pytest.mark.parametrize(
+    ("host", "is_amazon"),
+    [
+        ("s3.amazonaws.com", True),
+        ("s3-fips.dualstack.us-east-1.amazonaws.com", True),
+        ("s3.cn-north-1.amazonaws.com.cn", True),
+        ("s3express-usw2-az1.us-west-2.amazonaws.com", True),
+        ("bucket.vpce-1a2b-3c.s3.us-east-1.vpce.amazonaws.com", True),
+        ("s3-gateway-123.us-east-1.elb.amazonaws.com", False),
+        ("s3-gateway-123.elb.us-east-1.amazonaws.com", False),
+        ("ec2-203-0-113-5.compute-1.amazonaws.com:9000", False),
+        ("s3.amazonaws.com.example.org", False),
+    ],
+)
+def test_only_s3_itself_is_trusted_untried(host, is_amazon):
+    options = S3Options(endpoint_url=f"https://{host}", anon=True)
+    assert S3Session(options, lambda: pytest.fail("a request was sent")).is_amazon == is_amazon
