@@ -35,7 +35,9 @@ class FileReader(Reader):
                 raise
         with contextlib.suppress(OSError):  # A listing tells a mount what another host has done.
             os.listdir(os.path.dirname(self._path) or os.curdir)
-        raise _replaced()
+        stale = _replaced()
+        stale.errno = errno.ESTALE
+        raise stale
 
     def _is_cached(self, offset: int) -> bool:
         """The probe caches its page, so a file that is read again and again ends up cached."""

@@ -60,7 +60,8 @@ class StagedUpload(_FileUpload):
         new_mode = 0o666 if options.mode is None else options.mode
         # Private until it has the old file's mode.
         mode = new_mode if old is None and not options.heir_of else new_mode & 0o600
-        nameless = None if self.in_order else syscalls.open_nameless(self._directory, mode)
+        can_name_later = mount.links and not self.in_order
+        nameless = syscalls.open_nameless(self._directory, mode) if can_name_later else None
         self._is_nameless = nameless is not None
         self._file = nameless or io.FileIO(
             self._temporary, "x", opener=lambda path, flags: os.open(path, flags, mode)
@@ -114,7 +115,11 @@ class StagedUpload(_FileUpload):
     def _name_temporary(self) -> None:
         if self._is_nameless:
             syscalls.link_nameless(self._file, self._temporary)
+        is_late = self.in_order and not os.fstat(self._file.fileno()).st_size
         self._file.close()
+        if is_late:  # rclone stores an empty file after its close, and a reader waits for that.
+            with contextlib.suppress(OSError):
+                io.FileIO(self._temporary).close()
 
     def _swap(self, version: str) -> None:
         try:

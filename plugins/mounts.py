@@ -29,6 +29,7 @@ class Mount(NamedTuple):
     """A write that is not at the end of its file fails, or costs a local copy of the file."""
     renames: bool = True
     appends: bool = True
+    links: bool = True
     needs_sync: bool = True
     """On gcsfuse a close is durable, and a sync would cost one of its few turns at streaming."""
 
@@ -107,10 +108,11 @@ def _try_out(folder: str, is_coherent: bool, is_fuse: bool) -> Mount:
         with io.FileIO(name, "x") as file:
             file.write(b".")
             in_order = is_fuse or not _works(lambda: syscalls.write_at(file, 0, [b"."]))
-        is_sound = is_coherent and _works(lambda: os.link(name, linked)) and _locks(name)
+        links = not is_fuse and _works(lambda: os.link(name, linked))
+        is_sound = is_coherent and links and _locks(name)
         appends = _works(lambda: _append(name))
         renames = _works(lambda: os.replace(name, moved))
-        return Mount(is_sound and renames and not in_order, in_order, renames, appends)
+        return Mount(is_sound and renames and not in_order, in_order, renames, appends, links)
     finally:
         for made in (name, linked, moved):
             with contextlib.suppress(OSError):

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import errno
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache, cached_property
 from typing import Any, Self, TypeVar
@@ -289,6 +290,8 @@ class Reader:
             if isinstance(error, DataLossError | NotFoundError | AbortedError):
                 self._files.catch_up()
                 self.check_current()
+            if isinstance(error, AbortedError) and error.errno == errno.ESTALE:
+                raise ReplacedError(error.message, error.uri) from None  # A cached stat hides it.
             if isinstance(error, DataLossError):
                 refuse_stand_in(error.uri, self._files)
             if isinstance(error, DamagedTensorError) and (name := self._name(error.stored)):

@@ -3,6 +3,7 @@
 import errno
 import fcntl
 import io
+import itertools
 import os
 import random
 import types
@@ -28,6 +29,7 @@ MOUNTS = {
     "rclone": (":s3:x", "fuse.rclone", "rw", NO_LINKS | {"seek": errno.ESPIPE}),
     "mountpoint": ("mountpoint-s3", "fuse", "rw", NO_LINKS | {"seek": 22, "rename": errno.ENOSYS}),
     "unnamed, with no locks": ("sda", "ext4", "rw", {"flock": 524}),
+    "unnamed, with no links": ("sda", "ext4", "rw", NO_LINKS),
     "unnamed, with no rename": ("sda", "ext4", "rw", {"seek": 22, "rename": errno.ENOSYS}),
 }
 
@@ -195,6 +197,20 @@ def test_a_load_starts_again_on_a_stale_handle(tmp_path, monkeypatch, name):
     assert number_in(tmp_path / name) == 2
 
 
+@pytest.mark.parametrize("reads", range(3))
+def test_a_load_starts_again_while_a_cached_stat_shows_no_change(tmp_path, monkeypatch, reads):
+    checkpoint.save(tmp_path / "model", state(1, MIB))
+    preadv, counter = os.preadv, itertools.count()
+
+    def stale_once(*arguments):
+        if next(counter) == reads:
+            raise OSError(errno.ESTALE, "Stale file handle")
+        return preadv(*arguments)
+
+    monkeypatch.setattr(os, "preadv", stale_once)
+    assert number_in(tmp_path / "model") == 1
+
+
 @pytest.mark.parametrize("is_gone", [False, True])
 def test_an_io_error_from_deleting_what_another_host_deleted(tmp_path, monkeypatch, is_gone):
     (file := tmp_path / "file").touch()
@@ -224,3 +240,22 @@ def test_the_tables_of_macos_and_linux_are_read():
     macos = "/dev/disk3s5 on /Volumes/My (old) disk (apfs, local, journaled)\n"
     assert mounts._parse_bsd(macos) == [("/Volumes/My (old) disk", "/dev/disk3s5", "apfs", "")]
     assert mounts._parse_linux(r"h:/x /a\040b nfs4 rw 0 0") == [("/a b", "h:/x", "nfs4", "rw")]
+
+
+def test_an_empty_file_is_waited_for_before_it_is_renamed(mount, monkeypatch):
+    folder, opened, replace = mount(*MOUNTS["rclone"]), [], os.replace
+    store.capabilities_at(f"{folder}/empty")
+
+    class Watched(io.FileIO):
+        def __init__(self, name, mode="r", **options):
+            opened.append((name, mode))
+            super().__init__(name, mode, **options)
+
+    def replace_if_stored(source, target):
+        assert (source, "r") in opened
+        replace(source, target)
+
+    monkeypatch.setattr(local_write, "io", types.SimpleNamespace(FileIO=Watched))
+    monkeypatch.setattr(os, "replace", replace_if_stored)
+    fsio.write_bytes(f"{folder}/empty", b"")
+    assert os.listdir(folder) == ["empty"]
