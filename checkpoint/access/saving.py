@@ -49,11 +49,10 @@ class Prepared(NamedTuple):
     format: Format
     contents: Contents
 
-    def write(
-        self, overwrite: bool, progress: Progress | None = None, is_vacant: bool = False
-    ) -> None:
+    def write(self, overwrite: bool, progress: Progress | None = None, **known: bool) -> None:
+        """`known` has what a manager can tell the `Destination`."""
         with naming(self.uri):
-            destination = registry.destination(self.uri, overwrite, is_vacant)
+            destination = registry.destination(self.uri, overwrite, **known)
             self.format.write(destination, self.contents, progress)
 
 

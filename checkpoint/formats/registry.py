@@ -152,9 +152,9 @@ def _survey(name: str) -> Occupants:
     return Occupants(listing, by_head, is_taken)
 
 
-def destination(uri: str, overwrite: bool, is_vacant: bool = False) -> Destination:
+def destination(uri: str, overwrite: bool, **known: bool) -> Destination:
     """Returns the place for a checkpoint."""
-    return Destination(uri, overwrite, _survey, is_vacant)
+    return Destination(uri, overwrite, _survey, **known)
 
 
 def for_saving(uri: str, name: str | None = None) -> Format:

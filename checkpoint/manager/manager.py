@@ -198,11 +198,11 @@ class Manager:
             team.lead(make_way)
             try:
                 is_vacant = not overwrite and number not in upkeep.listing.taken
-                prepared.write(overwrite, is_vacant=is_vacant)
+                prepared.write(overwrite, is_vacant=is_vacant, is_step=True)
             except ResourceExhaustedError:
                 if team.size > 1 or not upkeep.delete_unfinished(number):
                     raise
-                prepared.write(overwrite)
+                prepared.write(overwrite, is_step=True)
         except Exception as failure:
             upkeep.forget_listing()
             if isinstance(failure, NotFoundError):  # From `restore`, it would read as "no run".

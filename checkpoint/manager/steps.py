@@ -15,8 +15,7 @@ from typing import NamedTuple
 from fsio import links, parallel, store, uris
 from fsio.checkpoint.access.loading import open
 from fsio.checkpoint.formats import registry, state_file
-from fsio.checkpoint.formats.common import claims
-from fsio.checkpoint.formats.common.members import Role
+from fsio.checkpoint.formats.common.members import Role, marker_for
 from fsio.checkpoint.formats.registry import STATE_FILE
 from fsio.checkpoint.formats.state_file import GOING_BACK, STEP_NUMBER, Claim
 from fsio.checkpoint.formats.vacancy import require_store
@@ -287,9 +286,19 @@ def delete(listing: Listing, numbers: Collection[int]) -> None:
 
 
 def delete_unfinished(listing: Listing, numbers: Collection[int]) -> None:
-    """Deletes steps that had no index. A writer that is still alive is stopped, or has finished."""
-    remove_files([file for n in numbers for file in listing.files[n] if claims.is_claim(file)])
-    delete(listing, [n for n in numbers if not store.find(listing.prefix(n) + _HEAD_END)])
+    """Deletes steps that had no index. A writer that is still alive misses its marker."""
+    for number in numbers:
+        head, files = listing.prefix(number) + _HEAD_END, listing.files[number]
+        staged = [file for file in files if TEMPORARY in uris.split(file)[1]]
+        own = marker_for(head)  # It stands in for theirs, should we be killed.
+        with contextlib.suppress(Error):  # A full disk must not keep anything from going.
+            store.put(own, [], WriteOptions())
+        remove_files(staged)
+        if store.find(head):
+            remove_files([own])
+        else:
+            listing.files[number] = [*(file for file in files if file not in staged), own]
+            delete(listing, [number])
 
 
 def _files_of(prefix: str) -> list[str]:

@@ -36,7 +36,7 @@ def are_needed(head: str, listing: list[Entry]) -> bool:
     return is_claimed or not store.capabilities_at(head).conditional_writes
 
 
-def is_claim(file: str) -> bool:
+def _is_claim(file: str) -> bool:
     """Whether a file is a claim, or a head that was staged under one."""
     return bool(_NUMBER.search(uris.split(file)[1]))
 
@@ -96,7 +96,7 @@ class _Claim:
 
     def revoke_lapsed(self, files: list[str]) -> None:
         """Deleting a staged head stops its rename. Nothing stops a write, so there it must stay."""
-        claims = [file for file in files if is_claim(file)]
+        claims = [file for file in files if _is_claim(file)]
         claims = [file for file in claims if self._renames or not file.endswith(_STAGED)]
         if claims and (own := store.find(self._file)):  # By the store's clock, not this host's.
             stats = {file: store.find(file) for file in claims}

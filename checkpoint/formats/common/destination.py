@@ -72,6 +72,8 @@ class Destination(NamedTuple):
     survey: Callable[[str], Occupants]
     is_vacant: bool = False
     """Whether the caller knows that nothing has the name, which spares listing a crowded folder."""
+    is_step: bool = False
+    """Whether a manager may take its unfinished files for a dead writer's, and delete them."""
 
     def publish(self, head_end: str, write: Callable[[Terms], object], head: str = "") -> None:
         """Has `write` commit the checkpoint whose head is `uri + head_end`, in place of any other.
@@ -80,6 +82,9 @@ class Destination(NamedTuple):
 
         No store deletes on a condition, so racing writers of two formats can delete each other's
         heads. The one that deletes last sees that, and writes again.
+
+        So does a step whose marker has gone. A manager deletes the marker and then looks for the
+        head, while we commit the head and then look for the marker, so one of us sees the other.
         """
         head = head or self.uri + head_end
         store.make_parents(head)
@@ -90,11 +95,15 @@ class Destination(NamedTuple):
                 (m.head, m.data, store.find(m.head)) for m in old if m.head and m.head != head
             ]
             is_first = head_end.startswith(".") and len(rivals) == len(old)
-            with self._marked(head, occupants) if is_first else contextlib.nullcontext():
+            with self._marked(head, occupants) if is_first else contextlib.nullcontext() as marker:
                 try:
                     write(self._terms(occupants.listing, old, head))
                 except AlreadyExistsError:
                     raise already_exists(self.uri) from None
+                is_swept = self.is_step and marker and not store.find(marker)
+            if is_swept:
+                self._replace(overwrite=True, is_vacant=False).publish(head_end, write, head)
+                return
             for its_head, data, stat in rivals:
                 if store.find(its_head) == stat:  # Or else another writer has been here.
                     Members(its_head, claims.unclaimed(data, occupants.listing)).delete()
@@ -139,12 +148,12 @@ class Destination(NamedTuple):
         )
 
     @contextlib.contextmanager
-    def _marked(self, head: str, before: Occupants) -> Iterator[None]:
+    def _marked(self, head: str, before: Occupants) -> Iterator[str]:
         """The marker stays for as long as this leaves data with no head."""
         marker = marker_for(head)
         store.put(marker, [], WriteOptions())
         try:
-            yield
+            yield marker
         except BaseException:
             with tidying():
                 left = self.survey(self.uri).checkpoints.get(head, Members())

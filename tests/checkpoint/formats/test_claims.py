@@ -1,6 +1,8 @@
 """The real commit on stores with no conditions: any order of calls, crashes and late requests."""
 
 import contextlib
+import dataclasses
+import functools
 import itertools
 import random
 import threading
@@ -10,6 +12,7 @@ import pytest
 import fsio
 from fsio import checkpoint, store
 from fsio.checkpoint.formats.common import claims
+from fsio.checkpoint.manager import background
 from fsio.checkpoint.tools import copying
 from fsio.conformance.races import SHAPES, number_in, state
 from fsio.plugin import Capabilities, WriteOptions
@@ -192,6 +195,26 @@ def test_another_kind_of_writer_may_come_at_any_call(lax, memory_uri, shape, riv
         if next(counter) <= calls:
             break
         calls += 1
+
+
+@pytest.mark.parametrize("has_conditions", [False, True])
+def test_two_managers_spare_each_others_steps(lax, has_conditions, monkeypatch):
+    monkeypatch.setattr(background, "_start_thread", lambda _: False)  # So that it takes turns.
+    lax.capabilities = dataclasses.replace(lax.capabilities, conditional_writes=has_conditions)
+
+    def save(run, step):
+        with contextlib.suppress(fsio.FailedPreconditionError):  # It is below the other's.
+            with checkpoint.Manager(run) as manager:
+                manager.save(step, state(step))
+            saved.append(step)
+
+    for seed in range(20):
+        run, saved = f"{lax.uri}/{seed}", []
+        jobs = [functools.partial(save, run, step) for step in (1, 2)]
+        for _ in shuffled(lax, jobs, random.Random(seed)):
+            pass
+        assert saved
+        assert [number_in(f"{run}/ckpt-{step}") for step in saved] == saved
 
 
 def test_groups_and_runs_race(lax):
