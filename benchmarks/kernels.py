@@ -1,6 +1,7 @@
 """Single ops that do not rest on BLAS, at the sizes that real models give them."""
 
 import gc
+import os
 import sys
 from functools import partial
 
@@ -10,6 +11,9 @@ import tests.support.environment  # noqa: F401
 from benchmarks.harness import race, report
 from fsio import runtime
 from fsio.checkpoint.schema.protos.saved_model_pb2 import MetaGraphDef
+
+# The tests force oneDNN on, which on some processors makes convolutions 100 times slower.
+del os.environ["TF_ENABLE_ONEDNN_OPTS"]
 
 PUNCTUATION = r'[!"#$%&()\*\+,-\./:;<=>?@\[\\\]^_`{|}~\']'
 CALLS = 3

@@ -8,6 +8,7 @@ Unset OPENBLAS_CORETYPE for it, if that holds numpy to an older processor's inst
 
 import argparse
 import gc
+import os
 import subprocess
 import sys
 import tempfile
@@ -20,6 +21,9 @@ import numpy as np
 import tests.support.environment  # noqa: F401
 from benchmarks.harness import race, report
 from fsio import runtime
+
+# The tests force oneDNN on, which on some processors makes convolutions 100 times slower.
+del os.environ["TF_ENABLE_ONEDNN_OPTS"]
 
 MODELS = ["mlp", "lstm", "encoder", "resnet50", "mobilenet_v2", "unet"]
 SECONDS_PER_TURN = 0.15
