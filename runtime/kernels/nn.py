@@ -191,7 +191,9 @@ def _batch_norm(
 ) -> list[Array]:
     axis = 1 if data_format[1] == "C" else -1
     rows = np.moveaxis(widen(x), axis, -1)
-    require(x.ndim in (4, 5) and scale.shape == rows.shape[-1:], "each channel needs one scale")
+    terms = [scale, offset] if is_training else [scale, offset, mean, variance]
+    fits = x.ndim in (4, 5) and all(term.shape == rows.shape[-1:] for term in terms)
+    require(fits, "each channel needs one scale, offset, mean and variance")
     used = running = [mean, variance]
     if is_training:
         axes, count = tuple(range(x.ndim - 1)), x.size // max(scale.size, 1)

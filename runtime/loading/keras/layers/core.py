@@ -10,7 +10,10 @@ from fsio.runtime.loading.keras.table import Site, Sizes, layer
 
 _OF_TRAINING = """
     Dropout SpatialDropout#D AlphaDropout GaussianDropout GaussianNoise ActivityRegularization
-    StochasticDepth AugMix CutMix MixUp RandAugment RandomBrightness RandomColorDegeneration
+    StochasticDepth
+"""
+_AUGMENTATIONS = """
+    AugMix CutMix MixUp RandAugment RandomBrightness RandomColorDegeneration
     RandomColorJitter RandomContrast RandomElasticTransform RandomErasing RandomFlip
     RandomGaussianBlur RandomGrayscale RandomHeight RandomHue RandomInvert RandomPerspective
     RandomPosterization RandomRotation RandomSaturation RandomSharpness RandomShear
@@ -20,6 +23,7 @@ HOPELESS = -1e9
 """The score of what a mask hides from a softmax."""
 
 
+@layer(_AUGMENTATIONS, ignore=".*")
 @layer(_OF_TRAINING, keeps_mask=True, ignore=".*")
 @layer("Identity", keeps_mask=True, since=3, casts=False)
 def _identity(at: Site, x: Any) -> Any:
