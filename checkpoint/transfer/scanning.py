@@ -8,7 +8,7 @@ from fsio.checkpoint.transfer.sources import Source
 from fsio.progress import Meter, Progress
 
 _MAX_IN_FLIGHT = 96 << 20  # Bytes of one checkpoint that all the threads hold together.
-_LOCAL_JOB = 2 << 20  # Small enough to be still in the processor's cache when it is examined.
+_LOCAL_JOB = 4 << 20  # Small enough to be still in the processor's cache when it is examined.
 _STRING_COST = 64
 
 _Stretch = tuple[str, int, int]

@@ -5,13 +5,11 @@ import threading
 from collections.abc import Callable, Iterable
 from functools import partial
 
-import numpy as np
-
 from fsio.checkpoint.schema.boxes import Box
 from fsio.checkpoint.schema.dtypes import Array
 from fsio.checkpoint.schema.grid import Grid
 from fsio.checkpoint.schema.table import Encoded, Range, Sliced, Stored, Unreadable, View
-from fsio.checkpoint.transfer import bands, grids, layouts, ranges, read
+from fsio.checkpoint.transfer import bands, grids, layouts, memory, ranges, read
 from fsio.checkpoint.transfer.checksums import CHUNK_SIZE
 from fsio.checkpoint.transfer.files import FileSet
 from fsio.checkpoint.transfer.sources import ArraySource, PiecedSource, Source
@@ -123,7 +121,8 @@ class _RangeSource(Source):
 
     def read(self, start: int, stop: int) -> Array:
         itemsize, tally = self.dtype.itemsize, self._tally
-        buffer = np.empty((stop - start) * itemsize, np.uint8).data
+        offset = self._stored.offset + start * itemsize
+        buffer = memory.allocate((stop - start) * itemsize, 0 if offset % itemsize else offset).data
         flat = ranges.read_elements(self._files, self._stored, start * itemsize, buffer, tally)
         if self._pass.completed_by(stop - start):
             self._tally = ranges.new_tally(self._stored)
