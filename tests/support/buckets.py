@@ -9,6 +9,7 @@ from urllib.request import urlopen
 from fsio import store
 from fsio.plugin import MIB, WriteOptions
 from tests.support import services
+from tests.support.proxy import Reply
 
 PART = 5 * MIB
 """The smallest part that S3 takes before the last."""
@@ -63,3 +64,8 @@ def is_commit(request):
     return request.method == "POST" and (
         "uploadId=" in request.target or "/compose" in request.target
     )
+
+
+def error_reply(status, code, message="", headers=()):
+    body = f"<Error><Code>{code}</Code><Message>{message}</Message></Error>"
+    return Reply(status, body.encode(), headers)

@@ -5,13 +5,13 @@ caller's hooks return, and of an `Opaque` for all else. It may share nodes, hold
 any depth, so whoever walks it must keep to a budget.
 """
 
-import codecs
 import pickle as op
 import struct
 from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+from fsio.checkpoint.formats.common import opcodes
 from fsio.checkpoint.schema import gc_pause
 from fsio.checkpoint.schema.policy import Policy
 from fsio.checkpoint.trees.containers import FACTORIES
@@ -37,57 +37,6 @@ _UINT32 = struct.Struct("<I").unpack_from
 
 class CutShortError(DataLossError):
     """The bytes end before the pickle does."""
-
-
-def _text(data: bytes) -> str:
-    return data.decode(errors="surrogatepass")
-
-
-def _old_string(data: bytes) -> str | bytes:
-    """Python 2 had one type for text and bytes."""
-    try:
-        return data.decode()
-    except UnicodeDecodeError:
-        return data
-
-
-def _signed(data: bytes) -> int:
-    return int.from_bytes(data, "little", signed=True)
-
-
-def _unsigned(data: bytes) -> int:
-    return int.from_bytes(data, "little")
-
-
-_CONSTANTS = {op.NONE: None, op.NEWTRUE: True, op.NEWFALSE: False, op.EMPTY_TUPLE: ()}
-_EMPTY: dict[bytes, type] = {op.EMPTY_LIST: list, op.EMPTY_DICT: dict, op.EMPTY_SET: set}
-_FIXED: dict[bytes, tuple[int, Callable[[bytes], object]]] = {
-    op.BININT: (4, _signed),
-    op.BININT2: (2, _unsigned),
-    op.BINFLOAT: (8, lambda data: struct.unpack(">d", data)[0]),
-}
-_COUNTED: dict[bytes, tuple[int, Callable[[bytes], object]]] = {
-    op.SHORT_BINUNICODE: (1, _text),
-    op.BINUNICODE: (4, _text),
-    op.BINUNICODE8: (8, _text),
-    op.SHORT_BINSTRING: (1, _old_string),
-    op.BINSTRING: (4, _old_string),
-    op.SHORT_BINBYTES: (1, bytes),
-    op.BINBYTES: (4, bytes),
-    op.BINBYTES8: (8, bytes),
-    op.BYTEARRAY8: (8, bytes),
-    op.LONG1: (1, _signed),
-    op.LONG4: (4, _signed),
-}
-_LINES: dict[bytes, Callable[[bytes], object]] = {
-    op.INT: lambda line: line == b"01" if line in (b"00", b"01") else int(line, 0),
-    op.LONG: lambda line: int(line.removesuffix(b"L"), 0),
-    op.FLOAT: float,
-    op.UNICODE: lambda line: line.decode("raw-unicode-escape"),
-    op.STRING: lambda line: _old_string(codecs.escape_decode(line[1:-1])[0]),
-}
-_TUPLES = {op.TUPLE1: 1, op.TUPLE2: 2, op.TUPLE3: 3}
-_EXTENSIONS = {op.EXT1: 1, op.EXT2: 2, op.EXT4: 4}
 
 
 class Interpreter:
@@ -189,23 +138,23 @@ class Interpreter:
 
     def _step(self, code: bytes) -> None:
         stack = self._stack
-        if code in _COUNTED:
-            width, parse = _COUNTED[code]
-            stack.append(parse(self._take(_unsigned(self._take(width)))))
+        if code in opcodes.COUNTED:
+            width, parse = opcodes.COUNTED[code]
+            stack.append(parse(self._take(opcodes.unsigned(self._take(width)))))
         elif code == op.REDUCE or code == op.NEWOBJ:
             args = stack.pop()
             stack[-1] = self.call(stack[-1], args)
-        elif code in _TUPLES:
-            stack.append(tuple([stack.pop() for _ in range(_TUPLES[code])][::-1]))
-        elif code in _CONSTANTS:
-            stack.append(_CONSTANTS[code])
-        elif code in _FIXED:
-            width, parse = _FIXED[code]
+        elif code in opcodes.TUPLES:
+            stack.append(tuple([stack.pop() for _ in range(opcodes.TUPLES[code])][::-1]))
+        elif code in opcodes.CONSTANTS:
+            stack.append(opcodes.CONSTANTS[code])
+        elif code in opcodes.FIXED:
+            width, parse = opcodes.FIXED[code]
             stack.append(parse(self._take(width)))
-        elif code in _EMPTY:
-            stack.append(_EMPTY[code]())
-        elif code in _LINES:
-            stack.append(_LINES[code](self._line()))
+        elif code in opcodes.EMPTY:
+            stack.append(opcodes.EMPTY[code]())
+        elif code in opcodes.LINES:
+            stack.append(opcodes.LINES[code](self._line()))
         elif not (self._step_memo(code) or self._step_container(code) or self._step_object(code)):
             raise ValueError
 
@@ -276,7 +225,7 @@ class Interpreter:
             case op.STACK_GLOBAL:
                 value = self._global(pop(-2), pop())
             case op.EXT1 | op.EXT2 | op.EXT4:
-                number = _unsigned(self._take(_EXTENSIONS[code]))
+                number = opcodes.unsigned(self._take(opcodes.EXTENSIONS[code]))
                 value = self._global("copyreg", f"extension_{number}")
             case op.INST:
                 kind = self._global(self._line().decode(), self._line().decode())
@@ -315,7 +264,7 @@ class Interpreter:
 
     def _index(self, code: bytes) -> int:
         if code not in (op.PUT, op.GET):
-            return _unsigned(self._take(1 if code in (op.BINPUT, op.BINGET) else 4))
+            return opcodes.unsigned(self._take(1 if code in (op.BINPUT, op.BINGET) else 4))
         if not 0 <= (index := int(self._line())) < 2**32:
             raise ValueError
         return index
