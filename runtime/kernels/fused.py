@@ -32,7 +32,7 @@ def _pad_and_convolve(
     return _run("Conv2D", padded, filters, strides=strides, padding=padding)
 
 
-@op("FusedResizeAndPadConv2D", sized_by_data=False, scratch=16)
+@op("FusedResizeAndPadConv2D", sized_by_data=False, scratch=48)
 def _resize_pad_and_convolve(
     x: Array,
     size: Array,
