@@ -35,9 +35,7 @@ class FileReader(Reader):
                 raise
         with contextlib.suppress(OSError):  # A listing tells a mount what another host has done.
             os.listdir(os.path.dirname(self._path) or os.curdir)
-        stale = _replaced()
-        stale.errno = errno.ESTALE
-        raise stale
+        raise _replaced()
 
     def _is_cached(self, offset: int) -> bool:
         """The probe caches its page, so a file that is read again and again ends up cached."""
@@ -91,7 +89,10 @@ class UnpinnedReader(FileReader):
 
 
 def _replaced() -> AbortedError:
-    return AbortedError("the file was replaced or deleted while being read")
+    """ESTALE has a load start again, even where the mount still shows the old index."""
+    error = AbortedError("the file was replaced or deleted while being read")
+    error.errno = errno.ESTALE
+    return error
 
 
 class StreamReader(Reader):

@@ -16,6 +16,7 @@ from fsio import checkpoint, conformance, store
 from fsio.conformance.races import number_in, state
 from fsio.plugin import MIB, WriteOptions
 from fsio.plugins import local_order, local_write, mounts
+from fsio.plugins.local_read import UnpinnedReader
 from tests.support import races
 from tests.support.formats import WRITTEN
 
@@ -223,6 +224,14 @@ def test_an_io_error_from_deleting_what_another_host_deleted(tmp_path, monkeypat
 
     monkeypatch.setattr(os, "unlink", fail)
     assert bool(store.delete([str(file)])) != is_gone
+
+
+def test_a_load_starts_again_when_only_a_read_has_seen_the_overwrite(tmp_path, monkeypatch):
+    checkpoint.save(uri := tmp_path / "model", state(1))
+    monkeypatch.setattr(mounts, "fuse_kind", lambda *_: "fuse.rclone")
+    answers = iter([False])
+    monkeypatch.setattr(UnpinnedReader, "_is_current", lambda _: next(answers, True))
+    assert number_in(uri) == 1 and next(answers, None) is None
 
 
 def test_a_stale_look_up_is_tried_again(tmp_path, monkeypatch):
