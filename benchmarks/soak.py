@@ -7,6 +7,7 @@ failed save, load or removal is made again.
 """
 
 import contextlib
+import ctypes
 import errno
 import functools
 import gc
@@ -47,6 +48,8 @@ ALLOWANCE = Usage(mebibytes=32, objects=500, descriptors=4, threads=0)
 
 def usage():
     gc.collect()
+    with contextlib.suppress(OSError):  # Freed parts stay resident, more of them by chance.
+        ctypes.CDLL("libc.so.6").malloc_trim(0)
     process = psutil.Process()
     resident = process.memory_info().rss // MIB
     return Usage(resident, len(gc.get_objects()), process.num_fds(), threading.active_count())
