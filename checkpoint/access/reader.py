@@ -349,7 +349,11 @@ def tied_groups(reader: Reader, names: Iterable[str]) -> dict[str, list[str]]:
     return {group[0]: group for group in groups.values()}
 
 
-def untied_sources(reader: Reader, names: list[str]) -> dict[str, Source]:
+def untied_sources(
+    reader: Reader,
+    names: list[str],
+    sources: Callable[[Reader, list[str]], dict[str, Source]] = Reader.sources,
+) -> dict[str, Source]:
     """Returns a source of its own for each name, so that passes over tied tensors never mix."""
-    firsts = reader.sources(tied_groups(reader, names))
-    return {name: firsts.get(name) or reader.sources([name])[name] for name in names}
+    firsts = sources(reader, list(tied_groups(reader, names)))
+    return {name: firsts.get(name) or sources(reader, [name])[name] for name in names}

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fsio.checkpoint.access.reader import Reader
+from fsio.checkpoint.access.reader import Reader, untied_sources
 from fsio.checkpoint.schema import numeric
 from fsio.checkpoint.schema.dtypes import Array, DType, Shape
 from fsio.checkpoint.schema.manifest import Structure
@@ -57,7 +57,9 @@ class Means:
         for name in floats:
             groups.setdefault(tuple(r.stored[name] for r in self._weights), []).append(name)
         firsts = [group[0] for group in groups.values()]
-        terms = [(r, weight, _untied(r, firsts)) for r, weight in self._weights.items()]
+        terms = [
+            (r, weight, untied_sources(r, firsts, audited)) for r, weight in self._weights.items()
+        ]
         for first, group in zip(firsts, groups.values(), strict=True):
             mean = _Mean([(reader, weight, own[first]) for reader, weight, own in terms])
             found |= dict.fromkeys(group, mean)
@@ -86,16 +88,6 @@ def _mismatch(reader: Reader, last: Reader, odd: list[str]) -> InvalidArgumentEr
 def _is_float(reader: Reader, name: str, description: Structure) -> bool:
     is_float = reader.tensors[name].type.family in ("floating-point", "complex")
     return is_float and leaves.form(description).kind in _NUMBERS
-
-
-def _untied(reader: Reader, names: list[str]) -> dict[str, Source]:
-    """Passes over tensors that only this checkpoint ties must not mix."""
-    sources = audited(reader, names)
-    owners: dict[Source, str] = {}
-    return {
-        name: source if owners.setdefault(source, name) == name else audited(reader, [name])[name]
-        for name, source in sources.items()
-    }
 
 
 class _Mean(Source):

@@ -61,8 +61,8 @@ def convert(
             links.require_inside(file, source)
             read.add(file.removeprefix(uris.join(source, "")))
         label = {} if "format" in reader.metadata else {"format": "pt"}
-        own = dataclasses.replace(recipe, metadata={**label, **(recipe.metadata or {})})
-        own = dataclasses.replace(own, dry_run=dry_run)
+        metadata = {**label, **(recipe.metadata or {})}
+        own = dataclasses.replace(recipe, metadata=metadata, dry_run=dry_run)
         return rewrite(reader, uris.safe_join(target, new), own, progress, partial(audited, reader))
 
     def write_all(dry_run: bool) -> dict[str, Conversion]:
