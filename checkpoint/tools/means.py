@@ -56,11 +56,14 @@ class Means:
         groups: dict[tuple[object, ...], list[str]] = {}
         for name in floats:
             groups.setdefault(tuple(r.stored[name] for r in self._weights), []).append(name)
-        firsts = [group[0] for group in groups.values()]
-        terms = [
-            (r, weight, untied_sources(r, firsts, audited)) for r, weight in self._weights.items()
-        ]
-        for first, group in zip(firsts, groups.values(), strict=True):
+        tied = {group[0]: group for group in groups.values()}
+
+        def read(reader: Reader, firsts: list[str]) -> dict[str, Source]:
+            """A rule may be for any of a tensor's names."""
+            return audited(reader, [name for first in firsts for name in tied[first]])
+
+        terms = [(r, w, untied_sources(r, list(tied), read)) for r, w in self._weights.items()]
+        for first, group in tied.items():
             mean = _Mean([(reader, weight, own[first]) for reader, weight, own in terms])
             found |= dict.fromkeys(group, mean)
         return found

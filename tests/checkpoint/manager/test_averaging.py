@@ -115,3 +115,12 @@ def test_a_runs_steps_may_differ_in_their_single_values_only(tmp_path):
     assert (mean["w"].tolist(), mean["best"]) == ([2, 2], {"b": 7, "c": 5})
     with pytest.raises(fsio.InvalidArgumentError, match="'w' is float64"):
         checkpoint.average(tmp_path / "run", tmp_path / "other", last=3)
+
+
+@pytest.mark.parametrize("name", ["a", "b"])
+def test_a_rule_holds_under_each_name_of_a_tied_tensor(tmp_path, name):
+    for source in "one", "two":
+        checkpoint.save(tmp_path / source, dict.fromkeys("ab", np.full(3, 9.0)))
+    policy = checkpoint.Policy(rules=[checkpoint.Rule(name, max=1)])
+    with pytest.raises(checkpoint.RuleError):
+        checkpoint.average([tmp_path / "one", tmp_path / "two"], tmp_path / "mean", policy=policy)
