@@ -1,13 +1,18 @@
-"""Train a model, checkpoint it, resume, inspect it, export it, and run the export."""
+"""A tour of fsio that needs only the base install: no PyTorch, TensorFlow or JAX."""
 
 import contextlib
+import multiprocessing
+import os
+import pickle
+import signal
 import subprocess
 import sys
 import tempfile
-import time
+from pathlib import Path
 
 import numpy as np
 
+import fsio
 from fsio import checkpoint, runtime
 from fsio.runtime import ops
 
@@ -42,87 +47,94 @@ def train_step(model):
     return float(loss)
 
 
-def train(until):
-    """Trains a new model, or carries on from the last checkpoint if there is one."""
+def train(killed_at=None):
     model, done = new_model(), 0
     with checkpoint.Manager("run", keep_last=3, save_every=100) as manager:
-        if manager.steps():
+        with contextlib.suppress(fsio.NotFoundError):
             done, _ = manager.restore(into=model)
-            print(f"restored step {done}")
-        for step in range(done + 1, until + 1):
+            print(f"resumed from step {done}")
+        for step in range(done + 1, 401):
+            if step == killed_at:
+                print(f"kill -9 at step {step}", flush=True)
+                signal.raise_signal(signal.SIGKILL)
             loss = train_step(model)
-            if manager.save(step, model, metrics={"loss": loss}):  # In the background.
-                print(f"step {step}: loss {loss:.3f}, checkpointed")
-    return model
+            manager.save(step, model, metrics={"loss": loss})  # In the background.
 
 
-def export(model):
+def a_run_is_killed_and_resumes():
+    doomed = multiprocessing.Process(target=train, kwargs={"killed_at": 270})
+    doomed.start()
+    doomed.join()
+    train()
+    command("inspect run")
+
+
+def a_pytorch_file_needs_no_torch():
+    checkpoint.save("model.pt", checkpoint.load("run"))
+    kernel = checkpoint.load("model.pt")["hidden"]["kernel"]
+    print(f"wrote model.pt, and read back hidden/kernel: {kernel.dtype} {kernel.shape}")
+    command("inspect model.pt")
+
+
+def a_hostile_pickle_stays_inert():
+    class Trap:
+        def __reduce__(self):
+            return os.system, ("touch hacked",)
+
+    # PyTorch's older format: three pickles of header, the object, and its storages' keys.
+    parts = 0x1950A86A20F9469CFC6C, 1001, {"little_endian": True}, {"extra": Trap()}, []
+    Path("upload.pt").write_bytes(b"".join(pickle.dumps(part, protocol=2) for part in parts))
+
+    print("loads as data:", checkpoint.load("upload.pt"))
+    assert not Path("hacked").exists()
+    command("verify upload.pt", status=1)
+
+
+def a_flipped_bit_is_caught():
+    content = bytearray(Path("model.pt").read_bytes())
+    kernel = checkpoint.load("model.pt")["output"]["kernel"]
+    content[content.index(kernel.tobytes())] ^= 1
+    Path("damaged.pt").write_bytes(content)
+    command("verify model.pt damaged.pt", status=1)
+
+
+def checkpoints_are_converted_and_compared():
+    command("convert model.pt half.safetensors --cast bfloat16")
+    command("average run --last 3 --output mean.safetensors")
+    command("diff model.pt mean.safetensors", status=1)
+    command("inspect run --html report.html")
+
+
+def a_model_is_exported_and_run():
+    model = checkpoint.load("mean.safetensors", into=new_model())
+
     @runtime.function(points=runtime.TensorSpec((None, 2), "float32"))
     def predict(points):
         return {"inside": ops.Softmax(logits(model, points))[:, 1]}
 
     runtime.export("circle", {"serving_default": predict})
+    command("run circle --input points=[[0.1,0.2],[0.7,-0.7],[-1.2,0.9]]")
 
 
-def run_export():
-    predict = runtime.load("circle").signatures["serving_default"]
-    points = [(0.1, 0.2), (0.7, -0.7), (-1.2, 0.9)]
-    for point, chance in zip(points, predict(points=points)["inside"], strict=True):
-        print(f"{point} is inside the circle with probability {chance:.2f}")
+def command(line, status=0):
+    print("$ fsio", line, flush=True)
+    assert subprocess.call([sys.executable, "-m", "fsio", *line.split()]) == status
 
 
-def checkpoint_a_large_model():
-    weights = {"layers": [random.random((2048, 4096), np.float32) for _ in range(12)]}
-    size = sum(layer.nbytes for layer in weights["layers"])
-
-    with rate("saved durably", size):
-        checkpoint.save("large", weights)
-    with rate("verified", size):
-        report = checkpoint.verify("large")
-    with rate("restored", size):
-        restored = checkpoint.load("large")
-
-    assert report.ok
-    assert all(map(np.array_equal, restored["layers"], weights["layers"]))
-    fsio("inspect", "large")
-
-
-@contextlib.contextmanager
-def rate(action, size):
-    start = time.perf_counter()
-    yield
-    seconds = time.perf_counter() - start
-    print(
-        f"{action:<14}{size / 2**20:.0f} MiB in {seconds:.2f} s, {size / 2**30 / seconds:.1f} GiB/s"
-    )
-
-
-def fsio(*arguments):
-    print("$ fsio", *arguments, flush=True)
-    subprocess.run([sys.executable, "-m", "fsio", *arguments], check=True)
-
-
-def main():
-    print("1. Train, with checkpoints")
-    train(until=200)
-
-    print("\n2. Resume, as if after a crash")
-    model = train(until=400)
-
-    print("\n3. Inspect the run")
-    fsio("inspect", "run")
-
-    print("\n4. Export a SavedModel, which TensorFlow can load too")
-    export(model)
-    fsio("inspect", "circle")
-
-    print("\n5. Run the export")
-    run_export()
-
-    print("\n6. Checkpoint something larger, with every byte checksummed")
-    checkpoint_a_large_model()
-
+SCENES = {
+    "A training run is killed, and resumes": a_run_is_killed_and_resumes,
+    "A PyTorch file is written and read, with no torch": a_pytorch_file_needs_no_torch,
+    "A hostile pickle stays inert": a_hostile_pickle_stays_inert,
+    "One flipped bit is caught": a_flipped_bit_is_caught,
+    "Convert, average, compare and report": checkpoints_are_converted_and_compared,
+    "A SavedModel is exported and run, with no TensorFlow": a_model_is_exported_and_run,
+}
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-        main()
+    folder = tempfile.mkdtemp(prefix="fsio-demo-")
+    os.chdir(folder)
+    for number, (title, scene) in enumerate(SCENES.items(), 1):
+        print(f"── {number}. {title}", flush=True)
+        scene()
+        print()
+    print(f"The files are in {folder}. Open report.html in a browser.")
