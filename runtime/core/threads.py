@@ -29,8 +29,11 @@ _IDLE_SECONDS = 1.0
 
 @cache
 def _blas() -> Any:
-    from threadpoolctl import ThreadpoolController
-
+    """Controls BLAS's threads, or is None without the extra `threads`."""
+    try:
+        from threadpoolctl import ThreadpoolController
+    except ImportError:
+        return None
     return ThreadpoolController().select(user_api="blas")
 
 
@@ -59,7 +62,7 @@ class _Cores:
         """Returns how many threads BLAS has when it is not held, or 1 if it cannot be held."""
         with self._lock:
             if not self._holder:
-                libraries = _blas().lib_controllers
+                libraries = _blas().lib_controllers if _blas() else ()
                 self._count = min((library.num_threads or 1 for library in libraries), default=1)
             return self._count
 

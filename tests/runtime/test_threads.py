@@ -54,6 +54,15 @@ def test_blas_is_held_only_from_the_first_spread_until_the_end():
     assert seen == [{2}, {1}, {1}, {2}]
 
 
+def test_without_threadpoolctl_work_stays_on_the_calling_thread(monkeypatch):
+    monkeypatch.setitem(sys.modules, "threadpoolctl", None)
+    monkeypatch.setattr(threads, "_blas", threads._blas.__wrapped__)
+    shares = []
+    with threads.Team():
+        threads.spread(shares.append, 8, MUCH)
+    assert shares == [slice(0, 8)]
+
+
 def test_a_limit_of_one_keeps_work_on_the_calling_thread():
     shares = []
     with threadpool_limits(1, "blas"), threads.Team():
