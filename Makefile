@@ -6,9 +6,12 @@ SSHD := .tools/ssh/bin/sshd
 AZURITE := .tools/azurite/node_modules/.bin/azurite-blob
 MOUNTS := .tools/mounts/bin/gcsfuse
 
+# Tests start hundreds of processes, and each would compile fsio again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test test-bridge test-peers test-stores test-all lint bench protos
 
-demo: $(VENV)/.has-conformance
+demo: $(VENV)/.has-base
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/.has-test
@@ -46,6 +49,10 @@ protos:
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.has-base: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install -q -e .
+	touch $@
 
 $(VENV)/.has-%: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install -q -e ".[$*]"

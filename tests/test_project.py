@@ -1,17 +1,22 @@
-"""The docs' examples run, their links lead somewhere, and the wheel will hold every package."""
+"""The docs' examples run, their links lead somewhere, and the wheel holds every file."""
 
 import importlib
 import inspect
 import re
+import shutil
 import subprocess
 import sys
 import tomllib
+import zipfile
 from pathlib import Path
 
 import pytest
 
+from tests.support.wheels import build_wheel
+
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+IGNORED = shutil.ignore_patterns("__pycache__", ".*")
 
 
 def examples(page):
@@ -32,14 +37,18 @@ def test_links_lead_to_files(page):
     assert [link for link in links if not (page.parent / link).exists()] == []
 
 
-def test_every_package_is_declared():
+def test_the_wheel_holds_every_file_of_the_source(tmp_path):
     settings = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]
-    found = {
-        ".".join([package, *path.parent.relative_to(ROOT / folder).parts])
-        for package, folder in settings["package-dir"].items()
-        for path in (ROOT / folder).rglob("__init__.py")
-    }
-    assert found == set(settings["packages"])
+    expected = set()
+    for package, folder in settings["package-dir"].items():
+        copy = shutil.copytree(ROOT / folder, tmp_path / folder, ignore=IGNORED)
+        files = (path.relative_to(copy) for path in copy.rglob("*") if path.is_file())
+        expected |= {"/".join([*package.split("."), *file.parts]) for file in files}
+    for name in ("pyproject.toml", "README.md"):
+        shutil.copy(ROOT / name, tmp_path)
+    with zipfile.ZipFile(build_wheel(tmp_path)) as wheel:
+        assert {name for name in wheel.namelist() if ".dist-info/" not in name} == expected
+    assert "fsio/py.typed" in expected
 
 
 @pytest.mark.parametrize("name", ["fsio", "fsio.gfile", "fsio.checkpoint", "fsio.runtime"])

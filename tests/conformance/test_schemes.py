@@ -10,6 +10,7 @@ from xml.etree import ElementTree
 
 import fsio
 from fsio import conformance
+from tests.support.wheels import build_wheel
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "plugin"
 
@@ -47,9 +48,7 @@ def test_an_unknown_scheme_fails(capsys):
 
 def test_the_example_plugin_installs_and_passes_under_pytest(tmp_path):
     source, site = shutil.copytree(EXAMPLE, tmp_path / "source"), tmp_path / "site"
-    build = "import setuptools.build_meta as backend; backend.build_wheel('dist')"
-    subprocess.run([sys.executable, "-c", build], cwd=source, check=True, capture_output=True)
-    shutil.unpack_archive(next(source.glob("dist/*.whl")), site, "zip")
+    shutil.unpack_archive(build_wheel(source), site, "zip")
     command = ["pytest", "--pyargs", "fsio.conformance", "--fsio-uri", "sqlite://top", "-q"]
     run = subprocess.run(
         [sys.executable, "-m", *command, "-p", "no:cacheprovider"],
