@@ -46,16 +46,18 @@ class Connection:
         self, method: str, target: str, headers: Mapping[str, str], body: Sequence[Bytes]
     ) -> http.client.HTTPResponse:
         """Sends a request, and reads the reply as far as its body."""
-        # A server may refuse a request and hang up before it has the body. Its reply says why.
-        with contextlib.suppress(ConnectionError, ssl.SSLEOFError):
-            headers = {**headers, **self._headers}
-            self._http.request(method, self._prefix + target, body or None, headers)
-            self._wire.flush()
+        is_sent = False
         try:
+            # A server may refuse a request and hang up before it has the body. Its reply says why.
+            with contextlib.suppress(ConnectionError, ssl.SSLEOFError):
+                headers = {**headers, **self._headers}
+                self._http.request(method, self._prefix + target, body or None, headers)
+                self._wire.flush()
+            is_sent = True
             return self._http.getresponse()
         except (CancelledError, KeyboardInterrupt):
             if body:  # Let it land now, and not after the clean-up that follows.
-                self._wire.await_reply()
+                self._wire.await_reply(is_cut_short=not is_sent)
             raise
 
     def is_fresh(self) -> bool:

@@ -34,11 +34,12 @@ class Wire:
         self._timeout = timeout
         self._unsent = bytearray()
         self._last_used = time.monotonic()
-        # TLS gives 16 KiB a call, and the Python around that call would add a fifth to its cost.
+        # TLS moves 16 KiB a call, and the Python around that call would add a fifth to its cost.
         tls = getattr(connected, "_sslobj", None)
         self._read: Callable[[int, memoryview], int] = (
             tls.read if tls else lambda _, buffer: connected.recv_into(buffer)
         )
+        self._write: Callable[[memoryview], int] = tls.write if tls else connected.send
         connected.setblocking(False)
 
     def sendall(self, data: Bytes) -> None:
@@ -61,10 +62,12 @@ class Wire:
     def close(self) -> None:
         """Does nothing: `http.client` calls this while the last reply is still being read."""
 
-    def await_reply(self) -> None:
+    def await_reply(self, is_cut_short: bool) -> None:
         """Waits briefly for a reply to begin. The connection is of no use afterwards."""
         self.socket.settimeout(_LANDING_TIME)
         with contextlib.suppress(OSError):
+            if is_cut_short:  # Some servers store what they have been sent so far.
+                self.socket.shutdown(socket.SHUT_WR)
             self.socket.recv(1)
 
     def is_fresh(self) -> bool:
@@ -78,10 +81,13 @@ class Wire:
         return False
 
     def _send(self, data: memoryview) -> None:
-        while data:
+        write, done = self._write, 0
+        while done < len(data):
             parallel.check_cancelled()
+            stop = min(done + MIB, len(data))
             try:
-                data = data[self.socket.send(data) :]
+                while done < stop:
+                    done += write(data[done:])
             except _NOT_READY as pause:
                 self._wait(writing=not isinstance(pause, ssl.SSLWantReadError))
 

@@ -11,6 +11,7 @@ import pytest
 from werkzeug.serving import make_ssl_devcert
 
 import fsio
+from fsio import parallel
 from fsio.plugin import MIB
 from fsio.plugins.transport import Transport
 from tests.support.buckets import noise
@@ -37,6 +38,14 @@ class _Handler(http.server.BaseHTTPRequestHandler):
             self.rfile.read(1 << 16)
             time.sleep(1 / 32)
         self.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n")
+
+    def do_PATCH(self):
+        """Stores, a little later, as much of a body as it gets."""
+        self.server.hung_up.set()
+        size = len(self.rfile.read(int(self.headers["Content-Length"])))
+        time.sleep(0.05)
+        self.server.seen.append(size)
+        self.close_connection = True
 
     def do_GET(self):
         """Sends a chunked body, whole or without its end."""
@@ -117,6 +126,15 @@ def test_large_bodies_outlast_pauses_in_both_directions(server, transport):
 def test_the_timeout_is_for_silence_and_not_for_a_slow_upload(secure, certificate):
     transport = Transport(1, certificate[0], lambda: None)
     assert transport.request("POST", secure.url, {}, [bytes(6 * MIB)]).status == 200
+
+
+def test_an_upload_that_is_stopped_has_landed_before_the_clean_up(plain, transport):
+    headers, body = {"Content-Length": str(500 * MIB)}, [bytes(MIB)] * 500
+    upload = parallel.Background()
+    upload.start(lambda: transport.request("PATCH", plain.url, headers, body))
+    assert plain.hung_up.wait(30)
+    upload.cancel()
+    assert len(plain.seen) == 1
 
 
 def test_a_server_that_restarts_is_not_taken_for_a_wrong_address(transport):
