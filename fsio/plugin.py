@@ -6,6 +6,7 @@ A plugin moves bytes. It makes one attempt at each call and raises an `fsio.Erro
 """
 
 import abc
+import contextlib
 import mmap
 import os
 from collections.abc import Iterator, Sequence
@@ -64,6 +65,8 @@ class Tuning:
     """The least work that is worth a thread beyond one for each core."""
     rewrite_seconds: float = 0.0
     """The least time that the store wants between two writes of one name."""
+    stream_size: int = 0
+    """About the most bytes that neighbouring reads should take in one `Reader.streaming`."""
 
     def __post_init__(self) -> None:
         if self.concurrency < 1:
@@ -133,6 +136,10 @@ class Reader(abc.ABC):
 
         Raises `AbortedError` if this version can no longer be read.
         """
+
+    def streaming(self, stop: int) -> contextlib.AbstractContextManager[object]:
+        """A hint: inside the block, this thread reads on to `stop`, so one request may serve."""
+        return contextlib.nullcontext()
 
     def map(self) -> mmap.mmap | None:
         """Maps the whole file copy-on-write, if the store can. The mapping outlives `close`."""

@@ -362,6 +362,9 @@ class _Reader(Reader):
         self._filesystem.counters.add("bytes_read", count)
         return count
 
+    def streaming(self, stop: int) -> contextlib.AbstractContextManager[object]:
+        return self._inner.streaming(stop)
+
     def map(self) -> mmap.mmap | None:
         return _call(self._filesystem, self._uri, self._inner.map)
 

@@ -1,6 +1,7 @@
 """Files and folders on an object store. A folder is a shared prefix, or an empty `name/` object."""
 
 import abc
+import contextlib
 import email.utils
 import functools
 import os
@@ -36,15 +37,16 @@ from fsio.plugin import (
 )
 from fsio.plugins.bucket_client import Client, Key, Page, groups
 from fsio.plugins.fsspec_settings import Settings
+from fsio.plugins.remote import FIRST_READ, STREAM_SIZE, Body, RemoteReader
 from fsio.plugins.transport import Reply
 
 CONCURRENCY = 32
 
-_FIRST_READ = 1 << 16
 _LONGEST_NAME = 1024
 _PAGE_SIZE = 1000
 _DELETES_IN_FLIGHT = 8
 _DIRECTORY = Stat(0, is_dir=True)
+_GONE = (AbortedError, NotFoundError, OutOfRangeError)
 
 
 class BucketFileSystem(FileSystem):
@@ -57,7 +59,7 @@ class BucketFileSystem(FileSystem):
     settings: Settings
 
     def __init__(self, concurrency: int) -> None:
-        self.tuning = Tuning(concurrency, read_size=8 * MIB, read_gap=2 * MIB, part_size=8 * MIB)
+        self.tuning = Tuning(concurrency, read_gap=2 * MIB, stream_size=STREAM_SIZE)
         self._locks: defaultdict[int, threading.Lock] = defaultdict(threading.Lock)
         self._connected: tuple[tuple[object, ...], Client] | None = None
 
@@ -111,7 +113,10 @@ class BucketFileSystem(FileSystem):
                 yield Entry(name, is_dir=True, stat=_DIRECTORY)
 
     def open(self, path: str) -> Reader:
-        return _Reader(self, _file(path))
+        key, client = _file(path), self.client
+        if opened := _read_first(client, key):
+            return _Reader(self, key, *opened)
+        return _CheckingReader(self, key, client.head(key).stat, memoryview(b""))
 
     def put(self, path: str, data: Sequence[Bytes], options: WriteOptions) -> None:
         self.client.put(_file(path), data, options)
@@ -182,55 +187,57 @@ class BucketFileSystem(FileSystem):
             cursor, size = page.cursor, _PAGE_SIZE
 
 
-class _Reader(Reader):
-    """Opens with a download of the first bytes, so that a small file takes one request in all."""
-
-    def __init__(self, filesystem: BucketFileSystem, key: Key) -> None:
+class _Reader(RemoteReader):
+    def __init__(self, filesystem: BucketFileSystem, key: Key, stat: Stat, first: memoryview):
+        super().__init__(stat, first)
         self._filesystem = filesystem
         self._key = key
-        client = filesystem.client
-        self.stat, self._first = self._read_first(client) or (client.head(key).stat, b"")
+
+    def request(self, start: int, stop: int) -> Body:
+        client, wanted = self._filesystem.client, self.stat.version
+        with contextlib.suppress(*_GONE), contextlib.ExitStack() as unused:
+            reply = unused.enter_context(client.get(self._key, f"bytes={start}-{stop - 1}", wanted))
+            first, size = _extent(reply)
+            sent = reply.headers[client.version_header]  # Emulators ignore the one asked for.
+            if sent in (None, wanted) and size in (None, self.stat.size):
+                unused.pop_all()
+                return Body(reply, first, stop)
+        raise _replaced()
+
+
+class _CheckingReader(_Reader):
+    """For an emulator that does not say which version it sent, and serves one request at a time."""
+
+    def streaming(self, stop: int) -> contextlib.AbstractContextManager[object]:
+        return contextlib.nullcontext()
 
     def readinto(self, offset: int, buffer: memoryview) -> int:
-        count = max(0, min(len(buffer), self.stat.size - offset))
-        known = self._first[offset : offset + count]
-        buffer[: len(known)] = known
-        if len(known) < count:
-            try:
-                self._download(offset + len(known), buffer[len(known) : count])
-            except (AbortedError, NotFoundError, OutOfRangeError):
-                raise AbortedError("the file was replaced or deleted while being read") from None
-        return count
+        count = super().readinto(offset, buffer)
+        with contextlib.suppress(*_GONE):
+            client = self._filesystem.client
+            if not count or client.head(self._key).stat.version == self.stat.version:
+                return count
+        raise _replaced()
 
-    def _read_first(self, client: Client) -> tuple[Stat, bytes] | None:
-        """Returns None if the object is empty, or the server does not say which version it sent."""
-        try:
-            reply = client.get(self._key, f"bytes=0-{_FIRST_READ - 1}", None)
-        except OutOfRangeError:
+
+def _read_first(client: Client, key: Key) -> tuple[Stat, memoryview] | None:
+    """Returns None if the object is empty, or the server does not say which version it sent."""
+    try:
+        reply = client.get(key, f"bytes=0-{FIRST_READ - 1}", None)
+    except OutOfRangeError:
+        return None
+    with reply:
+        version, modified = reply.headers[client.version_header], reply.headers["Last-Modified"]
+        start, size = _extent(reply)
+        if start or size is None or not version or not modified:
             return None
-        with reply:
-            version, modified = reply.headers[client.version_header], reply.headers["Last-Modified"]
-            start, size = _extent(reply)
-            if start or size is None or not version or not modified:
-                return None
-            first = bytearray(min(size, _FIRST_READ))
-            reply.fill(memoryview(first))
-        seconds = int(email.utils.parsedate_to_datetime(modified).timestamp())
-        return Stat(size, mtime_ns=seconds * 10**9, version=version), bytes(first)
+        reply.fill(first := memoryview(bytearray(min(size, FIRST_READ))))
+    seconds = int(email.utils.parsedate_to_datetime(modified).timestamp())
+    return Stat(size, mtime_ns=seconds * 10**9, version=version), first
 
-    def _download(self, offset: int, buffer: memoryview) -> None:
-        client, wanted = self._filesystem.client, self.stat.version
-        with client.get(self._key, f"bytes={offset}-{offset + len(buffer) - 1}", wanted) as reply:
-            start, size = _extent(reply)
-            if size not in (None, self.stat.size):
-                raise AbortedError("the size changed")
-            if start > offset:
-                raise InternalError(f"asked for byte {offset}, the server began at byte {start}")
-            reply.skip(offset - start)
-            reply.fill(buffer)
-        # Emulators ignore the version that was asked for, and some do not name the one they sent.
-        if (reply.headers[client.version_header] or client.head(self._key).stat.version) != wanted:
-            raise AbortedError("the version changed")
+
+def _replaced() -> AbortedError:
+    return AbortedError("the file was replaced or deleted while being read")
 
 
 def _extent(reply: Reply) -> tuple[int, int | None]:

@@ -11,10 +11,10 @@ from urllib.parse import quote, urljoin, urlsplit
 from fsio import __version__
 from fsio.errors import AbortedError, Error, InternalError, InvalidArgumentError, NotFoundError
 from fsio.plugin import Reader, Stat
+from fsio.plugins.remote import FIRST_READ, Body, RemoteReader
 from fsio.plugins.spool import Spool
 from fsio.plugins.transport import Reply, Transport, refusal
 
-_FIRST_READ = 1 << 16
 _MOST_REDIRECTS = 10
 _PARTIAL, _PAST_THE_END = 206, 416
 _ANSWERS = (200, _PARTIAL, _PAST_THE_END)
@@ -45,7 +45,7 @@ class Download:
 
     def open(self) -> Reader:
         """Pins the current version of the file."""
-        with self.get_range(0, _FIRST_READ) as reply:
+        with self.get_range(0, FIRST_READ) as reply:
             return (_SpooledReader if reply.status == 200 else _RangeReader)(self, reply)
 
     def get_range(self, start: int, size: int) -> Reply:
@@ -110,31 +110,27 @@ class Download:
         return self._transport.request(method, url, {**agent, **credentials, **headers})
 
 
-class _RangeReader(Reader):
+class _RangeReader(RemoteReader):
     """Each reply is checked against the version and size of the first."""
 
     def __init__(self, download: Download, first: Reply) -> None:
         self._download = download
-        self.stat = download.describe(first, _total_size(first) or 0)
-        head = memoryview(bytearray(min(self.stat.size, _FIRST_READ)))
-        self._head = head[: _receive(first, 0, head)] if head else head
+        start, stop, size = _span(first) if first.status == _PARTIAL else (0, 0, 0)
+        first.fill(head := memoryview(bytearray(0 if start else min(stop, size, FIRST_READ))))
+        super().__init__(download.describe(first, size), head)
 
-    def readinto(self, offset: int, buffer: memoryview) -> int:
-        buffer = buffer[: max(0, self.stat.size - offset)]
-        held = self._head[offset : offset + len(buffer)]
-        count = len(held)
-        buffer[:count] = held
-        while count < len(buffer):  # A server may send less of a range than was asked.
-            try:
-                reply = self._download.get_range(offset + count, len(buffer) - count)
-            except NotFoundError:
-                raise AbortedError("the file was removed while it was being read") from None
-            with reply:
-                resized = _total_size(reply) not in (None, self.stat.size)
-                if resized or self._download.describe(reply, 0).version != self.stat.version:
-                    raise AbortedError("the file changed while it was being read")
-                count += _receive(reply, offset + count, buffer[count:])
-        return count
+    def request(self, start: int, stop: int) -> Body:
+        try:
+            reply = self._download.get_range(start, stop - start)
+        except NotFoundError:
+            raise AbortedError("the file was removed while it was being read") from None
+        with contextlib.ExitStack() as unused:
+            unused.enter_context(reply)
+            resized = _total_size(reply) not in (None, self.stat.size)
+            if resized or self._download.describe(reply, 0).version != self.stat.version:
+                raise AbortedError("the file changed while it was being read")
+            unused.pop_all()
+        return Body(reply, *(_span(reply)[:2] if reply.status == _PARTIAL else (0, stop)))
 
 
 class _SpooledReader(Reader):
@@ -171,23 +167,12 @@ def _redirected(url: str, location: str) -> str:
     raise InternalError("the server redirects to something that is not a web address")
 
 
-def _receive(reply: Reply, offset: int, buffer: memoryview) -> int:
-    """Reads the bytes from `offset` that the reply holds, and at least one."""
-    first, last = _span(reply)[:2] if reply.status == _PARTIAL else (0, offset + len(buffer) - 1)
-    if not first <= offset <= last:
-        raise InternalError("the server sent another range than was asked")
-    wanted = buffer[: last + 1 - offset]
-    reply.skip(offset - first)
-    reply.fill(wanted)
-    return len(wanted)
-
-
 def _span(reply: Reply) -> tuple[int, int, int]:
-    """Returns the first and last offsets in a partial reply, and the size of the file."""
+    """Returns where a partial reply starts and stops, and the size of the file."""
     match = _CONTENT_RANGE.fullmatch(reply.headers.get("Content-Range", ""))
     if match is None:
         raise InternalError("the server sent a part of the file without saying which")
-    return int(match[1]), int(match[2]), int(match[3])
+    return int(match[1]), int(match[2]) + 1, int(match[3])
 
 
 def _total_size(reply: Reply) -> int | None:

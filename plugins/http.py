@@ -12,6 +12,7 @@ from urllib.parse import quote, unquote_to_bytes
 from fsio.errors import Error, UnimplementedError
 from fsio.plugin import Capabilities, Entry, FileSystem, Reader, Stat, Tuning, Upload, WriteOptions
 from fsio.plugins.download import Download
+from fsio.plugins.remote import STREAM_SIZE
 from fsio.plugins.transport import Transport, Verify
 
 
@@ -49,7 +50,7 @@ class HTTPFileSystem(WebFileSystem):
         concurrency: int = 8,
     ) -> None:
         super().__init__(verify, timeout)
-        self.tuning = Tuning(concurrency)
+        self.tuning = Tuning(concurrency, stream_size=STREAM_SIZE)
         self._scheme = scheme
         self._headers = {name.title(): value for name, value in (headers or {}).items()}
 

@@ -13,6 +13,7 @@ from fsio import errors
 from fsio.plugin import MIB, Capabilities, Entry, Reader, Stat, Tuning
 from fsio.plugins.download import Download
 from fsio.plugins.http import WebFileSystem
+from fsio.plugins.remote import STREAM_SIZE
 from fsio.plugins.transport import Reply, Transport, Verify, refusal
 
 _PATH = re.compile(
@@ -65,7 +66,7 @@ class HubFileSystem(WebFileSystem):
         concurrency: int = 16,
     ) -> None:
         super().__init__(verify, timeout)
-        self.tuning = Tuning(concurrency, read_gap=2 * MIB)
+        self.tuning = Tuning(concurrency, read_gap=2 * MIB, stream_size=STREAM_SIZE)
         self._token = token
         self._endpoint = endpoint
 

@@ -12,6 +12,7 @@ from fsio.checkpoint.schema import gc_pause
 from fsio.checkpoint.schema.columns import NO_CRC, PLAIN, Columns, Ints
 from fsio.checkpoint.schema.dtypes import Array, DType
 from fsio.checkpoint.schema.table import Range
+from fsio.checkpoint.transfer.checksums import CHUNK_SIZE
 from fsio.checkpoint.transfer.files import FileSet
 from fsio.checkpoint.transfer.memory import Scratch
 from fsio.checkpoint.transfer.ranges import damaged, decode_range
@@ -76,9 +77,8 @@ class Batches:
         for first, last in itertools.pairwise([*firsts, len(self._files)]):
             file = self._columns.files[self._files[first]]
             tuning = store.tuning(file)
-            yield from self.cut(
-                Batch(file, 0, 0, slice(first, last)), tuning.read_gap, tuning.read_size
-            )
+            gap = min(tuning.read_gap, CHUNK_SIZE)  # A wider one may hold a tensor, read by itself.
+            yield from self.cut(Batch(file, 0, 0, slice(first, last)), gap, tuning.read_size)
 
     def cut(self, batch: Batch, gap: int, most: int) -> Iterator[Batch]:
         """Yields parts that have at most `most` bytes, or one tensor, and no wider gap."""
@@ -88,6 +88,10 @@ class Batches:
         ):
             members = slice(first + run.start, first + run.stop)
             yield Batch(batch.file, start - start % _ALIGNMENT, stop, members)
+
+    def first_byte(self, batch: Batch) -> int:
+        """Returns where its tensors begin. What lies before may be another read's."""
+        return int(self._starts[batch.members.start])
 
     def density(self, batch: Batch) -> float:
         """Returns how much of the stretch its tensors fill, or -1 if any of them overlap."""

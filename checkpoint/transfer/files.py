@@ -71,6 +71,12 @@ class FileSet(contextlib.AbstractContextManager["FileSet"]):
             with self._lock:
                 self._users[uri] -= 1
 
+    @contextlib.contextmanager
+    def streaming(self, uri: str, stop: int) -> Iterator[None]:
+        """Lets this thread's reads of the file, which go on to `stop`, share a request."""
+        with self.reading(uri) as reader, reader.streaming(stop):
+            yield
+
     def _pin(self, uri: str, file: _File) -> Reader:
         reader = store.open_reader(uri)
         if file.stat is not None and file.stat.version != reader.stat.version:

@@ -327,7 +327,8 @@ def jobs(
         if gap < MIB and is_compressed:  # Requests are cheap, so more threads can share the work.
             most = MIB
         for start, stop, run in requests.runs(starts[members], stops[members], gap, most):
-            yield requests.Job(partial(read, uri, start, stop, members[run]), stop - start, uri)
+            work = partial(read, uri, start, stop, members[run])
+            yield requests.Job(work, stop - start, uri, start)
 
 
 def _groups(members: Array, keys: Array) -> list[Array]:

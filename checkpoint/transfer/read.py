@@ -1,5 +1,6 @@
 """Reads many tensors at once: large ones in parallel ranges, small neighbours in one request."""
 
+import contextlib
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -39,7 +40,7 @@ class Transfer:
         self._mmap = mmap
         self._mappings: dict[str, Array | None] = {}
         self._meter = Meter(progress)
-        self._jobs: list[tuple[Callable[[], None], int]] = []
+        self._jobs: list[requests.Job] = []
         self._tuning = _DECODING
         self._scratch = memory.Scratch()
         self._arrays: dict[Stored, Array] = {}
@@ -157,22 +158,25 @@ class Transfer:
         self._add_gathered()
         self._add_small(list(self._small | self._copies))
         try:
-            parallel.for_each(self._do, self._jobs, self._tuning.workers(self._meter.total))
+            streams = requests.streams(self._jobs, self._tuning)
+            parallel.for_each(self._do, streams, self._tuning.workers(self._meter.total))
         finally:
             self._jobs.clear()  # They refer back to this object, and a cycle would delay freeing.
         for stored, tally, complete in self._tallies:
             check(stored, tally, complete)
         return self._arrays
 
-    def _do(self, job: tuple[Callable[[], None], int]) -> None:
-        work, size = job
-        work()
-        self._meter.advance(size)
+    def _do(self, jobs: list[requests.Job]) -> None:
+        _, size, file, start = jobs[-1]
+        with self._files.streaming(file, start + size) if jobs[1:] else contextlib.nullcontext():
+            for job in jobs:
+                job.run()
+                self._meter.advance(job.size)
 
-    def _add(self, work: Callable[[], None], size: int, file: str | None = None) -> None:
-        self._jobs.append((work, size))
+    def _add(self, work: Callable[[], None], size: int, file: str = "", start: int = -1) -> None:
+        self._jobs.append(requests.Job(work, size, file, start))
         self._meter.total += size
-        if file is not None:
+        if file:
             self._tuning = store.tuning(file)
 
     def _decode(self, stored: Encoded, box: Box, out: Array | None) -> None:
@@ -229,7 +233,8 @@ class Transfer:
         for begin, end in spans:
             for start in range(begin, end, step):
                 stop = min(start + step, end)
-                self._add(partial(read, start, stop), stop - start, stored.file)
+                work = partial(read, start, stop)
+                self._add(work, stop - start, stored.file, stored.offset + start)
         self._tallies.append((stored, tally, spans == [(0, stored.size)]))
 
     def _add_small(self, small: list[Range]) -> None:
@@ -251,7 +256,7 @@ class Transfer:
             hand_out(stored, decode_range(stored, data))
 
         if len(small) == 1 and not self._mmap:  # Columns would cost more than the read.
-            self._add(partial(read_alone, small[0]), small[0].size, small[0].file)
+            self._add(partial(read_alone, small[0]), small[0].size, small[0].file, small[0].offset)
         elif small:
             is_kept = np.fromiter(map(self._small.__contains__, small), bool, len(small))
             self._add_batches(Columns.of(small), np.arange(len(small)), is_kept, deliver)
@@ -274,7 +279,8 @@ class Transfer:
             read = partial(
                 self._read_batch, batches, batch, mapped, backings if keeps else None, deliver
             )
-            self._add(read, batch.size, batch.file)
+            start = batches.first_byte(batch)
+            self._add(read, batch.stop - start, batch.file, start)
 
     def _read_batch(
         self,
@@ -285,11 +291,13 @@ class Transfer:
         deliver: _Deliver,
     ) -> None:
         """`data` is given if it is mapped. `backings` is None if no array will be kept."""
+        start = batches.first_byte(batch)
         if data is None and backings and len(backings) == 1:
-            self._files.readinto(batch.file, batch.start, data := backings[0].content.data)
+            data = backings[0].content.data
+            self._files.readinto(batch.file, start, data[start - batch.start :])
         elif data is None:
             data = self._scratch.take(batch.size, batch.start)
-            self._files.readinto(batch.file, batch.start, data)
+            self._files.readinto(batch.file, start, data[start - batch.start :])
             content = np.frombuffer(data, np.uint8)
             for part, own in backings or ():
                 own[...] = content[part.start - batch.start : part.stop - batch.start]

@@ -11,16 +11,41 @@ from fsio.checkpoint.schema.boxes import Box
 from fsio.checkpoint.schema.columns import Ints
 from fsio.checkpoint.schema.table import Range
 from fsio.checkpoint.transfer.checksums import CHUNK_SIZE
+from fsio.plugin import Tuning
 
+_MOST_PADDING = 64 * 1024
 _MOST_SPANS = 8192  # In one stretch, so that the objects made for them stay in cache.
 
 
 class Job(NamedTuple):
-    """One request, with whatever is done with its bytes."""
+    """One read, with whatever is done with its bytes. It has a `start` if it reads just those."""
 
     run: Callable[[], None]
     size: int
-    file: str
+    file: str = ""
+    start: int = -1
+
+
+def streams(jobs: list[Job], tuning: Tuning) -> list[list[Job]]:
+    """Groups the jobs that follow each other in a file, and leaves work for every thread."""
+    if not tuning.stream_size:
+        return [[job] for job in jobs]
+    share = sum(job.size for job in jobs) // tuning.concurrency + 1
+    size = min(max(share, tuning.read_gap), tuning.stream_size)
+    groups: list[list[Job]] = []
+    done, last = 0, None
+    for job in sorted(jobs, key=lambda job: (job.file, job.start)):
+        if (
+            last is None
+            or last.start < 0
+            or last.file != job.file
+            or not 0 <= job.start - last.start - last.size <= _MOST_PADDING
+            or done // size > (done - last.size) // size
+        ):
+            groups.append([])
+        groups[-1].append(job)
+        done, last = done + job.size, job
+    return groups
 
 
 def covering_spans(

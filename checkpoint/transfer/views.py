@@ -67,4 +67,5 @@ def range_jobs(
         starts = np.array(sorted(needed)) * unit
     stops = np.minimum(starts + unit, storage.size)
     for start, stop, _ in requests.runs(starts, stops, 0, store.tuning(storage.file).read_size):
-        yield requests.Job(partial(read, start, stop), stop - start, storage.file)
+        work = partial(read, start, stop)
+        yield requests.Job(work, stop - start, storage.file, storage.offset + start)

@@ -7,7 +7,7 @@ import fsio
 from fsio import checkpoint, store
 from fsio.plugin import MIB
 from tests.support.buckets import leftovers
-from tests.support.proxy import PASSING_FAULTS
+from tests.support.proxy import CUT, PASSING_FAULTS
 
 pytestmark = pytest.mark.usefixtures("quick_retries")
 
@@ -63,6 +63,30 @@ def test_thousands_of_small_tensors_take_a_handful_of_requests(bucket_uri, proxy
     loaded = checkpoint.load(f"{bucket_uri}/{name}")
     assert len(proxy.requests) <= 6
     assert all(np.array_equal(loaded[key], array) for key, array in tree.items())
+
+
+def layers():
+    """Weights that are each read by themselves, with odd-sized biases between them."""
+    sizes = enumerate([MIB + 4099, 1001] * 8)
+    return {f"{n:02}": np.random.default_rng(n).integers(0, 256, s, np.uint8) for n, s in sizes}
+
+
+@pytest.mark.parametrize("name", ["model", "model.safetensors"])
+def test_neighbouring_tensors_share_a_request_and_come_once(gcs_uri, proxy_for, name):
+    proxy, tree = proxy_for(gcs_uri), layers()
+    checkpoint.save(f"{gcs_uri}/{name}", tree)
+    proxy.reset()
+    np.testing.assert_equal(checkpoint.load(f"{gcs_uri}/{name}"), tree)
+    assert len(proxy.requests) <= 4 + 4  # To open it, and to stream 2 MiB each.
+    assert proxy.downloaded < 8.5 * MIB
+
+
+def test_a_shared_request_that_is_cut_goes_on_from_its_tensor(gcs_uri, proxy_for):
+    proxy, tree = proxy_for(gcs_uri), layers()
+    checkpoint.save(f"{gcs_uri}/model", tree)
+    proxy.fail_next(*[CUT] * 6, when=lambda request: ".data-" in request.target)
+    np.testing.assert_equal(checkpoint.load(f"{gcs_uri}/model"), tree)
+    assert len(proxy.injected) == 6
 
 
 def test_opening_a_checkpoint_downloads_no_tensor(bucket_uri, proxy):
