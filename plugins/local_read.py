@@ -74,6 +74,12 @@ class UnpinnedReader(FileReader):
     def readinto(self, offset: int, buffer: memoryview) -> int:
         try:
             return super().readinto(offset, buffer)
+        except OSError as error:
+            if error.errno != errno.EIO:
+                raise
+            # What was opened during a replacement has the new file's facts, and the old one's hash.
+            with FileReader(self._path) as fresh:
+                return fresh.readinto(offset, buffer)
         finally:
             os.path.lexists(self._path + TEMPORARY + os.urandom(6).hex())  # Waits for any rename.
             if not self._is_current():

@@ -234,6 +234,14 @@ def test_a_load_starts_again_when_only_a_read_has_seen_the_overwrite(tmp_path, m
     assert number_in(uri) == 1 and next(answers, None) is None
 
 
+def test_on_rclone_a_descriptor_that_was_opened_during_a_replacement_is_passed_over(tmp_path):
+    (tmp_path / "file").write_bytes(b"new")
+    with UnpinnedReader(str(tmp_path / "file")) as reader, open("/proc/self/mem", "rb") as broken:
+        os.dup2(broken.fileno(), reader._file.fileno())  # Its first page gives EIO.
+        assert reader.readinto(0, buffer := memoryview(bytearray(3))) == 3
+    assert buffer == b"new"
+
+
 def test_a_stale_look_up_is_tried_again(tmp_path, monkeypatch):
     (tmp_path / "file").write_bytes(b"new")
 
