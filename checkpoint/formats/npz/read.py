@@ -51,8 +51,8 @@ def read_table(uri: str, files: FileSet, policy: Policy) -> Table:
             continue
         except Error as error:
             raise type(error)(f"tensor {name!r}: {error.message}") from None
-        is_in_order = header and not (header.is_transposed or member.is_deflated)
-        if is_in_order and isinstance(stored, Range):
+        is_in_order = header and not header.is_transposed
+        if is_in_order and isinstance(stored, Range) and not stored.decoder_verifies:
             carriers[name] = stored
         headers.append(header.content if header else b"")
         if header and header.stored_as.names and header.content not in records:
@@ -96,31 +96,30 @@ def _read_header(uri: str, files: FileSet, member: Member, start: bytes) -> npy.
         raise UnimplementedError(member.obstacle)
     if member.is_deflated:
         start = deflate.inflate_start(start, npy.MAX_HEADER_BYTES)
-    if not member.name.endswith(SUFFIX) and not start.startswith(npy.MAGIC):
-        return None
-    if len(start) < npy.header_size(start):
+    if npy.MAGIC.startswith(start[: len(npy.MAGIC)]) and len(start) < npy.header_size(start):
         start = files.read(uri, member.offset, min(member.stored_size, 2 * npy.MAX_HEADER_BYTES))
         if member.is_deflated:
             start = deflate.inflate_start(start, npy.MAX_HEADER_BYTES)
-    return npy.parse_header(start, member.size)
+    return npy.parse_header(start, member.size) if start.startswith(npy.MAGIC) else None
 
 
 def _storage(
     uri: str, files: FileSet, member: Member, header: npy.Header | None
 ) -> Range | Encoded:
-    if header and len(header.content) + header.nbytes != member.size:
+    spare = member.size - len(header.content) - header.nbytes if header else 0
+    if header and spare < 0:
         raise DataLossError(f"{member.size:,} bytes do not match the shape {header.shape}")
-    if header and header.is_large and (member.is_deflated or not header.is_plain):
+    if header and not spare and header.is_large and (member.is_deflated or not header.is_plain):
         stream = functools.partial(zips.stream, uri, files, member, len(header.content))
         return header.scanned(stream, checksummed=True)
-    if header and not member.is_deflated:
+    if header and not spare and not member.is_deflated:
         stored = header.range(uri, member.offset)
         stored.crc, stored.checksum = member.crc, _checksum_after(header.content)
         return stored
     dtype, shape = (header.dtype, header.shape) if header else (dtypes.STRING, ())
     stored = Range(dtype, shape, uri, member.offset, member.stored_size, decoder_verifies=True)
     stored.decode = functools.partial(_unpack, member, header)
-    stored.unpacked_size = header.nbytes if header else max(member.size, 1)
+    stored.unpacked_size = header.nbytes + spare if header else max(member.size, 1)
     return stored
 
 
@@ -130,7 +129,7 @@ def _checksum_after(header: bytes) -> Checksum:
 
 
 def _unpack(member: Member, header: npy.Header | None, _: Range, data: memoryview) -> Array:
-    """A member that is not an array loads as its bytes, as it does in numpy."""
+    """As in numpy, a member that is no array loads as its bytes, and spare bytes are dropped."""
     content = zips.unpack(member, data)
     if header is None:
         return np.array(content, object)
