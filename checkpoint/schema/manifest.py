@@ -5,14 +5,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from fsio.checkpoint.schema.policy import DEFAULT, Policy
+from fsio.checkpoint.schema.policy import DEFAULT, Policy, parsed_size
 from fsio.errors import DataLossError, InvalidArgumentError, UnimplementedError
 
 FORMAT_VERSION = 1
 
 _MAX_DIGITS = 4300  # Python's default limit on converting between int and text.
 _TOO_LARGE = 10**_MAX_DIGITS
-_BYTES_PER_VALUE, _BYTES_PER_CONTAINER = 64, 96
 
 Structure = str | dict[str, Any]
 """A tree without its tensors, as JSON. `trees` defines it."""
@@ -37,7 +36,7 @@ class Manifest:
     @classmethod
     def decode(cls, text: str | bytes, policy: Policy = DEFAULT) -> "Manifest":
         """Parses what `encode` gave, in this release or an earlier one."""
-        footprint = _footprint(text.encode(errors="replace") if isinstance(text, str) else text)
+        footprint = parsed_size(text.encode(errors="replace") if isinstance(text, str) else text)
         policy.check_metadata(footprint, "the stored tree and metadata")
         try:
             content = json.loads(text)
@@ -50,6 +49,7 @@ class Manifest:
                     f"{FORMAT_VERSION}; upgrade fsio-checkpoint"
                 )
             case {"version": int(), "tree": str() | dict() | None as tree, "metadata": dict(data)}:
+                _check_depth(tree, policy)
                 try:
                     return cls(tree, checked_metadata(data), footprint)
                 except InvalidArgumentError as error:
@@ -57,9 +57,14 @@ class Manifest:
         raise DataLossError("fsio's manifest is malformed")
 
 
-def _footprint(text: bytes) -> int:
-    values, containers = text.count(b",") + text.count(b":"), text.count(b"[") + text.count(b"{")
-    return len(text) + _BYTES_PER_VALUE * values + _BYTES_PER_CONTAINER * containers
+def _check_depth(tree: Structure | None, policy: Policy) -> None:
+    level: list[Any] = [tree]
+    for _ in range(policy.max_depth + 1):
+        containers = [n for n in level if type(n) is dict and type(n.get("items")) is list]
+        if not containers:
+            return
+        level = [child for node in containers for child in node["items"] if type(child) is dict]
+    raise policy.exceeded("max_depth", "the nesting of the stored tree")
 
 
 def check_header_share(nbytes: int, what: str) -> None:

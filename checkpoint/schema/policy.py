@@ -1,18 +1,21 @@
 """What an untrusted file may ask for."""
 
+import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
 from fsio import reading, store, uris
 from fsio.checkpoint.schema.names import suggestion
-from fsio.checkpoint.schema.rules import Rule
+from fsio.checkpoint.schema.rules import Rule, is_number
 from fsio.errors import InvalidArgumentError, ResourceExhaustedError
 from fsio.plugin import MIB
 from fsio.uris import UriLike
 
 GIB = 1024 * MIB
 _MAX_TOML = 16 * MIB
+_NO_LIMIT = 2**62
+_BYTES_PER_VALUE, _BYTES_PER_CONTAINER = 64, 96
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,6 +60,15 @@ class Policy:
         if not all(isinstance(rule, Rule) for rule in rules):
             raise InvalidArgumentError("Policy.rules takes a list of checkpoint.Rule")
         object.__setattr__(self, "rules", rules)
+        is_one = isinstance(self.readable, str | os.PathLike)  # Its letters would include "/".
+        object.__setattr__(self, "readable", (self.readable,) if is_one else tuple(self.readable))
+        for name, value in vars(self).items():
+            if name in ("rules", "readable") or (name == "max_total_bytes" and value is None):
+                continue
+            if not is_number(value) or value < 0:
+                raise InvalidArgumentError(f"{name} must be a number, 0 or more, not {value!r}")
+            if name != "max_run_seconds":
+                object.__setattr__(self, name, int(min(value, _NO_LIMIT)))
 
     @staticmethod
     def from_toml(uri: UriLike) -> "Policy":
@@ -92,6 +104,11 @@ class Policy:
         """Refuses metadata before it is parsed, if it alone would be over the total."""
         self.check_total(nbytes - self.free_bytes, f"{what}, about {nbytes:,} bytes once parsed,")
 
+    def check_json(self, text: bytes, what: str) -> None:
+        """Does `check_metadata` for JSON."""
+        if self.max_total_bytes is not None:
+            self.check_metadata(parsed_size(text), what)
+
     def check_chunk(self, nbytes: int) -> None:
         """Refuses a chunk that must be decoded whole, if it alone would be over the total."""
         self.check_total(nbytes - self.free_bytes, f"a chunk of {nbytes:,} bytes")
@@ -106,6 +123,12 @@ class Policy:
 DEFAULT = Policy()
 
 
+def parsed_size(text: bytes) -> int:
+    """Returns about the memory that JSON takes once it is parsed."""
+    values, containers = text.count(b",") + text.count(b":"), text.count(b"[") + text.count(b"{")
+    return len(text) + _BYTES_PER_VALUE * values + _BYTES_PER_CONTAINER * containers
+
+
 def _policy(content: dict[str, Any]) -> Policy:
     if not content:
         raise InvalidArgumentError("this policy is empty; give it a limit or a [[rules]] table")
@@ -115,9 +138,6 @@ def _policy(content: dict[str, Any]) -> Policy:
         raise InvalidArgumentError("start each rule with [[rules]], in double brackets")
     if not isinstance(readable, list) or not all(isinstance(item, str) for item in readable):
         raise InvalidArgumentError("readable must be a list of folders")
-    for key, value in content.items():
-        if type(value) not in (int, float) or not value >= 0:
-            raise InvalidArgumentError(f"{key} must be a number, 0 or more, not {value!r}")
     parsed = [_rule(rule, number) for number, rule in enumerate(rules, 1)]
     return Policy(**content, rules=parsed, readable=tuple(readable))
 

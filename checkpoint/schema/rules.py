@@ -52,7 +52,7 @@ class Rule:
             if not isinstance(getattr(self, field), bool):
                 return f"{field} must be true or false, not {getattr(self, field)!r}"
         for field, bound in (("min", self.min), ("max", self.max)):
-            if bound is not None and not _is_number(bound):
+            if bound is not None and not is_number(bound):
                 return f"{field} must be a number, not {bound!r}"
         if self.min is not None and self.max is not None and self.min > self.max:
             return f"min = {self.min} is above max = {self.max}"
@@ -69,5 +69,6 @@ class Rule:
         return None
 
 
-def _is_number(value: object) -> bool:
+def is_number(value: object) -> bool:
+    """Whether a value can be a limit."""
     return isinstance(value, Real) and not isinstance(value, bool) and value == value

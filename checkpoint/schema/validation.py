@@ -29,7 +29,7 @@ from fsio.checkpoint.schema.dtypes import Shape
 from fsio.checkpoint.schema.grid import Grid
 from fsio.checkpoint.schema.policy import Policy
 from fsio.checkpoint.schema.table import Sliced, Stored, Table, View
-from fsio.errors import DataLossError, Error
+from fsio.errors import DataLossError, Error, ResourceExhaustedError
 
 MAX_ELEMENTS = 2**58  # Even empty, numpy needs the product of the other sizes to fit in 63 bits.
 NUMPY_MAX_RANK = 64
@@ -51,6 +51,9 @@ def validate(table: Table, sizes: dict[str, int], policy: Policy) -> dict[str, E
     faults = _Judge(tensors.columns, sizes, policy).faults()
     unsound = np.flatnonzero(np.isin(tensors.rows.numbers, list(faults))).tolist() if faults else []
     problems = {tensors.names[at]: faults[tensors.rows.numbers[at]] for at in unsound}
+    for name, error in problems.items():
+        if isinstance(error, ResourceExhaustedError):  # It is no damage, for a report to list.
+            raise ResourceExhaustedError(f"tensor {name!r}: {error.message}")
     Budget(table, problems, sizes, policy)
     return problems
 

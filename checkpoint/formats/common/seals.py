@@ -98,7 +98,8 @@ def read_block(
         raise broken()
     if own_end != end:  # It seals another file, which this one holds as data.
         return None
-    return strict_json.parse(body[:record_size], "fsio's metadata"), body[record_size:]
+    policy.check_json(record := body[:record_size], "fsio's metadata")
+    return strict_json.parse(record, "fsio's metadata"), body[record_size:]
 
 
 def sums_size(sizes: Iterable[int]) -> int:

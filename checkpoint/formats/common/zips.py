@@ -43,6 +43,7 @@ _ZIP64_VERSION = 45
 _MAX_SHORT, _MAX_LONG = 0xFFFF, 0xFFFFFFFF
 _JANUARY_1980 = 0x210000
 _USUAL_EXTRA_BYTES = 128
+_PARSED_MEMBER = 512  # About the memory that each takes, with its header.
 
 MAX_NAME_BYTES = _MAX_SHORT
 
@@ -86,6 +87,7 @@ def read_directory(uri: str, files: FileSet, policy: Policy = DEFAULT) -> Direct
             raise policy.exceeded("max_header_bytes", f"a directory of {size:,} bytes")
         if count > policy.max_tensors:
             raise policy.exceeded("max_tensors", f"a count of {count:,} members")
+        policy.check_metadata(size + _PARSED_MEMBER * min(count, size), "its directory")
         members = list(_parse_entries(files.read(uri, offset, size), count))
     except (struct.error, UnicodeDecodeError):
         raise DataLossError("the archive's directory is damaged; copy it again", uri) from None

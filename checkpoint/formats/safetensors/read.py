@@ -80,6 +80,7 @@ def read_header(uri: str, files: FileSet, policy: Policy) -> Header:
 
 @gc_pause.paused()
 def _parse(uri: str, text: bytes, file_size: int, policy: Policy) -> Header:
+    policy.check_json(text, "its header")
     is_sealed = seals.is_sealed_json(text)
     entries = strict_json.parse(text, "the header", strictly=False)
     notes = entries.pop(METADATA, None) or {}

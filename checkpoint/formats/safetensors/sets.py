@@ -41,7 +41,8 @@ WriteShard = Callable[[int, str, WriteOptions], None]
 
 def read_table(uri: str, files: FileSet, policy: Policy, others: list[Format]) -> Table:
     """Reads an index and the header of each of its shards."""
-    places, metadata = set_index.parse(files.read_index(uri, policy))
+    policy.check_json(index := files.read_index(uri, policy), "its index")
+    places, metadata = set_index.parse(index)
     folder = uris.split(uri)[0]
     shards = {name: uris.safe_join(folder, name) for name in dict.fromkeys(places.values())}
     for other in others:

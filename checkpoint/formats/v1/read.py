@@ -31,6 +31,7 @@ from fsio.plugin import MIB
 _VERSION = 1
 _LARGEST_READ_ON_OPENING = MIB
 _RECORD_HEADER_BYTES = 30
+_PARSED_BYTE = 64  # About the memory that a byte of the list becomes.
 
 
 def read_table(names: list[str], files: FileSet, policy: Policy) -> Table:
@@ -87,6 +88,12 @@ class _File:
                 self._keys.append(key)
                 self._handles.append(handle)
             self._listing = self._read_list()
+            self._check_list(len(self._listing))
+
+    def _check_list(self, size: int) -> None:
+        if size > self._policy.max_header_bytes:
+            raise self._policy.exceeded("max_header_bytes", "the list of tensors")
+        self._policy.check_metadata(_PARSED_BYTE * size, "the list of tensors")
 
     def _read_list(self) -> bytes:
         """The list shares its block with a tensor of any size, which opening must not fetch."""
@@ -95,8 +102,7 @@ class _File:
             start = self._read(offset, _RECORD_HEADER_BYTES)
             if start[:2] == b"\0\0" and self._read(offset + size, 1) == b"\0":  # No key, no Snappy.
                 length, position = varints.decode(start, 2)
-                if length > self._policy.max_header_bytes:
-                    raise self._policy.exceeded("max_header_bytes", "the list of tensors")
+                self._check_list(length)
                 return self._read(offset + position, length)
         self._is_verified = True
         return bytes(self._record(b""))
