@@ -104,6 +104,8 @@ def check_files(reader: Reader, target: str) -> None:
     """Replacing one shard would ruin the source. A shard's link could pass on any other file."""
     require_direct(reader.asked, reader.location)
     files, head_end = reader.table.files, reader.location.format.head_end
+    if files[0].startswith(uris.join(reader.asked, "")):  # The caller named a folder, not a link.
+        links.require_inside(files[0], reader.asked)
     for shard in files[head_end is not None :]:
         if store.is_same_name(shard, target):
             raise InvalidArgumentError("this is one of the source's own shards", target)

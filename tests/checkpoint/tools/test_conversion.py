@@ -205,3 +205,11 @@ def test_metadata_is_added_to_the_sources(tmp_path):
     checkpoint.convert(tmp_path / "a", tmp_path / "b", metadata={"replaced": 2, "new": "x"})
     with checkpoint.open(tmp_path / "b") as reader:
         assert reader.metadata == {"kept": 1, "replaced": 2, "new": "x"}
+
+
+def test_a_folders_only_file_may_not_be_a_link_out_of_it(tmp_path):
+    checkpoint.save(tmp_path / "private.npz", 1)
+    (tmp_path / "upload").mkdir()
+    (tmp_path / "upload/m.npz").symlink_to(tmp_path / "private.npz")
+    with pytest.raises(fsio.PermissionDeniedError, match="outside its folder"):
+        checkpoint.convert(tmp_path / "upload", tmp_path / "m.safetensors")
