@@ -11,6 +11,7 @@ from fsio.checkpoint.formats import registry
 from fsio.checkpoint.formats.common.destination import already_exists
 from fsio.checkpoint.formats.common.format import suffix_of
 from fsio.checkpoint.formats.common.impostors import refuse_stand_in
+from fsio.checkpoint.formats.common.polyglots import hides_pickle
 from fsio.checkpoint.schema.policy import Policy
 from fsio.checkpoint.tools.rewriting import Conversion, Recipe, audited, rewrite
 from fsio.checkpoint.transfer.files import FileSet
@@ -34,6 +35,7 @@ _INERT = re.compile(
     re.IGNORECASE | re.DOTALL,
 )
 _OTHER_INDEX = re.compile(r".*\.(?:bin|h5|msgpack)\.index(?:\.\w+)?\.json")
+_WORD_LISTS = (".txt", ".vocab", ".csv", ".tsv")  # Their lines can spell opcodes by chance.
 _RUNNABLE_STARTS = (*(bytes([0x80, protocol]) for protocol in range(2, 6)), b"PK\3\4", b"\x7fELF")
 
 
@@ -113,5 +115,7 @@ def _comes_along(folder: str, name: str, weights: dict[str, str]) -> bool:
     with FileSet() as files:
         if suffix_of(uri) != ".md":  # A model card may start as a page of HTML does.
             refuse_stand_in(uri, files)
+        if suffix_of(uri) not in _WORD_LISTS and hides_pickle(uri, files):
+            return False
         start = files.read(uri, 0, min(files.size(uri), 4))
     return suffix_of(uri) == _SUFFIX or not start.startswith(_RUNNABLE_STARTS)

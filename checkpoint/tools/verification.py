@@ -8,6 +8,7 @@ import numpy as np
 
 from fsio import links, uris
 from fsio.checkpoint.access.reader import Reader, tied_groups, with_reader
+from fsio.checkpoint.formats.common.polyglots import hides_pickle
 from fsio.checkpoint.schema import gc_pause, numeric
 from fsio.checkpoint.schema.audit import Audit, Finding
 from fsio.checkpoint.schema.columns import PLAIN
@@ -16,6 +17,7 @@ from fsio.checkpoint.schema.policy import Policy
 from fsio.checkpoint.schema.table import Range, Unreadable
 from fsio.checkpoint.transfer import hashes
 from fsio.checkpoint.transfer.checksums import CHUNK_SIZE
+from fsio.checkpoint.transfer.files import FileSet
 from fsio.checkpoint.transfer.scanning import scan
 from fsio.checkpoint.trees import leaves
 from fsio.errors import DataLossError, Error
@@ -186,6 +188,10 @@ class _Verifier:
         for name in (name for name, is_harmless in table.foreign.items() if not is_harmless):
             message = f"its pickle names {name}, which is not known to be harmless to unpickle"
             yield Finding(None, "unsafe", message)
+        with FileSet() as files:
+            uri, is_pickle = self._reader.uri, self._reader.location.format.is_pickle
+            if not is_pickle and files.is_file(uri) and hides_pickle(uri, files):
+                yield Finding(None, "unsafe", "torch.load would find a pickle in it, and run that")
 
     def _of_the_hashes(self, published: dict[str, str], meter: Meter) -> Iterator[Finding]:
         for file, expected in published.items():

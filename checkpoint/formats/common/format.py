@@ -97,6 +97,8 @@ class Format(abc.ABC):
     """Those that it writes, as its own or under another label."""
     takes_max_shard_size: ClassVar[bool] = False
     takes_team: ClassVar[bool] = False
+    is_pickle: ClassVar[bool] = False
+    """Whether its table has all that unpickling its file would import."""
     keeps_ties: ClassVar[bool] = False
     """Whether tied tensors are stored once, and not in full under each name."""
 

@@ -1,4 +1,4 @@
-"""The opcodes of pickle that only spell a value, by how their arguments are laid out."""
+"""The opcodes of pickle, by how their arguments are laid out."""
 
 import codecs
 import pickle as op
@@ -26,8 +26,14 @@ def unsigned(data: bytes) -> int:
     return int.from_bytes(data, "little")
 
 
-CONSTANTS = {op.NONE: None, op.NEWTRUE: True, op.NEWFALSE: False, op.EMPTY_TUPLE: ()}
-EMPTY: dict[bytes, type] = {op.EMPTY_LIST: list, op.EMPTY_DICT: dict, op.EMPTY_SET: set}
+BARE: dict[int, Callable[[], object]] = {
+    ord(op.NONE): type(None),
+    ord(op.NEWTRUE): lambda: True,
+    ord(op.NEWFALSE): bool,
+    ord(op.EMPTY_TUPLE): tuple,
+    ord(op.EMPTY_LIST): list,
+    ord(op.EMPTY_DICT): dict,
+}
 FIXED: dict[bytes, tuple[int, Callable[[bytes], object]]] = {
     op.BININT: (4, _signed),
     op.BININT2: (2, unsigned),
@@ -53,5 +59,7 @@ LINES: dict[bytes, Callable[[bytes], object]] = {
     op.UNICODE: lambda line: line.decode("raw-unicode-escape"),
     op.STRING: lambda line: _old_string(codecs.escape_decode(line[1:-1])[0]),
 }
-TUPLES = {op.TUPLE1: 1, op.TUPLE2: 2, op.TUPLE3: 3}
+TUPLES = {ord(op.TUPLE1): 1, ord(op.TUPLE2): 2, ord(op.TUPLE3): 3}
+ON_CONTAINERS = {op.TUPLE, op.LIST, op.DICT, op.FROZENSET}
+ON_CONTAINERS |= {op.APPEND, op.APPENDS, op.SETITEM, op.SETITEMS, op.ADDITEMS}
 EXTENSIONS = {op.EXT1: 1, op.EXT2: 2, op.EXT4: 4}

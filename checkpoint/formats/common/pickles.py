@@ -2,7 +2,8 @@
 
 The result is made of None, numbers, text, bytes, lists, tuples, dicts and sets, of what the
 caller's hooks return, and of an `Opaque` for all else. It may share nodes, hold cycles and be of
-any depth, so whoever walks it must keep to a budget.
+any depth, so whoever walks it must keep to a budget. A pickle in which Python could find other
+opcodes, or other states, is malformed.
 """
 
 import pickle as op
@@ -27,16 +28,22 @@ _PARSED_BYTE = 32  # About the memory that a byte of pickle becomes.
 _COPIES = 4  # How often an honest pickle hashes or copies what it holds.
 _MOST_COLLISIONS = 256
 _LARGEST_KEY = 1000
+_SET_STEPS = 16  # Even an empty set is large.
 _SIZED = (str, bytes, list, tuple, dict, OrderedDict, Counter, defaultdict, set, frozenset)
 _FACTORIES = {f"{kind.__module__}.{name}": kind for name, kind in FACTORIES.items()}
 _FACTORIES |= {"builtins.long": int, "builtins.unicode": str}
 _OLD_MODULES = {"__builtin__": "builtins", "copy_reg": "copyreg"}
 _MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
-_UINT32 = struct.Struct("<I").unpack_from
+_UINT32, _UINT64 = struct.Struct("<I").unpack_from, struct.Struct("<Q").unpack_from
+_LONGEST_OPCODE = 9  # Of those with an argument of fixed size.
 
 
 class CutShortError(DataLossError):
     """The bytes end before the pickle does."""
+
+
+def _cut_short() -> CutShortError:
+    return CutShortError("its pickle is cut short or damaged; copy the file again")
 
 
 class Interpreter:
@@ -54,7 +61,8 @@ class Interpreter:
         A class or function is an `Opaque` with no `args` until it is called.
         """
         self.names: dict[str, None] = {}
-        """All that `pickle` would have imported so far, in order."""
+        """All that `pickle` would have imported so far, in order, and what it would have done
+        beyond calling those: `operator.call` on a result, or `builtins.setattr` on an import."""
         self._policy = policy
         self._shortcut = shortcut
         self._persistent = persistent or (lambda key: Opaque("persistent_id", (key,)))
@@ -100,171 +108,180 @@ class Interpreter:
     def _run(self) -> Any:
         """Takes the commonest opcodes itself, as a call for each would double the time."""
         data, at, stack, marks, memo = self._data, self._at, self._stack, self._marks, self._memo
-        safe_end = len(data) - 5
-        while True:
-            code = data[at] if at < safe_end else None
-            if code == 0x72:  # LONG_BINPUT
-                memo[_UINT32(data, at + 1)[0]] = stack[-1]
-                at += 5
-            elif code in (0x68, 0x6A):  # BINGET, LONG_BINGET
-                found = self._shortcut(data, at, memo) if data.find(b"((", at, at + 7) > 0 else None
-                if found:
-                    value, at = found
-                elif code == 0x68:
-                    value, at = memo[data[at + 1]], at + 2
-                else:
-                    value, at = memo[_UINT32(data, at + 1)[0]], at + 5
-                stack.append(value)
-            elif code == 0x58 and (end := at + 5 + _UINT32(data, at + 1)[0]) < safe_end:  # Text.
-                stack.append(data[at + 5 : end].decode("utf-8", "surrogatepass"))
-                at = end
-            elif code == 0x4B:  # BININT1
-                stack.append(data[at + 1])
-                at += 2
-            elif code == 0x28 and len(marks) < _LARGEST_KEY:  # MARK
-                marks.append(stack)
-                stack = []
-                at += 1
-            elif code == 0x74:  # TUPLE
-                items, stack = tuple(stack), marks.pop()
-                stack.append(items)
-                at += 1
-            else:
-                self._at, self._stack = at, stack
-                if (opcode := self._take(1)) == op.STOP:
+        deepest, frame_end = max(_LARGEST_KEY, _COPIES * self._policy.max_depth), 0
+        bare, tuples = opcodes.BARE, opcodes.TUPLES
+        try:
+            while True:
+                if frame_end and at >= frame_end:
+                    if at > frame_end:  # Python would drop the frame's last bytes, and go on.
+                        raise ValueError
+                    frame_end = 0
+                code = data[at]
+                if code == 0x94:  # MEMOIZE
+                    memo[len(memo)] = stack[-1]
+                    at += 1
+                elif code == 0x68 or code == 0x6A:  # BINGET, LONG_BINGET
+                    end = at + (2 if code == 0x68 else 5)
+                    if data[end] == 0x28 and (found := self._shortcut(data, at, memo)):
+                        value, end = found
+                    else:
+                        value = memo[data[at + 1] if code == 0x68 else _UINT32(data, at + 1)[0]]
+                    stack.append(value)
+                    at = end
+                elif code == 0x72:  # LONG_BINPUT
+                    memo[_UINT32(data, at + 1)[0]] = stack[-1]
+                    at += 5
+                elif code == 0x58 and (end := at + 5 + _UINT32(data, at + 1)[0]) < len(data):
+                    stack.append(data[at + 5 : end].decode("utf-8", "surrogatepass"))
+                    at = end
+                elif code == 0x4B:  # BININT1
+                    stack.append(data[at + 1])
+                    at += 2
+                elif code in bare:
+                    stack.append(bare[code]())
+                    at += 1
+                elif code in tuples:
+                    if len(stack) < (count := tuples[code]):
+                        raise ValueError
+                    stack[-count:] = [tuple(stack[-count:])]
+                    at += 1
+                elif code == 0x28:  # MARK
+                    if len(marks) >= deepest:
+                        raise self._policy.exceeded("max_depth", "the nesting of its pickle")
+                    marks.append(stack)
+                    stack = []
+                    at += 1
+                elif code == 0x52 or code == 0x81:  # REDUCE, NEWOBJ
+                    args = stack.pop()
+                    stack[-1] = self.call(stack[-1], args)
+                    at += 1
+                elif code == 0x95 and not frame_end:  # FRAME
+                    frame_end = at + 9 + _UINT64(data, at + 1)[0]
+                    at += 9
+                elif code == 0x2E and frame_end in (0, at + 1):  # STOP
+                    self._at = at + 1
                     return stack.pop()
-                self._step(opcode)
-                at, stack = self._at, self._stack
+                else:
+                    self._at, self._stack = at + 1, stack
+                    self._step(data[at : at + 1])
+                    at, stack = self._at, self._stack
+        except (IndexError, struct.error):
+            raise _cut_short() if at + _LONGEST_OPCODE > len(data) else ValueError from None
 
     def _step(self, code: bytes) -> None:
-        stack = self._stack
-        if code in opcodes.COUNTED:
-            width, parse = opcodes.COUNTED[code]
-            stack.append(parse(self._take(opcodes.unsigned(self._take(width)))))
-        elif code == op.REDUCE or code == op.NEWOBJ:
-            args = stack.pop()
-            stack[-1] = self.call(stack[-1], args)
-        elif code in opcodes.TUPLES:
-            stack.append(tuple([stack.pop() for _ in range(opcodes.TUPLES[code])][::-1]))
-        elif code in opcodes.CONSTANTS:
-            stack.append(opcodes.CONSTANTS[code])
+        if code in opcodes.ON_CONTAINERS:
+            self._step_container(code)
+        elif code == op.BUILD:
+            self._build(self._stack.pop())
         elif code in opcodes.FIXED:
             width, parse = opcodes.FIXED[code]
-            stack.append(parse(self._take(width)))
-        elif code in opcodes.EMPTY:
-            stack.append(opcodes.EMPTY[code]())
+            self._stack.append(parse(self._take(width)))
+        elif code in opcodes.COUNTED:
+            width, parse = opcodes.COUNTED[code]
+            self._stack.append(parse(self._take(opcodes.unsigned(self._take(width)))))
         elif code in opcodes.LINES:
-            stack.append(opcodes.LINES[code](self._line()))
-        elif not (self._step_memo(code) or self._step_container(code) or self._step_object(code)):
-            raise ValueError
+            self._stack.append(opcodes.LINES[code](self._line()))
+        elif not self._step_stack(code):
+            value = self._object(code)
+            self._stack.append(value)
 
-    def _step_memo(self, code: bytes) -> bool:
+    def _step_stack(self, code: bytes) -> bool:
         stack, memo = self._stack, self._memo
         match code:
-            case op.MEMOIZE:
-                memo[len(memo)] = stack[-1]
-            case op.BINPUT | op.LONG_BINPUT | op.PUT:
-                memo[self._index(code)] = stack[-1]
-            case op.BINGET | op.LONG_BINGET | op.GET:
-                stack.append(memo[self._index(code)])
-            case op.BININT1:
-                stack.append(self._take(1)[0])
+            case op.BINPUT:
+                memo[self._take(1)[0]] = stack[-1]
             case op.DUP:
                 stack.append(stack[-1])
             case op.POP if stack:
                 stack.pop()
             case op.POP | op.POP_MARK:
                 self._marked()
-            case op.MARK:
-                if len(self._marks) >= max(_LARGEST_KEY, _COPIES * self._policy.max_depth):
-                    raise self._policy.exceeded("max_depth", "the nesting of its pickle")
-                self._marks.append(stack)
-                self._stack = []
-            case op.FRAME:
-                self._take(8)
+            case op.PUT:
+                memo[self._index()] = stack[-1]
+            case op.GET:
+                stack.append(memo[self._index()])
             case op.PROTO:
                 self._take(1)
             case _:
                 return False
         return True
 
-    def _step_container(self, code: bytes) -> bool:
+    def _step_container(self, code: bytes) -> None:
+        pop = self._stack.pop
+        if code == op.SETITEM:
+            items = [pop(-2), pop()]
+        else:
+            items = [pop()] if code == op.APPEND else self._marked()
         match code:
-            case op.APPEND | op.APPENDS:
-                items = [self._stack.pop()] if code == op.APPEND else self._marked()
-                list.extend(self._target(list), items)
-            case op.SETITEM | op.SETITEMS:
-                pop = self._stack.pop
-                items = [pop(-2), pop()] if code == op.SETITEM else self._marked()
+            case op.SETITEM | op.SETITEMS | op.DICT:
+                if code == op.DICT:
+                    self._stack.append({})
                 _fill(self._target(dict), zip(self._keys(items[::2]), items[1::2], strict=True))
-            case op.ADDITEMS:
-                items = self._marked()
-                set.update(self._stack[-1], self._keys(items))
-            case op.DICT:
-                items = self._marked()
-                self._stack.append(dict(zip(self._keys(items[::2]), items[1::2], strict=True)))
             case op.TUPLE | op.LIST:
-                items = self._marked()
                 self._stack.append(items if code == op.LIST else tuple(items))
+            case op.APPEND | op.APPENDS:
+                list.extend(self._target(list), items)
+            case op.ADDITEMS:
+                set.update(self._stack[-1], self._keys(items))
             case op.FROZENSET:
-                items = self._marked()
                 self._stack.append(frozenset(self._keys(items)))
-            case _:
-                return False
-        return True
 
-    def _step_object(self, code: bytes) -> bool:
+    def _object(self, code: bytes) -> object:
         pop = self._stack.pop
         match code:
             case op.BINPERSID:
-                value = self._persistent(pop())
+                return self._persistent(pop())
+            case op.EMPTY_SET:
+                self._spend(_SET_STEPS)
+                return set()
             case op.PERSID:
-                value = self._persistent(self._line().decode())
+                return self._persistent(self._line().decode())
             case op.GLOBAL:
-                value = self._global(self._line().decode(), self._line().decode())
+                return self._global(self._line().decode(), self._line().decode())
             case op.STACK_GLOBAL:
-                value = self._global(pop(-2), pop())
+                return self._global(pop(-2), pop())
             case op.EXT1 | op.EXT2 | op.EXT4:
                 number = opcodes.unsigned(self._take(opcodes.EXTENSIONS[code]))
-                value = self._global("copyreg", f"extension_{number}")
+                return self._global("copyreg", f"extension_{number}")
             case op.INST:
                 kind = self._global(self._line().decode(), self._line().decode())
-                value = self.call(kind, tuple(self._marked()))
+                return self.call(kind, tuple(self._marked()))
             case op.OBJ:
                 kind, *args = self._marked()
-                value = self.call(kind, tuple(args))
+                return self.call(kind, tuple(args))
             case op.NEWOBJ_EX:
                 keywords, args, kind = pop(), pop(), pop()
-                value = self.call(kind, (*args, keywords) if keywords else args)
-            case op.BUILD:
-                state, value = pop(), pop()
-                if isinstance(value, Opaque):
-                    value.state = state
-                elif isinstance(value, OrderedDict) and isinstance(state, dict):
-                    vars(value)["_metadata"] = state.get("_metadata")
-                elif not isinstance(value, dict):  # A dict's other attributes are dropped.
-                    raise ValueError
+                return self.call(kind, (*args, keywords) if keywords else args)
             case op.READONLY_BUFFER:
-                value = pop()
-            case _:
-                return False
-        self._stack.append(value)
-        return True
+                return pop()
+        raise ValueError
+
+    def _build(self, state: Any) -> None:
+        value = self._stack[-1]
+        if isinstance(value, Opaque) and value.state is None:
+            if value.args is None:
+                self.names["builtins.setattr"] = None
+            if isinstance(state, dict):  # As in Python, a later change to the dict has no effect.
+                self._spend(len(state))
+                state = state.copy()
+            value.state = state
+        elif isinstance(value, OrderedDict) and isinstance(state, dict):
+            vars(value)["_metadata"] = state.get("_metadata")
+        elif not isinstance(value, dict):  # A dict's other attributes are dropped.
+            raise ValueError
 
     def _take(self, size: int) -> bytes:
         start = self._at
         self._at = stop = start + size
         if stop > len(self._data):
-            raise CutShortError("its pickle is cut short or damaged; copy the file again")
+            raise _cut_short()
         return self._data[start:stop]
 
     def _line(self) -> bytes:
         end = self._data.find(b"\n", self._at)
         return self._take((len(self._data) if end < 0 else end) + 1 - self._at)[:-1]
 
-    def _index(self, code: bytes) -> int:
-        if code not in (op.PUT, op.GET):
-            return opcodes.unsigned(self._take(1 if code in (op.BINPUT, op.BINGET) else 4))
+    def _index(self) -> int:
         if not 0 <= (index := int(self._line())) < 2**32:
             raise ValueError
         return index
@@ -299,6 +316,7 @@ class Interpreter:
             raise ValueError
         if function.args is not None:
             self._spend(len(args))
+            self.names["operator.call"] = None
             return Opaque("operator.call", (function, *args))
         if hook := self._calls.get(function.name):
             if args:

@@ -34,6 +34,7 @@ class Torch(Format):
     usual_names = ("pytorch_model.bin", "diffusion_pytorch_model.bin", "adapter_model.bin")
     is_written = True
     writer = f"{__name__}.write"
+    is_pickle = True
     keeps_ties = True
 
     def recognises(self, specimen: Specimen) -> bool:

@@ -8,6 +8,7 @@ NAME/code/...    TorchScript's classes, as Python; with NAME/constants.pkl
 
 import copy
 import functools
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -34,6 +35,7 @@ _ALIGNMENT = 64
 _DESCRIPTOR_SIZES = (16, 24)
 _HEADER_SIZES = range(30, 192)  # Without the name.
 _FEW_MEMBERS = 32
+_CODE = re.compile(r"code/.*\.py", re.IGNORECASE | re.DOTALL)  # torch's reader ignores case.
 _MOST_INFLATION = 32  # Of pickles and code, which cost far more than their size, to the archive.
 
 
@@ -49,7 +51,7 @@ class _Archive:
         self._files = files
         self._policy = policy
         self._directory = zips.read_directory(uri, files, policy)
-        self._records = _records(self._directory.members)
+        self._records = records_of(self._directory.members)
         self._unread = dict(self._records)
         self._is_big_endian = False
         # torch can be told to leave every checksum at 0.
@@ -66,7 +68,7 @@ class _Archive:
 
     def _interpreted(self) -> Table:
         is_script = "constants.pkl" in self._records
-        code = [n for n in self._records if is_script and n.startswith("code/") and n[-3:] == ".py"]
+        code = list(filter(_CODE.fullmatch, self._records)) if is_script else []
         content = self._read(["data.pkl", "byteorder", "constants.pkl", *code])
         if content.get("byteorder", b"little") not in (b"little", b"big"):
             raise DataLossError("the archive's byte order is neither little nor big")
@@ -193,7 +195,7 @@ class _Archive:
         parallel.for_each(check, rest, store.tuning(self._uri).concurrency)
 
 
-def _records(members: list[Member]) -> dict[str, Member]:
+def records_of(members: list[Member]) -> dict[str, Member]:
     """Returns the members by torch's names, unless another reader might find other ones."""
     names = [member.name for member in members]
     if len(set(map(str.lower, names))) < len(names):  # torch's reader ignores case.

@@ -12,6 +12,7 @@ import fsio
 from fsio import checkpoint
 from fsio.checkpoint.formats.locate import checkpoints_in
 from fsio.checkpoint.tools.copying import move
+from tests.support.torch_files import archive, spelt
 
 WHOLE = np.arange(35).reshape(5, 7)
 EXPECTED = {
@@ -149,3 +150,48 @@ def test_no_flip_in_a_compressed_slice_gives_a_wrong_value(apart):
         except fsio.Error:
             refused += 1
     assert refused > 5
+
+
+def _instance(name, state):
+    return b"ctorch.distributed.checkpoint.metadata\n%s\n)\x81%sb" % (name, state)
+
+
+def _fields(**fields):
+    return b"(" + b"".join(spelt(key) + value for key, value in fields.items()) + b"d"
+
+
+def _place(file, **more):
+    facts = {"relative_path": file, "offset": 0, "length": len(ITEMS[file]), **more}
+    return _instance(b"_StorageInfo", spelt(facts) + b"q\xfe")
+
+
+ITEMS = {
+    "good.distcp": archive({"data.pkl": b"Vos.getcwd\n0N."}),
+    "evil.distcp": archive({"data.pkl": b"cos\ngetcwd\n)R."}),
+    "script.distcp": archive({"data.pkl": b"N.", "constants.pkl": b")."}),
+    "bare.distcp": archive({"version": b"3", "data.pkl": b"N."}).replace(b"PK", b"N.", 1),
+}
+INDEX = _instance(b"MetadataIndex", spelt({"fqn": "v"}))
+GOOD, EVIL = _place("good.distcp"), _place("evil.distcp")
+PLACES = {
+    "sound": INDEX + GOOD,
+    "changed after it is built": INDEX + EVIL + b"h\xfeVrelative_path\nVgood.distcp\ns0",
+    "listed twice": INDEX + b"q\xfd" + GOOD + INDEX + GOOD + b"h\xfd" + EVIL,
+    "packed twice": INDEX + _place("good.distcp", transform_descriptors=["stream.zstd/1"] * 2),
+    "torchscript": INDEX + _place("script.distcp"),
+    "no archive to torch": INDEX + _place("bare.distcp"),
+}
+
+
+@pytest.mark.parametrize("name", PLACES)
+def test_a_value_that_torch_would_find_elsewhere_is_not_safe(tmp_path, name):
+    values = _fields(v=_instance(b"BytesStorageMetadata", b"}"))
+    state = _fields(state_dict_metadata=values, storage_data=b"(" + PLACES[name] + b"d")
+    for file, content in (ITEMS | {".metadata": _instance(b"Metadata", state) + b"."}).items():
+        (tmp_path / file).write_bytes(content)
+    assert checkpoint.verify(tmp_path).ok == (name == "sound")
+
+
+def test_the_metadata_that_torch_falls_back_on_is_checked_too(folder):
+    (folder / "__0.metadata").write_bytes(b"cos\ngetcwd\n0" + (folder / ".metadata").read_bytes())
+    assert [finding.kind for finding in checkpoint.verify(folder).findings] == ["unsafe"]

@@ -6,6 +6,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from fsio import parallel, store
 from fsio.checkpoint.formats.common import zips
 from fsio.checkpoint.formats.common.impostors import refuse_stand_in
+from fsio.checkpoint.formats.torch.archive import records_of
 from fsio.checkpoint.formats.torch.dcp.metadata import Item
 from fsio.checkpoint.formats.torch.dcp.packed import Unpacked
 from fsio.checkpoint.formats.torch.tensors import Storage
@@ -49,9 +50,9 @@ class Archive:
     def __init__(self, item: Item, excerpt: FileSet, policy: Policy) -> None:
         self._item, self._excerpt = item, excerpt
         members, end = zips.read_directory(item.file, excerpt, policy)
-        records = {member.name.partition("/")[2]: member for member in members}
-        if len(set(map(str.lower, records))) < len(members) or "data.pkl" not in records:
-            raise DataLossError("its members are not named as torch's")
+        records = records_of(members)
+        if "constants.pkl" in records or excerpt.read(item.file, 0, 4) != zips.LOCAL_HEADER:
+            raise DataLossError("torch would take it for TorchScript, or for a bare pickle")
         self._checksummed = any(member.crc for member in members)
         self._storages = {name[5:]: m for name, m in records.items() if name.startswith("data/")}
         pickle, order = records["data.pkl"], records.get("byteorder")
@@ -60,7 +61,7 @@ class Archive:
             raise DataLossError("a member of it is not stored as torch stores them")
         if pickle.size > policy.max_header_bytes:
             raise policy.exceeded("max_header_bytes", f"a pickle of {pickle.size:,} bytes")
-        zips.read_starts(item.file, excerpt, zips.Directory(used, end), 0)
+        zips.read_starts(item.file, excerpt, zips.Directory(used, end), 0, strict=True)
         self.pickle = excerpt.read(item.file, pickle.offset, pickle.size)
         if self._checksummed:
             zips.unpack(pickle, self.pickle)

@@ -95,6 +95,8 @@ def _entries(state: dict[str, Any], folder: str, allowance: int, policy: Policy)
     for index, info in state["storage_data"].items():
         corner = index.state.get("offset")
         key = _text(index.state["fqn"], policy), corner and _integers(corner, policy)
+        if key in items or index.args or info.args:  # torch could then find another item.
+            raise ValueError
         items[key] = _item(info.state, inside, policy)
     paths = state.get("planner_data")
     paths = paths if isinstance(paths, dict) else {}

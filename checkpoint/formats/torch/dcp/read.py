@@ -1,10 +1,11 @@
 """Joins a folder's items into its tree, in which each tensor is made of the ranks' slices."""
 
+import itertools
 import math
 from collections.abc import Hashable
 from typing import Any
 
-from fsio import parallel, store
+from fsio import parallel, store, uris
 from fsio.checkpoint.formats.common.impostors import refuse_stand_in
 from fsio.checkpoint.formats.common.members import file_names
 from fsio.checkpoint.formats.torch import names, rebuilding
@@ -62,7 +63,18 @@ def read_table(folder: str, head: str | None, files: FileSet, policy: Policy) ->
     tree = metadata.nested(values, policy)
     table = table_of(tree, contents.interpreter, placer, {}, True, sum(sizes.values()))
     table.files = [*heads, *sorted(sizes)]
-    table.foreign = {**names.foreign(imported), **table.foreign}
+    # A value that fsio cannot unpack may be any pickle, so its transforms count as foreign names.
+    imported += (e.transforms for e in every if e.shape is None and e.transforms not in ("", ZSTD))
+    table.foreign = foreign = {**names.foreign(imported), **table.foreign}
+
+    def verify_spare_heads() -> None:
+        """torch falls back on a rank's own metadata if it cannot unpickle the common one."""
+        spare = (uris.join(folder, f"__{rank}.metadata") for rank in itertools.count())
+        found = list(itertools.takewhile(files.is_file, spare))
+        for _, own in _parse_all(folder, found, files, policy):
+            foreign.update(names.foreign(own))
+
+    table.verify_rest = verify_spare_heads if head else None
     return table
 
 
