@@ -44,6 +44,9 @@ def blocks(flat: Array) -> Iterator[Array]:
 
 def computable(values: Array, dtype: DType) -> Array:
     """Returns the same values in a type that numpy is quick with: int8 or float32 at least."""
+    if dtype.name == "bfloat16" and values.ndim and values.dtype.isnative:  # Twice as quick.
+        widened: Array = np.left_shift(values.view(np.uint16), 16, dtype=np.uint32)
+        return widened.view(np.float32)
     if dtype.family == "floating-point" and dtype.itemsize < 4:
         return values.astype(np.float32)
     if dtype.family in ("bool", "integer") and values.dtype.kind not in "iu":

@@ -9,6 +9,7 @@ import numpy as np
 
 from fsio.checkpoint.schema import numeric
 from fsio.checkpoint.schema.dtypes import Array, DType
+from fsio.checkpoint.tools.stacks import Stack
 from fsio.checkpoint.transfer import memory
 from fsio.checkpoint.transfer.scanning import scan
 from fsio.checkpoint.transfer.sources import Source
@@ -89,7 +90,8 @@ def measure(
         pair = pairs[name]
         for column, dtype in numeric.columns(pair.a.read(start, stop), pair.a_type):
             for block in numeric.blocks(column) if numeric.is_number(dtype) else ():
-                note(name, _Part(norm=_norm(numeric.computable(block, dtype))))
+                [norm] = _norms(numeric.computable(block, dtype)[None]).tolist()
+                note(name, _Part(norm=norm))
 
     scan(places, {name: pair.a for name, pair in pairs.items()}, compare, progress)
     # Equal blocks were only compared as bytes, so a tensor that has some is read again.
@@ -97,6 +99,16 @@ def measure(
     found |= {name: found[name]._replace(norm=0.0) for name in again}
     scan(places, {name: pairs[name].a for name in again}, add_norm)
     return {name: _measured(part, sizes[name]) for name, part in found.items()}
+
+
+def measure_stacks(a: Stack, b: Stack, tolerance: Tolerance) -> dict[int, Measured]:
+    """Does `measure` for the rows of two stacks, and goes by their numbers."""
+    (x, a_type), (y, b_type) = a, b
+    rows = np.arange(len(x))
+    if a_type is b_type:
+        rows = rows[(x.view(np.uint8) != y.view(np.uint8)).any(axis=1)]
+    parts = _of_rows(x[rows], a_type, y[rows], b_type, tolerance)
+    return {n: _measured(p, p.size) for n, p in zip(rows.tolist(), parts, strict=True) if p}
 
 
 def _joined(a: _Part, b: _Part) -> _Part:
@@ -119,14 +131,20 @@ def _measured(part: _Part, size: int) -> Measured:
     return Measured(Change(part.differing, size, part.max_abs, part.max_rel), rel_l2)
 
 
-def _norm(values: Array) -> float:
-    """Returns the L2 norm of the finite values, however large or small they are."""
+def _norms(rows: Array) -> Array:
+    """Returns the L2 norm of each row's finite values, however large or small they are."""
+    values = rows if rows.dtype.kind in "fc" else rows.astype(np.float64)
     with np.errstate(all="ignore"):
-        if _LEAST_EXACT_NORM < (norm := float(np.linalg.norm(values))) < math.inf:
-            return norm
-        sizes = np.abs(values[np.isfinite(values)].astype(np.result_type(values, np.float64)))
-        largest = sizes.max(initial=0)
-        return float(largest and largest * np.linalg.norm(sizes / largest))
+        norms: Array = np.sqrt(
+            np.vecdot(values, values).real, dtype=np.result_type(values.real, float)
+        )
+        if (is_odd := ~((norms > _LEAST_EXACT_NORM) & (norms < math.inf))).any():
+            odd = values[is_odd].astype(np.result_type(values, np.float64))
+            sizes = np.where(np.isfinite(odd), np.abs(odd), 0)
+            largest = sizes.max(axis=1)
+            units = np.where(largest, largest, 1)[:, None]
+            norms[is_odd] = largest * np.linalg.norm(sizes / units, axis=1)
+        return norms.astype(np.float64)
 
 
 def _parts(
@@ -139,13 +157,8 @@ def _parts(
             yield _Part(differing, are_numbers=False)
         return
     for x, y in zip(numeric.blocks(a), numeric.blocks(b), strict=True):
-        if a_type is b_type and _same_bytes(x, y):
-            continue
-        x, y = numeric.computable(x, a_type), numeric.computable(y, b_type)
-        with np.errstate(all="ignore"):
-            part = _of_block(x, y, tolerance)
-        if part.differing or a_type is not b_type or part.max_abs or _signs_differ(x, y):
-            yield part
+        if a_type is not b_type or not _same_bytes(x, y):
+            yield from filter(None, _of_rows(x[None], a_type, y[None], b_type, tolerance))
 
 
 def _signs_differ(a: Array, b: Array) -> bool:
@@ -161,18 +174,31 @@ def _same_bytes(a: Array, b: Array) -> bool:
     return bool(x[0] == y[0] and (x == y).all())
 
 
-def _of_block(a: Array, b: Array, tolerance: Tolerance) -> _Part:
-    errors = _distances(a, b)
-    scale = np.abs(b if b.dtype.kind in "fc" else b.astype(np.float64))
-    largest = errors.max()
-    if not np.isfinite(largest):
+@np.errstate(all="ignore")
+def _of_rows(
+    x: Array, a_type: DType, y: Array, b_type: DType, tolerance: Tolerance
+) -> list[_Part | None]:
+    """Returns a part for each row, or None if it is the same in type and value."""
+    a, b = numeric.computable(x, a_type), numeric.computable(y, b_type)
+    errors, scale = _distances(a, b), np.abs(b if b.dtype.kind in "fc" else b.astype(np.float64))
+    largest = errors.max(axis=1)
+    if not np.isfinite(largest).all():
+        if len(a) > 1:  # So that no row's precision depends on its neighbours.
+            rows = zip(x[:, None], y[:, None], strict=True)
+            return [_of_rows(p, a_type, q, b_type, tolerance)[0] for p, q in rows]
         errors, scale = _with_non_finite(a, b)
-        largest = errors.max()
+        largest = errors.max(axis=1)
     allowed = tolerance.absolute + (tolerance.relative * scale if tolerance.relative else 0.0)
-    differing = int(np.count_nonzero(errors > allowed))
-    relative = np.fmax.reduce(errors / scale, initial=0.0)  # It skips 0 / 0.
-    distance = _norm(errors) if largest < math.inf else math.inf
-    return _Part(differing, a.size, float(largest), float(relative), distance, _norm(a))
+    counts = map(int, map(np.count_nonzero, errors > allowed))
+    ratios = np.divide(errors, scale, out=scale if scale.dtype == errors.dtype else None)
+    relative = np.fmax.reduce(ratios, axis=1, initial=0.0)  # It skips 0 / 0.
+    distances = np.where(largest < math.inf, _norms(errors), math.inf)
+    columns = np.array([largest, relative, distances, _norms(a)], np.float64).T.tolist()
+    parts = (_Part(count, a.shape[1], *row) for count, row in zip(counts, columns, strict=True))
+    return [
+        p if p.differing or p.max_abs or a_type is not b_type or _signs_differ(a[i], b[i]) else None
+        for i, p in enumerate(parts)
+    ]
 
 
 def _distances(a: Array, b: Array) -> Array:

@@ -8,17 +8,17 @@ from fsio import uris
 from fsio.checkpoint.access import renaming
 from fsio.checkpoint.access.reader import Reader, restarting, untied_sources
 from fsio.checkpoint.access.renaming import Rename
-from fsio.checkpoint.schema import numeric
+from fsio.checkpoint.schema import gc_pause, numeric
 from fsio.checkpoint.schema.dtypes import DType, Shape, for_reading
 from fsio.checkpoint.schema.manifest import Structure
 from fsio.checkpoint.schema.names import Filter, Select
 from fsio.checkpoint.schema.policy import DEFAULT, Policy
 from fsio.checkpoint.tools import changes
 from fsio.checkpoint.tools.changes import Change, Measured, Pair, Tolerance
-from fsio.checkpoint.transfer.sources import Source
+from fsio.checkpoint.tools.stacks import Stack, Stacks
 from fsio.checkpoint.trees import comparing, leaves
 from fsio.errors import InvalidArgumentError
-from fsio.progress import Progress
+from fsio.progress import Meter, Progress
 from fsio.uris import UriLike
 
 _MOST_PREFIXES_TRIED = 8
@@ -115,13 +115,15 @@ def diff(
 class _Side:
     """One of the two checkpoints."""
 
+    @gc_pause.paused()
     def __init__(self, reader: Reader) -> None:
         reader.tabulate_literals()
         self.reader = reader
-        self.tensors = dict(reader.stored.items())
+        self.tensors = reader.tensors
         self.structure = reader.table.manifest.structure
         with reader.explaining():
             self.descriptions: dict[str, Structure] = reader.descriptions()
+            self.types = {name: self._type(name) for name in self.tensors}
         self.stored_names: dict[str, str] = {}
         """By the new name, once renamed."""
 
@@ -130,38 +132,37 @@ class _Side:
         self.stored_names = {new: old for old, new in names.items()}
         self.tensors = {new: self.tensors[old] for old, new in names.items()}
         self.descriptions = {new: self.descriptions[old] for old, new in names.items()}
+        self.types = {new: self.types[old] for old, new in names.items()}
 
-    def sources(self, names: list[str]) -> list[Source]:
-        stored_names = [self.stored_names.get(name, name) for name in names]
-        return list(untied_sources(self.reader, stored_names).values())
+    def as_stored(self, names: list[str]) -> tuple[Reader, list[str]]:
+        return self.reader, [self.stored_names.get(name, name) for name in names]
 
     def is_weight(self, name: str) -> bool:
         """Counters are scalars, and random states are integers. Quantized weights are matrices."""
-        dtype, rank = self.dtype(name), len(self.tensors[name].shape)
+        dtype, rank = self.types[name], len(self.tensors[name].shape)
         if leaves.form(self.descriptions[name]).kind != leaves.ARRAY:
             return False
         if dtype.family in ("floating-point", "complex"):
             return rank > 0
         return dtype.family == "integer" and dtype.itemsize == 1 and rank > 1
 
-    def dtype(self, name: str) -> DType:
+    def _type(self, name: str) -> DType:
         """Returns the type of a tensor's values, which for dates is not the one that is stored."""
-        stored, description = self.tensors[name].dtype, self.descriptions[name]
+        stored, description = self.tensors[name].type, self.descriptions[name]
         if isinstance(description, dict):
-            with self.reader.explaining():
-                own = leaves.numpy_dtype(description, stored)
+            own = leaves.numpy_dtype(description, stored)
             if own.kind in "mM":
                 return for_reading(own.newbyteorder("="))
         return stored
 
     def kind(self, name: str) -> str:
         """Says what a leaf is, whatever its byte order or the width of its strings."""
-        description, stored = self.descriptions[name], self.tensors[name].dtype
+        description, stored = self.descriptions[name], self.tensors[name].type
         kind, spelling = leaves.form(description)
         if kind not in (leaves.ARRAY, "scalar"):
             return kind
         if stored.itemsize:
-            return f"{self.dtype(name)} {kind}"
+            return f"{self.types[name]} {kind}"
         is_text = spelling is not None and not spelling.startswith("S", 1)
         return f"{'str' if is_text else 'bytes'} {kind}"
 
@@ -185,7 +186,7 @@ def _diff(
     for name in (name for name in names if name in old.tensors and name in new.tensors):
         if types := _retyping(old, new, name, tolerance):
             result.retyped[name] = types
-        a, b = old.dtype(name), new.dtype(name)
+        a, b = old.types[name], new.types[name]
         if (shapes := (old.tensors[name].shape, new.tensors[name].shape))[0] != shapes[1]:
             result.reshaped[name] = shapes
         elif a is b or (numeric.is_number(a) and numeric.is_number(b)):
@@ -222,7 +223,7 @@ def _node_differences(old: _Side, new: _Side) -> list[comparing.Difference]:
 
 
 def _retyping(old: _Side, new: _Side, name: str, tolerance: Tolerance) -> tuple[str, str] | None:
-    a, b = old.dtype(name), new.dtype(name)
+    a, b = old.types[name], new.types[name]
     if a is not b:
         is_excused = any(tolerance) and {a.family, b.family} == {"floating-point"}
         return None if is_excused else (a.name, b.name)
@@ -242,14 +243,28 @@ def _compare(
     old: _Side, new: _Side, names: list[str], tolerance: Tolerance, progress: Progress | None
 ) -> dict[str, Measured]:
     """Returns a change for each tensor that is not the same in type and value."""
-    tied: dict[object, list[str]] = {}
-    for name in names:
-        pair = old.tensors[name], old.dtype(name), new.tensors[name], new.dtype(name)
-        tied.setdefault(pair, []).append(name)
-    firsts = [group[0] for group in tied.values()]
+    with gc_pause.paused():
+        stacks = Stacks(old.as_stored(names), new.as_stored(names))
+        firsts = stacks.firsts(*(map(side.types.__getitem__, names) for side in (old, new)))
+        small, others = stacks.divided(firsts)
+    dates = {position for position in small if old.types[names[position]].family == "opaque"}
+    small = [position for position in small if position not in dates]
+    streamed = [names[position] for position in (*others, *sorted(dates))]
+    sources = (untied_sources(*side.as_stored(streamed)).values() for side in (old, new))
     pairs = {
-        name: Pair(a, old.dtype(name), b, new.dtype(name))
-        for name, a, b in zip(firsts, old.sources(firsts), new.sources(firsts), strict=True)
+        name: Pair(a, old.types[name], b, new.types[name])
+        for name, a, b in zip(streamed, *sources, strict=True)
     }
-    found = changes.measure(pairs, [old.reader.uri, new.reader.uri], tolerance, progress)
-    return {name: found[group[0]] for group in tied.values() if group[0] in found for name in group}
+    found: dict[str, Measured] = {}
+
+    def compare(positions: list[int], both: list[Stack]) -> None:
+        for row, measured in changes.measure_stacks(both[0], both[1], tolerance).items():
+            found[names[positions[row]]] = measured
+
+    sizes = stacks.size(small) // 2, sum(pair.a.size for pair in pairs.values())
+    meter = Meter(progress, sum(sizes))
+    stacks.visit(small, compare, meter.share(sizes[0]))
+    places = [old.reader.uri, new.reader.uri]
+    found |= changes.measure(pairs, places, tolerance, meter.share(sizes[1]))
+    tied = zip(names, map(names.__getitem__, firsts), strict=True)
+    return {name: found[first] for name, first in tied if first in found}

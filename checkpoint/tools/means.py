@@ -2,22 +2,25 @@
 
 import math
 from collections.abc import Sequence
+from itertools import filterfalse
 
 import numpy as np
 
 from fsio.checkpoint.access.reader import Reader, untied_sources
-from fsio.checkpoint.schema import numeric
+from fsio.checkpoint.schema import gc_pause, numeric
 from fsio.checkpoint.schema.dtypes import Array, DType, Shape
 from fsio.checkpoint.schema.manifest import Structure
 from fsio.checkpoint.schema.names import Filter
 from fsio.checkpoint.tools.rewriting import audited
-from fsio.checkpoint.transfer.sources import Source
+from fsio.checkpoint.tools.stacks import Stack, Stacks
+from fsio.checkpoint.transfer.sources import ArraySource, Source
 from fsio.checkpoint.trees import leaves
 from fsio.errors import InvalidArgumentError, redacted
 
 _MAX_LISTED = 20
 _BLOCK = 32 * 1024  # The sums, in float64, stay in the processor's cache.
 _MAX_HELD = 16 << 20  # Bytes of all the sources that one thread holds.
+_MAX_STACKED = 128 << 20  # Bytes of small tensors whose means are made ahead, and held.
 _NUMBERS = (leaves.ARRAY, "scalar", "float", "complex")
 
 
@@ -27,6 +30,7 @@ class Means:
     The steps of one run may differ in their single values, as a list of the best so far does.
     """
 
+    @gc_pause.paused()
     def __init__(
         self, readers: Sequence[Reader], weights: Sequence[float], wanted: Filter, is_run: bool
     ) -> None:
@@ -51,21 +55,31 @@ class Means:
     def sources(self, names: list[str]) -> dict[str, Source]:
         """Tensors stay tied where every checkpoint ties them."""
         shared = (name for name in names if name not in self._unshared)
-        floats = dict.fromkeys(n for n in shared if _is_float(self._last, n, self._kinds[n]))
-        found = audited(self._last, [name for name in names if name not in floats])
-        groups: dict[tuple[object, ...], list[str]] = {}
-        for name in floats:
-            groups.setdefault(tuple(r.stored[name] for r in self._weights), []).append(name)
-        tied = {group[0]: group for group in groups.values()}
+        floats = [name for name in shared if _is_float(self._last, name, self._kinds[name])]
+        found = audited(self._last, list(filterfalse(set(floats).__contains__, names)))
+        stacks = Stacks(*((reader, floats) for reader in self._weights))
+        groups: dict[int, list[str]] = {}
+        for name, first in zip(floats, stacks.firsts(), strict=True):
+            groups.setdefault(first, []).append(name)
+        small, others = stacks.divided(list(groups), 0 if self._last.policy.rules else _MAX_STACKED)
+        weights, tied = list(self._weights.values()), {floats[n]: groups[n] for n in others}
+
+        def add_stack(positions: list[int], terms: list[Stack]) -> None:
+            rows, dtype = terms[0]
+            means = np.empty_like(rows)
+            _fill(means.reshape(-1), [stack.reshape(-1) for stack, _ in terms], dtype, weights)
+            for position, row in zip(positions, means, strict=True):
+                mean = ArraySource(dtype, row.reshape(self._last.tensors[floats[position]].shape))
+                found.update(dict.fromkeys(groups[position], mean))
 
         def read(reader: Reader, firsts: list[str]) -> dict[str, Source]:
             """A rule may be for any of a tensor's names."""
             return audited(reader, [name for first in firsts for name in tied[first]])
 
-        terms = [(r, w, untied_sources(r, list(tied), read)) for r, w in self._weights.items()]
+        stacks.visit(small, add_stack)
+        own = {reader: untied_sources(reader, list(tied), read) for reader in self._weights}
         for first, group in tied.items():
-            mean = _Mean([(reader, weight, own[first]) for reader, weight, own in terms])
-            found |= dict.fromkeys(group, mean)
+            found |= dict.fromkeys(group, _Mean([(r, own[r][first]) for r in own], weights))
         return found
 
 
@@ -94,39 +108,45 @@ def _is_float(reader: Reader, name: str, description: Structure) -> bool:
 
 
 class _Mean(Source):
-    def __init__(self, terms: list[tuple[Reader, float, Source]]) -> None:
-        super().__init__(terms[0][2].dtype, terms[0][2].shape)
+    def __init__(self, terms: list[tuple[Reader, Source]], weights: list[float]) -> None:
+        super().__init__(terms[0][1].dtype, terms[0][1].shape)
         self._terms = terms
+        self._weights = weights
 
     def read(self, start: int, stop: int) -> Array:
-        out = np.empty(stop - start, self.dtype.numpy)
-        step = max(_BLOCK, _MAX_HELD // (len(self._terms) * self.dtype.itemsize))
-        for first in range(start, stop, step):
-            stretches = []
-            for reader, _, source in self._terms:
-                with reader.explaining():
-                    stretches.append(source.read(first, min(first + step, stop)))
-            with np.errstate(all="ignore"):
-                for i in range(0, stretches[0].size, _BLOCK):
-                    mean = self._of_block([stretch[i : i + _BLOCK] for stretch in stretches])
-                    _round(mean, out[first - start + i :][: mean.size])
+        self.read_into(start, out := np.empty(stop - start, self.dtype.numpy))
         return out
 
-    def _of_block(self, blocks: list[Array]) -> Array:
-        first, *others = (numeric.computable(block, self.dtype) for block in blocks)
-        weights = [weight for _, weight, _ in self._terms]
-        total: Array = first.astype(np.result_type(first, np.float64))
-        if first.dtype != total.dtype and len(set(weights)) == 1:
-            for values in others:
-                total += values
-            return np.divide(total, len(weights), out=total)
-        total *= weights[0]
-        for values, weight in zip(others, weights[1:], strict=True):
-            total += np.multiply(values, weight, dtype=total.dtype)
-        total /= math.fsum(weights)
-        if first.dtype == total.dtype:  # With no bits to spare, equal values could be rounded.
-            np.copyto(total, first, where=np.logical_and.reduce([first == v for v in others]))
-        return total
+    def read_into(self, start: int, flat: Array) -> None:
+        step = max(_BLOCK, _MAX_HELD // (len(self._terms) * self.dtype.itemsize))
+        for at in range(0, flat.size, step):
+            out, stretches = flat[at : at + step], []
+            for reader, source in self._terms:
+                with reader.explaining():
+                    stretches.append(source.read(start + at, start + at + out.size))
+            _fill(out, stretches, self.dtype, self._weights)
+
+
+@np.errstate(all="ignore")
+def _fill(out: Array, stretches: list[Array], dtype: DType, weights: list[float]) -> None:
+    for at in range(0, out.size, _BLOCK):
+        blocks = (numeric.computable(stretch[at : at + _BLOCK], dtype) for stretch in stretches)
+        _round(_mean(weights, *blocks), out[at : at + _BLOCK])
+
+
+def _mean(weights: list[float], first: Array, *others: Array) -> Array:
+    total: Array = first.astype(np.result_type(first, np.float64))
+    if first.dtype != total.dtype and len(set(weights)) == 1:
+        for values in others:
+            total += values
+        return np.divide(total, len(weights), out=total)
+    total *= weights[0]
+    for values, weight in zip(others, weights[1:], strict=True):
+        total += np.multiply(values, weight, dtype=total.dtype)
+    total /= math.fsum(weights)
+    if first.dtype == total.dtype:  # With no bits to spare, equal values could be rounded.
+        np.copyto(total, first, where=np.logical_and.reduce([first == v for v in others]))
+    return total
 
 
 def _round(wide: Array, out: Array) -> None:

@@ -1,6 +1,5 @@
 """Numbers as short text and small pictures."""
 
-import math
 import time
 from collections.abc import Sequence
 from functools import lru_cache
@@ -70,4 +69,5 @@ def bar(part: float, whole: float, width: int) -> str:
 
 def sparkline(counts: Sequence[int]) -> str:
     """Returns a histogram on one line, with a gap only where a bin is empty."""
-    return "".join(_LEVELS[math.ceil(8 * count / max(counts))] for count in counts)
+    tallest = max(counts)
+    return "".join([_LEVELS[-(-8 * count // tallest)] for count in counts])
