@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+import fsio
 from fsio import checkpoint
 from fsio.cli import failures, options, terminal
 from fsio.cli.views import conversion_view
@@ -36,6 +37,8 @@ def convert(
 ) -> None:
     """Write a checkpoint in another format, or with other names or dtypes."""
     rules = options.policy(policy)
+    if not (dst.endswith("/") or fsio.isdir(dst)):  # A folder of models may hold steps too.
+        src = options.latest(src)
     with failures.damage_as_finding([src], rules), terminal.progress("Converting") as progress:
         done = checkpoint.convert(
             src,

@@ -24,7 +24,7 @@ def diff(
     overwrite: options.Overwrite = False,
 ) -> int:
     """Compare two checkpoints' tensors: weights first, and the worst first."""
-    limits = options.policy(policy)
+    limits, a, b = options.policy(policy), options.latest(a), options.latest(b)
     target = None if html is None else page.Target(html, overwrite, json)
     with failures.damage_as_finding([a, b], limits), terminal.progress("Comparing") as progress:
         found = checkpoint.diff(

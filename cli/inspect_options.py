@@ -45,10 +45,9 @@ def inspect(
 
     target = page.Target(html, overwrite, json)
     with terminal.progress("Reading") as progress:
-        found = Inspector(Scope(select, exclude, True), tag_list, limits, True, progress).inspect(
-            uri
-        )
+        inspector = Inspector(Scope(select, exclude, stats=True), tag_list, limits, True, progress)
+        found = inspector.inspect(uri)
         if found.checkpoints and found.is_run:
-            found.checkpoints = verdicts.marking(found.checkpoints, uri, limits, progress)
+            found.checkpoints = verdicts.marking(found, limits, progress)
     target.write(inspection_page.content(found))
     return inspecting.status_of(found)

@@ -5,7 +5,16 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from fsio.errors import InvalidArgumentError
+import fsio
+from fsio import uris
+from fsio.cli import terminal
+from fsio.errors import (
+    FailedPreconditionError,
+    InvalidArgumentError,
+    NotFoundError,
+    printable,
+    redacted,
+)
 
 if TYPE_CHECKING:
     from fsio.checkpoint import Policy
@@ -59,6 +68,23 @@ def policy(uri: str | None) -> "Policy | None":
     from fsio.checkpoint import Policy
 
     return None if uri is None else Policy.from_toml(uri)
+
+
+def latest(uri: str) -> str:
+    """Lets another tool's run stand for its newest step, as one of ours does."""
+    if fsio.isdir(uri):
+        from fsio.checkpoint import list_steps
+        from fsio.checkpoint.formats.locate import locate
+        from fsio.checkpoint.transfer.files import FileSet
+
+        try:
+            with FileSet() as files:
+                locate(uris.expanded(uri), files)
+        except (FailedPreconditionError, InvalidArgumentError, NotFoundError):
+            for step in [step for step in list_steps(uri) if not step.problem][-1:]:
+                terminal.complain(f"taking the run's latest step, {printable(redacted(step.uri))}")
+                return step.uri
+    return uri
 
 
 def split_tags(tags: str | None) -> list[str] | None:

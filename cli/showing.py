@@ -36,6 +36,9 @@ def show(
     """Print one tensor's values, statistics and histogram, or the leaves of a subtree."""
     if out is not None:
         registry.destination(uris.expanded(out), overwrite).check()
+    if name.startswith("--"):
+        raise InvalidArgumentError(f"{name!r} is not an option of show")
+    uri = options.latest(uri)
     with checkpoint.open(uri, options.policy(policy)) as reader, failures.damage_as_finding():
         if (full_name := contents.full_name(name, reader)) is None:
             leaves = contents.subtree(reader, name, everything)

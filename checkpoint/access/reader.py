@@ -197,7 +197,8 @@ class Reader:
     def sources(self, names: Iterable[str]) -> dict[str, Source]:
         """Returns tensors for streaming, best read in this order and inside `explaining`."""
         self._verify_table()
-        chosen = {name: self.table.tensors[name] for name in names}
+        tensors = self.stored.only(list(names))
+        chosen = dict(zip(tensors, tensors.rows, strict=True))
         by_stored = stream.sources(self._files, chosen.values())
         return {name: by_stored[stored] for name, stored in chosen.items()}
 

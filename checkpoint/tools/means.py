@@ -59,8 +59,8 @@ class Means:
         found = audited(self._last, list(filterfalse(set(floats).__contains__, names)))
         stacks = Stacks(*((reader, floats) for reader in self._weights))
         groups: dict[int, list[str]] = {}
-        for name, first in zip(floats, stacks.firsts(), strict=True):
-            groups.setdefault(first, []).append(name)
+        for name, position in zip(floats, stacks.firsts(), strict=True):
+            groups.setdefault(position, []).append(name)
         small, others = stacks.divided(list(groups), 0 if self._last.policy.rules else _MAX_STACKED)
         weights, tied = list(self._weights.values()), {floats[n]: groups[n] for n in others}
 

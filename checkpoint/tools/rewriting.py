@@ -10,6 +10,7 @@ from fsio.checkpoint.access.reader import Reader, tied_groups
 from fsio.checkpoint.formats import registry
 from fsio.checkpoint.formats.common.format import Contents
 from fsio.checkpoint.formats.locate import require_direct
+from fsio.checkpoint.schema import gc_pause
 from fsio.checkpoint.schema.audit import Audit
 from fsio.checkpoint.schema.dtypes import Array, DType
 from fsio.checkpoint.schema.manifest import Manifest, Structure, checked_metadata
@@ -124,6 +125,7 @@ def _check_untying(reader: Reader, kinds: Mapping[str, Structure]) -> None:
     reader.check_untying(strings, chosen_by_caller=False)
 
 
+@gc_pause.paused()
 def _sources(read: Sources, names: list[str], casts: Mapping[str, DType]) -> dict[str, Source]:
     """Tied tensors stay tied where they are cast alike, and are read separately where not."""
     found = read([name for name in names if name not in casts])
@@ -162,6 +164,7 @@ class _AuditedSource(Source):
         return flat
 
 
+@gc_pause.paused()
 def _structure(
     reader: Reader,
     names: dict[str, str],
@@ -171,7 +174,8 @@ def _structure(
     structure = reader.table.manifest.structure
     if structure is None:
         return None
-    kinds = {name: leaves.padded(kind, reader.table.tensors[name]) for name, kind in kinds.items()}
+    special = (name for name, kind in kinds.items() if kind != leaves.ARRAY)
+    kinds = kinds | {name: leaves.padded(kinds[name], reader.stored[name]) for name in special}
     return editing.edited(structure, names, kinds, spares, reader.policy)
 
 

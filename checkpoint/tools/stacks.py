@@ -9,8 +9,10 @@ import numpy as np
 from fsio import parallel, store
 from fsio.checkpoint.access.reader import Reader
 from fsio.checkpoint.schema import gc_pause, numeric
-from fsio.checkpoint.schema.columns import DECODED, PLAIN, Ints, Rows
+from fsio.checkpoint.schema.columns import OTHER, Ints, Rows
 from fsio.checkpoint.schema.dtypes import Array, DType
+from fsio.checkpoint.schema.grid import Grid
+from fsio.checkpoint.schema.table import Encoded, Stored
 from fsio.progress import Meter, Progress
 
 _LONGEST_ROW = 8192
@@ -31,12 +33,13 @@ class Stacks:
         self._is_small = np.ones(len(lists[0][1]), bool)
         self._nbytes = np.zeros(len(self._is_small), np.int64)
         for tensors in self._tensors:
-            kinds, forms = tensors.columns.kinds, tensors.column("form")
+            kinds = tensors.columns.kinds
             fits = (
                 numeric.is_plain(k.dtype) and 0 < math.prod(k.shape) <= _LONGEST_ROW for k in kinds
             )
             self._is_small &= tensors.columns.by_kind(fits, bool)[tensors.rows.numbers]
-            self._is_small &= (forms == PLAIN) | (forms == DECODED)
+            for position in np.flatnonzero(self._is_small & (tensors.column("form") >= OTHER)):
+                self._is_small[position] = _stands_alone(tensors.rows[position])
             self._nbytes += np.maximum(tensors.column("size"), tensors.column("nbytes"))
 
     def firsts(self, *traits: Iterable[object]) -> list[int]:
@@ -93,3 +96,8 @@ class Stacks:
                 stacks = zip((flat.reshape(-1, size) for flat in flats), dtypes, strict=True)
                 with np.errstate(all="ignore"):
                     visit(batch[some].tolist(), list(stacks))
+
+
+def _stands_alone(stored: Stored) -> bool:
+    """A view may share a large storage, which each batch would have to verify again."""
+    return type(stored) is Grid or (type(stored) is Encoded and not stored.scan)

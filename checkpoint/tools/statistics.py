@@ -124,7 +124,7 @@ def of_array(array: Array, dtype: DType, rough: bool = False) -> Statistics:
 
 def _of_stack(rows: Array, dtype: DType) -> list[Statistics]:
     values = _real(rows, dtype)
-    is_finite = np.isfinite(values).all(axis=1)
+    is_finite: Array = np.all(np.isfinite(values), axis=1)
     finite = iter(_measured(values[is_finite]))
     return [next(finite) if ok else _of_block(rows[i], dtype) for i, ok in enumerate(is_finite)]
 
@@ -188,7 +188,7 @@ def _measured(rows: Array, weights: Array | None = None) -> list[Statistics]:
 
 def _estimated(values: Array, low: float, high: float) -> Statistics:
     """Sums of squares are taken about the sample's mean, unless zero is near enough to that."""
-    [sample] = _measured(np.append(values[::_SAMPLE_STEP], np.float32([low, high]))[None])
+    [sample] = _measured(np.append(values[::_SAMPLE_STEP], np.array([low, high], np.float32))[None])
     assert sample.histogram and sample.mean is not None and sample.std is not None
     centre = float(np.float32(sample.mean)) if abs(sample.mean) > sample.std else 0.0
     shifted = values - centre if centre else values

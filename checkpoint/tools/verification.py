@@ -73,9 +73,11 @@ class Series:
         self._finite = finite
         self._passed: set[Hashable] = set()
 
-    def verify(self, uri: str, progress: Progress | None = None) -> Report:
-        """Does what `verify` does."""
-        return _verify(uri, self._policy, self._finite, progress, self._passed)
+    def verify(
+        self, uri: str, progress: Progress | None = None, sound: Iterable[str] = ()
+    ) -> Report:
+        """Does what `verify` does, but for plain tensors that the caller has found `sound`."""
+        return _verify(uri, self._policy, self._finite, progress, self._passed, sound)
 
 
 def _verify(
@@ -84,11 +86,12 @@ def _verify(
     finite: bool,
     progress: Progress | None,
     passed: set[Hashable] | None,
+    sound: Iterable[str] = (),
 ) -> Report:
     def run(reader: Reader) -> Report:
         shared = {} if passed is None else _shared(reader)
         known = [name for name, key in shared.items() if passed and key in passed]
-        report = _Verifier(reader, finite).run(known, progress)
+        report = _Verifier(reader, finite).run([*known, *sound], progress)
         if passed is not None:
             faulty = {finding.tensor for finding in report.findings}
             passed.update(key for name, key in shared.items() if name not in faulty)
@@ -126,7 +129,7 @@ class _Verifier:
         reader, tensors = self._reader, self._reader.stored
         is_sound = ~self._among(reader.problems)
         nbytes = tensors.column("nbytes")
-        is_due = is_sound & ~self._among(passed)
+        is_due = is_sound & ~self._among(n for n in passed if n in tensors and n not in self._kinds)
         due, published = sum(nbytes[is_due].tolist()), hashes.published(reader.files)
         meter = Meter(progress, due + sum(reader.files[file] for file in published))
         # Most small tensors need only their checksum and a look for NaN, which they can share.

@@ -28,8 +28,7 @@ def content(found: Inspection) -> Content:
         facts["signatures"] = list(model.signatures)
         facts["ops"] = [", ".join(f"{op} {count:,}" for op, count in model.op_counts.items())]
     if listing := found.listing:
-        files = sorted(listing.files.items())
-        facts["files"] = [f"{uris.split(file)[1]} ({figures.size(n)})" for file, n in files]
+        facts["files"] = tensor_view.file_names(listing)
         facts["metadata"] = [f"{k} = {tensor_view.brief(v)}" for k, v in listing.metadata.items()]
         facts["foreign classes"] = listing.foreign
     steps = found.checkpoints if found.is_run else None

@@ -12,7 +12,7 @@ from fsio.checkpoint import Policy, Reader, RuleError, TensorInfo
 from fsio.checkpoint.access.reader import tied_groups
 from fsio.checkpoint.formats import registry
 from fsio.checkpoint.schema import gc_pause
-from fsio.checkpoint.schema.names import Selection
+from fsio.checkpoint.schema.names import Filter
 from fsio.checkpoint.tools import statistics
 from fsio.checkpoint.tools.statistics import Statistics
 from fsio.errors import DataLossError, Error, ResourceExhaustedError
@@ -69,14 +69,15 @@ def read(uri: str, scope: Scope, policy: Policy, progress: Progress | None) -> L
         reader = checkpoint.open(uri, policy)
     with reader:
         listing = _of(reader)
-        names = {*listing.shown, *listing.shown.values()} if scope.select or scope.exclude else ()
-        for terms, stays in (scope.select, True), (scope.exclude, False):
-            if terms:
-                chosen, shown = Selection(terms, names, reader.uri), listing.shown
-                items = listing.tensors.items()
-                listing.tensors = {
-                    n: info for n, info in items if (n in chosen or shown[n] in chosen) == stays
-                }
+        if scope.select or scope.exclude:  # A tensor goes by its stored name and its shown one.
+            shown, names = listing.shown, {*listing.shown, *listing.shown.values()}
+            taken = Filter(scope.select or None).among(names, reader.uri)
+            spared = Filter(exclude=scope.exclude).among(names, reader.uri)
+            listing.tensors = {
+                n: info
+                for n, info in listing.tensors.items()
+                if (taken(n) or taken(shown[n])) and spared(n) and spared(shown[n])
+            }
         listing.tied = _tied(listing, reader)
         if scope.stats:
             _add_statistics(listing, reader, not scope.exact, progress)

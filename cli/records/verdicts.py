@@ -1,6 +1,6 @@
 """What verifying finds in a checkpoint, a folder or a whole run."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
@@ -10,6 +10,7 @@ from fsio.checkpoint.formats import registry
 from fsio.checkpoint.manager.foreign_runs import TRAINER_OPTIONS
 from fsio.checkpoint.manager.listing import Described, checkpoints_under
 from fsio.checkpoint.tools.verification import Series
+from fsio.cli.records.inspection import Inspection
 from fsio.errors import Error, InvalidArgumentError, NotFoundError, redacted
 from fsio.progress import Progress
 
@@ -25,9 +26,15 @@ class Verdict(NamedTuple):
 
 
 def of(
-    uri: str, series: Series, watch: Callable[[], AbstractContextManager[Progress | None]]
+    uri: str,
+    series: Series,
+    watch: Callable[[], AbstractContextManager[Progress | None]],
+    sound: Mapping[str, list[str]] = {},
 ) -> Iterator[Verdict]:
-    """Verifies each checkpoint that is at `uri` or under it, with a `watch` over each."""
+    """Verifies each checkpoint that is at `uri` or under it, with a `watch` over each.
+
+    `sound` has, for some of them, the tensors that need not be read again.
+    """
     try:
         found = checkpoints_under(asked := uris.expanded(uri))
     except Error as error:
@@ -43,7 +50,7 @@ def of(
                 yield _lost(place, problem)
                 continue
             with watch() as progress:
-                report = series.verify(place, progress)
+                report = series.verify(place, progress, sound.get(place, ()))
             yield Verdict(place, report)
         except Error as error:
             if problem and isinstance(error, NotFoundError):
@@ -59,12 +66,13 @@ def _lost(uri: str, problem: str) -> Verdict:
     return Verdict(uri, Report(uri, [Finding(None, "damage", why)]))
 
 
-def marking(
-    items: list[Described], folder: str, policy: Policy, progress: Progress | None
-) -> list[Described]:
+def marking(found: Inspection, policy: Policy, progress: Progress | None) -> list[Described]:
     """Returns a folder's checkpoints, each with the first damage or NaN that is in it."""
     problems: dict[str, str] = {}
-    for verdict in of(folder, Series(policy), lambda: nullcontext(progress)):
+    sound = {}
+    if (read := found.listing) and read.statistics:
+        sound[read.uri] = [n for n, stats in read.statistics.items() if stats.finite == stats.size]
+    for verdict in of(found.uri, Series(policy), lambda: nullcontext(progress), sound):
         findings = verdict.report.findings if verdict.report is not None else []
         if grave := [str(f) for f in findings if f.kind in ("damage", "non-finite")]:
             parts = verdict.uri.split("/")
@@ -72,6 +80,7 @@ def marking(
                 inside = "/".join(parts[depth + 1 :])
                 why = f"{inside}: {grave[0]}" if inside else grave[0]
                 problems.setdefault("/".join(parts[: depth + 1]), why)
+    items = found.checkpoints or []
     return [item._replace(problem=item.problem or problems.get(item.uri)) for item in items]
 
 

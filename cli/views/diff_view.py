@@ -67,7 +67,7 @@ def _changes(found: Diff) -> list[str]:
         Column("max abs", "yellow", right=True),
         Column("max rel", right=True, spare=1),
         Column("rel L2", right=True),
-        Column("differing", right=True),
+        Column("differing", right=True, spare=1),
         Column("of", right=True, spare=3),
         Column("", "blue", spare=2),
     ]

@@ -49,7 +49,7 @@ def _summary(listing: Listing) -> list[str]:
     tensors, total, by_dtype = listing.tensors, listing.count, bytes_by_dtype(listing.tensors)
     count = f"{total:,}" if len(tensors) == total else f"{len(tensors):,} selected of {total:,}"
     numbers = figures.counted(sum(map(parameters, tensors.values())), "parameter")
-    files = [f"{uris.split(f)[1]} ({figures.size(n)})" for f, n in sorted(listing.files.items())]
+    files = file_names(listing)
     metadata = [f"{key} = {brief(value)}" for key, value in listing.metadata.items()]
     facts: dict[str, str | list[str]] = {
         "tensors": f"{count} · {numbers} · {figures.size(sum(by_dtype.values()))}",
@@ -60,6 +60,17 @@ def _summary(listing: Listing) -> list[str]:
         "foreign": figures.first(list(map(printable, listing.foreign)), _MAX_METADATA),
     }
     return [layout.heading(redacted(listing.uri), listing.format), *layout.labelled(facts)]
+
+
+def file_names(listing: Listing) -> list[str]:
+    """Returns each file with its size: by its path inside a folder, or else by its name."""
+    inside = uris.join(listing.uri, "")
+    return [
+        f"{file.removeprefix(inside) if file.startswith(inside) else uris.split(file)[1]} ({size})"
+        for file, size in sorted(
+            zip(listing.files, map(figures.size, listing.files.values()), strict=True)
+        )
+    ]
 
 
 def _ties(listing: Listing) -> list[str]:
@@ -128,12 +139,12 @@ def _statistics_table(
         Column("shape", spare=3),
         Column("min", right=True),
         Column("max", right=True),
-        Column("mean", right=True),
+        Column("mean", right=True, spare=1),
         Column("std", right=True),
         Column("zeros", right=True, spare=2),
         Column("NaN", right=True),
         Column("inf", right=True),
-        Column("histogram", "blue"),
+        Column("histogram", "blue", spare=1),
     ]
     bins = 16 if (terminal.width() or 120) >= 120 else 9
     cells = []

@@ -7,7 +7,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import fsio
 from fsio import checkpoint
+from tests.support import orbax
 from tests.support.tampering import flip_tensor
 
 
@@ -157,3 +159,27 @@ def test_show_prints_a_subtree(fsio_, name):
     ]
     assert len(fsio_("show", name, "--json").json["leaves"]) == 6
     assert fsio_("show", name, "adam/group/lr", "--json").json["values"] == 0.5
+
+
+def test_an_orbax_run_stands_for_its_latest_step_under_the_names_that_inspect_lists(fsio_):
+    for step in 9, 10:
+        files = orbax.inside("state", orbax.fixture("ocdbt")) | {"_CHECKPOINT_METADATA": b"{}"}
+        for path, content in (files | {"data/metadata": b'{"at": %d}' % step}).items():
+            fsio.makedirs(f"run/{step}/{path}".rpartition("/")[0])
+            fsio.write_bytes(f"run/{step}/{path}", content)
+    listed = {item["name"] for item in fsio_("inspect", "run/10", "--json").json["tensors"]}
+    assert listed >= {"state/w", "data/at"}
+    shown = fsio_("show", "run", "data/at", "--json")
+    assert shown.json["values"] == 10 and "run/10" in shown.err
+    assert fsio_("diff", "run/9", "run", "--json", status=1).json["changed"][0]["name"] == "data/at"
+    fsio_("convert", "run", "last.npz")
+    assert np.load("last.npz")["data/at"] == 10
+
+
+def test_a_runs_report_reads_each_step_once(fsio_):
+    with checkpoint.Manager("run") as manager:
+        for step in 1, 2:
+            manager.save(step, {"w": np.full(1 << 20, step, np.float32)})
+    before = fsio.metrics()["file"]["bytes_read"]
+    fsio_("inspect", "run", "--html")
+    assert 8 << 20 < fsio.metrics()["file"]["bytes_read"] - before < 9 << 20

@@ -117,7 +117,7 @@ import sys, time
 from fsio import checkpoint, cli
 from fsio.checkpoint.tools.verification import Series
 
-def verify(self, uri, progress):
+def verify(self, uri, progress, *_):
     for done in range(1, {turns}):
         time.sleep(0.05)
         if progress:

@@ -1,15 +1,19 @@
 """HDF5, alone or inside a `.keras` archive. Its modules are slow to import, so they wait."""
 
+import re
+
 from fsio.checkpoint.formats.common.destination import Destination
 from fsio.checkpoint.formats.common.format import Contents, Format, Specimen
 from fsio.checkpoint.formats.hdf5.names import KERAS_WEIGHTS
 from fsio.checkpoint.schema.policy import Policy
 from fsio.checkpoint.schema.table import Table
 from fsio.checkpoint.transfer.files import FileSet
-from fsio.errors import InvalidArgumentError
+from fsio.errors import DataLossError, InvalidArgumentError, UnimplementedError
 from fsio.progress import Progress
 
 _SIGNATURE = b"\x89HDF\r\n\x1a\n"
+_FAMILY_MARK = b"NCSAfami"
+_PART_NUMBER = re.compile(r"[0-9]+(?=[^0-9/]*(?:\.h5|\.hdf5)\Z)")
 
 
 class Hdf5(Format):
@@ -23,6 +27,9 @@ class Hdf5(Format):
 
     def resembles(self, specimen: Specimen) -> bool:
         """HDF5 may follow other bytes, at 512 times a power of two."""
+        if number := _PART_NUMBER.search(uri := specimen.uri):
+            for zero in dict.fromkeys(["0", "0" * len(number[0])]):
+                _refuse_family(uri, _PART_NUMBER.sub(zero, uri), specimen.files)
         shifts = range(9, max(specimen.size - len(_SIGNATURE), 0).bit_length())
         spans = [(1 << shift, len(_SIGNATURE)) for shift in shifts]
         return _SIGNATURE in specimen.files.read_spans(specimen.uri, spans)
@@ -30,7 +37,11 @@ class Hdf5(Format):
     def read_table(self, uri: str, files: FileSet, policy: Policy) -> Table:
         from fsio.checkpoint.formats.hdf5.read import read_table
 
-        return read_table(uri, files, policy)
+        try:
+            return read_table(uri, files, policy)
+        except DataLossError:
+            _refuse_family(uri, uri, files)
+            raise
 
     def import_writer(self) -> None:
         import h5py  # noqa: F401
@@ -43,6 +54,14 @@ class Hdf5(Format):
         from fsio.checkpoint.formats.hdf5.write import write
 
         write(destination, contents, progress)
+
+
+def _refuse_family(uri: str, first: str, files: FileSet) -> None:
+    """A family is one file cut into numbered parts, each of which looks damaged by itself."""
+    start = Specimen(first, files).start if files.is_file(first) else b""
+    if start.startswith(_SIGNATURE) and _FAMILY_MARK in start:
+        message = "this is a part of an HDF5 family; join them with `h5repart -family_to_single`"
+        raise UnimplementedError(message, uri) from None
 
 
 class KerasArchive(Format):

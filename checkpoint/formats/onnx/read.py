@@ -37,6 +37,7 @@ _CHILDREN = {
     "sparse": {1: "tensor", 2: "tensor"},
 }
 _MOST_SEARCHED = 4096
+_BYTES_PER_FIELD, _MOST_GROWTH = 512, 160
 
 _Usual = tuple[int, int, int, bytes]
 """A kind, its size, the length of the name, and the bytes between that and the raw data."""
@@ -55,6 +56,7 @@ def read_table(uri: str, files: FileSet, policy: Policy) -> Table:
             if footprint > policy.max_header_bytes:
                 raise policy.exceeded("max_header_bytes", "its metadata", uri)
             policy.check_metadata(footprint, "its metadata")
+            found.charge(2)
             data = window.read(start, stop - start)
             key, value = _pair(data) if number == _PROPERTIES else (_DESCRIPTIONS[number], data)
             if value or number == _PROPERTIES:
@@ -74,6 +76,7 @@ class _Initializers:
 
     def __init__(self, window: Window, files: FileSet, policy: Policy) -> None:
         self._window, self._files, self._policy = window, files, policy
+        self._left = policy.free_bytes // 4 + _MOST_GROWTH * window.size
         self.uris = {window.uri: None}
         self._names: list[str] = []
         self._plain: list[int] = []  # The offset, size and kind of each.
@@ -81,6 +84,12 @@ class _Initializers:
         self._unusual: set[str] = set()  # They are slow to parse, so a repeat is refused at once.
         self._kinds: list[Kind] = []
         self._usual: dict[bytes, _Usual] = {}
+
+    def charge(self, fields: int) -> None:
+        """A field can be two bytes in the file, and takes hundreds, and microseconds, to parse."""
+        self._left -= fields * _BYTES_PER_FIELD
+        if self._left < 0:
+            raise self._policy.exceeded("free_bytes", "its count of tiny fields", self._window.uri)
 
     def add_graph(self, start: int, stop: int) -> None:
         while start < stop:
@@ -106,7 +115,11 @@ class _Initializers:
         if name in self._unusual:
             raise _duplicate(name, window.uri)
         self._unusual.add(name)
-        self.uris.update({part.place()[0]: None for part in parts if part.is_external})
+        for part in parts:
+            self.charge(3 + part.fields + len(part.shape))
+            if part.is_external and part.place[0] not in self.uris:
+                self.uris[part.place[0]] = None
+                self.charge(8)
         self._others[len(self._names)] = stored
         self._names.append(name)
         self._plain += 0, 0, 0
@@ -130,7 +143,7 @@ class _Initializers:
 
     def _learn(self, match: re.Match[bytes]) -> _Usual:
         """Returns a kind of -1 unless the rest of the message is as long as raw data would be."""
-        form = match["form"]
+        self.charge(2 + len(form := match["form"]) // 2)
         values = wire.fields(wire.Held(form), 0, len(form))
         *shape, number = (varints.decode(form, start)[0] for _, _, start, _ in values)
         known, usual = TYPES.get(number), (-1, 0, 0, b"")
@@ -180,6 +193,6 @@ def external_places(uri: str, files: FileSet, policy: Policy) -> Iterator[tuple[
                 waiting.append((child, walk(start, stop)))
                 break
             if (tensor := Tensor(window, start, stop, policy)).is_external:
-                yield tensor.place()
+                yield tensor.place
         else:
             waiting.pop()

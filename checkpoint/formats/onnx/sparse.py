@@ -26,6 +26,8 @@ def describe(
     for number, _, first, end in wire.fields(window, start, stop):
         if number == _DIMS:
             shape = sizes(window, first, end, policy, shape)
+        elif number in parts:
+            raise wire.malformed()
         elif number in (_VALUES, _INDICES):
             parts[number] = Tensor(window, first, end, policy)
     if len(parts) < 2:

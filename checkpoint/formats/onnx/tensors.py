@@ -18,7 +18,7 @@ from fsio.errors import DataLossError
 _DIMS, _TYPE, _SEGMENT, _NAME, _RAW, _EXTERNAL, _LOCATION = 1, 2, 3, 8, 9, 13, 14
 _FLOATS, _INT32S, _STRINGS, _INT64S, _DOUBLES, _UINT64S = _VALUES = 4, 5, 6, 7, 10, 11
 _LONGEST_NUMBER = 20
-_MOST_EXTERNAL_KEYS = 16
+_MOST_FIELDS = 1024  # Other than values.
 
 
 class Type(NamedTuple):
@@ -96,10 +96,15 @@ class Tensor:
         self._spans: dict[int, tuple[int, int]] = {}
         self._only: dict[int, tuple[int, int] | None] = {}
         self.is_external = False
+        self.fields = 0
+        """How many it has, other than values."""
         for number, kind, first, end in wire.fields(window, start, stop):
+            self.fields += number not in _VALUES
             if number in _VALUES:
                 self._only[number] = None if number in self._only else (first, end)
                 self._spans[number] = self._spans.get(number, (start,))[0], end
+            elif self.fields > _MOST_FIELDS:
+                raise wire.malformed()
             elif number == _DIMS:
                 self.shape = sizes(window, first, end, policy, self.shape)
             elif kind == wire.VARINT and number in (_TYPE, _LOCATION):
@@ -116,10 +121,9 @@ class Tensor:
                 pair = {n: (a, b) for n, _, a, b in wire.fields(window, first, end) if n < 3}
                 key, entry = (text(window, *pair.get(n, (first, first)), policy) for n in (1, 2))
                 self._external[key] = entry
-                if len(self._external) > _MOST_EXTERNAL_KEYS:
-                    raise wire.malformed()
             start = end
 
+    @functools.cached_property
     def place(self) -> tuple[str, int, int]:
         """Returns the file, offset and size of external data."""
         parts = self._external.get("location", "").split("/")
@@ -145,7 +149,7 @@ class Tensor:
         if known.field in (_FLOATS, _DOUBLES):
             raw = raw or self._only.get(known.field)
         if known.dtype is not STRING and (self.is_external or raw):
-            file, offset, size = self.place() if self.is_external else _within(self._uri, raw)
+            file, offset, size = self.place if self.is_external else _within(self._uri, raw)
             stored = Range(known.dtype, shape, file, offset, size)
             decode = _unpacked if known.is_packed else None
         else:

@@ -7,6 +7,7 @@ from h5py import h5d, h5s, h5t
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import fsio
 from fsio import checkpoint
 
 TEXT = h5py.string_dtype()
@@ -125,3 +126,12 @@ def test_a_resizable_last_axis(tmp_path):
         values = np.arange(36).reshape(6, 6)
         file.create_dataset("w", data=values, chunks=(2, 2), maxshape=(6, None))
     assert_as_h5py(tmp_path / "m.h5")
+
+
+@pytest.mark.parametrize("pattern", ["part%d.h5", "v2-%03d.weights.h5"])
+def test_the_parts_of_a_family_are_not_called_damaged(tmp_path, pattern):
+    with h5py.File(tmp_path / pattern, "w", driver="family", memb_size=4096) as file:
+        file["w"] = np.arange(6000.0)
+    for number in 0, 11:
+        with pytest.raises(fsio.UnimplementedError, match="h5repart"):
+            checkpoint.verify(tmp_path / (pattern % number))

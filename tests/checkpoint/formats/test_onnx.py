@@ -80,3 +80,13 @@ def test_unsound_models_are_refused(tmp_path, content, said):
     with pytest.raises(fsio.Error, match=said) as caught:
         checkpoint.load(tmp_path / "m.onnx")
     assert str(tmp_path) in str(caught.value)
+
+
+def test_a_flood_of_tiny_fields_is_refused_but_small_tensors_are_not(tmp_path):
+    tight = checkpoint.Policy(free_bytes=100_000)
+    tiny = [proto((1, 2), (2, 1), (4, TWO), (8, f"const{n}")) for n in range(1000)]
+    (tmp_path / "m.onnx").write_bytes(onnx_file(*tiny))
+    assert len(checkpoint.open(tmp_path / "m.onnx", tight).tensors) == 1000
+    (tmp_path / "m.onnx").write_bytes(onnx_file() + b"\x72\0" * 500)
+    with pytest.raises(fsio.ResourceExhaustedError, match="tiny fields"):
+        checkpoint.open(tmp_path / "m.onnx", tight)

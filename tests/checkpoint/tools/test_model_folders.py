@@ -72,3 +72,15 @@ def test_weights_under_another_frameworks_names_are_refused(tmp_path):
     checkpoint.save(tmp_path / "model/tf_model.h5", WEIGHTS)
     with pytest.raises(fsio.InvalidArgumentError, match="hdf5"):
         checkpoint.convert(tmp_path / "model", f"{tmp_path}/out/")
+
+
+def test_a_pattern_need_match_in_only_one_of_several_models(tmp_path):
+    checkpoint.save(tmp_path / "m/unet/model.bin", WEIGHTS)
+    checkpoint.save(tmp_path / "m/vae/model.bin", {"c": np.ones(2), "d": np.ones(2)})
+    source, out = tmp_path / "m", f"{tmp_path}/out/"
+    with pytest.raises(fsio.InvalidArgumentError, match="typo"):
+        checkpoint.convert(source, out, exclude=["a", "typo"])
+    checkpoint.convert(source, out, exclude="a", rename={"^c": "x"}, cast={"d": "float16"})
+    assert list(safetensors.numpy.load_file(f"{out}unet/model.safetensors")) == ["b.weight"]
+    vae = safetensors.numpy.load_file(f"{out}vae/model.safetensors")
+    assert {name: array.dtype for name, array in vae.items()} == {"x": "f8", "d": "f2"}

@@ -85,3 +85,16 @@ def test_rough_statistics_are_right_to_the_digits_that_are_shown(mean, std):
     edges, counts = rough.histogram.grouped(16)
     assert counts[0] and counts[-1]
     assert np.abs(counts - np.histogram(wide, edges)[0]).max() < 0.01 * values.size
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float8_e5m2", "int8", "uint16", "bool"])
+def test_narrow_types_are_counted_exactly(dtype):
+    values = np.abs(np.random.default_rng(0).normal(0, 30, 300_000)).round(1).astype(dtype)
+    if is_float := "float" in dtype:
+        values[:5] = np.nan, np.nan, -np.inf, -0.0, -7
+    stats, wide = of(values), values.astype(float)[3 * is_float :]
+    counts = values.size, (wide == 0).sum(), 2 * is_float, int(is_float)
+    assert stats[:8] == pytest.approx((*counts, wide.min(), wide.max(), wide.mean(), wide.std()))
+    edges, bins = stats.histogram.grouped(16)
+    assert bins == np.histogram(wide, edges)[0].tolist()
+    assert of(np.full(100_000, np.nan, np.float16))[:5] == (100_000, 0, 100_000, 0, None)
