@@ -9,11 +9,12 @@ import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import cache
 from typing import Any
 from urllib.parse import urlsplit
 
 import botocore.session
-from botocore import exceptions, handlers
+from botocore import exceptions, handlers, loaders
 from botocore.awsrequest import AWSPreparedRequest, AWSRequest, AWSResponse
 from botocore.config import Config
 from botocore.parsers import ResponseParserError
@@ -254,8 +255,14 @@ class _Raw:
         """Does nothing: a download's reply outlives botocore's wrapper of it."""
 
 
+_shared_loader = cache(loaders.create_loader)
+"""Parsing botocore's description of S3 takes most of the time that a new session does."""
+
+
 def _start_botocore(options: S3Options) -> botocore.session.Session:
     session = botocore.session.Session(profile=options.profile)
+    loader = _shared_loader(session.get_config_variable("data_path"))
+    session.register_component("data_loader", loader)
     session.get_component("response_parser_factory").set_parser_defaults(
         timestamp_parser=_parse_time
     )
