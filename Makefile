@@ -15,13 +15,15 @@ demo: $(VENV)/.has-base
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/.has-test
-	$(BIN)/pytest -q -n 2 --ignore tests/interop -m "not real_server"
+	$(BIN)/pytest -q -n 2 --dist worksteal --ignore tests/interop -m "not real_server"
 
 test-peers: $(VENV)/.has-test $(VENV)/.has-interop $(VENV)/.has-tf-keras $(MINIO) $(SSHD)
 	$(BIN)/pytest -q -n 2 --dist loadfile tests/interop
 	$(BIN)/pytest -q -n 2 --ignore tests/interop -m real_server
 
 test-all: test test-peers
+
+test-all test-peers test-bridge test-stores: export FSIO_DEPTH ?= 4
 
 test-bridge: $(VENV)/.has-test $(VENV)/.has-azure-test $(MINIO) $(SSHD) $(AZURITE)
 	FSIO_TEST_BRIDGED="s3fs gcsfs adlfs sftp" $(BIN)/pytest -q -n 2 --ignore tests/interop \

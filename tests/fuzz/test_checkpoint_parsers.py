@@ -5,9 +5,10 @@ import random
 import pytest
 
 from tests.fuzz import parsers
+from tests.support.depth import trials
 
-ROUNDS = {"tensorflow": 1200, "json": 800, "archives": 1200, "hdf5": 60}
-ROUNDS |= {"gguf": 300, "onnx": 300, "flax": 300, "orbax": 200, "dcp": 150}
+ROUNDS = {"tensorflow": 300, "json": 200, "archives": 300, "hdf5": 15}
+ROUNDS |= {"gguf": 75, "onnx": 75, "flax": 75, "orbax": 50, "dcp": 40}
 TOKENS = [b"-1", b"1e999", b"[]", b"{}", b"null", b'""', b"9" * 30, b"\xff" * 8, b"\0" * 4]
 
 
@@ -27,7 +28,7 @@ def mutated(seed, chance):
 def test_mutated_inputs_raise_only_fsio_errors(target):
     chance = random.Random(0)
     seeds = parsers.seeds(target)
-    for _ in range(ROUNDS[target]):
+    for _ in range(trials(ROUNDS[target])):
         parsers.run(target, mutated(chance.choice(seeds), chance))
 
 

@@ -9,6 +9,7 @@ import pytest
 import fsio
 from fsio import checkpoint
 from tests.support import bundles
+from tests.support.depth import trials
 from tests.support.trees import assert_same
 
 TREE = {
@@ -25,11 +26,11 @@ def prefix(tmp_path):
     return tmp_path / "model"
 
 
-def test_a_thousand_flips_and_truncations(prefix):
+def test_flips_and_truncations(prefix):
     chance = random.Random(0)
     files = {path: path.read_bytes() for path in sorted(prefix.parent.iterdir())}
     harmless = 0
-    for trial in range(1000):
+    for trial in range(trials(250)):
         path, content = chance.choice(list(files.items()))
         at = chance.randrange(len(content))
         if trial % 4:
@@ -44,7 +45,7 @@ def test_a_thousand_flips_and_truncations(prefix):
             assert_same(loaded, TREE)
             harmless += 1
         path.write_bytes(content)
-    assert harmless < 50  # Only padding has no checksum.
+    assert harmless < trials(13)  # Only padding has no checksum.
 
 
 def test_verify_names_each_damaged_tensor_and_goes_on(tmp_path):

@@ -19,6 +19,7 @@ from fsio.plugin import Capabilities, WriteOptions
 from fsio.plugins.memory import MemoryFileSystem
 from tests.support import races
 from tests.support.crashes import interrupted
+from tests.support.depth import trials
 
 each_shape = pytest.mark.parametrize("shape", ["bundle", "shards"])
 
@@ -109,7 +110,7 @@ def test_after_any_call_of_three_writers_it_is_whole(lax, shape, is_slow, lapse)
     if is_slow:
         lapse()
     uri, save = saver(lax.uri, shape)
-    for seed in range(3):
+    for seed in range(trials(1)):
         save(3)
         count = len(fsio.listdir(lax.uri))
         jobs = [lambda number=number: save(number) for number in range(3)]

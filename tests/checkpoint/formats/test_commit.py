@@ -14,6 +14,7 @@ import fsio
 from fsio import checkpoint, store
 from tests.support import saver
 from tests.support.crashes import interrupted
+from tests.support.depth import trials
 from tests.support.saver import number_of, state
 
 
@@ -54,6 +55,7 @@ def check_every_interruption(folder, name, elements, **how):
 
 
 @pytest.mark.parametrize("after_effect", [False, True])
+@pytest.mark.deep("s3")
 def test_a_power_cut_at_every_call(any_uri, after_effect):
     two_parts = store.tuning(any_uri).part_size // 8 + 1
     check_every_interruption(any_uri, "model", two_parts, after_effect=after_effect)
@@ -91,7 +93,7 @@ def test_a_really_full_disk_keeps_the_old_checkpoint(tmp_path):
 
 def test_kill_9_loses_nothing(shared_uri):
     chance = random.Random(0)
-    for turn in range(3 if "://" in shared_uri else 8):
+    for turn in range(trials(1 if "://" in shared_uri else 2)):
         with start_saver(f"{shared_uri}/model", turn * 1000, 1000, 1_100_000) as process:
             first = process.stdout.readline()
             time.sleep(chance.uniform(0, 0.08))
@@ -101,10 +103,11 @@ def test_kill_9_loses_nothing(shared_uri):
     assert_next_save_tidies_up(shared_uri)
 
 
+@pytest.mark.deep("s3", "gcs")
 def test_three_racing_writers_and_a_reader(shared_uri):
     uri = f"{shared_uri}/model"
     checkpoint.save(uri, state(0, 1000))
-    count = 15 if "://" in uri or not has_conditions(shared_uri) else 150
+    count = trials(4 if "://" in uri or not has_conditions(shared_uri) else 40)
     writers = [start_saver(uri, first, count, 1000) for first in (1000, 2000, 3000)]
     seen = set()
     while any(writer.poll() is None for writer in writers):

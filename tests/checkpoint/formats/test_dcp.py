@@ -12,6 +12,7 @@ import fsio
 from fsio import checkpoint
 from fsio.checkpoint.formats.locate import checkpoints_in
 from fsio.checkpoint.tools.copying import move
+from tests.support.depth import trials
 from tests.support.torch_files import archive, spelt
 
 WHOLE = np.arange(35).reshape(5, 7)
@@ -46,7 +47,7 @@ def test_it_converts_and_moves_without_its_neighbours(folder, tmp_path):
 def test_no_flip_in_a_data_file_gives_a_wrong_value(folder):
     chance, file, refused = random.Random(0), folder / "__0_0.distcp", 0
     original = file.read_bytes()
-    for _ in range(200):
+    for _ in range(trials(50)):
         content = bytearray(original)
         content[chance.randrange(len(content))] ^= 1 << chance.randrange(8)
         file.write_bytes(content)
@@ -54,7 +55,7 @@ def test_no_flip_in_a_data_file_gives_a_wrong_value(folder):
             np.testing.assert_equal(checkpoint.load(folder), EXPECTED)
         except fsio.Error:
             refused += 1
-    assert refused > 20
+    assert refused > trials(5)
 
 
 @pytest.mark.parametrize(

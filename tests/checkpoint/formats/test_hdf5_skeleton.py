@@ -12,6 +12,7 @@ from hypothesis.extra import numpy as hnp
 
 import fsio
 from fsio import checkpoint
+from tests.support.depth import trials
 
 NUMBERS = ["?", "c8", "c16", "f2", "f4", "f8", *(k + n for k in "iu" for n in "1248")]
 SHAPES = hnp.array_shapes(min_dims=0, min_side=0, max_side=3)
@@ -20,7 +21,7 @@ ARRAYS = hnp.arrays(st.sampled_from(NUMBERS), SHAPES) | hnp.arrays(
 )
 NAMES = st.text(st.characters(codec="utf-8", exclude_characters="/\0.%"), min_size=1, max_size=9)
 TREES = st.dictionaries(
-    NAMES, st.recursive(ARRAYS, lambda x: st.dictionaries(NAMES, x, min_size=1))
+    NAMES, st.recursive(ARRAYS, lambda x: st.dictionaries(NAMES, x, min_size=1), max_leaves=12)
 )
 
 
@@ -46,7 +47,7 @@ def assert_holds(found, tree):
         assert (found.shape, found[...].tobytes()) == (tree.shape, tree.tobytes())
 
 
-@settings(max_examples=100)
+@settings(max_examples=trials(25))
 @given(TREES, st.dictionaries(NAMES, NAMES))
 def test_h5py_sees_the_tree(tree, metadata):
     with h5py.File(saved(tree, metadata=metadata)) as file:
@@ -55,6 +56,7 @@ def test_h5py_sees_the_tree(tree, metadata):
 
 
 @pytest.mark.parametrize("count", [0, 1, 8, 9, 256, 257, 8193])
+@pytest.mark.deep("8193")
 def test_h5py_edits_a_group_of_any_size(count):
     tree = {str(n): np.array(n) for n in range(count)}
     tree["text"] = np.array([b"%d" % n for n in range(count)], object)

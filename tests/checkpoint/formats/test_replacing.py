@@ -257,6 +257,7 @@ def race(folder, first, second, first_stop, second_stop):
 @pytest.mark.parametrize(
     ("first", "second"), [("file", "set"), ("set", "file"), ("file", "bundle")]
 )
+@pytest.mark.deep("set")
 def test_racing_saves_of_two_shapes_leave_one_whole(memory_uri, before, first, second):
     uri = f"{memory_uri}/m.safetensors"
     for first_stop in itertools.count():

@@ -17,6 +17,7 @@ import pytest
 import fsio
 from fsio import checkpoint
 from fsio.checkpoint.tools import copying
+from tests.support.depth import trials
 from tests.support.torch_files import FIXTURES, archive, members_of, spelt, tar_file, tensor
 
 GRID = [[0, 1, 2], [3, 4, 5]]
@@ -231,14 +232,14 @@ def test_archives_with_two_faces_are_refused(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["zip.pt", "rare.pt"])
-def test_shuffled_opcodes_give_a_tree_or_a_typed_error(name, rounds=150):
-    members, chance, uri = members_of(name), random.Random(rounds), "memory://shuffled.pt"
+def test_shuffled_opcodes_give_a_tree_or_a_typed_error(name):
+    members, chance, uri = members_of(name), random.Random(150), "memory://shuffled.pt"
     data = members["data.pkl"]
     starts = [at for _, _, at in pickletools.genops(data)]
     steps = [data[start:stop] for start, stop in itertools.pairwise([*starts, None])]
     odd = [spelt(value) for value in (None, -1, 0, 2**62, 2**99, 0.5, "a", b"b", [], {}, ())]
     loaded = 0
-    for _ in range(rounds):
+    for _ in range(trials(40)):
         mutant = list(steps)
         for at in chance.sample(range(len(steps)), chance.choice([1, 1, 2])):
             value = chance.choice([*odd, b"h%c" % chance.randrange(200), b"2"])

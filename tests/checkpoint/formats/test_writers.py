@@ -20,6 +20,7 @@ from fsio import checkpoint
 from fsio.checkpoint.formats.common import npy, zips
 from tests.support.bundles import flip
 from tests.support.crashes import interrupted
+from tests.support.depth import trials
 from tests.support.formats import SINGLE_FILES, WRITTEN, read_with_own_library, small_tree
 from tests.support.trees import FIXED_WIDTH, assert_same, fingerprint, random_array
 
@@ -163,6 +164,7 @@ def test_what_a_format_cannot_hold_is_refused_by_name(tmp_path, name, tree, ment
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.deep
 def test_more_members_than_a_plain_zip_can_count(tmp_path):
     checkpoint.save(tmp_path / "m.npz", [np.ones(1, np.uint8)] * 66_000)
     with zipfile.ZipFile(tmp_path / "m.npz") as archive:
@@ -285,7 +287,7 @@ def test_a_flipped_bit_is_an_error_or_harmless(memory_uri, name, options):
     checkpoint.save(f"{memory_uri}/{name}", tree, metadata={"k": "v"}, **options)
     for file in fsio.glob(f"{memory_uri}/*"):
         content = fsio.read_bytes(file)
-        step = 1 + len(content) // 1000
+        step = 1 + len(content) // trials(250)
         for offset in {*range(0, len(content), step), *range(len(content))[-64:]}:
             damaged = bytearray(content)
             damaged[offset] ^= 1 << offset % 8

@@ -203,6 +203,7 @@ def test_a_fork_waits_for_whatever_a_save_is_importing(tmp_path):
     ("store", "name"),
     [("file", "a.h5"), ("file", "a.npz"), ("memory", "a.safetensors"), ("s3", "a"), ("gcs", "a")],
 )
+@pytest.mark.deep("s3")
 def test_children_forked_all_through_a_first_save_can_save(request, store, name):
     result = run_script(
         "import signal, time\n"

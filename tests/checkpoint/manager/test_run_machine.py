@@ -1,4 +1,4 @@
-"""A run's folder against a model of it. `FSIO_SEQUENCES=10000` asks for more sequences."""
+"""A run's folder against a model of it. `FSIO_DEPTH=100` asks for 10,000 sequences."""
 
 import contextlib
 import logging
@@ -25,8 +25,9 @@ import fsio
 from fsio import checkpoint
 from fsio.plugins.local import LocalFileSystem
 from tests.support.crashes import FaultyDisk, PowerCut
+from tests.support.depth import trials
 
-SEQUENCES = int(os.environ.get("FSIO_SEQUENCES", "400"))
+SEQUENCES = trials(100)
 STEP_BYTES = 8000
 WHO = st.sampled_from([None, None, "best"])
 PICK = st.integers(0, 5)

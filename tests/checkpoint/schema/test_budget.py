@@ -59,6 +59,7 @@ def refused_within(nbytes, field="max_total_bytes"):
     ],
     ids=["wide", "wide-in-sum", "empty", "deep", "long"],
 )
+@pytest.mark.deep("empty")
 def test_the_default_policy_admits_what_was_saved(tmp_path, name, options, make):
     tree = {"k": make()}
     tree = tree["k"] if isinstance(tree["k"], dict) else tree

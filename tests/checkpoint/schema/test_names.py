@@ -61,6 +61,7 @@ def calls_made(job):
 
 
 @pytest.mark.parametrize("form", ["net/l{}_", "*/l{}_/k", "net/l{}_*", "net/*{}_/*", "typo{}"])
+@pytest.mark.deep("*/l{}_/k", "net/l{}_*")
 def test_work_grows_as_the_tensors_and_patterns_do(memory_uri, form):
     def work(n):
         uri, terms = f"{memory_uri}/{n}", [form.format(f"{i:04}") for i in range(n)]

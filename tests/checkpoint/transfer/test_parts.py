@@ -11,6 +11,7 @@ from fsio.checkpoint.schema.checksums import CRC32
 from fsio.checkpoint.transfer.sources import bytes_source
 from fsio.checkpoint.transfer.write import Layout, write_file
 from fsio.plugin import MIB, WriteOptions
+from tests.support.depth import trials
 
 NOISE = np.random.default_rng(0).bytes(6 * MIB)
 SIZES = st.sampled_from(
@@ -18,7 +19,7 @@ SIZES = st.sampled_from(
 )
 
 
-@settings(max_examples=60, deadline=None, derandomize=True)
+@settings(max_examples=trials(15), deadline=None, derandomize=True)
 @given(SIZES, st.lists(st.tuples(SIZES, st.sampled_from([1, 8, 4096])), max_size=8), SIZES)
 def test_every_byte_and_checksum_is_where_the_layout_says(tmp_path_factory, head, sources, tail):
     path = tmp_path_factory.getbasetemp() / "parts"
