@@ -1,11 +1,16 @@
 """Deflate, with the size of its output fixed beforehand."""
 
 import collections
-import zlib
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from fsio.errors import DataLossError
 from fsio.plugin import MIB, Bytes
+
+if TYPE_CHECKING:  # zlib-ng has the same interface, and is up to twice as fast.
+    import zlib
+else:
+    from zlib_ng import zlib_ng as zlib
 
 RAW, ZLIB = -zlib.MAX_WBITS, zlib.MAX_WBITS
 """A bare stream, as in a zip archive; and one with a header and a checksum, as in HDF5."""
