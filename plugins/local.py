@@ -55,7 +55,7 @@ class LocalFileSystem(FileSystem):
         read_gap=16 * 1024,
         part_size=4 * MIB,
         max_parts=1 << 40,
-        bytes_per_thread=48 * MIB,
+        bytes_per_thread=16 * MIB,
     )
 
     def capabilities_at(self, path: str) -> Capabilities:

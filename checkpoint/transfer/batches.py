@@ -1,7 +1,5 @@
 """Reads small neighbours in one request, with no Python of its own for each tensor."""
 
-import itertools
-import operator
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
@@ -12,15 +10,16 @@ from fsio.checkpoint.schema import gc_pause
 from fsio.checkpoint.schema.columns import NO_CRC, PLAIN, Columns, Ints
 from fsio.checkpoint.schema.dtypes import Array, DType
 from fsio.checkpoint.schema.table import Range
+from fsio.checkpoint.transfer import memory
 from fsio.checkpoint.transfer.checksums import CHUNK_SIZE
 from fsio.checkpoint.transfer.files import FileSet
-from fsio.checkpoint.transfer.memory import Scratch
 from fsio.checkpoint.transfer.ranges import damaged, decode_range
 from fsio.checkpoint.transfer.requests import runs
 from fsio.errors import DataLossError
 from fsio.progress import Meter, Progress
 
-_ALIGNMENT = 64  # So that what is aligned in the file is aligned in memory.
+_MAX_SHARED = 512 * 1024  # The largest block that arrays share: the most that one keeps alive.
+_LEAST_DENSE = 0.9  # Arrays that shared an emptier block would keep much else alive.
 
 Test = Callable[[Array, DType], bool]
 """Says whether all of a flat array's values are acceptable."""
@@ -39,11 +38,17 @@ class Batch(NamedTuple):
         return self.stop - self.start
 
 
-class Backing(NamedTuple):
-    """A part of a batch, and the memory that holds it for its arrays to share."""
+class Room(NamedTuple):
+    """Memory for a batch's bytes, and the blocks of it that its arrays are views of."""
 
-    part: Batch
-    content: Array
+    data: memoryview
+    blocks: list[tuple[Array, int, slice]]
+    """Each with its offset in the file, and the batch's members that are in it."""
+
+    @classmethod
+    def whole(cls, batch: Batch, data: memoryview) -> "Room":
+        """Returns `data` as one block."""
+        return cls(data, [(np.frombuffer(data, np.uint8), batch.start, slice(None))])
 
 
 class Batches:
@@ -59,13 +64,15 @@ class Batches:
         self._files, self._crcs = rows["file"][numbers], rows["crc"][numbers]
         self._starts = rows["offset"][numbers]
         self._stops = self._starts + rows["size"][numbers]
-        used, self._kinds = np.unique(rows["kind"][numbers], return_inverse=True)
+        self._kinds = rows["kind"][numbers]
+        used = np.bincount(self._kinds).nonzero()[0]
+        self._kinds = used.searchsorted(self._kinds)
         kinds = [columns.kinds[number] for number in used.tolist()]
         self._dtypes = _objects(kind.dtype for kind in kinds)
         self._shapes = _objects(kind.shape for kind in kinds)
         self._held_as = _objects(kind.dtype.numpy for kind in kinds)
-        self._updates = _objects(kind.checksum.update for kind in kinds)
-        self._initials = _objects(kind.checksum.initial for kind in kinds)
+        self._checksums = _objects(kind.checksum for kind in kinds)
+        self._has_one_checksum = len(set(self._checksums)) == 1
         is_swapped = np.array([kind.big_endian for kind in kinds], bool)[self._kinds]
         itemsizes = np.array([dtype.itemsize or 1 for dtype in self._dtypes], np.int64)
         self._is_decoded = is_swapped | (rows["form"][numbers] != PLAIN)
@@ -73,58 +80,55 @@ class Batches:
         self._is_misaligned = self._starts % itemsizes[self._kinds] != 0
 
     def __iter__(self) -> Iterator[Batch]:
-        firsts = np.flatnonzero(np.diff(self._files, prepend=-1)).tolist()
-        for first, last in itertools.pairwise([*firsts, len(self._files)]):
+        first = 0
+        while first < len(self._files):
+            last = int(self._files.searchsorted(self._files[first], "right"))
             file = self._columns.files[self._files[first]]
             tuning = store.tuning(file)
+            starts, stops = self._starts[first:last], self._stops[first:last]
             gap = min(tuning.read_gap, CHUNK_SIZE)  # A wider one may hold a tensor, read by itself.
-            yield from self.cut(Batch(file, 0, 0, slice(first, last)), gap, tuning.read_size)
+            for start, stop, run in runs(starts, stops, gap, tuning.read_size):
+                yield Batch(file, start, stop, slice(first + run.start, first + run.stop))
+            first = last
 
-    def cut(self, batch: Batch, gap: int, most: int) -> Iterator[Batch]:
-        """Yields parts that have at most `most` bytes, or one tensor, and no wider gap."""
-        first = batch.members.start
-        for start, stop, run in runs(
-            self._starts[batch.members], self._stops[batch.members], gap, most
-        ):
-            members = slice(first + run.start, first + run.stop)
-            yield Batch(batch.file, start - start % _ALIGNMENT, stop, members)
+    def overlap(self, batch: Batch) -> bool:
+        """Whether any of its tensors have bytes in common."""
+        return bool((self._starts[batch.members][1:] < self._stops[batch.members][:-1]).any())
 
-    def first_byte(self, batch: Batch) -> int:
-        """Returns where its tensors begin. What lies before may be another read's."""
-        return int(self._starts[batch.members.start])
-
-    def density(self, batch: Batch) -> float:
-        """Returns how much of the stretch its tensors fill, or -1 if any of them overlap."""
+    def shared_room(self, batch: Batch, fresh: bool) -> Room | None:
+        """Returns memory to read into and to keep, unless each array had better be a copy."""
         starts, stops = self._starts[batch.members], self._stops[batch.members]
-        if (starts[1:] < stops[:-1]).any():
-            return -1
-        return float((stops - starts).sum()) / max(batch.size, 1)
+        if self.overlap(batch) or (stops - starts).sum() < _LEAST_DENSE * batch.size:
+            return None
+        if batch.size <= _MAX_SHARED or len(starts) == 1:
+            allocate = memory.allocate_fresh if fresh else memory.allocate
+            return Room.whole(batch, allocate(batch.size, batch.start).data)
+        parts = list(runs(starts, stops, batch.size, _MAX_SHARED)) if fresh else []
+        if found := parts and memory.allocate_parts([part[:2] for part in parts]):
+            data, blocks = found
+            return Room(data, [(b, at, run) for b, (at, _, run) in zip(blocks, parts, strict=True)])
+        return None
 
-    def arrays(self, batch: Batch, data: memoryview, backings: list[Backing]) -> list[Array]:
-        """Returns each member's array, verified, given the batch's bytes.
-
-        It is a view of its backing, where it can be. With no backings, each has memory of its own.
-        """
+    def arrays(self, batch: Batch, room: Room, copies: bool) -> list[Array]:
+        """Returns each member's array, verified: a view of its block where it can be, or a copy."""
         members = batch.members
-        if self._crcs[members].max() != NO_CRC:
-            self._verified(batch, data)
-        is_copied = self._is_misaligned[members] | (not backings)
-        backings = backings or [Backing(batch, np.frombuffer(data, np.uint8))]
-        counts = [part.members.stop - part.members.start for part, _ in backings]
-        starts = self._starts[members] - np.repeat([part.start for part, _ in backings], counts)
-        homes = _objects(content for _, content in backings).repeat(counts)
+        self._verify(batch, room.data)
+        starts, homes = self._starts[members].copy(), np.empty(len(self._kinds[members]), object)
+        for block, offset, run in room.blocks:
+            starts[run] -= offset
+            homes[run].fill(block.data)
         is_plain = ~self._is_decoded[members]
         kinds = self._kinds[members][is_plain]
         facts = self._shapes[kinds], self._held_as[kinds], homes[is_plain], starts[is_plain]
         view: Callable[..., Array] = np.ndarray
         arrays = list(map(view, *(column.tolist() for column in facts)))
-        for position in np.flatnonzero(is_copied[is_plain]).tolist():
+        for position in (self._is_misaligned[members][is_plain] | copies).nonzero()[0].tolist():
             arrays[position] = arrays[position].copy()
-        if is_plain.all():
+        if len(arrays) == len(is_plain):
             return arrays
         plain = iter(arrays)
         return [
-            next(plain) if is_next else self._decode(batch, member, data)
+            next(plain) if is_next else self._decode(batch, member, room.data)
             for member, is_next in enumerate(is_plain.tolist())
         ]
 
@@ -132,26 +136,37 @@ class Batches:
         """Whether the members are sound, and their values pass, tested a type at a time."""
         if self._is_decoded[batch.members].any():
             return False
-        pieces = self._verified(batch, data)
-        dtypes = self._dtypes[self._kinds[batch.members]].tolist()
-        for dtype in set(dtypes):
-            own = itertools.compress(pieces, map(operator.is_, dtypes, itertools.repeat(dtype)))
-            if not test(np.frombuffer(b"".join(own), dtype.numpy), dtype):
+        self._verify(batch, data)
+        starts, stops = self._bounds(batch)
+        dtypes = self._dtypes[self._kinds[batch.members]]
+        for dtype in set(dtypes.tolist()):
+            own = dtypes == dtype
+            firsts, lasts = starts[own], stops[own]
+            is_seam = firsts[1:] != lasts[:-1]  # Those that follow one another are joined already.
+            firsts, lasts = firsts[np.append(True, is_seam)], lasts[np.append(is_seam, True)]
+            pieces = [data[a:b] for a, b in zip(firsts.tolist(), lasts.tolist(), strict=True)]
+            if not test(np.frombuffer(b"".join(pieces), dtype.numpy), dtype):
                 return False
         return True
 
-    def _verified(self, batch: Batch, data: memoryview) -> list[memoryview]:
-        """Returns each member's bytes, having compared those that have a checksum with it."""
-        starts = (self._starts[batch.members] - batch.start).tolist()
-        stops = (self._stops[batch.members] - batch.start).tolist()
-        pieces = [data[start:stop] for start, stop in zip(starts, stops, strict=True)]
-        expected, kinds = self._crcs[batch.members], self._kinds[batch.members]
-        if (is_checked := expected != NO_CRC).any():
-            updates, initials = self._updates[kinds].tolist(), self._initials[kinds].tolist()
-            found = np.fromiter(map(operator.call, updates, pieces, initials), np.int64, len(kinds))
-            for member in np.flatnonzero(is_checked & (found != expected)).tolist():
-                raise damaged(self._range(batch, member))
-        return pieces
+    def _bounds(self, batch: Batch) -> tuple[Ints, Ints]:
+        return self._starts[batch.members] - batch.start, self._stops[batch.members] - batch.start
+
+    def _verify(self, batch: Batch, data: memoryview) -> None:
+        """Compares the bytes of each member that has a checksum with it."""
+        expected = self._crcs[batch.members]
+        if not (is_checked := expected != NO_CRC).any():
+            return
+        spans = zip(*(bounds.tolist() for bounds in self._bounds(batch)), strict=True)
+        if self._has_one_checksum:
+            update, initial = self._checksums[0].update, self._checksums[0].initial
+            found = [update(data[start:stop], initial) for start, stop in spans]
+        else:
+            checksums = self._checksums[self._kinds[batch.members]]
+            pairs = zip(checksums, spans, strict=True)
+            found = [own.update(data[start:stop], own.initial) for own, (start, stop) in pairs]
+        for member in (is_checked & (np.array(found) != expected)).nonzero()[0].tolist():
+            raise damaged(self._range(batch, member))
 
     def _decode(self, batch: Batch, member: int, data: memoryview) -> Array:
         stored = self._range(batch, member)
@@ -172,7 +187,7 @@ def sift(
     files: FileSet, columns: Columns, numbers: Ints, test: Test, progress: Progress | None
 ) -> Ints:
     """Reads those rows, and returns the ones in each batch that does not pass."""
-    batches, scratch = Batches(columns, numbers), Scratch()
+    batches, scratch = Batches(columns, numbers), memory.Scratch()
     planned = list(batches)
     meter = Meter(progress, sum(batch.size for batch in planned))
     suspects = [numbers[:0]]

@@ -52,7 +52,7 @@ def _band(shape: Shape, dtype: DType) -> Array:
     size = math.prod(shape) * dtype.itemsize
     if size <= _USUAL_BAND:
         return np.empty(shape, dtype.numpy)
-    return np.ndarray(shape, dtype.numpy, memory.allocate_shared(size, 0))
+    return np.ndarray(shape, dtype.numpy, memory.allocate_fresh(size))
 
 
 def by_chunk(grid: Grid, files: FileSet) -> Bands:

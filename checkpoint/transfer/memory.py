@@ -1,8 +1,10 @@
 """The memory that tensors are read into and written from."""
 
 import collections
+import contextlib
 import mmap
 import threading
+import weakref
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TypeVar
 
@@ -17,6 +19,7 @@ from fsio.plugin import Bytes
 K = TypeVar("K")
 
 PAGE = 4096
+_WIDEST = 64  # Bytes of the widest alignment that an element or a vector load asks for.
 _HUGE_PAGE = 512 * PAGE
 LEAST_ALIGNED = 256 * 1024
 
@@ -28,32 +31,64 @@ def allocate(size: int, phase: int = 0) -> Array:
     a file offset can be filled by the disk directly.
     """
     try:
-        block = np.empty(size if size < LEAST_ALIGNED else size + PAGE, np.uint8)
+        block = np.empty(size + (phase % _WIDEST if size < LEAST_ALIGNED else PAGE), np.uint8)
     except (MemoryError, ValueError):
         raise ResourceExhaustedError(
             f"out of memory for {size:,} more bytes; load fewer tensors with select=, or use mmap="
         ) from None
     if size < LEAST_ALIGNED:
-        return block
+        return block[phase % _WIDEST :]  # What is aligned in the file is aligned in memory.
     address = block.__array_interface__["data"][0]
     # numpy's own advice skips a block's first page, so no huge page could span two neighbours.
     prefer_huge_pages(address, block.size)
     return block[(phase - address) % PAGE :][:size]
 
 
-def allocate_shared(size: int, phase: int) -> Array:
-    """Returns a block for small tensors to share. Ask for all such blocks before touching any.
+def allocate_fresh(size: int, phase: int = 0) -> Array:
+    """Does `allocate` with pages of its own. Ask for all such blocks before touching any.
 
-    Fresh mappings join up, so huge pages can span them, and yet each is given back by itself.
+    Untouched mappings join up, so huge pages can span them, and yet each is given back by itself.
+    malloc touches the start of each block, which leaves the 2 MiB around it in small pages.
     """
-    if size < LEAST_ALIGNED or not hasattr(mmap, "MADV_HUGEPAGE"):
-        return allocate(size, phase)
-    try:
-        pages = mmap.mmap(-1, phase % PAGE + size, access=mmap.ACCESS_COPY)
-        pages.madvise(mmap.MADV_HUGEPAGE)
-    except OSError:
+    if size < LEAST_ALIGNED or not (pages := _map(phase % PAGE + size)):
         return allocate(size, phase)
     return np.frombuffer(pages, np.uint8, size, phase % PAGE)
+
+
+def allocate_parts(spans: list[tuple[int, int]]) -> tuple[memoryview, list[Array]] | None:
+    """Returns fresh memory for a stretch of a file, and a view of each span, if the system can.
+
+    The spans are in order and do not overlap. Each gives back its pages when its last view goes.
+    """
+    import ctypes
+
+    origin = spans[0][0] - spans[0][0] % PAGE
+    if not (pages := _map(spans[-1][1] - origin)):
+        return None
+    parts = []
+    for start, stop in spans:
+        owner = (ctypes.c_char * (stop - start)).from_buffer(pages, start - origin)
+        weakref.finalize(owner, _give_back, pages, start - origin, stop - origin).atexit = False
+        parts.append(np.frombuffer(memoryview(owner), np.uint8))
+    return memoryview(pages)[spans[0][0] - origin :], parts
+
+
+def _map(size: int) -> mmap.mmap | None:
+    if hasattr(mmap, "MADV_HUGEPAGE"):
+        with contextlib.suppress(OSError, OverflowError):
+            pages = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
+            pages.madvise(mmap.MADV_HUGEPAGE)
+            return pages
+    return None
+
+
+def _give_back(pages: mmap.mmap, start: int, stop: int) -> None:
+    """Spares a page that is partly a neighbour's."""
+    start, stop = start + -start % mmap.PAGESIZE, stop - stop % mmap.PAGESIZE
+    if start < stop:
+        with contextlib.suppress(OSError):  # Locked pages stay.
+            pages.madvise(mmap.MADV_NOHUGEPAGE)  # Or the kernel would fill the hole again.
+            pages.madvise(mmap.MADV_DONTNEED, start, stop - start)
 
 
 class Scratch(threading.local):
@@ -68,7 +103,7 @@ class Scratch(threading.local):
             if end < _HUGE_PAGE:
                 self._block = allocate(size + PAGE).data
             else:  # What numpy reuses may be in small pages, which split a disk's requests in four.
-                self._block = allocate_shared(end + -end % _HUGE_PAGE, 0).data
+                self._block = allocate_fresh(end + -end % _HUGE_PAGE).data
         return self._block[phase:end]
 
 

@@ -17,16 +17,15 @@ from fsio.checkpoint.schema.grid import Grid
 from fsio.checkpoint.schema.strides import Strides
 from fsio.checkpoint.schema.table import Encoded, Range, Sliced, Stored, Unreadable, View
 from fsio.checkpoint.transfer import grids, memory, requests, views
-from fsio.checkpoint.transfer.batches import Backing, Batch, Batches
+from fsio.checkpoint.transfer.batches import Batch, Batches, Room
 from fsio.checkpoint.transfer.checksums import CHUNK_SIZE, Tally
 from fsio.checkpoint.transfer.files import FileSet
 from fsio.checkpoint.transfer.ranges import check, decode_range, new_tally, read_elements, scanned
-from fsio.plugin import Tuning
+from fsio.plugin import MIB, Tuning
 from fsio.progress import Meter, Progress
 
 _DECODING = Tuning()  # For tensors that name no file: their format fetches them.
-_MAX_SHARED = 512 * 1024  # The largest block that arrays share: the most that one keeps alive.
-_LEAST_DENSE = 0.9  # Arrays that shared an emptier block would keep much else alive.
+_LEAST_FRESH = 16 * MIB  # A smaller load is best served by what the process has freed.
 
 _Deliver = Callable[[Ints, list[Array]], None]
 """Takes the arrays of those rows."""
@@ -38,6 +37,7 @@ class Transfer:
     def __init__(self, files: FileSet, mmap: bool = False, progress: Progress | None = None):
         self._files = files
         self._mmap = mmap
+        self._is_fresh = False
         self._mappings: dict[str, Array | None] = {}
         self._meter = Meter(progress)
         self._jobs: list[requests.Job] = []
@@ -53,8 +53,9 @@ class Transfer:
 
     def load(self, tensors: Sequence[Stored]) -> None:
         """Asks for new arrays, which `run` returns."""
+        self._is_fresh |= len(tensors) > 1 and sum(t.nbytes for t in tensors) >= _LEAST_FRESH
         for stored in tensors:
-            if type(stored) is Range and (stored.size <= CHUNK_SIZE or stored.decode):
+            if isinstance(stored, Range) and _is_small(stored):
                 self._small[stored] = None
             elif stored not in self._arrays:
                 self._load_large(stored)
@@ -73,12 +74,12 @@ class Transfer:
                 self._arrays[stored] = np.ndarray(stored.shape, stored.dtype.numpy, mapped)
                 self._check_mapped(stored, mapped)
                 return
-        self._arrays[stored] = out = empty(stored, stored.shape, phase)
+        self._arrays[stored] = out = empty(stored, stored.shape, phase, self._is_fresh)
         self.fill(stored, out)
 
     def fill(self, stored: Stored, out: Array, box: Box | None = None) -> None:
         """Asks for the elements in `box`, by default all, to be put in `out`."""
-        if type(stored) is Range and (stored.size <= CHUNK_SIZE or stored.decode):
+        if isinstance(stored, Range) and _is_small(stored):
             if out.size:
                 self._copies.setdefault(stored, []).append((box, out))
             return
@@ -124,7 +125,7 @@ class Transfer:
             if isinstance(storage, Encoded):
                 scan = partial(views.scatter_all, scanned(storage), targets)
                 self._add(scan, storage.nbytes)
-            elif storage.size <= CHUNK_SIZE or storage.decode:
+            elif _is_small(storage):
                 self._copies.setdefault(storage, [])
             else:
                 tally = new_tally(storage)
@@ -139,6 +140,7 @@ class Transfer:
         table = rows.columns.rows
         is_wanted = np.zeros(len(table), bool)
         is_wanted[rows.numbers] = True
+        self._is_fresh = bool(table["nbytes"][is_wanted].sum(dtype=float) >= _LEAST_FRESH)
         form = table["form"]
         is_small = (form == DECODED) | (form == PLAIN) & (table["size"] <= CHUNK_SIZE)
         arrays = np.empty(len(table), object)
@@ -266,43 +268,30 @@ class Transfer:
     ) -> None:
         batches = Batches(columns, numbers)
         is_kept = is_kept[batches.numbers]
-        for batch in batches:
-            keeps = is_kept[batch.members].any()
-            # A mapping holds a descriptor, which slices in a thousand shards must not each take.
-            mapped = self._mapped(batch.file, batch.start, batch.size) if keeps else None
-            density, backings = batches.density(batch), []
-            if mapped and density >= 0:
-                backings = [Backing(batch, np.frombuffer(mapped, np.uint8))]
-            elif keeps and density >= _LEAST_DENSE:
-                parts = batches.cut(batch, batch.size, _MAX_SHARED)
-                backings = [Backing(p, memory.allocate_shared(p.size, p.start)) for p in parts]
-            read = partial(
-                self._read_batch, batches, batch, mapped, backings if keeps else None, deliver
-            )
-            start = batches.first_byte(batch)
-            self._add(read, batch.stop - start, batch.file, start)
 
-    def _read_batch(
-        self,
-        batches: Batches,
-        batch: Batch,
-        data: memoryview | None,
-        backings: list[Backing] | None,
-        deliver: _Deliver,
-    ) -> None:
-        """`data` is given if it is mapped. `backings` is None if no array will be kept."""
-        start = batches.first_byte(batch)
-        if data is None and backings and len(backings) == 1:
-            data = backings[0].content.data
-            self._files.readinto(batch.file, start, data[start - batch.start :])
-        elif data is None:
-            data = self._scratch.take(batch.size, batch.start)
-            self._files.readinto(batch.file, start, data[start - batch.start :])
-            content = np.frombuffer(data, np.uint8)
-            for part, own in backings or ():
-                own[...] = content[part.start - batch.start : part.stop - batch.start]
-            backings = [Backing(batch, content)] if backings is None else backings
-        deliver(batches.numbers[batch.members], batches.arrays(batch, data, backings or []))
+        def read(batch: Batch, room: Room | None) -> None:
+            data = room.data if room else self._scratch.take(batch.size, batch.start)
+            self._files.readinto(batch.file, batch.start, data)
+            outlives_scratch = not room and bool(is_kept[batch.members].any())
+            unpack(batch, room or Room.whole(batch, data), copies=outlives_scratch)
+
+        def unpack(batch: Batch, room: Room, copies: bool) -> None:
+            deliver(batches.numbers[batch.members], batches.arrays(batch, room, copies))
+
+        for batch in batches:
+            # A mapping holds a descriptor, which slices in a thousand shards must not each take.
+            if not is_kept[batch.members].any():
+                job = partial(read, batch, None)
+            elif mapped := self._mapped(batch.file, batch.start, batch.size):
+                job = partial(unpack, batch, Room.whole(batch, mapped), batches.overlap(batch))
+            else:
+                job = partial(read, batch, batches.shared_room(batch, self._is_fresh))
+            self._add(job, batch.size, batch.file, batch.start)
+
+
+def _is_small(stored: Range) -> bool:
+    """Whether it is read whole, with its neighbours."""
+    return stored.size <= CHUNK_SIZE or stored.decode is not None
 
 
 def load(files: FileSet, tensors: Sequence[Stored]) -> dict[Stored, Array]:
@@ -312,11 +301,12 @@ def load(files: FileSet, tensors: Sequence[Stored]) -> dict[Stored, Array]:
     return transfer.run()
 
 
-def empty(stored: Stored, shape: tuple[int, ...], phase: int = 0) -> Array:
+def empty(stored: Stored, shape: tuple[int, ...], phase: int = 0, fresh: bool = False) -> Array:
     """Returns an uninitialised array of `stored`'s type."""
     if isinstance(stored, Unreadable):
         stored.refuse()
     if not stored.dtype.itemsize:
         return np.empty(shape, stored.dtype.numpy)
-    block = memory.allocate(math.prod(shape) * stored.dtype.itemsize, phase)
+    allocate = memory.allocate_fresh if fresh else memory.allocate
+    block = allocate(math.prod(shape) * stored.dtype.itemsize, phase)
     return np.ndarray(shape, stored.dtype.numpy, block)

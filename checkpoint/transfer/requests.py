@@ -75,7 +75,7 @@ def runs(starts: Ints, stops: Ints, gap: int, most: int) -> Iterator[tuple[int, 
     Yields each stretch's start and stop, and which of the spans it holds: at least one.
     """
     reach = np.maximum.accumulate(stops)
-    breaks = [*(np.flatnonzero(starts[1:] > reach[:-1] + gap) + 1).tolist(), len(starts)]
+    breaks = [*((starts[1:] > reach[:-1] + gap).nonzero()[0] + 1).tolist(), len(starts)]
     first = 0
     while first < len(starts):
         start = int(starts[first])
