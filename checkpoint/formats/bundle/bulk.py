@@ -13,7 +13,8 @@ from fsio.checkpoint.schema.dtypes import Array
 from fsio.checkpoint.schema.protos.bundle_pb2 import BundleEntryProto
 from fsio.plugin import Bytes
 
-_LEAST_BYTES = 4096  # Below this, numpy's cost for each call outweighs its speed.
+# Below these, numpy's cost for each call outweighs its speed.
+_LEAST_BYTES, _LEAST_ENTRIES = 16 * 1024, 24
 _LONGEST_RUN = 16
 _PADDING = bytes(32)
 _VARINT, _BYTES, _FIXED32 = 0, 2, 5
@@ -91,9 +92,13 @@ def _usual_records(blocks: list[Bytes]) -> Records | None:
     found = np.zeros((4, len(at), _LONGEST_RUN), np.int64)
     running = np.arange(len(at))
     for step in range(_LONGEST_RUN):
-        shared, at = _varints(words, at)
-        fresh, at = _varints(words, at)
-        size, at = _varints(words, at)
+        word = words[at]
+        if (word & 0x808080).any():
+            shared, at = _varints(words, at)
+            fresh, at = _varints(words, at)
+            size, at = _varints(words, at)
+        else:
+            shared, fresh, size, at = word & 0x7F, word >> 8 & 0x7F, word >> 16 & 0x7F, at + 3
         stop = at + fresh + size
         if (stop > limit).any():
             return None
@@ -117,7 +122,7 @@ def fields(entries: Records) -> Fields:
     at, stops = entries.starts, entries.stops
     values = {name: np.zeros(len(at), np.int64) for name, _ in _FIELDS}
     lengths = {name: np.zeros(len(at), np.int64) for name, wire in _FIELDS if wire == _BYTES}
-    if len(entries.content) < _LEAST_BYTES:
+    if len(at) < _LEAST_ENTRIES:
         return Fields(values, lengths, np.zeros(len(at), bool))
     words = _words(entries.content)
     word = words[at]

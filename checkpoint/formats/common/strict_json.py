@@ -7,12 +7,10 @@ from typing import Any
 from fsio.errors import DataLossError
 
 
-def parse(content: bytes, what: str, strictly: bool = True) -> dict[str, Any]:
-    """Returns the JSON object in `content`, `strictly` refusing a key that occurs twice."""
+def parse(content: bytes, what: str) -> dict[str, Any]:
+    """Returns the JSON object in `content`, refusing a key that occurs twice."""
     try:
-        value = json.loads(
-            content.decode("utf-8-sig"), object_pairs_hook=_object if strictly else None
-        )
+        value = json.loads(content.decode("utf-8-sig"), object_pairs_hook=_object)
     except (ValueError, RecursionError) as error:
         raise DataLossError(f"{what} is cut short or malformed: {error}") from None
     if not isinstance(value, dict):

@@ -6,8 +6,9 @@ header = JSON: {name: {"dtype", "shape", "data_offsets"}, "__metadata__": {key: 
 
 import contextlib
 import itertools
+import json
 import re
-from operator import itemgetter
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ from fsio.checkpoint.schema.columns import (
     NO_CRC,
     ROW,
     Columns,
+    Ints,
     Kind,
     Rows,
     Tensors,
@@ -52,8 +54,13 @@ TYPE_NAMES = {
     **{f"int{bits}": f"I{bits}" for bits in (8, 16, 32, 64)},
     **{f"uint{bits}": f"U{bits}" for bits in (8, 16, 32, 64)},
 }
-_MALFORMED = (KeyError, TypeError, ValueError, OverflowError)
+_LARGEST_OFFSET = 2**60
 _TYPE_NAME = re.compile(r"[ -~]{1,64}")
+_NUMBER = "(?!0[0-9])[0-9]{1,18}+"
+_USUAL_ENTRY = re.compile(
+    r'"([^"]*+)":\{("dtype":"[0-9A-Z_]{1,64}+","shape":\[[0-9,]*+\]),'
+    rf'"data_offsets":\[({_NUMBER},{_NUMBER})\]\}}'
+)
 _TYPES = {
     **{theirs: dtypes.BY_NAME[ours] for ours, theirs in TYPE_NAMES.items()},
     "F4": dtypes.FLOAT4,
@@ -82,14 +89,9 @@ def read_header(uri: str, files: FileSet, policy: Policy) -> Header:
 def _parse(uri: str, text: bytes, file_size: int, policy: Policy) -> Header:
     policy.check_json(text, "its header")
     is_sealed = seals.is_sealed_json(text)
-    entries = strict_json.parse(text, "the header", strictly=False)
-    notes = entries.pop(METADATA, None) or {}
-    if not isinstance(notes, dict) or set(map(type, notes.values())) - {str}:
+    tensors, notes = _read_usual(uri, text) or _read_any(uri, text)
+    if not isinstance(notes := notes or {}, dict) or set(map(type, notes.values())) - {str}:
         raise DataLossError(f"the header's {METADATA} must map text to text")
-    tensors = _tensors(uri, entries, 8 + len(text))
-    if _may_repeat_a_key(text, entries, notes):
-        strict_json.parse(text, "the header")
-    del entries
     _check_coverage(uri, tensors.columns.rows, 8 + len(text), file_size)
     if not is_sealed:
         _put_objects(tensors, {})
@@ -105,16 +107,6 @@ def _parse(uri: str, text: bytes, file_size: int, policy: Policy) -> Header:
     return Header(Table(tensors, [uri], Manifest.decode(manifest, policy)), notes)
 
 
-def _may_repeat_a_key(text: bytes, entries: dict[str, Any], notes: dict[str, str]) -> bool:
-    """Each colon follows a key or is inside a string. A key that was dropped leaves one over.
-
-    This spares the usual header a Python call for each of its objects.
-    """
-    keys = len(entries) + sum(map(len, entries.values())) + bool(notes) + len(notes)
-    inside = "".join([*entries, *notes, *notes.values()]).count(":")
-    return text.count(b":") != keys + inside or b"\\u003" in text
-
-
 def carrier(dtype: DType, shape: Shape) -> tuple[DType, Shape]:
     """Returns the type and shape under which fsio stores such numbers."""
     if dtype.name in TYPE_NAMES:
@@ -124,40 +116,62 @@ def carrier(dtype: DType, shape: Shape) -> tuple[DType, Shape]:
     return dtypes.BY_NAME[dtype.held_as or "uint8"], shape
 
 
-def _tensors(uri: str, entries: dict[str, Any], base: int) -> Tensors:
-    try:
-        columns = _columns(uri, list(entries.values()), base)
-    except _MALFORMED:
-        for name, entry in entries.items():
-            try:
-                _columns(uri, [entry], base)
-            except _MALFORMED:
-                raise DataLossError(f"the header's entry for {name!r} is malformed") from None
-        raise
-    return Tensors(list(entries), Rows(columns, np.arange(len(entries))))
+def _read_usual(uri: str, text: bytes) -> tuple[Tensors, Any] | None:
+    """Does `_read_any` with no dict for each tensor, if they are spelled as the library does it.
+
+    That is, as members that follow one another with no space, after any metadata.
+    """
+    with contextlib.suppress(Error, ValueError, RecursionError):
+        before = text[: text.rindex(b'"', 0, text.index(b'":{"dtype":"'))]
+        pieces = _USUAL_ENTRY.split(text[len(before) :].decode())
+        gaps, spelled, facts, spans = (pieces[start::4] for start in range(4))
+        if gaps[0] or set(gaps[1:-1]) - {","} or gaps[-1].strip(" \t\r\n") != "}":
+            return None
+        if not (before == b"{" or before.endswith(b"},")):
+            return None
+        others = strict_json.parse(before.removesuffix(b",") + b"}", "the header")
+        names = json.loads('["' + '","'.join(spelled) + '"]')  # An escaped quote fails here.
+        if others.keys() - {METADATA} or len({METADATA, *names}) <= len(names):
+            return None
+        numbers = numbered(facts, distinct := numbering(), len(facts))
+        kinds = [_kind(**json.loads(f"{{{own}}}")) for own in distinct]
+        edges = np.fromstring(",".join(spans), np.int64, sep=",")
+        return _tensors(uri, names, kinds, numbers, 8 + len(text) + edges), others.get(METADATA)
+    return None
 
 
-def _columns(uri: str, entries: list[Any], base: int) -> Columns:
-    shapes = list(map(itemgetter("shape"), entries))
-    spans = list(map(itemgetter("data_offsets"), entries))
-    edges = list(itertools.chain.from_iterable(spans))
-    if set(map(type, shapes)) - {list} or set(map(len, spans)) - {2}:
-        raise TypeError
-    if set(map(type, itertools.chain(edges, itertools.chain.from_iterable(shapes)))) - {int}:
-        raise TypeError
-    rows, kinds = np.zeros(len(entries), ROW), numbering()
-    keys = zip(map(itemgetter("dtype"), entries), map(tuple, shapes), strict=True)
-    starts, stops = np.array(edges, np.int64).clip(-(2**60), 2**60).reshape(-1, 2).T
-    rows["kind"] = numbered(keys, kinds, len(rows))
-    rows["offset"], rows["crc"] = base + starts, NO_CRC
-    rows["size"] = rows["nbytes"] = stops - starts
-    return Columns(rows, [Kind(_TYPES.get(t) or _unknown(t), shape) for t, shape in kinds], [uri])
+def _read_any(uri: str, text: bytes) -> tuple[Tensors, Any]:
+    """Returns a header's tensors and its metadata."""
+    entries = strict_json.parse(text, "the header")
+    notes = entries.pop(METADATA, None)
+    distinct, numbers, edges = numbering(), [], list[int]()
+    for name, entry in entries.items():
+        try:
+            dtype, shape, (start, stop) = entry["dtype"], entry["shape"], entry["data_offsets"]
+            if type(shape) is not list or set(map(type, [start, stop, *shape])) != {int}:
+                raise TypeError
+            if not _TYPE_NAME.fullmatch(dtype) or max(abs(start), abs(stop)) > _LARGEST_OFFSET:
+                raise ValueError
+        except (KeyError, TypeError, ValueError):
+            raise DataLossError(f"the header's entry for {name!r} is malformed") from None
+        numbers.append(distinct[dtype, tuple(shape)])
+        edges += start, stop
+    kinds, offsets = list(itertools.starmap(_kind, distinct)), np.array(edges, np.int64)
+    return _tensors(uri, list(entries), kinds, numbers, 8 + len(text) + offsets), notes
 
 
-def _unknown(name: object) -> DType:
-    if not isinstance(name, str) or not _TYPE_NAME.fullmatch(name):
-        raise ValueError
-    return dtypes.placeholder(name)
+def _tensors(
+    uri: str, names: list[str], kinds: list[Kind], numbers: Ints | list[int], edges: Ints
+) -> Tensors:
+    """Each name has the number of its kind, and two `edges` in the file."""
+    rows = np.zeros(len(names), ROW)
+    rows["kind"], rows["offset"], rows["crc"] = numbers, edges[::2], NO_CRC
+    rows["size"] = rows["nbytes"] = edges[1::2] - edges[::2]
+    return Tensors(names, Rows(Columns(rows, kinds, [uri]), np.arange(len(names))))
+
+
+def _kind(dtype: str, shape: Iterable[int]) -> Kind:
+    return Kind(_TYPES.get(dtype) or dtypes.placeholder(dtype), tuple(shape))
 
 
 def _put_objects(tensors: Tensors, labels: dict[str, Any]) -> None:

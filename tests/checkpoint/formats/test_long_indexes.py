@@ -1,5 +1,6 @@
 """What numpy makes of a long index is what protobuf makes of it, entry by entry."""
 
+import json
 import random
 
 import numpy as np
@@ -31,6 +32,13 @@ ENTRIES = st.builds(
     chunk_crc32c=st.lists(st.integers(0, 2**32 - 1), max_size=40),
     fingerprint=st.binary(max_size=16),
 ).map(BundleEntryProto.SerializeToString)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _in_bulk_however_short():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(bulk, "_LEAST_BYTES", 0)
+        yield
 
 
 def assert_agrees_with_protobuf(blocks):
@@ -130,3 +138,30 @@ def test_white_space_may_come_before_a_safetensors_header(tmp_path):
     header = f' \n{{"a:b":{ENTRY}}}'.encode()
     (tmp_path / "m.safetensors").write_bytes(len(header).to_bytes(8, "little") + header + b"x")
     assert checkpoint.load(tmp_path / "m.safetensors")["a:b"].tolist() == [ord("x")]
+
+
+def outcome(path, header):
+    path.write_bytes(len(header).to_bytes(8, "little") + header + b"xyz")
+    try:
+        with checkpoint.open(path) as reader:
+            return reader.metadata, [(n, reader.read(n).tolist()) for n in reader.tensors]
+    except fsio.Error:
+        return None
+
+
+def test_a_compact_safetensors_header_means_what_it_does_with_a_space(tmp_path):
+    """The space sends it to the JSON parser."""
+    entries = {
+        "__metadata__": {"note": ENTRY},
+        "a\\": {"dtype": "U8", "shape": [], "data_offsets": [0, 1]},
+        "é": {"dtype": "I8", "shape": [1, 2], "data_offsets": [1, 3]},
+    }
+    header = json.dumps(entries, separators=(",", ":")).encode()
+    path, chance = tmp_path / "m.safetensors", random.Random(0)
+    assert outcome(path, header) == ({"note": ENTRY}, [("a\\", 120), ("é", [[121, 122]])])
+    for _ in range(600):
+        changed, at = bytearray(header), chance.randrange(2, len(header))
+        changed[at : at + chance.randrange(2)] = chance.sample(
+            b'"\\,:{}[]01 \n', chance.randrange(2)
+        )
+        assert outcome(path, changed) == outcome(path, b"{ " + changed[1:]), changed
