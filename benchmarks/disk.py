@@ -90,7 +90,7 @@ def time_saves(contenders: dict[str, Contender], root: Path, rounds: int = 5) ->
         contenders[name].save()
         each_file(root / name, os.fsync)
 
-    return race({name: functools.partial(save, name) for name in contenders}, rounds, clear)
+    return race({n: functools.partial(save, n) for n in contenders}, rounds, clear, knock_out=True)
 
 
 def touched(map_file: Callable[[], Mapping]) -> Mapping:
@@ -102,15 +102,28 @@ def touched(map_file: Callable[[], Mapping]) -> Mapping:
     return tensors
 
 
+def time_cached(loads: dict[str, Callable], root: Path, rounds: int = 5) -> dict[str, float]:
+    """Each contender's files are in the folder of its name."""
+    each_file(root, evict)  # How a file came to be cached decides the size of its pages.
+    return race(loads, rounds, lambda name: warm(root / name), knock_out=True)
+
+
 def time_loads(contenders: dict[str, Contender], root: Path, rounds: int) -> Results:
     loads = {name: contender.load for name, contender in contenders.items()}
     maps = {name: functools.partial(touched, c.map) for name, c in contenders.items() if c.map}
-    results = {"cold load": race(loads, rounds, lambda name: each_file(root / name, evict))}
-    each_file(root, evict)  # How a file came to be cached decides the size of its pages.
-    results["cached load"] = race(loads, rounds, lambda name: warm(root / name))
+    cold = race(loads, rounds, lambda name: each_file(root / name, evict), knock_out=True)
+    results = {"cold load": cold, "cached load": time_cached(loads, root, rounds)}
     if any(not name.startswith(("fsio", "raw")) for name in maps):
         results["mapped load"] = race(maps, rounds, lambda name: warm(root / name))
     return results
+
+
+def rehearse(name: str) -> None:
+    """Pays for a library's first use, which must not be what knocks it out."""
+    with tempfile.TemporaryDirectory() as folder:
+        contender = CONTENDERS[name]({"w": noise(1024)}, Path(folder))
+        contender.save()
+        contender.load()
 
 
 def compare(job: str, root: Path, names: list[str], rounds: int) -> Results:
@@ -118,7 +131,8 @@ def compare(job: str, root: Path, names: list[str], rounds: int) -> Results:
     # Orbax writes files for each tensor, and would take minutes over 20,000.
     names = [name for name in names if (job, name) != ("small", "orbax")]
     contenders = {name: CONTENDERS[name](tensors, root / name) for name in names}
-    return {"save": time_saves(contenders, root, rounds), **time_loads(contenders, root, rounds)}
+    saves = time_saves(contenders, root, rounds if job == "small" else min(rounds, 3))
+    return {"save": saves, **time_loads(contenders, root, rounds)}
 
 
 def compare_safetensors(root: Path, rounds: int) -> Results:
@@ -134,6 +148,7 @@ def compare_safetensors(root: Path, rounds: int) -> Results:
         readers = {
             "fsio": with_fsio(tensors, folder, file).load,
             "safetensors": with_safetensors(tensors, folder).load,
+            "safetensors, pread": with_safetensors(tensors, folder, "pread").load,
             "ztensor": functools.partial(copy_with_ztensor, str(folder / file)),
         }
         results[f"cold load of {whose}"] = race(
@@ -158,6 +173,8 @@ def main() -> None:
     parser.add_argument("--chart")
     options = parser.parse_args()
     names = [name for name in CONTENDERS if name.startswith(tuple(options.only.split(",")))]
+    for name in names:
+        rehearse(name)
     for job in options.workloads:
         with tempfile.TemporaryDirectory() as root:
             if job == "safetensors":

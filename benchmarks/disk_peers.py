@@ -52,7 +52,7 @@ def with_tensorflow(tensors: Tensors, folder: Path) -> Contender:
     )
 
 
-def with_safetensors(tensors: Tensors, folder: Path) -> Contender:
+def with_safetensors(tensors: Tensors, folder: Path, backend: str = "mmap") -> Contender:
     """Its loader for numpy copies, and that for torch maps."""
     from safetensors.numpy import load_file, save_file
 
@@ -63,7 +63,10 @@ def with_safetensors(tensors: Tensors, folder: Path) -> Contender:
 
         return safetensors.torch.load_file(path)
 
-    return Contender(lambda: save_file(tensors, path), lambda: load_file(path), map_file)
+    load = functools.partial(load_file, path, backend=backend)
+    return Contender(
+        lambda: save_file(tensors, path), load, map_file if backend == "mmap" else None
+    )
 
 
 def with_ztensor(tensors: Tensors, folder: Path) -> Contender:
@@ -194,6 +197,7 @@ CONTENDERS = {
     "fsio": with_fsio,
     "tensorflow": with_tensorflow,
     "safetensors": with_safetensors,
+    "safetensors, pread": functools.partial(with_safetensors, backend="pread"),
     "h5py": with_h5py,
     "ztensor": with_ztensor,
     "torch": with_torch,

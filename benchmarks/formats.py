@@ -1,6 +1,6 @@
 """Each format against its own library: on the local disk, and over s3fs on a far bucket.
 
-Usage: python -m benchmarks.formats [disk|far|validation] [WORKLOAD] [FORMAT...]
+Usage: python -m benchmarks.formats [disk|far] [WORKLOAD] [FORMAT...]
 
 A save counts until its file is durable. "Ours" is a file that fsio wrote, whose checksums it
 verifies; "theirs" is one that the library wrote. Of the libraries, only numpy has checksums.
@@ -16,10 +16,9 @@ import h5py
 import numpy as np
 import safetensors.numpy
 
-from benchmarks.disk import noise
+from benchmarks.disk import each_file, evict, noise, warm
 from benchmarks.harness import race, report
 from fsio import checkpoint
-from fsio.checkpoint.schema.validation import validate
 from tests.support import services
 
 
@@ -102,14 +101,12 @@ def sync(path: str) -> None:
         os.close(descriptor)
 
 
-def compare(job: str, ours: str, theirs: str, saves: dict, load, rounds: int, before) -> None:
-    report(f"{job}, save", race(saves, rounds, before))
-    loads = {
+def loads(ours: str, theirs: str, load) -> dict:
+    return {
         "fsio ours": lambda: checkpoint.load(ours),
         "fsio theirs": lambda: checkpoint.load(theirs),
         "library": load,
     }
-    report(f"{job}, load", race(loads, rounds))
 
 
 def disk(workload: str, format: str, folder: str) -> None:
@@ -118,8 +115,8 @@ def disk(workload: str, format: str, folder: str) -> None:
     ours, theirs = paths.values()
     if format in ONLY_READ:  # Kept small, as the libraries take long to write these.
         save(theirs, layers(4))
-        loads = {"fsio": lambda: checkpoint.load(theirs), "library": lambda: load(theirs)}
-        report(f"{format}, 64 MiB, load", race(loads, 3))
+        readers = {"fsio": lambda: checkpoint.load(theirs), "library": lambda: load(theirs)}
+        report(f"{format}, 64 MiB, load", race(readers, 3))
         return
     tensors = WORKLOADS[workload]()
     saves = {
@@ -130,7 +127,10 @@ def disk(workload: str, format: str, folder: str) -> None:
     def clear(name: str) -> None:
         Path(paths[name]).unlink(missing_ok=True)
 
-    compare(f"{format}, {workload}", ours, theirs, saves, lambda: load(theirs), 3, clear)
+    report(f"{format}, {workload}, save", race(saves, 3, clear))
+    each_file(Path(folder), evict)  # fsio writes around the page cache, and the libraries do not.
+    warm(Path(folder))
+    report(f"{format}, {workload}, load", race(loads(ours, theirs, lambda: load(theirs)), 3))
 
 
 def far(workload: str, format: str, folder: str) -> None:
@@ -161,24 +161,15 @@ def far(workload: str, format: str, folder: str) -> None:
 
         saves = {"fsio": lambda: checkpoint.save(ours, tensors, overwrite=True)}
         saves["library"] = library_save
-        compare(f"{format}, {workload}, far", ours, theirs, saves, library_load, 1, lambda _: None)
-
-
-def validation(workload: str, format: str, folder: str) -> None:
-    path = f"{folder}/model{LIBRARIES[format][0]}"
-    checkpoint.save(path, WORKLOADS[workload]())
-    with checkpoint.open(path) as reader:
-        check = functools.partial(validate, reader.table, reader.files, reader.policy)
-        seconds = race({"validation": check, "load": lambda: checkpoint.load(path)})
-    share = seconds["validation"] / seconds["load"]
-    print(f"| {format}, {workload}, validation | {share:.1%} of a load | {seconds['load']:.4g} |")
+        report(f"{format}, {workload}, far, save", race(saves, 1))
+        report(f"{format}, {workload}, far, load", race(loads(ours, theirs, library_load), 1))
 
 
 def main(words: list[str] | None = None) -> None:
     def chosen(names) -> list[str]:
         return [name for name in names if name in (words or ())] or list(names)
 
-    jobs = {job.__name__: job for job in (disk, far, validation)}
+    jobs = {job.__name__: job for job in (disk, far)}
     for job in chosen(jobs):
         for workload in chosen(WORKLOADS):
             extra = ONLY_READ if (job, workload) == ("disk", "mixed") else {}
