@@ -1,10 +1,12 @@
-"""Google's storage-testbench, for gunicorn, with its one departure that a client cannot allow for.
+"""Google's storage-testbench, for gunicorn, without two habits that gcsfuse cannot allow for.
 
 It keeps a replaced generation, which GCS does only in a versioned bucket. gcsfuse would list that
-as a file, and would never meet a stale handle.
+as a file, and would never meet a stale handle. And it numbers a generation before it takes its lock,
+so the winner of a race can have the lower number, which gcsfuse's cache takes for the older.
 """
 
 import testbench
+from gcs.object import make_generation
 
 database = testbench.rest_server.db
 insert = database.insert_object
@@ -12,6 +14,7 @@ insert = database.insert_object
 
 def replace(bucket, blob, context=None, preconditions=()):
     with database._resources_lock:
+        blob.metadata.generation = make_generation()
         insert(bucket, blob, context, preconditions)
         name, live = blob.metadata.name, blob.metadata.generation
         objects = database._Database__get_bucket_for_object(bucket, context)
