@@ -235,9 +235,23 @@ class FsioFileSystem(AbstractFileSystem):  # type: ignore[misc]
     def put_file(self, lpath: str, rpath: str, *args: Any, **kwargs: Any) -> None:
         self.cp_file(lpath, rpath, *args, **kwargs)
 
-    def get_file(self, rpath: str, lpath: Any = None, *args: Any, **kwargs: Any) -> None:
-        to_stream = lpath is None or isfilelike(lpath)
-        (super().get_file if to_stream else self.cp_file)(rpath, lpath, *args, **kwargs)
+    def get_file(
+        self,
+        rpath: str,
+        lpath: Any = None,
+        callback: Any = DEFAULT_CALLBACK,
+        outfile: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        stream = lpath if isfilelike(lpath) else outfile
+        if stream is None:
+            self.cp_file(rpath, lpath, callback, **kwargs)
+            return
+        callback.set_size(self.size(rpath))
+        with self.open(rpath) as source:  # In older releases, fsspec's own fails on a stream.
+            while data := source.read(self.blocksize):
+                stream.write(data)
+                callback.relative_update(len(data))
 
     def copy(
         self,

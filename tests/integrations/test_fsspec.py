@@ -143,7 +143,8 @@ def test_progress_and_streams(fs, memory_uri, tmp_path):
     fs.get(f"{memory_uri}/*", tmp_path, callback=(files := Callback()))
     fs.get_file(f"{memory_uri}/a", tmp_path / "c", callback=(size := Callback()))
     fs.get_file(f"{memory_uri}/a", stream := io.BytesIO())
-    assert (files.value, size.value, stream.getvalue()) == (2, 3, b"123")
+    fs.get_file(f"{memory_uri}/b", outfile=stream)
+    assert (files.value, size.value, stream.getvalue()) == (2, 3, b"1234")
 
 
 @pytest.mark.parametrize(("mode", "data"), [("wb", b"half"), ("w", "half"), ("a", "half")])
