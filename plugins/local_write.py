@@ -123,9 +123,9 @@ class StagedUpload(_FileUpload):
 
     def _swap(self, version: str) -> None:
         try:
+            self._name_temporary()  # First, for a host that does not see the lock to find it.
             with contextlib.nullcontext() if self.in_order else syscalls.locked(self._path):
                 current = _require_version(self._path, version)
-                self._name_temporary()
                 self._postdate(current.mtime_ns)
                 syscalls.replace(self._temporary, self._path)
         except FileNotFoundError as error:

@@ -6,15 +6,18 @@ import io
 import itertools
 import os
 import random
+import threading
 import types
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import fsio
 from fsio import checkpoint, conformance, store
-from fsio.conformance.races import number_in, state
-from fsio.plugin import MIB, WriteOptions
+from fsio.checkpoint.formats.common import claims
+from fsio.conformance.races import SHAPES, number_in, state
+from fsio.plugin import MIB, TEMPORARY, WriteOptions
 from fsio.plugins import local_order, local_write, mounts
 from fsio.plugins.local_read import UnpinnedReader
 from tests.support import races
@@ -240,6 +243,40 @@ def test_on_rclone_a_descriptor_that_was_opened_during_a_replacement_is_passed_o
         os.dup2(broken.fileno(), reader._file.fileno())  # Its first page gives EIO.
         assert reader.readinto(0, buffer := memoryview(bytearray(3))) == 3
     assert buffer == b"new"
+
+
+@pytest.mark.parametrize("shape", ["bundle", "shards"])
+@pytest.mark.parametrize("host_renames_first", [False, True])
+def test_a_disks_own_host_may_race_an_nfs_client(tmp_path, monkeypatch, shape, host_renames_first):
+    """The client lands between the host's check and its rename."""
+    name, options = SHAPES[shape]
+    uri, replace, are_needed = f"{tmp_path}/{name}", os.replace, claims.are_needed
+    checkpoint.save(uri, state(0), **options)
+    checked, landed, renamed = threading.Event(), threading.Event(), threading.Event()
+
+    def is_host():
+        return threading.current_thread() is not threading.main_thread()
+
+    def paced(source, target):
+        if TEMPORARY in target:
+            replace(source, target)
+            return
+        if is_host():
+            checked.set()
+            assert (landed if host_renames_first else renamed).wait(30)
+        replace(source, target)
+        (renamed if is_host() else landed).set()
+        assert is_host() or not host_renames_first or renamed.wait(30)
+
+    monkeypatch.setattr(os, "replace", paced)
+    monkeypatch.setattr(claims, "are_needed", lambda *given: not is_host() or are_needed(*given))
+    with ThreadPoolExecutor() as pool:
+        host = pool.submit(checkpoint.save, uri, state(1), overwrite=True, **options)
+        assert checked.wait(30)
+        checkpoint.save(uri, state(2), overwrite=True, **options)
+        renamed.set()
+    assert isinstance(host.exception(), type(None) if host_renames_first else fsio.AbortedError)
+    assert number_in(uri) == (1 if host_renames_first else 2)
 
 
 def test_a_stale_look_up_is_tried_again(tmp_path, monkeypatch):

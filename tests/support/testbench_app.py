@@ -1,8 +1,8 @@
 """Google's storage-testbench, for gunicorn, without two habits that gcsfuse cannot allow for.
 
 It keeps a replaced generation, which GCS does only in a versioned bucket. gcsfuse would list that
-as a file, and would never meet a stale handle. And it numbers a generation before it takes its lock,
-so the winner of a race can have the lower number, which gcsfuse's cache takes for the older.
+as a file, and would never meet a stale handle. And it numbers a generation before it takes its
+lock, so the winner of a race can have the lower number, which gcsfuse takes for the older.
 """
 
 import testbench

@@ -73,9 +73,23 @@ def commit(
             standing = claim.stage(content, options, must_list=bool(old))
             claim.land(content, options)
         with tidying():
-            directories.remove_files(unclaimed(old, standing))
+            if (outdated := unclaimed(old, standing)) and _is_past_any_swap(head, content):
+                directories.remove_files(outdated)
         return
     raise AbortedError("other writers kept taking this checkpoint's file names", head)
+
+
+def _is_past_any_swap(head: str, content: bytes) -> bool:
+    """Whether no save without a claim can land now, or has landed after ours.
+
+    The host of a shared disk stages its head, checks the old one and renames, under a lock that
+    other hosts do not see. If it checked before we landed, its staged head is there to delete.
+    """
+    if not store.capabilities(head).local:
+        return True
+    staged = [uris.beside(head, entry.name) for entry in starting_with(head + TEMPORARY)]
+    directories.remove_files([file for file in staged if not _is_claim(file)])
+    return _holds(head, content)
 
 
 class _Claim:
