@@ -4,7 +4,7 @@ import contextlib
 import os
 import threading
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -50,7 +50,6 @@ class FileSet(contextlib.AbstractContextManager["FileSet"]):
         self._first: tuple[str, str] | None = None
         self._lock = threading.Lock()
         self._closed = False
-        self._closers = contextlib.ExitStack()
 
     @contextlib.contextmanager
     def reading(self, uri: str) -> Iterator[Reader]:
@@ -193,13 +192,8 @@ class FileSet(contextlib.AbstractContextManager["FileSet"]):
         except NotFoundError:
             return True
 
-    def on_close(self, close: Callable[[], object]) -> None:
-        """Has `close` called before the files are closed."""
-        self._closers.callback(close)
-
     def close(self) -> None:
         """Closes every file."""
-        self._closers.close()
         with self._lock:
             self._closed = True
             for uri in list(self._open):

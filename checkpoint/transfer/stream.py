@@ -9,7 +9,7 @@ from fsio.checkpoint.schema.boxes import Box
 from fsio.checkpoint.schema.dtypes import Array
 from fsio.checkpoint.schema.grid import Grid
 from fsio.checkpoint.schema.table import Encoded, Range, Sliced, Stored, Unreadable, View
-from fsio.checkpoint.transfer import bands, grids, layouts, memory, ranges, read
+from fsio.checkpoint.transfer import bands, grids, memory, orders, ranges, read
 from fsio.checkpoint.transfer.checksums import CHUNK_SIZE
 from fsio.checkpoint.transfer.files import FileSet
 from fsio.checkpoint.transfer.sources import ArraySource, PiecedSource, Source
@@ -52,7 +52,7 @@ class _Streams:
     def _streaming(self, stored: Stored) -> Source:
         if isinstance(stored, Range):
             return _RangeSource(self._files, stored)
-        if isinstance(stored, Sliced) and not layouts.is_in_thin_columns(stored):
+        if isinstance(stored, Sliced) and not orders.is_in_thin_columns(stored):
             by_piece = self.sources(stored.pieces)
             pieces = zip(stored.extents, map(by_piece.__getitem__, stored.pieces), strict=True)
             return PiecedSource(stored.dtype, stored.shape, list(pieces))
@@ -60,14 +60,14 @@ class _Streams:
 
     def _bands(self, stored: Sliced | View | Grid | Encoded) -> bands.Bands:
         if isinstance(stored, Sliced):
-            return layouts.by_slice(stored, self._fetch, self._alone)
+            return orders.by_slice(stored, self._fetch, self._alone)
         if isinstance(stored, View) and stored.strides.permutes(math.prod(stored.storage.shape)):
-            return layouts.permuted(stored, self._alone(stored.storage))
+            return orders.permuted(stored, self._alone(stored.storage))
         if isinstance(stored, Encoded) and stored.scan:
             return bands.ready(ranges.scanned(stored))
         if isinstance(stored, Grid) and grids.has_huge_chunks(stored):
-            return layouts.by_chunk(stored, self._files)
-        return layouts.by_grain(stored, self._fetch)
+            return orders.by_chunk(stored, self._files)
+        return orders.by_grain(stored, self._fetch)
 
     def _load(self, tensors: list[Stored]) -> dict[Stored, Array]:
         self._prepare_views(tensors)

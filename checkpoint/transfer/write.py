@@ -78,61 +78,54 @@ def write_file(
 ) -> FileSums:
     """Publishes the file whole or not at all, and returns its sources' checksums."""
     part_size = -(-store.part_size(uri, layout.size) // MIB) * MIB  # No element straddles two.
-    room = max(_LEAST_IN_FLIGHT, layout.size // 32) // part_size
-    workers = min(store.tuning(uri).workers(layout.size), max(room, 2))
     options = dataclasses.replace(options, size=layout.size)
-    parts = _Parts(layout, checksum)
-    meter = Meter(progress, layout.size)
-    end = layout.size - layout.tail_size
-
-    def completed(start: int, part: memoryview) -> memoryview:
-        early = header[start : start + len(part)]
-        late = trailer[max(start - end, 0) : max(start + len(part) - end, 0)]
-        part[: len(early)], part[len(part) - len(late) :] = early, late
-        return part
-
+    parts, meter = _Parts(layout, checksum, head, tail), Meter(progress, layout.size)
     if layout.size <= part_size:
         whole = parts.gather(0, memory.allocate(layout.size).data)
-        sums = parts.sums()
-        header, trailer = head(sums), tail(sums)
-        store.put(uri, [completed(0, whole)], options)
+        sums = parts.finish()
+        store.put(uri, [parts.with_ends(0, whole)], options)
         meter.advance(layout.size)
         return sums
 
+    starts, scratch = range(0, layout.size, part_size), memory.Scratch()
+    room = max(_LEAST_IN_FLIGHT, layout.size // 32) // part_size
+    workers = min(store.tuning(uri).workers(layout.size), max(room, 2))
+    held: dict[int, memoryview] = {}
+
+    def gather(start: int) -> memoryview:
+        return parts.gather(start, scratch.take(min(part_size, layout.size - start)))
+
+    def send(start: int) -> None:
+        size = min(part_size, layout.size - start)
+        if parts.awaits_sums(start, size):
+            held[start] = parts.gather(start, memory.allocate(size).data)
+        else:
+            part = parts.with_ends(start, gather(start))
+            upload.wait_for_turn(start // part_size)
+            upload.write(start // part_size, start, [part])
+        meter.advance(size)
+
     with store.uploading(uri, options) as upload:
-        held: dict[int, memoryview] = {}
-        scratch, starts = memory.Scratch(), range(0, layout.size, part_size)
-        sizes = {start: min(part_size, layout.size - start) for start in starts}
-        header = trailer = b""
         if upload.in_order and layout.head_size:  # It cannot come last, so sum everything first.
-            ahead = _Parts(layout, checksum)
-            parallel.for_each(lambda at: ahead.gather(at, scratch.take(sizes[at])), starts, workers)
-            header = head(ahead.sums())
-
-        def send(start: int) -> None:
-            size = sizes[start]
-            if (start < layout.head_size and not header) or start + size > end:
-                held[start] = parts.gather(start, memory.allocate(size).data)
-            else:
-                part = completed(start, parts.gather(start, scratch.take(size)))
-                upload.wait_for_turn(start // part_size)
-                upload.write(start // part_size, start, [part])
-            meter.advance(size)
-
+            parallel.for_each(gather, starts, workers)
+            parts.finish()
+        sent_header = parts.header
         parallel.for_each(send, starts, workers)
-        sums = parts.sums()
-        if header and header != head(sums):
+        sums = parts.finish()
+        if sent_header and sent_header != parts.header:
             raise AbortedError("an array changed while it was being saved", uri)
-        header, trailer = head(sums), tail(sums)
         for start, part in sorted(held.items()):
-            upload.write(start // part_size, start, [completed(start, part)])
+            upload.write(start // part_size, start, [parts.with_ends(start, part)])
     return sums
 
 
 class _Parts:
     """Assembles any stretch of a layout, and keeps the checksums of what has gone by."""
 
-    def __init__(self, layout: Layout, checksum: Checksum) -> None:
+    def __init__(self, layout: Layout, checksum: Checksum, head: Head, tail: Head) -> None:
+        self.header = self._trailer = b""
+        self._head, self._tail = head, tail
+        self._head_size, self._tail_start = layout.head_size, layout.size - layout.tail_size
         self._sources = layout.sources
         self._starts = np.array(layout.offsets, np.int64)
         self._stops = self._starts + np.array([source.size for source in layout.sources], np.int64)
@@ -165,8 +158,23 @@ class _Parts:
         source.read_into(start // source.dtype.itemsize, np.frombuffer(target, source.dtype.numpy))
         self._tallies.setdefault(row, Tally(source.size, self._checksum)).add(start, target)
 
-    def sums(self) -> FileSums:
+    def finish(self) -> FileSums:
+        """Ends a pass over all the parts: returns its checksums, and makes the file's two ends."""
         chunk_crcs = {}
         for row, tally in self._tallies.items():
             self._crcs[row], chunk_crcs[row] = tally.sums()
-        return FileSums(self._crcs, {row: crcs for row, crcs in chunk_crcs.items() if crcs})
+        self._tallies = {}
+        sums = FileSums(self._crcs, {row: crcs for row, crcs in chunk_crcs.items() if crcs})
+        self.header, self._trailer = self._head(sums), self._tail(sums)
+        return sums
+
+    def awaits_sums(self, start: int, size: int) -> bool:
+        """Whether that stretch has bytes that only `finish` can make."""
+        return (start < self._head_size and not self.header) or start + size > self._tail_start
+
+    def with_ends(self, start: int, part: memoryview) -> memoryview:
+        """Puts in `part` its share of the header and the trailer, and returns it."""
+        early, into_tail = self.header[start : start + len(part)], start - self._tail_start
+        late = self._trailer[max(into_tail, 0) : max(into_tail + len(part), 0)]
+        part[: len(early)], part[len(part) - len(late) :] = early, late
+        return part

@@ -95,12 +95,8 @@ class ObjectBundle(Format):
     name = "tf-object"
     writer = f"{__name__}.object_write"
     is_written = keeps_ties = True
-    types = frozenset(tf_types.CODES)
-
-    def read_table(self, uri: str, files: FileSet, policy: Policy) -> Table:
-        from fsio.checkpoint.formats.bundle import read
-
-        return read.read_table(uri, files, policy)
+    types = Bundle.types
+    read_table = staticmethod(Bundle().read_table)
 
     def write(
         self, destination: Destination, contents: Contents, progress: Progress | None

@@ -136,9 +136,9 @@ def fields(entries: Records) -> Fields:
         else:
             value, after = _varints(words, at + len(tag))
         if wire == _BYTES:
-            np.copyto(lengths[name], value, where=has)
+            lengths[name] = value * has
             value, after = after, after + value
-        np.copyto(values[name], value, where=has)
+        values[name] = np.where(has, value, values[name])
         at = np.where(has, np.minimum(after, stops + 1), at)
         if (at >= stops).all():
             break
@@ -165,12 +165,12 @@ def _varints(words: Ints, at: Ints) -> tuple[Ints, Ints]:
     One of over seven bytes gives a position past the end, and so marks its record as unusual.
     """
     word = words[np.minimum(at, len(words) - 1)]
-    value, goes_on, after = word & 0x7F, word >> 7 & 1, at + 1
-    for place in range(1, 7):
-        if not goes_on.any():
-            return value, after
-        word >>= 8
-        value |= (word & 0x7F) * goes_on << 7 * place
-        after += goes_on
-        goes_on &= word >> 7
-    return value, after + goes_on * len(words)
+    if not (word & 0x80).any():
+        return word & 0x7F, at + 1
+    ends = ~word & 0x80808080808080
+    own = (ends ^ ends - 1) & 0x7F7F7F7F7F7F7F  # The digits' bits, up to the first end.
+    value = word & own
+    value = value & 0x007F007F007F007F | (value & 0x7F007F007F007F00) >> 1
+    value = value & 0x00003FFF00003FFF | (value & 0x3FFF00003FFF0000) >> 2
+    value = value & 0x000000000FFFFFFF | (value & 0x0FFFFFFF00000000) >> 4
+    return value, np.where(ends, at + np.bitwise_count(own) // 7, len(words) + at)
