@@ -96,7 +96,7 @@ def models(root: Path) -> None:
         "BERT": bert,
     }.items():
         state = {name: torch.from_numpy(array) for name, array in make().items()}
-        save_and_load(job, state, makers, root)
+        save_and_load(job, state, makers, root, rounds=3 if make is bert else 9)
 
 
 def tiny(root: Path) -> None:
