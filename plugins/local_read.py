@@ -8,9 +8,13 @@ import os
 import threading
 from collections import defaultdict
 
+from fsio import buffers
 from fsio.errors import AbortedError, UnimplementedError
-from fsio.plugin import TEMPORARY, Reader
+from fsio.plugin import MIB, TEMPORARY, Reader
 from fsio.plugins import mounts, syscalls
+
+_STEP = 4 * MIB
+_scratch = threading.local()
 
 
 class FileReader(Reader):
@@ -24,10 +28,11 @@ class FileReader(Reader):
         self._turns: dict[int, threading.Semaphore] = defaultdict(syscalls.direct_turns)
 
     def readinto(self, offset: int, buffer: memoryview) -> int:
-        if syscalls.lines_up(buffer, offset) and offset + len(buffer) <= self.stat.size:
+        if syscalls.is_worth_direct(buffer) and offset + len(buffer) <= self.stat.size:
             with contextlib.suppress(OSError):  # A real fault will recur below.
                 if not self._is_cached(offset + len(buffer) // 2):
-                    return self._read_direct(offset, buffer)
+                    is_lined_up = syscalls.lines_up(buffer, offset)
+                    return (self._read_direct if is_lined_up else self._read_via)(offset, buffer)
         try:
             return syscalls.read_at(self._file, offset, buffer)
         except OSError as error:
@@ -54,6 +59,21 @@ class FileReader(Reader):
                 + syscalls.read_at(self._file, offset, buffer[:start])
                 + syscalls.read_at(self._file, offset + stop, buffer[stop:])
             )
+
+    def _read_via(self, offset: int, buffer: memoryview) -> int:
+        """Copying from memory that lines up costs far less than filling the page cache."""
+        if not hasattr(_scratch, "pages"):
+            _scratch.pages = buffers.allocate(_STEP + 2 * MIB)  # Whole huge pages.
+        room, done = _scratch.pages[offset % syscalls.BLOCK :], 0
+        for start in range(0, len(buffer), _STEP):
+            part = room[: min(len(buffer) - start, _STEP)]
+            if len(part) < 2 * syscalls.BLOCK:
+                count = syscalls.read_at(self._file, offset + start, part)
+            else:
+                count = self._read_direct(offset + start, part)
+            syscalls.copy(buffer[start:], part[:count])
+            done += count
+        return done
 
     def map(self) -> mmap.mmap | None:
         if not self.stat.size:

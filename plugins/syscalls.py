@@ -161,13 +161,28 @@ def link_nameless(file: io.FileIO, target: str) -> None:
     os.link(_descriptor_path(file), target, src_dir_fd=file.fileno(), follow_symlinks=True)
 
 
+def is_worth_direct(buffer: Bytes) -> bool:
+    """Whether so many bytes are best moved around the page cache, and may be."""
+    return LINUX and len(buffer) >= _LEAST_DIRECT and not memoryview(buffer).readonly
+
+
 def lines_up(buffer: Bytes, offset: int) -> bool:
     """Whether the disk could move `buffer` to or from `offset` itself, with no page cache."""
-    if not LINUX or len(buffer) < _LEAST_DIRECT or memoryview(buffer).readonly:
-        return False
+    return is_worth_direct(buffer) and (_address(buffer) - offset) % BLOCK == 0
+
+
+def copy(target: memoryview, source: memoryview) -> None:
+    """Puts `source` at the start of `target`, while other threads run."""
     import ctypes
 
-    return (ctypes.addressof(ctypes.c_char.from_buffer(buffer)) - offset) % BLOCK == 0
+    if source:
+        ctypes.memmove(_address(target), _address(source), min(len(source), len(target)))
+
+
+def _address(buffer: Bytes) -> int:
+    import ctypes
+
+    return ctypes.addressof(ctypes.c_char.from_buffer(buffer))
 
 
 def reopen_direct(file: io.FileIO) -> io.FileIO:

@@ -46,6 +46,17 @@ def test_checkpoints_work_on_every_system_cold_and_cached(tmp_path, system):
     assert len(os.listdir(tmp_path)) == 2
 
 
+@pytest.mark.parametrize("size", [(1 << 20) + 1, (4 << 20) + 5, 9_000_001])
+def test_a_cold_read_fills_memory_that_does_not_line_up(tmp_path, monkeypatch, size):
+    content = np.random.default_rng(0).bytes(9_005_000)
+    (tmp_path / "file").write_bytes(content)
+    monkeypatch.setattr("fsio.plugins.local_read.FileReader._is_cached", lambda *_: False)
+    memory = np.zeros(size + 2, np.uint8)
+    with fsio.open_random_access(tmp_path / "file") as file:
+        file.readinto(4098, memory[1:-1])
+    assert memory.tobytes() == b"\0" + content[4098:][:size] + b"\0"
+
+
 def test_conditions_hold_and_leave_no_litter(tmp_path, system):
     uri = str(tmp_path / "file")
     late = store.start_upload(uri, WriteOptions(create_only=True))
