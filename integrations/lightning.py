@@ -29,6 +29,8 @@ __all__ = ["CheckpointIO"]
 
 _MOST_SNAPSHOTS = 2  # Lightning often saves two files at one step: the best, and the last.
 _PACKAGES = {"lightning.pytorch": "lightning.fabric", "pytorch_lightning": "lightning_fabric"}
+_PRIVATE = ("_find_last_checkpoints", "_ModelCheckpoint__resolve_ckpt_dir", "_fs")
+"""What it takes of `ModelCheckpoint` to find the last file in a bucket."""
 
 
 class _Snapshot:
@@ -68,7 +70,7 @@ class CheckpointIO:
         """Without `background`, a save returns once its file is durable, and holds no copy."""
         _register()
         self._background = background
-        self._is_torn_down = False
+        self._blocks = False
         self._queue = checkpoint.WriteQueue()
         self._saves: list[_Save] = []
 
@@ -82,7 +84,7 @@ class CheckpointIO:
         uri = paths.resolved(path)
         if storage_options is not None:
             raise fsio.InvalidArgumentError("give a store's options to fsio.configure", uri)
-        if self._is_torn_down or not self._background:
+        if self._blocks or not self._background:
             self.wait()
             _changing(uri, lambda: _replace(uri, functools.partial(torch.save, checkpoint)))()
             return
@@ -110,7 +112,7 @@ class CheckpointIO:
                 (fsio.rmtree if fsio.isdir(uri) else fsio.remove)(uri)
 
         self._queue.submit(uri, _changing(uri, remove))
-        if self._is_torn_down or not self._background:
+        if self._blocks or not self._background:
             self.wait()
 
     def wait(self) -> None:
@@ -119,7 +121,7 @@ class CheckpointIO:
 
     def teardown(self) -> None:
         """Waits, and frees the snapshots' memory."""
-        self._is_torn_down, self._saves = True, []
+        self._blocks, self._saves = True, []
         self.wait()
 
 
@@ -154,7 +156,9 @@ def _find_last(plugin: CheckpointIO, call: Callable[[], Any], given: dict[str, A
     """Lightning drops the scheme from what it finds in a bucket, and so would start afresh."""
     saver = given["self"]
     plugin.wait()
-    folder = str(saver._ModelCheckpoint__resolve_ckpt_dir(given["trainer"])).rstrip("/")
+    if not hasattr(saver, _PRIVATE[1]):  # `_start` refuses, if that matters.
+        return call()
+    folder = str(getattr(saver, _PRIVATE[1])(given["trainer"])).rstrip("/")
     if paths.local_path(paths.resolved(folder or "/")):
         return call()
     with contextlib.suppress(fsio.NotFoundError):
@@ -172,15 +176,17 @@ def _file_exists(plugin: CheckpointIO, call: Callable[[], Any], given: dict[str,
     return call()
 
 
-def _save_last(plugin: CheckpointIO, call: Callable[[], Any], given: dict[str, Any]) -> Any:
-    """A kill must not find `last.ckpt` linked to a file that is yet to be written."""
-    if given["self"].save_last == "link":
-        plugin.wait()
-    return call()
-
-
 def _start(plugin: CheckpointIO, call: Callable[[], Any], given: dict[str, Any]) -> Any:
-    plugin._is_torn_down = False
+    """A kill must not find `last.ckpt` linked to a file that is yet to be written."""
+    saver, savers = given["self"], given["trainer"].checkpoint_callbacks
+    plugin._blocks = any(getattr(one, "save_last", None) == "link" for one in savers)
+    is_remote = not paths.local_path(paths.resolved(saver.dirpath or "."))
+    if saver.save_last and is_remote and not all(hasattr(saver, name) for name in _PRIVATE):
+        raise fsio.FailedPreconditionError(
+            'with this Lightning, ckpt_path="last" might start afresh; use Lightning 2.6, or '
+            "leave out save_last and resume from a file's own URI",
+            str(saver.dirpath),
+        )
     return call()
 
 
@@ -195,7 +201,6 @@ def _end(plugin: CheckpointIO, call: Callable[[], Any], given: dict[str, Any]) -
 _STAND_INS = {
     "_find_last_checkpoints": _find_last,
     "file_exists": _file_exists,
-    "_save_last_checkpoint": _save_last,
     "on_train_start": _start,
     "on_train_end": _end,
 }

@@ -115,3 +115,10 @@ def test_a_name_in_flight_is_taken_and_a_link_never_dangles(gate, tmp_path):
     best = link.resolve().read_bytes(), link.resolve()
     CheckpointIO(background=False).save_checkpoint({"step": 4}, link)
     assert torch.load(link) == {"step": 4} and best[1].read_bytes() == best[0]
+
+
+def test_a_lightning_that_cannot_find_the_last_file_is_refused(monkeypatch, s3_uri):
+    pytest.importorskip("s3fs").S3FileSystem.clear_instance_cache()
+    monkeypatch.setattr("fsio.integrations.lightning._PRIVATE", ("_gone", "_gone_too"))
+    with pytest.raises(fsio.FailedPreconditionError, match="might start afresh"):
+        fit("lightning.pytorch", s3_uri, 1, save_last=True)
