@@ -10,8 +10,10 @@ import contextlib
 import multiprocessing
 import os
 import shutil
+import statistics
 import sys
 import tempfile
+import time
 import warnings
 from functools import partial
 from pathlib import Path
@@ -33,7 +35,7 @@ from tests.support import services
 from tests.support.lives import join_ranks
 
 RANKS, ROUNDS = 4, 3
-SIZES = {"disk": 1536, "dcp": 384, "lightning": 384}
+SIZES = {"disk": 1536, "dcp": 384, "lightning": 192}
 
 
 def model(mib, share=1):
@@ -138,18 +140,21 @@ def with_lightning(root, mib):
     state, ours, theirs = {"state_dict": model(mib)}, CheckpointIO(), TorchCheckpointIO()
     threaded = AsyncCheckpointIO(theirs)
     plugins = {"fsio": ours, "default": theirs, "AsyncCheckpointIO": threaded}
-    saves = {n: partial(p.save_checkpoint, state, f"{root}/{n}.ckpt") for n, p in plugins.items()}
+    settle = {"fsio": ours.wait, "default": lambda: None, "AsyncCheckpointIO": threaded.teardown}
+    stalls = {name: [] for name in plugins}
 
-    def settle(_=None):
-        ours.wait()
-        threaded.teardown()
+    def save(name):
+        start = time.perf_counter()
+        plugins[name].save_checkpoint(state, f"{root}/{name}.ckpt")
+        stalls[name].append(time.perf_counter() - start)
+        settle[name]()
 
-    report(f"Lightning save, {mib} MiB, far: the stall", race(saves, ROUNDS, settle))
-    settle()
-    size = fsio.stat(f"{root}/fsio.ckpt").size
+    size = sum(tensor.nbytes for tensor in state["state_dict"].values())
     raw = partial(fsio.write_bytes, f"{root}/raw", bytes(size))
-    whole = {"fsio": lambda: (saves["fsio"](), settle()), "default": saves["default"], "raw": raw}
-    report("Lightning save, far: until stored", race(whole, ROUNDS))
+    whole = race({name: partial(save, name) for name in plugins} | {"raw": raw}, ROUNDS)
+    medians = {name: statistics.median(seconds[1:]) for name, seconds in stalls.items()}
+    report(f"Lightning save, {mib} MiB, far: the stall", medians)
+    report("Lightning save, far: until stored", whole)
     loads = {
         n: partial(plugins[n].load_checkpoint, f"{root}/{n}.ckpt") for n in ("fsio", "default")
     }
