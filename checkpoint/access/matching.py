@@ -10,7 +10,8 @@ from fsio.checkpoint.schema.manifest import Structure
 from fsio.checkpoint.schema.table import Stored
 from fsio.checkpoint.trees import leaves, objects
 
-_SCALAR_KINDS = {bool: "b", int: "iu", float: "f", complex: "c", str: "O", bytes: "O"}
+_SCALAR_KINDS = {bool: "b", int: "iu", float: "f", complex: "c"}
+_SCALAR_KINDS |= dict.fromkeys((str, bytes, bytearray), "O")
 
 
 def stands_for_python_number(leaf: Any) -> bool:
@@ -53,10 +54,11 @@ def as_type_of(leaf: object, value: Any) -> object:
         return value
     if type(leaf) in _SCALAR_KINDS or isinstance(leaf, np.generic):
         value = value[()] if isinstance(value, np.ndarray) else value
-        if isinstance(leaf, str) and isinstance(value, bytes):
+        if isinstance(leaf, str) and isinstance(value, bytes | bytearray):
             value = value.decode(errors="surrogateescape")
-        elif isinstance(leaf, bytes) and isinstance(value, str):
+        elif isinstance(leaf, bytes | bytearray) and isinstance(value, str):
             value = value.encode(errors="surrogatepass")
         return value if type(value) is type(leaf) else type(leaf)(value)  # type: ignore[call-arg]
+    value = bytes(value) if type(value) is bytearray else value
     array: Array = np.asarray(value, object if isinstance(value, str | bytes) else None)
     return array

@@ -55,16 +55,16 @@ def form(description: Structure) -> Form:
     return Form(str(description))
 
 
-def encode(leaf: object) -> tuple[Structure, DType, Array]:
+def encode(leaf: Any) -> tuple[Structure, DType, Array]:
     """Returns a leaf's description and its tensor, or raises `InvalidArgumentError`."""
     kind = type(leaf)
-    if kind is int and not -(2**63) <= leaf < 2**63:  # type: ignore[operator]
+    if kind is int and not -(2**63) <= leaf < 2**63:
         return "bigint", STRING, _string(f"{leaf:#x}".encode())
     if kind in NUMBERS:
         return kind.__name__, NUMBERS[kind], np.array(leaf, NUMBERS[kind].numpy)
-    if kind in (str, bytes):
-        return kind.__name__, STRING, _string(_utf8(leaf) if isinstance(leaf, str) else leaf)
-    if isinstance(leaf, np.str_ | np.bytes_):  # As arrays, they would lose trailing NULs.
+    if kind is bytes:
+        return "bytes", STRING, _string(leaf)
+    if kind in (str, bytearray, np.str_, np.bytes_):  # As arrays, numpy's would lose trailing NULs.
         plain = _utf8(leaf) if isinstance(leaf, str) else bytes(memoryview(leaf))
         return kind.__name__, STRING, _string(plain)
     if isinstance(leaf, np.generic):
@@ -155,7 +155,7 @@ def decoded_size(description: Structure, stored: Stored) -> int:
     array = own.itemsize * math.prod(stored.shape) if spelling else 0
     if is_text:
         return array + footprint(stored) + (_WIDEST_CHARACTER - 1) * stored.nbytes
-    return array + (stored.nbytes if kind in ("bigint", "bytes_") else 0)
+    return array + (stored.nbytes if kind in ("bigint", "bytes_", "bytearray") else 0)
 
 
 def decode(description: Structure, array: Array) -> object:
@@ -178,8 +178,8 @@ def _decode_scalar(kind: object, array: Array) -> object:
     match kind, value:
         case ("scalar", np.generic()) | ("bytes", bytes()):
             return value
-        case "bytes_", bytes():
-            return np.bytes_(value)
+        case "bytes_" | "bytearray", bytes():
+            return np.bytes_(value) if kind == "bytes_" else bytearray(value)
         case "str" | "str_", bytes():
             text = value.decode(errors="surrogatepass")
             return text if kind == "str" else np.str_(text)

@@ -1,4 +1,4 @@
-"""The leaves that are objects: paths, times, enums, generators, and torch's types and devices.
+"""The leaves that are objects: paths, times, ranges, enums, generators, torch's types and devices.
 
 Each has a kind, and is stored as text, or else as an array of bytes. A file chooses only among the
 classes that are listed here, and the enums that the program has already defined.
@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from fsio.checkpoint.schema.dtypes import Array
+from fsio.checkpoint.schema.manifest import check_digits
 from fsio.checkpoint.trees import enums, generators, random_state, times
 from fsio.checkpoint.trees.opaque import StandIn
 from fsio.checkpoint.trees.random_state import RandomState
@@ -27,13 +28,14 @@ TORCH_TEXTS = {
     "torch.qscheme": re.compile(r"per_(tensor|channel)_(affine(_float_qparams)?|symmetric)"),
     "torch.device": re.compile(r"[a-z_]{1,30}(:[0-9]{1,3})?"),
 }
-TEXT_KINDS = (*PATHS, *_TIMES, *_GENERATORS, *TORCH_TEXTS, enums.KIND)
+TEXT_KINDS = (*PATHS, *_TIMES, *_GENERATORS, *TORCH_TEXTS, enums.KIND, "range")
 
 _KINDS = {
     **{f"pathlib.{name}": name for name in PATHS},
     **{f"datetime.{name}": name for name in _TIMES},
     **{name: name for name in (*_GENERATORS, *TORCH_TEXTS, generators.TORCH)},
     "zoneinfo.ZoneInfo": "ZoneInfo",
+    "builtins.range": "range",
 }
 """By package and class, so that none has to be imported."""
 
@@ -70,6 +72,9 @@ def encode(kind: str, leaf: Any) -> str | Array:
         stored = times.spell(leaf)
     elif kind in _GENERATORS:
         stored = generators.spell(leaf)
+    elif kind == "range":
+        check_digits(max(abs(leaf.start), abs(leaf.stop), abs(leaf.step)), "a range's bound")
+        stored = f"{leaf.start}:{leaf.stop}:{leaf.step}"
     elif kind in TEXT_KINDS:
         stored = str(leaf) if kind in PATHS else str(leaf).removeprefix("torch.")
     else:
@@ -93,6 +98,8 @@ def parse(kind: str, text: str) -> object:
     if kind in PATHS:
         is_foreign = kind == ("PosixPath" if os.name == "nt" else "WindowsPath")
         return getattr(pathlib, f"Pure{kind}" if is_foreign else kind)(text)
+    if kind == "range":
+        return range(*map(int, text.split(":", 2)))
     if kind == enums.KIND:
         return enums.parse(text)
     if kind in _GENERATORS:

@@ -24,6 +24,7 @@ def python_objects():
     return {
         "paths": [pathlib.Path("/data/é x"), pathlib.Path(), pathlib.PureWindowsPath("C:/runs")],
         "phase": Phase.DECAY,
+        "milestones": range(30, -90, -7),
         "parts": [Parts.BODY | Parts.HEAD, Parts(0)],
         "args": argparse.Namespace(lr=0.5, out=pathlib.Path("out"), inner=types.SimpleNamespace()),
         "seen": {3, 1, "a", (1, "b"), frozenset({2}), Phase.WARMUP, None},

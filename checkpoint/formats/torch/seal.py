@@ -32,7 +32,7 @@ from fsio.checkpoint.trees import objects, structures
 from fsio.errors import InvalidArgumentError
 
 VALUE_KINDS = (
-    *("bool", "int", "bigint", "float", "complex", "str", "str_", "bytes", "bytes_"),
+    *("bool", "int", "bigint", "float", "complex", "str", "str_", "bytes", "bytes_", "bytearray"),
     *objects.TEXT_KINDS,
 )
 """The leaves that torch does not see as tensors."""

@@ -43,6 +43,8 @@ def _object(node: Opaque, charge: Charge) -> object:
         charge(_PART_BYTES * len(args))
         charge(sum(map(str.__len__, args)))
         return type(objects.parse(name, ""))(*args)
+    if node.name in ("builtins.range", "builtins.xrange"):
+        return range(*args) if all(int.bit_length(bound) <= 64 for bound in args) else None
     if node.name == "torch.device":
         return objects.parse(node.name, _device(node))
     if module == "datetime" or node.name == "operator.call":
@@ -138,6 +140,8 @@ def container(node: Opaque) -> tuple[dict[str, Any], Any] | None:
 
 def leaf_for_torch(description: Structure, array: Array) -> object:
     """Returns what to pickle for a Python value. What `weights_only` would refuse is its text."""
+    if description == "bytearray":
+        return Named("builtins", "bytearray", leaves.decode("bytes", array))
     if description not in objects.TEXT_KINDS:
         return leaves.decode(description, array)
     text = str(leaves.decode("str", array))
