@@ -103,6 +103,9 @@ def _stored_tree(
     with streams.flowing():
         if target and target.needs_alignment and not mmap:
             arrays = _read_aligned(tensors, transfer)
+        elif len(tensors) == 1:  # Columns would cost more than a small one's read.
+            transfer.load([only := tensors.rows[0]])
+            arrays = {tensors.names[0]: transfer.run()[only]}
         else:
             arrays = dict(zip(tensors.names, transfer.run_with(tensors.rows), strict=True))
     reader.enforce(arrays)

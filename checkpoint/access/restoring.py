@@ -35,27 +35,26 @@ def restore(
 ) -> object:
     """Returns `template` with the stored values. Leaves that are not `chosen` stay as they are."""
     with gc_pause.paused():
-        descriptions = reader.descriptions()
+        descriptions, tensors = reader.descriptions(), dict(reader.stored.items())
         read = partial(_read_leaves, reader, descriptions)
-        structure, tensors = reader.table.manifest.structure, reader.table.tensors
+        structure = reader.table.manifest.structure
         stored = StoredTree(structure, tensors, chosen, read, partial(_admit, reader))
         parsed = Template(template, stored)
-    wanted = parsed.leaves
-    if chosen is not None:
-        wanted = {name: leaf for name, leaf in wanted.items() if name in chosen}
-        descriptions = {name: kind for name, kind in descriptions.items() if name in chosen}
-    tied = {}
-    if wanted.keys() != descriptions.keys():
-        for name in stored.others_own(wanted):
-            descriptions.pop(name, None)
-        missing = {name: leaf for name, leaf in wanted.items() if name not in descriptions}
-        present = {name: leaf for name, leaf in wanted.items() if name in descriptions}
-        tied = frameworks.twins(missing, present) if in_place else {}
-        wanted = {name: leaf for name, leaf in wanted.items() if name not in tied}
-    restoration = Restoration(reader, wanted, descriptions, in_place)
-    restoration.check(parsed.problems)
-    restoration.read(transfer)
-    values = restoration.values()
+        wanted = parsed.leaves
+        if chosen is not None:
+            wanted = {name: leaf for name, leaf in wanted.items() if name in chosen}
+            descriptions = {name: kind for name, kind in descriptions.items() if name in chosen}
+        if wanted.keys() != descriptions.keys():
+            for name in stored.others_own(wanted):
+                descriptions.pop(name, None)
+            missing = {name: leaf for name, leaf in wanted.items() if name not in descriptions}
+            present = {name: leaf for name, leaf in wanted.items() if name in descriptions}
+            tied = frameworks.twins(missing, present) if in_place else {}
+            wanted = {name: leaf for name, leaf in wanted.items() if name not in tied}
+        restoration = Restoration(reader, wanted, descriptions, in_place)
+        restoration.check(parsed.problems)
+        restoration.read(transfer)
+        values = restoration.values()
     with random_state.undisturbed(wanted.values() if in_place else ()):
         return parsed.rebuild(values, in_place)
 

@@ -15,6 +15,7 @@ from fsio.checkpoint.schema.names import Filter, Select, listed
 from fsio.checkpoint.schema.policy import Policy
 from fsio.checkpoint.trees import frameworks, leaves
 from fsio.checkpoint.trees.states import wrappers
+from fsio.checkpoint.trees.states.patches import Patch
 from fsio.checkpoint.trees.states.stored import AsStored, Cast
 from fsio.checkpoint.trees.templates import Template
 from fsio.errors import InvalidArgumentError, printable
@@ -88,10 +89,11 @@ def warm_start(
         moved = _rewrapped(list(new_names.values()), list(own))
         sources = {moved.get(new, new): old for old, new in new_names.items()}
         report.unexpected = [new for new in new_names.values() if moved.get(new, new) not in own]
-        wanted = {}
+        patch, wanted = Patch(own, template.owners), {}
         for name in filter(sources.__contains__, own):
             old = sources[name]
-            if (leaf := _fitted(reader, old, kinds[old], own[name], name, report)) is not None:
+            leaf = _fitted(reader, old, kinds[old], patch.target(name), name, report)
+            if leaf is not None:
                 wanted[old] = leaf
         filled = {name: own[name] for name in own if sources.get(name) in wanted}
         tied = frameworks.twins({n: own[n] for n in own if n not in sources}, filled)
@@ -107,7 +109,8 @@ def warm_start(
         restoration.read(reader.transfer(progress=progress))
         found = restoration.values()
         values = {name: found[sources[tied.get(name, name)]] for name in report.loaded}
-        report.tree = template.rebuild(values, in_place=True)
+        with patch.applying(values) as handed:
+            report.tree = template.rebuild(handed, in_place=True)
         return report
 
     return with_reader(uri, policy, fill)

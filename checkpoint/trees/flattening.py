@@ -82,6 +82,8 @@ class _Flattener:
         self._plain: dict[np.dtype[Any], DType] = {}
         """The dtypes met so far whose arrays are stored as they are."""
         self._leaf_types: set[type] = set()
+        self._lone: dict[int, object] = {}
+        """The states that are one array, by the identity of their owners."""
         self._shapes: dict[Shape, Shape] = {}
 
     def visit(self, node: object, name: str | None, depth: int) -> Structure:
@@ -118,17 +120,22 @@ class _Flattener:
             message = f"{_place(name)} has a member that no set could hold once loaded; use a list"
             raise InvalidArgumentError(message)
         structure["items"] = items
+        if self._lone and not self._lone.keys().isdisjoint(map(id, values)):
+            structure["arrays"] = {}
+            parts = parts._replace(values=[self._lone.get(id(value), value) for value in values])
         structure |= notes.of_container(node, parts, self._partial)
         if parts.versions:
             structure["versions"] = parts.versions
         return structure | parts.traits if parts.traits else structure
 
     def _lone_value(self, owner: Any, name: str | None, depth: int) -> Structure:
-        """Nothing would note whose an array was, so that must be in a container."""
+        """Only the container that the owner is in can note whose an array was."""
         state = owner.state_dict()
-        if hasattr(state, "shape") or containers.is_stateful(state):
+        if (hasattr(state, "shape") and name is None) or containers.is_stateful(state):
             message = f"the state_dict of {_place(name)} is a lone {type(state).__name__}"
-            raise InvalidArgumentError(f"{message}; return it in a dict")
+            raise InvalidArgumentError(f"{message}; put it, or the object, in a dict")
+        if hasattr(state, "shape"):
+            self._lone[id(owner)] = state
         return self.visit(state, name, depth)
 
     def _leaf(self, leaf: object, name: str) -> Structure:

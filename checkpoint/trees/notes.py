@@ -58,7 +58,7 @@ def _grads(parts: Parts) -> dict[str, str]:
 
 def with_grad(node: Node, key: object, value: Any) -> object:
     """Returns a container's new tensor, which requires a gradient if the saved one did."""
-    kind = node["grads"].get(str(key)) if isinstance(node["grads"], dict) else None
+    kind = node["grads"].get(str(key)) if isinstance(node.get("grads"), dict) else None
     if not kind or frameworks.owner(type(value)) != "torch" or value.requires_grad:
         return value
     if not (value.is_floating_point() or value.is_complex()):

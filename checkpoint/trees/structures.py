@@ -25,6 +25,8 @@ NONE = "none"
 LEFT_OUT = object()
 """Stands for a leaf that was not selected."""
 
+_MALFORMED = (LookupError, OverflowError, TypeError, ValueError)
+
 
 @dataclass(slots=True)
 class Literal:
@@ -74,6 +76,14 @@ def descriptions(structure: Structure, policy: Policy) -> list[tuple[str, Struct
     return found
 
 
+def assembled(node: dict[str, Any], values: list[Any]) -> object:
+    """Makes the container that a node describes, around other children."""
+    try:
+        return containers.build(node, true_keys(node, parts_of(node)[1]), values)
+    except _MALFORMED:
+        raise _malformed() from None
+
+
 class _Builder(NamedTuple):
     """Not a closure: one that calls itself is a cycle, which would keep every array alive."""
 
@@ -110,7 +120,7 @@ class _Builder(NamedTuple):
                 return tree
             kept = _pruned(kind, keys, values)
             return LEFT_OUT if kept is None else build(node, *kept)
-        except (LookupError, OverflowError, TypeError, ValueError):
+        except _MALFORMED:
             raise _malformed() from None
 
 

@@ -1,5 +1,6 @@
 """A caller's tree, taken apart once: its leaves by name, and the way back to its own types."""
 
+import itertools
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
@@ -49,6 +50,8 @@ class Template:
         """An object takes the state that is `stored`. With none, its own is the template."""
         self.leaves: dict[str, object] = {}
         self.problems: list[str] = []
+        self.owners: dict[str, object] = {}
+        """For each leaf of an object's present state, the object."""
         self._stored = stored
         self._root = self._visit(template, None, 0)
 
@@ -71,7 +74,12 @@ class Template:
             back = {new: old for old, new in moved.items()}
             keys = [back.get(key, key) for key in keys]
         named = zip(structures.child_names(name, keys), parts.values, strict=True)
-        return _Branch(node, parts, [self._visit(value, n, depth + 1) for n, value in named])
+        before = len(self.leaves)
+        branch = _Branch(node, parts, [self._visit(value, n, depth + 1) for n, value in named])
+        if containers.is_stateful(node):
+            added = itertools.islice(reversed(self.leaves), len(self.leaves) - before)
+            self.owners |= dict.fromkeys(added, node)
+        return branch
 
     def _is_array_spec(self, node: object, name: str | None) -> bool:
         """Anything with a shape and a dtype may stand for an array, a namespace included."""
@@ -109,17 +117,20 @@ class Template:
 
     def rebuild(self, values: Mapping[str, object], in_place: bool) -> object:
         """Returns the template with `values` for those leaves. `in_place` changes what it can."""
-        return _build(self._root, {**self.leaves, **values}, in_place)
+        leaves = {**self.leaves, **values}
+        touched = {id(owner) for name, owner in self.owners.items() if name in values}
+        spared = set(map(id, self.owners.values())) - touched if in_place else set()
+        return _build(self._root, leaves, in_place, spared)
 
 
-def _build(item: _Item, leaves: Mapping[str, object], in_place: bool) -> object:
+def _build(item: _Item, leaves: Mapping[str, object], in_place: bool, spared: set[int]) -> object:
     if item is None or isinstance(item, str):
         return None if item is None else leaves[item]
-    if isinstance(item, _Kept):
-        return item.node
     if isinstance(item, State):
         return item.finish(leaves, in_place)
-    children = [_build(child, leaves, in_place) for child in item.children]
+    if isinstance(item, _Kept) or id(item.node) in spared:
+        return item.node
+    children = [_build(child, leaves, in_place, spared) for child in item.children]
     with refusals(item.node, None) if containers.is_stateful(item.node) else nullcontext():
         return containers.with_values(item.node, item.parts, children, in_place)
 

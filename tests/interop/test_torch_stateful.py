@@ -176,3 +176,31 @@ def test_an_optimizer_that_only_wraps_another(uri, shows_groups):
     saved, fresh = stepped(network().parameters()), torch.optim.Adam(network().parameters())
     resumed(uri, Wrapper(saved), Wrapper(fresh))
     assert_same(fresh.state_dict(), saved.state_dict())
+
+
+@pytest.mark.parametrize("name", ["m", "m.pt", "m.safetensors"])
+def test_a_state_may_be_one_array(tmp_path, name):
+    states = {"a/b": torch.rand(3, requires_grad=True), "n": np.arange(3), "r": bytearray(b"\0a")}
+    saved = {"all": {key: Holder(state) for key, state in states.items()}}
+    fresh = resumed(tmp_path / name, saved, {"all": {key: Holder(None) for key in states}})["all"]
+    assert torch.equal(fresh["a/b"].state, states["a/b"]) and fresh["a/b"].state.requires_grad
+    np.testing.assert_array_equal(fresh["n"].state, states["n"], strict=True)
+    assert repr(fresh["r"].state) == repr(states["r"])
+    if name == "m.pt":
+        assert repr(torch.load(tmp_path / name)["all"]["r"]) == repr(states["r"])
+
+
+def test_an_old_scheduler_that_pickled_its_own_method(tmp_path):
+    def run():
+        optimizer = torch.optim.Adam(nn.Linear(2, 2).parameters())
+        schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.1, 20)
+        return {"optimizer": optimizer, "schedule": schedule}
+
+    saved, fresh = run(), run()
+    for _ in range(5):
+        saved["schedule"].step()
+    old = {name: owner.state_dict() for name, owner in saved.items()}
+    old["schedule"]["anneal_func"] = saved["schedule"].get_last_lr
+    torch.save(old, tmp_path / "m.pt")
+    checkpoint.load(tmp_path / "m.pt", into=fresh)
+    assert_same(fresh["schedule"].state_dict(), saved["schedule"].state_dict())

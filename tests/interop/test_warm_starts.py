@@ -98,3 +98,65 @@ def test_safetensors_of_torch_tensors_say_so(tmp_path):
     checkpoint.save(tmp_path / "numpy/m.safetensors", {"w": np.ones(2)})
     found = [formats(tmp_path / name) for name in ("converted", "shards", "told", "numpy")]
     assert found == [{"pt"}, {"pt"}, {"mlx"}, {None}]
+
+
+def transposing():
+    """Its files hold each weight the other way round."""
+
+    def transpose(module, state, prefix, *_):
+        state[prefix + "weight"] = state[prefix + "weight"].T
+
+    model = nn.Sequential(nn.Linear(3, 3, bias=False), nn.Linear(3, 3, bias=False))
+    for layer in model:
+        layer.register_load_state_dict_pre_hook(transpose)
+    return model
+
+
+class Wrapper:
+    def __init__(self, model):
+        self.model = model
+
+    def state_dict(self):
+        return self.model.state_dict()
+
+    def load_state_dict(self, state):
+        self.model.load_state_dict(state)
+
+
+@pytest.mark.parametrize("wrap", [lambda model: model, Wrapper])
+@pytest.mark.parametrize("fill", [checkpoint.warm_start, checkpoint.load])
+def test_a_hook_changes_only_what_is_loaded(tmp_path, fill, wrap):
+    checkpoint.save(tmp_path / "m", saved := transposing())
+    kept = (model := transposing())[1].weight.clone()
+    fill(tmp_path / "m", into=wrap(model), select="0.weight")
+    assert torch.equal(model[0].weight, saved[0].weight.T)
+    assert torch.equal(model[1].weight, kept)
+
+
+@pytest.mark.parametrize("fill", [checkpoint.warm_start, checkpoint.load])
+def test_a_state_dict_of_copies_does_not_round_the_rest(tmp_path, fill):
+    def halve(module, state, *_):
+        state.update({key: value.half() for key, value in state.items()})
+
+    checkpoint.save(tmp_path / "m", {"weight": torch.ones(2, 2), "bias": torch.ones(2)})
+    kept = (model := nn.Linear(2, 2)).bias.clone()
+    model.register_state_dict_post_hook(halve)
+    fill(tmp_path / "m", into=model, select="weight")
+    assert torch.equal(model.weight, torch.ones(2, 2)) and torch.equal(model.bias, kept)
+
+
+def test_a_meta_model_gets_memory_for_what_fits(tmp_path):
+    def model(classes):
+        layers = classifier(classes, twin=nn.Linear(4, 8), hooked=transposing())
+        layers["twin"].weight = layers["body"].weight
+        return layers
+
+    checkpoint.save(tmp_path / "m", saved := model(10))
+    with torch.device("meta"):
+        fresh = model(2).half()
+    weight = fresh["body"].weight
+    checkpoint.warm_start(tmp_path / "m", fresh)
+    assert fresh["twin"].weight is fresh["body"].weight is weight and weight.requires_grad
+    assert torch.equal(weight, saved["body"].weight.half())
+    assert torch.equal(fresh["hooked"][1].weight, saved["hooked"][1].weight.T.half())
+    assert fresh["head"].weight.is_meta

@@ -71,14 +71,14 @@ def adapt_if_possible(leaf: object) -> Foreign | None:
         return None
 
 
+def torch_identity(leaf: object) -> object:
+    """Returns the `Foreign.identity` of a torch tensor that can be stored, and otherwise None."""
+    own = adapt_if_possible(leaf) if owner(type(leaf)) == "torch" else None
+    return own and own.identity()
+
+
 def twins(missing: Mapping[Any, object], present: Mapping[Any, object]) -> dict[Any, Any]:
     """Maps the key of each missing torch tensor to that of a present one that it is tied to."""
-
-    def identities(leaves: Mapping[Any, object]) -> dict[Any, object]:
-        tensors = {key: leaf for key, leaf in leaves.items() if owner(type(leaf)) == "torch"}
-        return {k: own.identity() for k, t in tensors.items() if (own := adapt_if_possible(t))}
-
-    if not (wanted := identities(missing)):
-        return {}
-    keys = {identity: key for key, identity in identities(present).items()}
+    wanted = {key: own for key, leaf in missing.items() if (own := torch_identity(leaf))}
+    keys = {torch_identity(leaf): key for key, leaf in present.items()} if wanted else {}
     return {key: keys[identity] for key, identity in wanted.items() if identity in keys}

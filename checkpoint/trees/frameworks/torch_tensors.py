@@ -1,5 +1,6 @@
 """PyTorch's tensors, on any device and distributed or not."""
 
+import functools
 import sys
 from typing import Any
 
@@ -40,7 +41,7 @@ class _Local(Foreign):
             raise InvalidArgumentError(f"a {type(tensor).__name__} is more than its values")
         if torch.nn.parameter.is_lazy(tensor):
             raise InvalidArgumentError("it belongs to a lazy module that has not run yet")
-        name = str(tensor.dtype).removeprefix("torch.")
+        name = _name_of(tensor.dtype)
         self.is_paired = name == _FLOAT4_PAIRS
         if self.is_paired and not tensor.ndim:
             raise InvalidArgumentError("it is a pair of values with no axis; reshape it to (1,)")
@@ -75,9 +76,8 @@ class _Local(Foreign):
             raise InvalidArgumentError(
                 "it is on the meta device, so it cannot be filled; use like=, or to_empty"
             )
-        if any(
-            size > 1 and not step for size, step in zip(tensor.shape, tensor.stride(), strict=True)
-        ):
+        steps = tensor.stride()
+        if 0 in steps and any(tensor.size(i) > 1 for i, step in enumerate(steps) if not step):
             raise InvalidArgumentError("it is an expanded view, so it cannot be filled")
         torch.autograd.graph.increment_version(tensor)
         if self.is_placed or tensor.is_conj() or tensor.is_neg() or self.is_paired:
@@ -115,19 +115,25 @@ class _Local(Foreign):
         return blocks.unpack_float4(array) if self.is_paired else array.view(self.dtype)
 
 
+@functools.cache
+def _name_of(dtype: Any) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
 def _may_grow(tensor: Any) -> bool:
     """Observers resize their placeholders, which torch forbids once numpy has seen the memory."""
     return bool(tensor.numel() <= 1)
 
 
 def _as_torch(array: Array, dtype: Any) -> Any:
-    if str(dtype).endswith(_FLOAT4_PAIRS):
+    if _name_of(dtype) == _FLOAT4_PAIRS:
         return torch.from_numpy(blocks.pack_float4(array)).view(dtype)
     if array.dtype.isbuiltin == _ADDED_TO_NUMPY:
         return torch.from_numpy(array.view(f"i{array.itemsize}")).view(dtype)
     return torch.from_numpy(array)
 
 
+@functools.cache
 def dtype_of(stored: DType) -> Any:
     """Returns torch's type with the same elements, if it has one."""
     if stored.held_as or stored.name.endswith(("int2", "int4")) or stored not in dtypes.NAMED:
@@ -177,6 +183,13 @@ def as_kind_of(original: Any, tensor: Any) -> Any:
     if isinstance(original, torch.nn.Parameter):
         return torch.nn.Parameter(tensor, original.requires_grad)
     return tensor.requires_grad_(original.requires_grad)
+
+
+def swap_in(old: Any, tensor: Any) -> None:
+    """Makes the object `old` hold the memory of `tensor`."""
+    new = as_kind_of(old, tensor.detach())
+    vars(new).update(vars(old))
+    torch.utils.swap_tensors(old, new)
 
 
 class _Distributed(Foreign):

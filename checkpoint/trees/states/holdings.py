@@ -3,7 +3,7 @@
 import itertools
 import sys
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Mapping
 from functools import cached_property
 from types import ModuleType
 from typing import Any
@@ -23,6 +23,7 @@ class Holdings:
         """Those whose tensors or models it has. None stands for any other."""
         self.has_iterable = False
         """Whether it is, or has, something like a data loader."""
+        self._owner = owner
         self._models: list[Any] = []
         self._tensors: list[object] = []
         torch, waiting, seen = sys.modules.get("torch"), deque([owner]), set[int]()
@@ -46,28 +47,60 @@ class Holdings:
                 waiting += getattr(value, "__dict__", {}).values()
 
     @cached_property
-    def weights(self) -> set[object]:
-        """The identities of the tensors that only torch's own loading code will see.
-
-        Other code may clear a tensor before it reads the state, or drop one that it shares.
-        """
-        found: list[object] = []
-        for model in self._models:
-            if not hasattr(model, "named_modules"):
+    def _in_models(self) -> dict[object, list[tuple[Any, bool]]]:
+        """Their tensors by identity, each with whether only torch's own loading code sees it."""
+        found: dict[object, list[tuple[Any, bool]]] = {}
+        pending = [(model, True) for model in self._models]
+        while pending:
+            model, is_safe = pending.pop()
+            if hasattr(model, "named_modules"):
+                code = *loading_code(model, True), *model._load_state_dict_post_hooks.values()
+                is_safe = is_safe and all(map(is_of_torch, code))
+                pending += ((child, is_safe) for child in model.children())
+                tensors = [*model.parameters(recurse=False), *model.buffers(recurse=False)]
+            else:
                 moments = getattr(model, "state", {}).values()
-                found += (t for own in moments if isinstance(own, dict) for t in own.values())
-            elif all(is_of_torch(code) for m in model.modules() for code in loading_code(m, True)):
-                found += *model.parameters(), *model.buffers()
-        return _identities(found) - _identities(self._tensors)
+                tensors = [t for own in moments if isinstance(own, dict) for t in own.values()]
+            for tensor in tensors:
+                found.setdefault(frameworks.torch_identity(tensor), []).append((tensor, is_safe))
+        for tensor in self._tensors:
+            found.setdefault(frameworks.torch_identity(tensor), []).append((tensor, False))
+        return found
+
+    def exposes(self, leaf: Any) -> bool:
+        """Whether it is a torch tensor with values that any but torch's own loading code may see.
+
+        Such code may change it, clear it before it reads the state, or drop one that is shared.
+        """
+        if not (identity := frameworks.torch_identity(leaf)) or leaf.is_meta:
+            return False
+        return not all(is_safe for _, is_safe in self._in_models.get(identity, [(leaf, False)]))
+
+    def behind(self, name: str, leaf: object) -> object:
+        """Returns the leaf, or the module's own tensor if its state dict has only a copy."""
+        found: Any = self._owner
+        for part in name.rpartition("/")[2].split("."):
+            found = getattr(found, part, None)
+        is_copy = frameworks.torch_identity(leaf) not in self._in_models
+        return found if is_copy and frameworks.torch_identity(found) else leaf
+
+    def leave_meta(self, values: Mapping[object, Any]) -> None:
+        """Gives memory to the meta tensors with those identities, which torch would skip.
+
+        Each stays the same object, for ties and optimizers.
+        """
+        from fsio.checkpoint.trees.frameworks import torch_tensors
+
+        for identity, value in values.items():
+            holders = self._in_models.get(identity, [])
+            if olds := {id(old): old for old, _ in holders if old.is_meta}:
+                new = value if all(is_safe for _, is_safe in holders) else value.clone()
+                for old in olds.values():
+                    torch_tensors.swap_in(old, new)
 
 
 def _is_iterable(value: object) -> bool:
     return hasattr(type(value), "__iter__") or hasattr(type(value), "__next__")
-
-
-def _identities(leaves: Iterable[object]) -> set[object]:
-    tensors = (leaf for leaf in leaves if frameworks.owner(type(leaf)) == "torch")
-    return {own.identity() for own in map(frameworks.adapt_if_possible, tensors) if own}
 
 
 def is_of_torch(code: object) -> bool:

@@ -23,7 +23,8 @@ class ModuleState(State):
 
     def plan_state(self) -> Make:
         self.is_torchs = True
-        self._unfilled: list[str] = []
+        self._unfilled: dict[object, tuple[str, Any]] = {}
+        """The key and the dtype of each meta tensor, by identity."""
         own = self.ask()
         node = self.node or self.stored.flat_node(self.name)
         if not (isinstance(own, Mapping) and isinstance(node, dict) and "keys" in node):
@@ -36,10 +37,10 @@ class ModuleState(State):
             mine = own.get(key, ABSENT)
             if mine is ABSENT and (name in others or not _is_under(key, self._mending)):
                 continue
-            if item == ARRAY and _is_weight(key, mine) and self.stored.is_chosen(name):
-                makers[key] = self.want(name, self._weight(key, name, mine))
-            else:
+            if item != ARRAY or not _is_weight(key, mine):
                 makers[key] = self.visit(name, item, mine, notes.owner(node, label))
+            elif self.stored.is_chosen(name):
+                makers[key] = self.want(name, self._weight(key, name, mine))
         versions = renamed.get("versions")
         if versions is None and node["kind"] == "OrderedDict" and not self.is_noted:
             versions = containers.versions_of(own)  # The first release kept none.
@@ -75,7 +76,7 @@ class ModuleState(State):
                 self.problems.append(f"{name!r} is stored as {stored.shape}, not {own.shape}")
             return AsStored("torch")
         if mine.is_meta and own.boxes is None:
-            self._unfilled.append(key)
+            self._unfilled[own.identity()] = key, mine.dtype
             return AsStored("torch")
         if _is_under(key, self._changing):
             return AsStored("torch") if own.boxes is None else self.room(name, mine, False)
@@ -92,26 +93,19 @@ class ModuleState(State):
             if key in tied:
                 makers[key] = makers[tied[key]]
             elif not self.stored.is_chosen(name):
-                makers[key] = lambda _, value=value: value  # type: ignore[misc]
+                makers[key] = self.keep(name, value)
             elif not _is_under(key, self._mending):
                 self.want(name, value)
 
     def load(self, state: Any) -> None:
-        if self._unfilled:
-            self._leave_meta(state)
+        values, taken = {}, set()
+        for identity, (key, dtype) in self._unfilled.items():
+            is_taken = state[key].data_ptr() in taken  # The file ties it, and the model not.
+            values[identity] = state[key].detach().to(dtype, copy=is_taken)
+            taken.add(values[identity].data_ptr())
+        if values:
+            self.holdings.leave_meta(values)
         self.owner.load_state_dict(state)
-
-    def _leave_meta(self, state: Mapping[str, Any]) -> None:
-        """torch would skip a meta tensor. Each stays the same object, for ties and optimizers."""
-        tensors, taken = self.owner.state_dict(keep_vars=True), set()
-        for key in self._unfilled:
-            if (old := tensors[key]).is_meta:
-                is_taken = state[key].data_ptr() in taken  # The file ties it, and the model not.
-                new = state[key].detach().to(old.dtype, copy=is_taken)
-                taken.add(new.data_ptr())
-                new = torch_tensors.as_kind_of(old, new)
-                vars(new).update(vars(old))
-                torch.utils.swap_tensors(old, new)
 
 
 def _is_weight(key: object, value: object) -> bool:

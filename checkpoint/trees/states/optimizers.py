@@ -1,21 +1,26 @@
 """A torch optimizer's state, which torch itself would give to any parameter at that position."""
 
 import math
+import sys
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from fsio.checkpoint.schema.dtypes import Shape
 from fsio.checkpoint.schema.names import listed
+from fsio.checkpoint.schema.table import Range
 from fsio.checkpoint.trees import frameworks, notes
 from fsio.checkpoint.trees.states import wrappers
 from fsio.checkpoint.trees.states.holdings import is_of_torch
 from fsio.checkpoint.trees.states.state import ABSENT, Make, State
-from fsio.checkpoint.trees.states.stored import children_of, is_container, leaf_name
+from fsio.checkpoint.trees.states.stored import AsStored, children_of, is_container, leaf_name
 
 _MOMENTS = frozenset(
     {"exp_avg", "exp_avg_sq", "max_exp_avg_sq", "exp_inf", "momentum_buffer", "square_avg"}
     | {"acc_delta", "grad_avg", "sum", "ax", "prev", "step_size", "variance"}
 )
+_LEAST_FILLED = 64 * 1024
+_COPIED = AsStored("torch")
+"""For a smaller tensor, which costs less to copy than to fill."""
 
 
 class _Group(NamedTuple):
@@ -146,6 +151,13 @@ class OptimizerState(State):
             return (*shape[:-2], 1, *shape[-1:])
         return shape if key in _MOMENTS else None
 
+    def keep(self, name: str, hint: Any) -> Make:
+        return lambda _: hint  # torch puts new tensors in place of its own.
+
+    def want(self, name: str, leaf: object) -> Make:
+        make = super().want(name, leaf)
+        return (lambda leaves: _cloned(make(leaves))) if leaf is _COPIED else make
+
     def target(self, name: str, hint: Any) -> object:
         """Each tensor of the state gets memory of its own, as the next step writes to it."""
         if name not in self._parameters:
@@ -158,6 +170,9 @@ class OptimizerState(State):
         if own and stored.shape and (own.shape, own.dtype) == (stored.shape, stored.dtype.numpy):
             return own
         parameter = self._parameters[name]
+        if type(stored) is Range and stored.nbytes < _LEAST_FILLED and _is_plain(parameter):
+            self.stored.admit(stored.nbytes)
+            return _COPIED
         is_meta = parameter is not None and parameter.is_meta
         return self.room(name, None if is_meta else parameter, anywhere=True)
 
@@ -168,6 +183,16 @@ class OptimizerState(State):
             raise ValueError("its parameters are on the meta device; put their model before it")
         else:
             self.owner.load_state_dict(state)
+
+
+def _is_plain(parameter: Any) -> bool:
+    """Whether a new tensor on the host is placed and laid out as it is."""
+    is_torchs = type(parameter) is sys.modules["torch"].nn.Parameter
+    return is_torchs and parameter.is_cpu and not parameter.is_sparse and parameter.is_contiguous()
+
+
+def _cloned(value: Any) -> object:
+    return value.clone() if hasattr(value, "clone") else value
 
 
 def _is_lazy(parameter: object) -> bool:

@@ -21,15 +21,9 @@ from fsio.checkpoint.trees.frameworks.foreign import Foreign
 from fsio.checkpoint.trees.leaves import ARRAY
 from fsio.checkpoint.trees.notes import Node
 from fsio.checkpoint.trees.opaque import OPAQUE, StandIn
-from fsio.checkpoint.trees.states import wrappers
+from fsio.checkpoint.trees.states import patches, wrappers
 from fsio.checkpoint.trees.states.holdings import Holdings, is_of_torch
-from fsio.checkpoint.trees.states.stored import (
-    AsStored,
-    StoredTree,
-    children_of,
-    container,
-    leaf_name,
-)
+from fsio.checkpoint.trees.states.stored import AsStored, StoredTree, children_of, leaf_name
 from fsio.errors import InvalidArgumentError
 from fsio.plugin import MIB
 
@@ -55,10 +49,11 @@ class State:
         """Whether the file says whose each array was."""
         self.was_asked = False
         self.is_torchs = False
+        self._kept: list[object] = []
         self._make: Make = lambda _: None
 
     @cached_property
-    def _holdings(self) -> Holdings:
+    def holdings(self) -> Holdings:
         return Holdings(self.owner)
 
     def plan(self) -> None:
@@ -68,8 +63,17 @@ class State:
     def plan_state(self) -> Make:
         assert self.node is not None
         hint = self.ask() if self._needs_asking() else ABSENT
-        self.is_torchs |= not self.is_noted and "torch" in self._holdings.frameworks
+        if self.node == ARRAY and self.name is not None:
+            return self._visit_lone(self.name, hint)
+        self.is_torchs |= not self.is_noted and "torch" in self.holdings.frameworks
         return self.visit(self.name, self.node, _attributes(self.owner) if hint is ABSENT else hint)
+
+    def _visit_lone(self, name: str, hint: Any) -> Make:
+        """A state that is one array has its notes in the container that the object is in."""
+        parent, key = self.stored.parent(name)
+        self.is_noted = "arrays" in parent
+        make = self.visit(name, ARRAY, hint, notes.owner(parent, key))
+        return lambda leaves: notes.with_grad(parent, key, make(leaves))
 
     def _needs_asking(self) -> bool:
         """Asking can start a data loader, so it is kept for where the file is not enough."""
@@ -80,13 +84,13 @@ class State:
         weights = [t for t in tensors if t.shape and t.dtype.family == "floating-point"]
         if self.is_torchs or Sliced in map(type, weights):
             return True
-        if self._holdings.has_iterable:
+        if self.holdings.has_iterable:
             return False
         if is_of_torch(self.owner.state_dict) or Sliced in map(type, tensors):
             return True
         if any("typed" in node or "own" in node for _, node in notes.walk(self.node)):
             return True
-        return sum(t.nbytes for t in weights) >= MIB or bool(weights and self._holdings.frameworks)
+        return sum(t.nbytes for t in weights) >= MIB or bool(weights and self.holdings.frameworks)
 
     def ask(self) -> Any:
         """Returns the present state, or `ABSENT`: an object that is new need not have any."""
@@ -106,7 +110,7 @@ class State:
             return self._visit_container(name, node, hint)
         name = leaf_name(name)
         if not self.stored.is_chosen(name):
-            return lambda _: hint
+            return self.keep(name, hint)
         if node == enums.KIND:
             make = self.want(name, AsStored())
             return lambda leaves: enums.required(name, make(leaves), hint)
@@ -119,6 +123,13 @@ class State:
         """Asks for a tensor to be restored as it would be for `leaf` in a template."""
         self.leaves[name] = leaf
         return operator.itemgetter(name)
+
+    def keep(self, name: str, hint: Any) -> Make:
+        """Hands a leaf that is not to change back to the object."""
+        if not (self.was_asked and self.holdings.exposes(hint)):
+            return lambda _: hint
+        self._kept.append(self.holdings.behind(name, hint))
+        return lambda _: hint.detach().clone()
 
     def target(self, name: str, hint: Any) -> object:
         """Returns the leaf to fill, or None for a new one on the host.
@@ -135,7 +146,7 @@ class State:
             if not is_tensor:
                 return hint if own.is_placed or not own.takes_parts else None
             is_worth_it = own.is_placed or stored.nbytes >= MIB
-            if is_worth_it and own.identity() in self._holdings.weights and _can_fill(own):
+            if is_worth_it and not self.holdings.exposes(hint) and _can_fill(own):
                 return hint
         return self.room(name, hint, anywhere=False) if own.is_placed and is_tensor else None
 
@@ -150,6 +161,9 @@ class State:
     def _visit_container(self, name: str | None, node: Node, hint: Any) -> Make:
         if node["kind"].startswith(OPAQUE):
             pickled = node["kind"].removeprefix(OPAQUE)
+            if pickled == "builtins.getattr" and self._is_owner(f"{name}/args/0"):
+                self.leaves |= dict.fromkeys(self.stored.names_under(name), AsStored())
+                return lambda _: hint if callable(hint) else ABSENT  # Its methods are its own.
             self.problems.append(f"{leaf_name(name)!r} is a pickled {pickled:.200}, never built")
         if containers.is_stateful(hint):
             hint = _attributes(hint)
@@ -173,7 +187,7 @@ class State:
                 values = [
                     notes.with_grad(node, *pair) for pair in zip(children, values, strict=True)
                 ]
-            made = container(node, [None if value is ABSENT else value for value in values])
+            made: Any = structures.assembled(node, [None if v is ABSENT else v for v in values])
             if isinstance(made, dict):
                 for key in itertools.compress(list(made), (v is ABSENT for v in values)):
                     del made[key]
@@ -188,12 +202,16 @@ class State:
 
         return make
 
+    def _is_owner(self, name: str) -> bool:
+        node, own = self.stored.node(name), records.name_of(self.owner).replace(":", ".")
+        return isinstance(node, dict) and node.get("kind") == OPAQUE + own
+
     def finish(self, leaves: Mapping[str, object], in_place: bool) -> object:
         """Returns the state, or with `in_place` the object that has loaded it."""
         state = self._make(leaves)
         if not in_place:
             return state
-        with refusals(self.owner, self.name):
+        with refusals(self.owner, self.name), patches.unchanged(self._kept):
             self.load(state)
         return self.owner
 

@@ -7,13 +7,12 @@ from typing import Any, NamedTuple
 
 from fsio.checkpoint.schema.manifest import Structure
 from fsio.checkpoint.schema.names import Selection
-from fsio.checkpoint.schema.policy import DEFAULT
 from fsio.checkpoint.schema.table import Stored
 from fsio.checkpoint.trees import notes, structures
 from fsio.checkpoint.trees.frameworks.foreign import Foreign
 from fsio.checkpoint.trees.leaves import ARRAY
 from fsio.checkpoint.trees.notes import Node
-from fsio.checkpoint.trees.structures import NONE, ROOT_NAME, child_names
+from fsio.checkpoint.trees.structures import ROOT_NAME, child_names
 
 
 class AsStored(NamedTuple):
@@ -75,6 +74,11 @@ class StoredTree:
         """Returns what is stored at a name. There is nothing in a flat file, but for its leaves."""
         return self._containers.get(name) or self._nodes.get(name)
 
+    def parent(self, name: str) -> tuple[Node, str]:
+        """Returns the container that holds a leaf, and its key there."""
+        folder = next((above for above in _path_to(name) if above in self._containers), None)
+        return self._containers.get(folder, {}), name[len(folder) + 1 :] if folder else name
+
     def names_under(self, name: str | None) -> list[str]:
         """Returns the tensors at a name or below it."""
         return self._names_under.get(name, [])
@@ -122,12 +126,3 @@ def children_of(name: str | None, node: Any) -> dict[Any, tuple[str, Structure]]
 def leaf_name(name: str | None) -> str:
     """Returns the name of the tensor of a leaf at `name`."""
     return ROOT_NAME if name is None else name
-
-
-def container(node: Node, values: list[object]) -> Any:
-    """Makes the container that a node describes, around other children."""
-    remaining = iter(values)
-    shallow = node | {"items": [ARRAY] * len(values)}
-    return structures.unflatten(
-        shallow, lambda _: next(remaining), lambda *_: NONE, DEFAULT, pruning=False
-    )
