@@ -126,12 +126,13 @@ def _libc(name: str) -> Callable[[int, int, int, int], object]:
 
 
 def sync_file(file: io.FileIO) -> None:
-    """Makes the content durable."""
+    """Makes the content durable, unless the mount says that it has no way to."""
     if sys.platform == "darwin":  # There, fsync stops at the drive's cache.
         with _unless_unsupported():
             fcntl.fcntl(file, fcntl.F_FULLFSYNC)
             return
-    os.fsync(file.fileno())
+    with _unless_unsupported():
+        os.fsync(file.fileno())
 
 
 def sync_directory(path: str) -> None:
