@@ -2,11 +2,12 @@
 
 import math
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from fsio import parallel
 from fsio.checkpoint.formats.common import strings
 from fsio.checkpoint.transfer import memory
+from fsio.checkpoint.transfer.checksums import Tally
 from fsio.checkpoint.transfer.sources import Source
 from fsio.plugin import MIB
 
@@ -16,8 +17,10 @@ _STRETCH = 4 * MIB  # Stored hashes depend on it.
 _MOST_THREADS = 8
 
 
-def fingerprints(sources: Iterable[Source]) -> dict[Source, bytes]:
-    """Hashes each source's dtype, shape and bits, whatever its memory layout."""
+def fingerprints(
+    sources: Iterable[Source], tallies: Mapping[Source, Tally] = {}
+) -> dict[Source, bytes]:
+    """Hashes each source's dtype, shape and bits, whatever its layout, and feeds its tally."""
     from xxhash import xxh3_128
 
     hashed: dict[Source, dict[int, bytes]] = {source: {} for source in sources}
@@ -25,12 +28,11 @@ def fingerprints(sources: Iterable[Source]) -> dict[Source, bytes]:
     def hash_stretch(stretch: tuple[Source, int, int]) -> None:
         source, start, stop = stretch
         elements = source.read(start, stop)
-        hasher = xxh3_128()
-        if source.dtype.itemsize:
-            hasher.update(memory.flat_bytes(elements))
-        else:
-            hasher.update(strings.encode_strings(elements)[0])
-        hashed[source][start] = hasher.digest()
+        itemsize = source.dtype.itemsize
+        data = memory.flat_bytes(elements) if itemsize else strings.encode_strings(elements)[0]
+        hashed[source][start] = xxh3_128(data).digest()
+        if source in tallies:
+            tallies[source].add(start * itemsize, memoryview(data))
 
     def total(source: Source) -> bytes:
         digests = [digest for _, digest in sorted(hashed[source].items())]

@@ -20,11 +20,12 @@ from fsio.checkpoint.formats.common import sstable
 from fsio.checkpoint.formats.common.destination import Terms
 from fsio.checkpoint.formats.common.sstable import Record
 from fsio.checkpoint.schema import dtypes
+from fsio.checkpoint.schema.checksums import CRC32C
 from fsio.checkpoint.schema.policy import DEFAULT
 from fsio.checkpoint.schema.protos.bundle_pb2 import BundleEntryProto
 from fsio.checkpoint.schema.table import Range
 from fsio.checkpoint.transfer import stream
-from fsio.checkpoint.transfer.checksums import unmask
+from fsio.checkpoint.transfer.checksums import Tally, unmask
 from fsio.checkpoint.transfer.files import FileSet
 from fsio.checkpoint.transfer.scanning import scan
 from fsio.checkpoint.transfer.sources import Source
@@ -42,8 +43,9 @@ _log = logging.getLogger("fsio")
 
 def arrange(before: str | None, tensors: _Tensors) -> list[DataFile]:
     """Sorts the tensors of a step that follows the bundle `before` into files."""
-    hashes = fingerprints(source for source in tensors.values() if source.size)
-    unchanged = _unchanged(before, tensors, hashes) if before else {}
+    tallies = {s: Tally(s.size, CRC32C, s.size) for s in tensors.values() if s.size}
+    hashes = fingerprints(tallies, tallies if before else {})
+    unchanged = _unchanged(before, tensors, hashes, tallies) if before else {}
     least = sum(source.size for source in hashes) // _MOST_SHARED_FILES
 
     files: list[DataFile] = []
@@ -58,8 +60,13 @@ def arrange(before: str | None, tensors: _Tensors) -> list[DataFile]:
     return [_NewFile(members, hashes) for members in (left, settled) if members] + files
 
 
-def _unchanged(before: str, tensors: _Tensors, hashes: _Hashes) -> dict[str, _Entries]:
-    """Returns, by file, the entries of `before` that hold what these tensors hold now."""
+def _unchanged(
+    before: str, tensors: _Tensors, hashes: _Hashes, tallies: Mapping[Source, Tally]
+) -> dict[str, _Entries]:
+    """Returns, by file, the entries of `before` that hold what these tensors hold now.
+
+    An array may have changed between its fingerprint and its write. Its checksum is of what went.
+    """
     found: dict[str, _Entries] = defaultdict(dict)
     unmatched = dict(hashes)
     try:
@@ -70,7 +77,8 @@ def _unchanged(before: str, tensors: _Tensors, hashes: _Hashes) -> dict[str, _En
         for key, value in (record for block in sstable.parse(index) for record in block):
             if (source := tensors.get(key)) in unmatched and value not in taken:
                 entry = BundleEntryProto.FromString(value)
-                if entry.fingerprint == unmatched[source] and entry.size == source.size:
+                is_same = entry.fingerprint == unmatched[source] and entry.size == source.size
+                if is_same and unmask(entry.crc32c) == tallies[source].sums().crc:
                     found[data_file(before, entry.shard_id, count)][source] = entry
                     taken.add(value)
                     del unmatched[source]

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 import fsio
 from fsio import checkpoint
 from fsio.checkpoint import Manager, Shard
+from fsio.checkpoint.formats.bundle import incremental
 from tests.support.runs import data_files, flip_a_bit, on_ranks
 
 
@@ -168,3 +169,17 @@ def test_each_rank_of_a_group_shares_its_own_files(tmp_path):
     assert on_ranks(3, train) == [None] * 3
     assert [os.stat(file).st_nlink for file in data_files(tmp_path, 2)] == [3, 3, 3, 1]
     np.testing.assert_equal(checkpoint.load(tmp_path), {"frozen": frozen, "head": np.full(100, 2)})
+
+
+def test_an_array_that_changed_during_one_save_does_not_spoil_the_next(tmp_path, monkeypatch):
+    def swap_in_the_average(*arguments, hashed=incremental.fingerprints):
+        monkeypatch.undo()
+        found, weights[:] = hashed(*arguments), 1
+        return found
+
+    weights = np.zeros(1000)
+    monkeypatch.setattr(incremental, "fingerprints", swap_in_the_average)
+    with Manager(tmp_path, incremental=True) as manager:
+        manager.save(1, weights, copy=False)
+    save(tmp_path, 2, np.zeros(1000))
+    assert not checkpoint.load(tmp_path).any()
