@@ -25,7 +25,7 @@ from fsio.checkpoint.formats.bundle import assignment, group_write
 from fsio.checkpoint.formats.bundle.read import parse_index
 from fsio.checkpoint.formats.bundle.write import build_index, encode_shape
 from fsio.checkpoint.formats.common.team import Team
-from fsio.checkpoint.formats.state_file import Claim, write_state
+from fsio.checkpoint.formats.state_file import StateFile, write_state
 from fsio.checkpoint.schema import tf_types
 from fsio.checkpoint.schema.protos.bundle_pb2 import BundleEntryProto
 from fsio.checkpoint.schema.validation import validate
@@ -258,7 +258,7 @@ def time_long_run(folder, count):
     checkpoint.save(f"{folder}/ckpt-0", [1])
     for number, name in itertools.product(range(1, count), os.listdir(folder)):
         os.link(f"{folder}/{name}", f"{folder}/{name.replace('-0.', f'-{number}.')}")
-    write_state(folder, Claim("ckpt", dict.fromkeys(range(count), time.time())))
+    write_state(folder, StateFile("ckpt", dict.fromkeys(range(count), time.time())))
 
     manager = checkpoint.Manager(folder, keep_every=1)
     _, restoring = timed(manager.restore)

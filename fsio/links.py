@@ -18,6 +18,11 @@ def canonical(uri: str) -> str:
     return uri if path is None else os.path.realpath(path).replace(os.sep, "/")
 
 
+def is_link(uri: str) -> bool:
+    """Whether `uri` is a symbolic link on the local disk."""
+    return os.path.islink(uris.system_path(uri) or "")
+
+
 def identity(uri: str) -> tuple[int, ...] | None:
     """Returns what all the names of a local file have in common, if it has hard links."""
     path = uris.system_path(uri)

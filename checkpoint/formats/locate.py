@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from fsio import links, store, uris
 from fsio.checkpoint.formats import pointers, registry
-from fsio.checkpoint.formats.common.format import FolderFormat, Format, Location, suffix_of
+from fsio.checkpoint.formats.common.format import Format, Location, suffix_of
 from fsio.checkpoint.formats.common.members import Members, Role, file_names
 from fsio.checkpoint.schema.names import listed
 from fsio.checkpoint.transfer.files import FileSet
@@ -20,20 +20,12 @@ from fsio.errors import (
     UnimplementedError,
 )
 from fsio.plugin import TEMPORARY, Entry
-from fsio.uris import UriLike
 
 _MOST_FILES_TRIED = 16
 _MODEL_FOLDER_SIGNS = {"config.json", "adapter_config.json", "trainer_state.json"}
 
 Recognise = Callable[[str, FileSet], Format]
 ByName = dict[str, tuple[Format, Members]]
-
-
-class Listed(NamedTuple):
-    """A checkpoint in a folder, and whether the folder's state file names it as the latest."""
-
-    uri: str
-    latest: bool
 
 
 def locate(uri: str, files: FileSet, recognise: Recognise = registry.recognise) -> Location:
@@ -61,7 +53,7 @@ class _Search(NamedTuple):
             return self._in_folder(uri)
         folder, name = uris.split(uri)
         if stat and name in pointers.NAMES:
-            return self._in_folder(folder)
+            return self._in_folder(folder, by_pointer=True)
         if found := self._by_listing(uri):
             return found
         if stat:
@@ -110,14 +102,19 @@ class _Search(NamedTuple):
     def _file(self, uri: str) -> Location:
         return Location(self.recognise(uri, self.files), uri)
 
-    def _in_folder(self, folder: str) -> Location:
+    def _in_folder(self, folder: str, by_pointer: bool = False) -> Location:
         listing = store.entries(folder)
         names = set(file_names(listing))
-        for format in registry.FORMATS:
-            if format.recognises_folder(names):
-                return Location(format, folder)
-        if found := pointers.follow(folder, names, self.files, self._by_name):
-            return found
+        if format := registry.of_folder(listing):
+            return Location(format, folder)
+        try:
+            if found := pointers.follow(folder, names, self.files, self._by_name):
+                return found
+        except DataLossError as error:
+            if by_pointer or not (
+                pointers.is_a_note(error.uri) and checkpoints_among(folder, listing)
+            ):
+                raise
         choices = _likeliest(folder, names, checkpoints_among(folder, listing))
         if len(choices) > 1:
             message = f"this folder has several checkpoints; name one of {listed(choices)}"
@@ -125,18 +122,16 @@ class _Search(NamedTuple):
         pickles = (name for name in names if suffix_of(name) in registry.PICKLE_SUFFIXES)
         choice = choices[0] if choices else min(pickles, default=None)  # To say what that is.
         if choice is None:
-            for format in registry.FORMATS:
+            for format in registry.folder_formats():
                 if format.resembles_folder(folder, listing):
                     return Location(format, folder)
-            paths = {entry.name + "/" * entry.is_dir for entry in listing}
-            for format in registry.FORMATS:
-                if isinstance(format, FolderFormat) and format.has_lost_head(paths):
-                    raise format.lost_head(folder)
+            if headless := registry.of_headless_folder(listing):
+                raise headless.lost_head(folder)
             from fsio.checkpoint.formats import vacancy
 
             vacancy.require_vacant(folder)
             raise NotFoundError("this folder has no checkpoint", folder)
-        return self.anything(uris.join(folder, choice))
+        return self._by_name(uri := uris.join(folder, choice)) or self._file(uri)
 
     def _by_name(self, uri: str) -> Location | None:
         return self._by_head(uri) or self._by_listing(uri)
@@ -187,12 +182,3 @@ def _by_content(folder: str, names: list[str]) -> ByName:
 
 def _natural_order(name: str) -> list[str]:
     return [part.zfill(20) if part.isdigit() else part for part in re.split("([0-9]+)", name)]
-
-
-def checkpoints_in(folder: UriLike) -> list[Listed]:
-    """Returns the checkpoints in a folder, of any format, in the natural order of their names."""
-    folder = uris.expanded(folder)
-    listing = store.entries(folder)
-    latest = pointers.latest(folder, set(file_names(listing)))
-    found = {uris.join(folder, n): f for n, (f, _) in checkpoints_among(folder, listing).items()}
-    return [Listed(uri, uri in map(format.name_of, latest)) for uri, format in found.items()]

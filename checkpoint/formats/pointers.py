@@ -9,14 +9,13 @@ from fsio.checkpoint.formats import registry
 from fsio.checkpoint.formats.common.format import FolderFormat, Format, Location
 from fsio.checkpoint.formats.common.impostors import refuse_stand_in
 from fsio.checkpoint.formats.common.members import Members, starting_with
-from fsio.checkpoint.formats.registry import STATE_FILE
+from fsio.checkpoint.formats.registry import SAVED_MODEL_FILES, STATE_FILE
 from fsio.checkpoint.schema.policy import Policy
 from fsio.checkpoint.schema.table import Table
 from fsio.checkpoint.transfer.files import FileSet
 from fsio.errors import DataLossError, NotFoundError
 from fsio.plugin import Entry
 
-SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
 NAMES = frozenset({STATE_FILE, *SAVED_MODEL_FILES})
 
 _OP = rb'(?:\x12.|op\s*:\s*")'  # What starts a node's op, in binary and in text.
@@ -66,6 +65,16 @@ def follow(folder: str, names: Collection[str], files: FileSet, find: Find) -> L
             return found
     named = f"names {path!r}, which is not in its folder" if path else "names no checkpoint"
     raise DataLossError(f"this state file {named}; mend it, or name the checkpoint itself", uri)
+
+
+def is_a_note(uri: str | None) -> bool:
+    """Whether a file is a user's own text that merely has the state file's name."""
+    from fsio.checkpoint.formats import state_file
+
+    folder, name = uris.split(uri or "")
+    return (
+        name == STATE_FILE and (found := state_file.judge(folder)).is_foreign and not found.problem
+    )
 
 
 def _restores_variables(graph: str, files: FileSet) -> bool:

@@ -1,13 +1,20 @@
 """The list of formats, and the questions that are put to each in turn."""
 
 import contextlib
+from collections.abc import Iterable
 
 from fsio import uris
 from fsio.checkpoint.formats.bundle import Bundle, ObjectBundle
 from fsio.checkpoint.formats.common import impostors
 from fsio.checkpoint.formats.common.destination import Destination, Occupants
-from fsio.checkpoint.formats.common.format import Contents, Format, Specimen, suffix_of
-from fsio.checkpoint.formats.common.members import Member, Members, Role, starting_with
+from fsio.checkpoint.formats.common.format import (
+    Contents,
+    FolderFormat,
+    Format,
+    Specimen,
+    suffix_of,
+)
+from fsio.checkpoint.formats.common.members import Member, Members, Role, file_names, starting_with
 from fsio.checkpoint.formats.flax import Flax
 from fsio.checkpoint.formats.gguf import Gguf, GgufSplit
 from fsio.checkpoint.formats.hdf5 import Hdf5, KerasArchive
@@ -49,9 +56,15 @@ FORMATS: list[Format] = [
 
 STATE_FILE = "checkpoint"
 """The file that lists a run's steps. It takes no name from a checkpoint beside it."""
+SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
 PICKLE_SUFFIXES = frozenset({".bin", ".pickle", ".pkl", ".pt", ".pth"})
 _NO_CHECKPOINT = (DataLossError, InvalidArgumentError, NotFoundError)
 _NOT_WRITTEN = {".gguf", ".msgpack", ".onnx", ".pb", ".pickle", ".pkl", ".tflite"}
+
+
+def folder_formats() -> list[FolderFormat]:
+    """Returns those whose checkpoints are folders."""
+    return [format for format in FORMATS if isinstance(format, FolderFormat)]
 
 
 def by_suffix(uri: str) -> Format | None:
@@ -73,6 +86,18 @@ def owner_of(uri: str) -> str:
     """Returns the name of the checkpoint that a file seems to be part of, or else `uri` itself."""
     claimed = claim(uris.split(uri)[1])
     return uris.beside(uri, claimed[1].checkpoint) if claimed else uri
+
+
+def of_folder(listing: Iterable[Entry]) -> Format | None:
+    """Returns the format of a folder with these entries, if it is itself a checkpoint."""
+    names = set(file_names(listing))
+    return next((format for format in folder_formats() if format.recognises_folder(names)), None)
+
+
+def of_headless_folder(listing: list[Entry]) -> FolderFormat | None:
+    """Returns the format whose data is in a folder that is no checkpoint."""
+    paths = {entry.name + "/" * entry.is_dir for entry in listing}
+    return next((format for format in folder_formats() if format.has_lost_head(paths)), None)
 
 
 def recognise(uri: str, files: FileSet) -> Format:
@@ -144,7 +169,7 @@ def named(name: str, listing: list[Entry]) -> dict[Format, Members]:
 def _survey(name: str) -> Occupants:
     listing, base = neighbours(name), uris.split(name)[1]
     by_head = {
-        members.head or name + (format.head_end or ""): members
+        members.head or name + (format.head_end or ""): format.without_shared(members)
         for format, members in named(name, listing).items()
         if not members.is_doubtful
     }
@@ -163,17 +188,29 @@ def for_saving(uri: str, name: str | None = None) -> Format:
     suffixes = [suffix for format in written.values() for suffix in format.suffixes]
     choices = f"use {', '.join(suffixes)}, or a plain prefix such as 'model' for a bundle"
     base = uris.split(uri)[1]
-    if base in ("", ".", ".."):
-        raise InvalidArgumentError(f"this is a directory; name a file inside it: {choices}", uri)
-    if DEFAULT.member(base.lower()):
-        raise InvalidArgumentError(f"this names one file of a bundle; {choices}", uri)
     if name is not None and name not in written:
         raise InvalidArgumentError(f"format={name!r} is not one of {', '.join(written)}", uri)
     headed = (f for f in FORMATS if f.head_end and base.endswith(f.head_end))
     asked = by_suffix(uri) or next(headed, DEFAULT)
+    format = written.get(name or asked.name, DEFAULT)
+    if problem := name_problem(base, is_file=bool(format.suffixes)):
+        raise InvalidArgumentError(f"{problem}; {choices}", uri)
     if name is None and (asked.name not in written or suffix_of(uri) in _NOT_WRITTEN):
         raise InvalidArgumentError(f"fsio does not save to a {suffix_of(uri)} file; {choices}", uri)
-    return written[name or asked.name]
+    return format
+
+
+def name_problem(name: str, is_file: bool) -> str | None:
+    """Says why a new checkpoint of that name would be taken for something else."""
+    if name in ("", ".", ".."):
+        return "this is a directory, and a name inside it is needed"
+    if DEFAULT.member(name.lower()):
+        return "this names one file of a bundle"
+    if TEMPORARY in name:
+        return f"{TEMPORARY!r} marks what an unfinished save has left"
+    is_part = not by_suffix(name) and (claimed := claim(name)) and claimed[1].role is Role.DATA
+    is_head = name in SAVED_MODEL_FILES or any(name in format.heads for format in folder_formats())
+    return "another format has a file of this name" if is_file and (is_part or is_head) else None
 
 
 def check_writable(format: Format, contents: Contents) -> None:

@@ -32,7 +32,7 @@ _SIGNATURES = (_MANAGED, _MANAGED_UNDER_INHERITED_NAME)
 _log = logging.getLogger("fsio")
 
 
-class Claim(NamedTuple):
+class StateFile(NamedTuple):
     """What the file called `checkpoint` says about its folder."""
 
     name: str | None = None
@@ -55,34 +55,34 @@ class Claim(NamedTuple):
         return not self.is_foreign and self.name in (None, name)
 
 
-def read_claim(folder: str) -> Claim:
+def judge(folder: str) -> StateFile:
     """Judges whatever has the state file's name."""
     uri = uris.join(folder, STATE_FILE)
     try:
         found = store.find(uri)
         if found is None or found.is_dir:
-            return Claim(is_foreign=found is not None)
-        return _judge(uri, found.size)._replace(version=found.version)
+            return StateFile(is_foreign=found is not None)
+        return _by_content(uri, found.size)._replace(version=found.version)
     except NotFoundError:
-        return Claim()
+        return StateFile()
     except PermissionDeniedError:
-        return Claim(is_foreign=True, problem="may not be read")
+        return StateFile(is_foreign=True, problem="may not be read")
 
 
-def _judge(uri: str, size: int) -> Claim:
+def _by_content(uri: str, size: int) -> StateFile:
     head = store.read_small(uri, _HEAD_BYTES, cut=True)[1] if size else b""
     if size <= _HEAD_BYTES and _FIRST_FIELD.startswith(head.strip(b"\0 \t\r\n")):
-        return Claim(problem="is empty or cut short")
+        return StateFile(problem="is empty or cut short")
     if not _ANY_FIELD.search(head):
         is_text = b"\0" not in head and "\ufffd" not in head.decode(errors="replace")[:-1]
-        return Claim(is_foreign=True, problem=None if is_text else "is not a state file")
+        return StateFile(is_foreign=True, problem=None if is_text else "is not a state file")
     try:
         state = read_state(uri)
     except DataLossError:
-        return Claim(problem="is malformed")
+        return StateFile(problem="is malformed")
     newest = split_step(state.model_checkpoint_path)
     if newest is None:
-        return Claim(is_foreign=True, problem=f"names {state.model_checkpoint_path!r}")
+        return StateFile(is_foreign=True, problem=f"names {state.model_checkpoint_path!r}")
     paths = [*state.all_model_checkpoint_paths, state.model_checkpoint_path]
     stamps = (at if math.isfinite(at) else None for at in state.all_model_checkpoint_timestamps)
     times: dict[int, float | None] = {}
@@ -90,7 +90,7 @@ def _judge(uri: str, size: int) -> Claim:
         at = next(stamps, None)
         if step and step[0] == newest[0]:
             times.setdefault(step[1], at)
-    return Claim(
+    return StateFile(
         newest[0], times, newest[1], is_inherited=state.last_preserved_timestamp != _MANAGED
     )
 
@@ -113,20 +113,20 @@ def read_state(uri: str) -> CheckpointState:
     return state
 
 
-def write_state(folder: str, claim: Claim) -> Claim:
-    """Lists the steps of `claim`, which rise. Returns it with the version that was written."""
+def write_state(folder: str, state: StateFile) -> StateFile:
+    """Lists the steps of `state`, which rise. Returns it with the version that was written."""
     # By hand, as protobuf's printer would take longer than a small save.
-    name = str(claim.name).translate(_ESCAPES)
+    name = str(state.name).translate(_ESCAPES)
     lines = [
-        f'model_checkpoint_path: "{name}-{max(claim.times)}"',
-        *(f'all_model_checkpoint_paths: "{name}-{number}"' for number in claim.times),
-        *(f"all_model_checkpoint_timestamps: {at!r}" for at in claim.times.values()),
-        f"last_preserved_timestamp: {_SIGNATURES[claim.is_inherited]}\n",
+        f'model_checkpoint_path: "{name}-{max(state.times)}"',
+        *(f'all_model_checkpoint_paths: "{name}-{number}"' for number in state.times),
+        *(f"all_model_checkpoint_timestamps: {at!r}" for at in state.times.values()),
+        f"last_preserved_timestamp: {_SIGNATURES[state.is_inherited]}\n",
     ]
     uri = uris.join(folder, STATE_FILE)
-    options = WriteOptions(create_only=claim.version is None, durable=True, replace_link=True)
+    options = WriteOptions(create_only=state.version is None, durable=True, replace_link=True)
     store.put(uri, ["\n".join(lines).encode()], options)
-    return claim._replace(version=store.stat(uri).version)
+    return state._replace(version=store.stat(uri).version)
 
 
 def split_step(path: str) -> tuple[str, int] | None:
@@ -161,5 +161,7 @@ def candidates(folder: str, path: str) -> list[str]:
     A path is often stale: absolute, from Windows, or from before the folder was moved.
     """
     parts = re.split(r"[/\\]", path)
+    if path and parts[-1] in ("", "."):  # The prefix was a folder's name with its slash.
+        return [uris.join(folder, "")]
     names = dict.fromkeys(["/".join(part for part in parts if part != "."), parts[-1]])
     return [uris.safe_join(folder, name) for name in names if uris.path_problem(name) is None]

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 
 from fsio import store, uris
 from fsio.checkpoint.formats import registry
-from fsio.checkpoint.formats.common.members import Role, file_names
+from fsio.checkpoint.formats.common.members import Role
 from fsio.errors import (
     DataLossError,
     FailedPreconditionError,
@@ -27,15 +27,19 @@ _MOST_LISTINGS = 48
 _WORD = "model|weight|param|ckpt|checkpoint|snapshot|state|step|epoch|iter|last|latest|best"
 _CHECKPOINT_FILE = re.compile(
     rf"""
-      .*\.(ckpt|safetensors|distcp|keras|gguf|nemo|pdparams|pth|pth\.tar)
+      .*\.(nemo|pdparams|pth\.tar)
     | (?!.*(data|vocab|token|cache|sample)).*\.(pt|h5|hdf5|msgpack)
     | (.*({_WORD}).*|[0-9]+)\.(pt|h5|hdf5|msgpack|bin|pkl|pickle|npz|tar|zip|eqx|index)
-    | .*\.(safetensors|bin)\.index\.json | .*\.data-[0-9]+-of-[0-9]+ | saved_model\.pb(txt)?
-    | .*\.ckpt-[0-9]+(-[0-9]+-of-[0-9]+)? | (checkpoint|ckpt)[-_][0-9]+  # TensorFlow 1, Flax.
+    | saved_model\.pb(txt)? | .*\.ckpt(-[0-9]+)?(-[0-9]+-of-[0-9]+)? | (checkpoint|ckpt)[-_][0-9]+
     | \.metadata | trainer_state\.json | latest_checkpointed_iteration\.txt
     | (?-i:_CHECKPOINT_METADATA|_METADATA) | manifest\.ocdbt | \.zarray  # Orbax.
     """,
     re.IGNORECASE | re.VERBOSE | re.DOTALL,
+)
+# Whatever a format claims counts as well, unless data has such names too.
+_DOUBTFUL = re.compile(
+    r".*(\.(pt|h5|hdf5|msgpack|bin|npy|npz|index|meta)|(?<!\.data)-[0-9]{5}-of-[0-9]+)",
+    re.IGNORECASE | re.DOTALL,
 )
 _LOG = re.compile(r".*\.(png|jpe?g|gif|wav|mp[34]|log|csv|html)|events\.out\..*", re.IGNORECASE)
 _STEP_FOLDER = re.compile(r"(checkpoint|ckpt|global_step|step|epoch|iter)[-_=]?[0-9]+/")
@@ -118,8 +122,7 @@ def _checkpoints_under(folder: str, known: Callable[[str], object]) -> Iterator[
         is_step = _STEP_FOLDER.fullmatch(parent) and not all(
             _LOG.fullmatch(e.name) for e in entries
         )
-        names = set(file_names(entries))
-        if is_step or (parent and any(f.recognises_folder(names) for f in registry.FORMATS)):
+        if is_step or (parent and registry.of_folder(entries)):
             yield parent
         unfinished = {registry.owner_of(e.name) for e in entries if _is_staged(e)}
         for entry in entries:
@@ -129,7 +132,10 @@ def _checkpoints_under(folder: str, known: Callable[[str], object]) -> Iterator[
                 is_leftover = _is_staged(entry) or (
                     is_data and registry.owner_of(name) in unfinished
                 )
-                if _CHECKPOINT_FILE.fullmatch(name) and not (is_leftover or name[:2] == "._"):
+                is_known = claimed and not _DOUBTFUL.fullmatch(name)
+                if (is_known or _CHECKPOINT_FILE.fullmatch(name)) and not (
+                    is_leftover or name[:2] == "._"
+                ):
                     yield parent + name
                 elif entry.is_link and "." not in name and _unlikeliness(name) <= 2:
                     _require_no_obstacle(uris.join(folder, parent + name), may_be_file=True)

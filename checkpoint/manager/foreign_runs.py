@@ -64,17 +64,11 @@ class _Candidate(NamedTuple):
 def list_steps(folder: str) -> list[Step]:
     """Describes the steps, oldest first, reading only metadata."""
     listing = _entries(folder)
-    if is_checkpoint(listing):
+    if registry.of_folder(listing):
         return []
     return _describe_all([*_numbered(folder, listing)], _numbered_step) or _describe_all(
         [*_lightning(folder, listing, _LIGHTNING_WAY, 0)], _lightning_step
     )
-
-
-def is_checkpoint(listing: list[Entry]) -> bool:
-    """Whether a folder with these entries is itself a checkpoint."""
-    names = set(file_names(listing))
-    return any(format.recognises_folder(names) for format in registry.FORMATS)
 
 
 def checkpoint_folders(folder: str, listing: list[Entry]) -> list[str]:
@@ -84,7 +78,7 @@ def checkpoint_folders(folder: str, listing: list[Entry]) -> list[str]:
 
     def look(uri: str) -> None:
         with contextlib.suppress(PermissionDeniedError):  # Such as `lost+found`.
-            if is_checkpoint(_entries(uri)):
+            if registry.of_folder(_entries(uri)):
                 found.add(uri)
 
     if len(inside) <= _MOST_SUBFOLDERS:
@@ -147,11 +141,10 @@ def _numbered_step(candidate: _Candidate) -> Step | None:
         return _step(candidate, number, {}, _damage([uri]))
     listing = store.entries(uri)
     names = file_names(listing)
-    is_whole = is_checkpoint(listing) or any(
-        format.resembles_folder(uri, listing) for format in registry.FORMATS
-    )
+    formats = registry.folder_formats()
+    is_whole = registry.of_folder(listing) or any(f.resembles_folder(uri, listing) for f in formats)
     parts = [uri] if is_whole else checkpoint_folders(uri, listing)
-    records = [*filter(None, (format.step_record(uri, listing) for format in registry.FORMATS))]
+    records = [*filter(None, (format.step_record(uri, listing) for format in formats))]
     if _TRAINER_STATE in names:
         history = read_state(uri, _TRAINER_STATE, listing).get("log_history")
         records.insert(0, StepRecord(_logged(history, number)))

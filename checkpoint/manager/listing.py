@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from fsio import directories, parallel, store, uris
 from fsio.checkpoint.access.loading import open
-from fsio.checkpoint.formats import registry
-from fsio.checkpoint.formats.common.format import FolderFormat
-from fsio.checkpoint.formats.locate import checkpoints_in
-from fsio.checkpoint.formats.pointers import SAVED_MODEL_FILES
+from fsio.checkpoint.formats import pointers, registry
+from fsio.checkpoint.formats.common.members import file_names
+from fsio.checkpoint.formats.locate import checkpoints_among
+from fsio.checkpoint.formats.registry import SAVED_MODEL_FILES
 from fsio.checkpoint.manager import foreign_runs
 from fsio.checkpoint.manager.steps import Step, own_steps
 from fsio.errors import (
@@ -57,7 +57,8 @@ def list_steps(directory: UriLike, name: str | None = None) -> list[Step]:
 def describe_folder(directory: UriLike) -> list[Described]:
     """Returns the checkpoints of a run and then any others, reading only their metadata."""
     folder = uris.expanded(directory)
-    listed, steps = checkpoints_in(folder), list_steps(folder)
+    listing, steps = store.entries(folder), list_steps(folder)
+    listed = {uris.join(folder, n): f for n, (f, _) in checkpoints_among(folder, listing).items()}
     found = {
         s.uri: Described(s.uri, s.number, s.time or None, s.nbytes, s.metrics, s.problem)
         for s in steps
@@ -71,14 +72,14 @@ def describe_folder(directory: UriLike) -> list[Described]:
         except (DataLossError, InvalidArgumentError, NotFoundError, UnimplementedError) as error:
             found[uri] = Described(uri, problem=str(error))
 
-    listing = store.entries(folder)
     inner = foreign_runs.checkpoint_folders(folder, listing)
     if any(entry.name == _PIPELINE for entry in listing):
         inner = [*_under(folder)]
     known = {*found, uris.join(folder, foreign_runs.TRAINER_OPTIONS)}
-    others = [uri for uri in dict.fromkeys([*(i.uri for i in listed), *inner]) if uri not in known]
+    others = [uri for uri in dict.fromkeys([*listed, *inner]) if uri not in known]
     parallel.for_each(describe, others, store.tuning(folder).concurrency)
-    latest = next((item.uri for item in listed if item.latest), None)
+    stated = pointers.latest(folder, file_names(listing))
+    latest = next((uri for uri, f in listed.items() if uri in map(f.name_of, stated)), None)
     if latest is None or found[latest].problem:
         latest = next((step.uri for step in reversed(steps) if not step.problem), latest)
     runs_first = [*(step.uri for step in steps), *others]
@@ -95,7 +96,7 @@ def checkpoints_under(uri: str) -> dict[str, str | None]:
 
 def _under(folder: str) -> dict[str, str | None]:
     listing = store.entries(folder)
-    if foreign_runs.is_checkpoint(listing):
+    if registry.of_folder(listing):
         return {folder: None}
     found: dict[str, str | None] = {}
     steps = {step.uri: step.problem for step in list_steps(folder)}
@@ -106,10 +107,9 @@ def _under(folder: str) -> dict[str, str | None]:
         if is_its_own or not inside:
             found[uri] = problem
     is_model = any(entry.name in SAVED_MODEL_FILES for entry in listing)
-    others = dict.fromkeys([*[folder] * is_model, *(item.uri for item in checkpoints_in(folder))])
-    paths = {entry.name + "/" * entry.is_dir for entry in listing}
-    formats = (format for format in registry.FORMATS if isinstance(format, FolderFormat))
-    if not (found or others) and any(format.has_lost_head(paths) for format in formats):
+    listed = (uris.join(folder, name) for name in checkpoints_among(folder, listing))
+    others = dict.fromkeys([*[folder] * is_model, *listed])
+    if not (found or others) and registry.of_headless_folder(listing):
         return {folder: None}
     others |= dict.fromkeys(foreign_runs.checkpoint_folders(folder, listing))
     for name in sorted(entry.name for entry in listing if entry.is_dir and not entry.is_link):

@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import re
 import threading
 from collections.abc import Mapping
 from typing import Any, Self, SupportsIndex
@@ -32,6 +33,11 @@ from fsio.errors import (
 from fsio.uris import UriLike
 
 _log = logging.getLogger("fsio")
+
+
+def _is_plain(name: str) -> bool:
+    is_odd = uris.path_problem(name) or registry.name_problem(f"{name}-0", is_file=False)
+    return not (is_odd or re.search(r"[/\\\ud800-\udfff]", name))
 
 
 class Manager:
@@ -66,7 +72,7 @@ class Manager:
         group: Group | None = None,
         name: str | None = None,
     ) -> None:
-        if name is not None and (uris.path_problem(name) or "/" in name or "\\" in name):
+        if name is not None and not _is_plain(name):
             raise InvalidArgumentError(f"name={name!r} must be a plain file name")
         self.directory = resolved_now(directory)
         self._retention = Retention(keep_last, keep_every, keep_best, minimize, maximize)
@@ -200,7 +206,9 @@ class Manager:
                 is_vacant = not overwrite and number not in upkeep.listing.taken
                 prepared.write(overwrite, is_vacant=is_vacant, is_step=True)
             except ResourceExhaustedError:
-                if team.size > 1 or not upkeep.delete_unfinished(number):
+                if team.size > 1 or not (
+                    upkeep.delete_unfinished(number) | upkeep.delete_damaged(number)
+                ):
                     raise
                 prepared.write(overwrite, is_step=True)
         except Exception as failure:

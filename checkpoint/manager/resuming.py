@@ -107,14 +107,14 @@ class Resumer:
 
     def _require_no_run(self, listing: Listing) -> None:
         """A manager that was given a name expects runs of other names beside its own."""
-        claim = listing.claim
-        if claim.problem:
-            kind = FailedPreconditionError if claim.is_foreign else DataLossError
-            message = f"this {claim.problem}, and the run has no step; to start afresh, remove it"
+        state = listing.state
+        if state.problem:
+            kind = FailedPreconditionError if state.is_foreign else DataLossError
+            message = f"this {state.problem}, and the run has no step; to start afresh, remove it"
             raise kind(message, uris.join(listing.folder, STATE_FILE))
-        if not self._named and claim.name not in (None, listing.name):
+        if not self._named and state.name not in (None, listing.name):
             raise FailedPreconditionError(
-                f"the run here is called {claim.name!r}; pass name={claim.name!r} to resume it, or "
+                f"the run here is called {state.name!r}; pass name={state.name!r} to resume it, or "
                 f"name={listing.name!r} to start another beside it",
                 listing.folder,
             )

@@ -8,7 +8,7 @@ import contextlib
 import itertools
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -17,7 +17,7 @@ from fsio.checkpoint.access.loading import open
 from fsio.checkpoint.formats import registry, state_file
 from fsio.checkpoint.formats.common.members import Role, marker_for
 from fsio.checkpoint.formats.registry import STATE_FILE
-from fsio.checkpoint.formats.state_file import GOING_BACK, STEP_NUMBER, Claim
+from fsio.checkpoint.formats.state_file import GOING_BACK, STEP_NUMBER, StateFile
 from fsio.checkpoint.formats.vacancy import require_store
 from fsio.checkpoint.manager.stamps import STAMP, Metrics
 from fsio.checkpoint.tools.verification import verify
@@ -38,6 +38,10 @@ DEFAULT_NAME = "ckpt"
 _HEAD_END = registry.DEFAULT.head_end
 _INDEX_IS_GONE = f"its {_HEAD_END} file is missing"
 _STEP_IS_GONE = "the state file lists it, but it is missing"
+_FEW_STEPS = 16
+
+_Look = Callable[[int, str], tuple[int, object]]
+"""Gives the size and the stamp of the step with that number and prefix."""
 
 
 class _StepFile(NamedTuple):
@@ -91,7 +95,7 @@ class Listing:
 
     folder: str
     name: str
-    claim: Claim
+    state: StateFile
     size: int = 0
     """How many names were listed."""
     numbers: list[int] = field(default_factory=list)
@@ -123,7 +127,7 @@ class Listing:
     @property
     def stated(self) -> dict[int, float | None]:
         """The steps that the state file lists, each with its time if it gives one."""
-        return dict(self.claim.times) if self.claim.name == self.name else {}
+        return dict(self.state.times) if self.state.name == self.name else {}
 
     @property
     def history(self) -> list[int]:
@@ -134,37 +138,37 @@ class Listing:
 def own_steps(folder: str, name: str | None) -> list[Step]:
     """Describes the steps called `name`: by default a nameless manager's, or the state file's."""
     listing = list_folder(folder, name)
-    if name is None and not listing.history and listing.claim.name:
-        listing = list_folder(listing.folder, listing.claim.name)
+    if name is None and not listing.history and listing.state.name:
+        listing = list_folder(listing.folder, listing.state.name)
     return describe(listing, listing.history)
 
 
 def list_folder(folder: str, name: str | None) -> Listing:
     """Finds the steps called `name`: by default `ckpt`, or what TensorFlow called them here."""
-    claim = state_file.read_claim(folder)  # First, so that it names nothing newer than the listing.
-    if name is None and claim.is_inherited and claim.name not in (None, DEFAULT_NAME):
-        inherited = _list_named(folder, str(claim.name), claim)
-        default = _list_named(folder, DEFAULT_NAME, claim)
+    state = state_file.judge(folder)  # First, so that it names nothing newer than the listing.
+    if name is None and state.is_inherited and state.name not in (None, DEFAULT_NAME):
+        inherited = _list_named(folder, str(state.name), state)
+        default = _list_named(folder, DEFAULT_NAME, state)
         return default if default.numbers else inherited
-    return _list_named(folder, name or DEFAULT_NAME, claim)
+    return _list_named(folder, name or DEFAULT_NAME, state)
 
 
-def _list_named(folder: str, name: str, claim: Claim) -> Listing:
+def _list_named(folder: str, name: str, state: StateFile) -> Listing:
     try:  # A disk reads every name anyway.
         entries = store.entries(folder, "" if store.capabilities(folder).local else f"{name}-")
     except (NotFoundError, NotDirectoryError):
         require_store(folder)
         entries = []
-    listing = Listing(folder, name, claim, len(entries))
+    listing = Listing(folder, name, state, len(entries))
     indexed, with_data = set(), set()
     numbered = re.compile(f"{re.escape(name)}-({STEP_NUMBER})")
     for entry in entries:
         if start := numbered.match(entry.name):
             listing.taken.add(int(start[1]))
         if entry.name == STATE_FILE and entry.is_link:
-            dangles = claim.version is None and not entry.is_dir
-            problem = "is a link to nothing" if dangles else claim.problem
-            listing.claim = claim._replace(is_foreign=True, problem=problem)
+            dangles = state.version is None and not entry.is_dir
+            problem = "is a link to nothing" if dangles else state.problem
+            listing.state = state._replace(is_foreign=True, problem=problem)
         elif entry.name.startswith(STATE_FILE + TEMPORARY):
             listing.staged_states.append(uris.join(folder, entry.name))
         if not entry.is_dir and (file := _step_file(entry.name)):
@@ -183,7 +187,7 @@ def _list_named(folder: str, name: str, claim: Claim) -> Listing:
                 listing.going_back = GoingBack(uris.join(folder, note["aside"]), int(note["step"]))
             listing.asides.add(note["aside"] if note else entry.name)
 
-    latest = claim.latest
+    latest = state.latest
     if not listing.going_back and latest is not None and latest < max(listing.stated, default=0):
         listing.going_back = listing.plan_going_back(latest)
 
@@ -224,7 +228,8 @@ def run_of(file_name: str) -> str | None:
 def describe(listing: Listing, wanted: Sequence[int]) -> list[Step]:
     """Reads the indexes of the `wanted` steps, and leaves out any that has gone meanwhile."""
     found: dict[int, Step] = {}
-    times = listing.stated if len(wanted) else {}
+    times, workers = listing.stated if len(wanted) else {}, _workers(listing.folder)
+    look = _by_sizes(listing) if workers == 1 and len(wanted) > _FEW_STEPS else _opened
 
     def read(number: int) -> None:
         prefix, time = listing.prefix(number), times.get(number)
@@ -232,19 +237,46 @@ def describe(listing: Listing, wanted: Sequence[int]) -> list[Step]:
             found[number] = Step(number, prefix, time or 0, problem=listing.lost[number])
             return
         with contextlib.suppress(NotFoundError):
-            found[number] = _describe(number, prefix, time)
+            found[number] = _describe(number, prefix, time, look)
 
-    parallel.for_each(read, wanted, _workers(listing.folder))
+    parallel.for_each(read, wanted, workers)
     return [found[number] for number in wanted if number in found]
 
 
-def _describe(number: int, prefix: str, stated_time: float | None) -> Step:
+def _opened(number: int, prefix: str) -> tuple[int, object]:
+    with open(prefix) as reader:
+        return sum(reader.files.values()), reader.metadata.get(STAMP)
+
+
+def _by_sizes(listing: Listing) -> _Look:
+    """A step is whole if its index is intact, and its files are sized as a whole step's."""
+    whole: set[object] = set()
+
+    def look(number: int, prefix: str) -> tuple[int, object]:
+        try:
+            manifest, table_size = registry.DEFAULT.glance(prefix)
+            sizes = {
+                f.removeprefix(prefix): store.stat(f).size for f in listing.files.get(number, ())
+            }
+        except Error:
+            return _opened(number, prefix)
+        nbytes, layout = sum(sizes.values()), frozenset((sizes | {_HEAD_END: table_size}).items())
+        if layout in whole:
+            return nbytes, manifest.metadata.get(STAMP)
+        found = _opened(number, prefix)
+        if found[0] == nbytes:  # Or else the listing has other files than the step's own.
+            whole.add(layout)
+        return found
+
+    return look
+
+
+def _describe(number: int, prefix: str, stated_time: float | None, look: _Look) -> Step:
     def unstamped_time() -> float:
         return stated_time or store.stat(prefix + _HEAD_END).mtime_ns / 1e9
 
     try:
-        with open(prefix) as reader:
-            nbytes, stamp = sum(reader.files.values()), reader.metadata.get(STAMP)
+        nbytes, stamp = look(number, prefix)
     except DataLossError as error:
         return Step(number, prefix, unstamped_time(), problem=str(error))
     except (InvalidArgumentError, ResourceExhaustedError, UnimplementedError):

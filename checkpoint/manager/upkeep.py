@@ -9,12 +9,12 @@ from collections.abc import Iterator
 from fsio import store, uris
 from fsio.checkpoint.formats import state_file
 from fsio.checkpoint.formats.registry import STATE_FILE
-from fsio.checkpoint.formats.state_file import Claim
+from fsio.checkpoint.formats.state_file import StateFile
 from fsio.checkpoint.manager import steps
 from fsio.checkpoint.manager.retention import Retention, Sieve
 from fsio.checkpoint.manager.steps import DEFAULT_NAME, Listing, Step
 from fsio.directories import remove_files
-from fsio.errors import Error, printable, redacted
+from fsio.errors import AlreadyExistsError, Error, NotFoundError, printable, redacted
 from fsio.plugin import WriteOptions
 
 _MOST_STATED = 100
@@ -79,10 +79,10 @@ class Upkeep:
 
     def _is_state_changed(self) -> bool:
         listing = self.listing
-        if not listing.claim.admits(listing.name):
+        if not listing.state.admits(listing.name):
             return False
         found = store.find(uris.join(self._folder, STATE_FILE))
-        return (found.version if found else None) != listing.claim.version
+        return (found.version if found else None) != listing.state.version
 
     def best_step(self) -> int | None:
         """Returns the run's sound step with the best value of the metric."""
@@ -128,7 +128,7 @@ class Upkeep:
         unsettled = {n for n in listing.unsettled - listing.lost.keys() - {sparing} if n <= last}
         leftovers = unsettled.difference(listing.numbers)
         steps.delete_unfinished(listing, self._unlinked(leftovers))
-        remove_files(listing.staged_states if listing.claim.admits(listing.name) else [])
+        remove_files(listing.staged_states if listing.state.admits(listing.name) else [])
         steps.delete_staged(listing, unsettled - leftovers)
 
     def _finish_going_back(self) -> None:
@@ -153,6 +153,25 @@ class Upkeep:
         unacknowledged = {n for n in listing.lost if stated and n > max(stated)}
         found = unacknowledged | (listing.unsettled & {number}) - set(listing.numbers)
         steps.delete_unfinished(listing, self._unlinked(found))
+        return bool(found)
+
+    def delete_damaged(self, number: int) -> bool:
+        """Frees the damaged steps that `number` replaces or that would expire. Says if any were."""
+        listing, retention = self.relist(), self._retention
+        if self.proven not in listing.numbers or self.proven in self.damaged:
+            return False
+
+        def may_go(n: int) -> bool:
+            is_own = n in listing.stated or bool(n in self.damaged and self._look_into([n]))
+            return n == number or (is_own and retention.deletes and not retention.is_milestone(n))
+
+        suspects = filter(may_go, self.damaged.intersection(listing.numbers))
+        found = {n for n in suspects if steps.is_damaged(listing.prefix(n))}
+        found = self._unlinked(found | {n for n in listing.lost if listing.files[n] and may_go(n)})
+        for n in found:
+            _log.warning("Deleting step %d, which is damaged, to make room for step %d.", n, number)
+        steps.delete(listing, found)
+        self.forget_listing()
         return bool(found)
 
     def note(self, step: Step) -> None:
@@ -270,8 +289,8 @@ class Upkeep:
     def _write_state(self) -> None:
         """Leaves alone another run's state file, and anything else of that name."""
         listing = self.listing
-        if not listing.claim.admits(listing.name):
-            if listing.claim.is_foreign and not self._has_warned:
+        if not listing.state.admits(listing.name):
+            if listing.state.is_foreign and not self._has_warned:
                 self._has_warned = True
                 uri = printable(redacted(uris.join(self._folder, STATE_FILE)))
                 _log.warning("%s is not ours to replace, so this run has no state file.", uri)
@@ -281,17 +300,19 @@ class Upkeep:
             self._seen = None
             return
         is_inherited = self._given_name is None and listing.name != DEFAULT_NAME
-        times, version = dict(self._newest), listing.claim.version
-        claim = Claim(listing.name, times, is_inherited=is_inherited, version=version)
+        times, version = dict(self._newest), listing.state.version
+        state = StateFile(listing.name, times, is_inherited=is_inherited, version=version)
         time.sleep(self.seconds_to_wait())
         try:
-            listing.claim = state_file.write_state(self._folder, claim)
+            listing.state = state_file.write_state(self._folder, state)
             self._seen = _witness(listing)
+        except (AlreadyExistsError, NotFoundError):
+            self._saves_until_listing = 0  # Another manager got in, and its file will do for now.
         finally:
             self._next_rewrite = time.monotonic() + store.tuning(self._folder).rewrite_seconds
 
 
 def _witness(listing: Listing) -> object:
     """Returns what changes when a manager goes back or saves."""
-    claim = listing.claim
-    return claim.version if claim.admits(listing.name) else frozenset(listing.asides)
+    state = listing.state
+    return state.version if state.admits(listing.name) else frozenset(listing.asides)

@@ -8,7 +8,7 @@ from fsio.checkpoint.access.reader import Reader, with_reader
 from fsio.checkpoint.formats import pointers, registry
 from fsio.checkpoint.formats.common.destination import already_exists
 from fsio.checkpoint.formats.common.format import FolderFormat, Original, cannot_swap, suffix_of
-from fsio.checkpoint.formats.common.members import file_names
+from fsio.checkpoint.formats.common.members import Members, file_names
 from fsio.checkpoint.formats.locate import checkpoints_among, require_direct
 from fsio.checkpoint.schema.policy import DEFAULT
 from fsio.checkpoint.tools import removal
@@ -18,10 +18,15 @@ from fsio.errors import (
     FailedPreconditionError,
     InvalidArgumentError,
     NotFoundError,
+    PermissionDeniedError,
+    UnimplementedError,
 )
 from fsio.plugin import Entry, WriteOptions
 from fsio.progress import Meter, Progress
 from fsio.uris import UriLike
+
+_UNLISTED = (UnimplementedError, PermissionDeniedError)
+"""How a web server, or a bucket that only lets files be read, answers a listing."""
 
 
 def copy(
@@ -57,6 +62,10 @@ def _copy(
         raise NotFoundError("this model has no variables", reader.uri)
     if store.is_same_name(name, target):
         raise InvalidArgumentError("the source and the target are the same", target)
+    base = uris.split(target)[1]
+    problem = registry.name_problem(base, is_file=format.head_end == "")
+    if problem and base != uris.split(name)[1] and not isinstance(format, FolderFormat):
+        raise InvalidArgumentError(f"{problem}; choose another name", target)
     is_renamed = format.head_end != "" and suffix_of(target) != suffix_of(name)
     if is_renamed and registry.for_saving(target).name not in (format.name, registry.DEFAULT.name):
         message = f"this name is not for {format.name}; use convert to change the format"
@@ -71,7 +80,10 @@ def _copy(
     def copy_file(source: str, copy: str, options: WriteOptions) -> None:
         store.copy(source, copy, options, share, meter.share(reader.files.get(source, 0)))
 
-    members = format.members(reader.uri, registry.neighbours(name))
+    try:
+        members = format.members(reader.uri, registry.neighbours(name))
+    except _UNLISTED:
+        members = Members(extras=[name + e for e in format.extra_ends if store.find(name + e)])
     folder = name if isinstance(format, FolderFormat) else uris.split(reader.table.files[0])[0]
     require_direct(reader.asked, reader.location)
     for file in {*reader.files, *members.files}:
@@ -80,7 +92,7 @@ def _copy(
     old_extras = [target + end for end in format.extra_ends if store.find(target + end)]
     if old_extras and not overwrite:
         raise already_exists(target)
-    format.copy(Original(reader.uri, reader.table.files, read, copy_file), destination)
+    format.copy(Original(reader.uri, reader.table.files, members, read, copy_file), destination)
     extras = {target + end: name + end for end in format.extra_ends if name + end in members.extras}
     for extra, file in extras.items():
         store.copy(file, extra, destination.terms_of_extras().replacing())
@@ -154,6 +166,7 @@ def copy_folder(
         raise already_exists(uris.join(target, min(taken)))
     for folder in _folder_checkpoints(existing) & _folder_checkpoints(tree.entries):
         raise cannot_swap(uris.join(target, folder))
+    _require_no_later_step(tree.entries, source, existing, target)
     tree.make_folders()
     left = {name: file.size for name, file in tree.files.items()}
     for name, files in replaced.items():
@@ -163,6 +176,16 @@ def copy_folder(
     options = functools.partial(WriteOptions, create_only=not overwrite, replace_link=True)
     for stage in range(3):
         tree.copy_files([name for name in left if _stage(name) == stage], options)
+
+
+def _require_no_later_step(tree: list[Entry], source: str, old: list[Entry], target: str) -> None:
+    """A run resumes from its highest step, so one that stayed in the target would hide the copy."""
+    ours, theirs = _by_folder(tree), _by_folder(old)
+    for folder in ours.keys() & theirs.keys():
+        run, names = uris.join(source, folder), file_names(ours[folder])
+        if pointers.latest(run, names) != pointers.latest(run, names + file_names(theirs[folder])):
+            message = "this has a later step than the source; remove that, or use another folder"
+            raise FailedPreconditionError(message, uris.join(target, folder))
 
 
 def _by_folder(entries: list[Entry]) -> dict[str, list[Entry]]:
@@ -175,10 +198,7 @@ def _by_folder(entries: list[Entry]) -> dict[str, list[Entry]]:
 
 def _folder_checkpoints(entries: list[Entry]) -> set[str]:
     """Returns the folders that are themselves checkpoints, which a copy must not merge."""
-    names = {folder: set(file_names(listing)) for folder, listing in _by_folder(entries).items()}
-    return {
-        path for path in names if any(f.recognises_folder(names[path]) for f in registry.FORMATS)
-    }
+    return {path for path, listing in _by_folder(entries).items() if registry.of_folder(listing)}
 
 
 def _checkpoints_under(top: str, entries: list[Entry]) -> dict[str, list[str]]:
@@ -205,9 +225,13 @@ def is_prefix(uri: str) -> bool:
     if uri.endswith("/") or (found and found.is_dir) or is_member:
         return False
     with contextlib.suppress(NotFoundError, InvalidArgumentError, DataLossError):
-        if found is None or _has_several_files(uri):
-            _, members = removal.holdings(uri)[0]
-            return found is None or len(members.files) > 1
+        try:
+            if found is None or _has_several_files(uri):
+                return len(removal.holdings(uri)[0][1].files) > bool(found)
+        except _UNLISTED:
+            if found is None or registry.by_suffix(uri):
+                with contextlib.suppress(UnimplementedError), Reader(uri, DEFAULT) as reader:
+                    return len(reader.files) > bool(found)
     return False
 
 

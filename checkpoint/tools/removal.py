@@ -1,12 +1,12 @@
 """Which files make up a checkpoint, and `remove`."""
 
-from fsio import directories, store, uris
+from fsio import directories, links, store, uris
 from fsio.checkpoint.formats import registry
-from fsio.checkpoint.formats.common.format import FolderFormat, Location
+from fsio.checkpoint.formats.common.format import Location
 from fsio.checkpoint.formats.common.members import Members, file_names
 from fsio.checkpoint.formats.locate import locate, require_direct
 from fsio.checkpoint.transfer.files import FileSet
-from fsio.errors import DataLossError, NotFoundError
+from fsio.errors import DataLossError, InvalidArgumentError, NotFoundError
 from fsio.plugin import TEMPORARY
 from fsio.uris import UriLike
 
@@ -33,7 +33,23 @@ def files_of(uri: UriLike) -> list[str]:
 
 
 def holdings(uri: str) -> Holdings:
-    """Returns the checkpoint that `uri` means, and then those that it hides under its name."""
+    """Returns the checkpoint that `uri` means, and then those that it hides under its name.
+
+    A link to a folder, such as `latest`, holds nothing but itself.
+    """
+    found, link = _holdings(uri), uris.strip_slashes(uri)
+    location, members = found[0]
+    if not (members.files[0].startswith(f"{link}/") and links.is_link(link)):
+        return found
+    if location.name != link:
+        message = (
+            f"this is a link to a folder; name {location.name}, or use fsio.remove on the link"
+        )
+        raise InvalidArgumentError(message, link)
+    return [(location, Members(link))]
+
+
+def _holdings(uri: str) -> Holdings:
     try:
         with FileSet() as files:
             location = locate(uri, files, registry.recognise_damaged)
@@ -71,9 +87,9 @@ def _headless_folder(uri: str) -> Holdings:
     if not directories.isdir(uri):
         return []
     names, found = file_names(store.entries(uri)), []
-    for format in registry.FORMATS:
-        if isinstance(format, FolderFormat) and (paths := format.remains(uri)):
-            marks = tuple(head + TEMPORARY for head in (format.head_end[1:], *format.other_heads))
+    for format in registry.folder_formats():
+        if paths := format.remains(uri):
+            marks = tuple(head + TEMPORARY for head in format.heads)
             paths += [name for name in names if name.startswith(marks)]
             found.append((Location(format, uri), Members(None, [uris.join(uri, p) for p in paths])))
     return found

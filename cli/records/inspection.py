@@ -9,7 +9,7 @@ from fsio import uris
 from fsio.checkpoint import Policy
 from fsio.checkpoint.formats import registry
 from fsio.checkpoint.formats.locate import locate
-from fsio.checkpoint.formats.pointers import SAVED_MODEL_FILES
+from fsio.checkpoint.formats.registry import SAVED_MODEL_FILES
 from fsio.checkpoint.transfer.files import FileSet
 from fsio.cli.records import listing
 from fsio.cli.records.listing import Listing, Scope

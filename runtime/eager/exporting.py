@@ -4,8 +4,8 @@ import os
 from collections.abc import Mapping
 
 from fsio import store, uris
-from fsio.checkpoint.formats.pointers import SAVED_MODEL_FILES
 from fsio.checkpoint.formats.registry import DEFAULT as DEFAULT_FORMAT
+from fsio.checkpoint.formats.registry import SAVED_MODEL_FILES
 from fsio.checkpoint.schema import dtypes
 from fsio.checkpoint.transfer.sources import ArraySource, Source
 from fsio.directories import remove_files

@@ -9,7 +9,7 @@ from google.protobuf.message import DecodeError
 import fsio
 from fsio import store, uris
 from fsio.checkpoint.formats import registry, state_file
-from fsio.checkpoint.formats.pointers import SAVED_MODEL_FILES
+from fsio.checkpoint.formats.registry import SAVED_MODEL_FILES
 from fsio.checkpoint.schema.names import listed
 from fsio.checkpoint.schema.policy import Policy
 from fsio.checkpoint.schema.protos.graph_pb2 import GraphDef

@@ -12,8 +12,8 @@ from fsio import store, uris
 from fsio.checkpoint.access.reader import Reader, with_reader
 from fsio.checkpoint.formats import registry
 from fsio.checkpoint.formats.common.format import Contents
-from fsio.checkpoint.formats.pointers import SAVED_MODEL_FILES
 from fsio.checkpoint.formats.registry import DEFAULT as DEFAULT_FORMAT
+from fsio.checkpoint.formats.registry import SAVED_MODEL_FILES
 from fsio.checkpoint.schema import dtypes
 from fsio.checkpoint.schema.manifest import Manifest
 from fsio.checkpoint.schema.policy import Policy

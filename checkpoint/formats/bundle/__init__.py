@@ -7,9 +7,10 @@ from fsio.checkpoint.formats.bundle.names import INDEX, MEMBER_SUFFIX, data_file
 from fsio.checkpoint.formats.common import claims, sstable
 from fsio.checkpoint.formats.common.destination import Destination, Terms
 from fsio.checkpoint.formats.common.format import Contents, Format, Original
-from fsio.checkpoint.formats.common.members import Member, Members, Role, starting_with
+from fsio.checkpoint.formats.common.members import Member, Members, Role
 from fsio.checkpoint.schema import tf_types
-from fsio.checkpoint.schema.policy import Policy
+from fsio.checkpoint.schema.manifest import Manifest
+from fsio.checkpoint.schema.policy import DEFAULT, Policy
 from fsio.checkpoint.schema.table import Table
 from fsio.checkpoint.transfer.files import FileSet
 from fsio.plugin import Entry
@@ -38,6 +39,15 @@ class Bundle(Format):
 
         group_write.write(destination, contents, progress)
 
+    def glance(self, uri: str) -> tuple[Manifest, int]:
+        """Returns the manifest and the size of the rest of the index, which is only checksummed."""
+        from fsio.checkpoint.formats.bundle import read
+
+        _, index = store.read_small(uri + INDEX, DEFAULT.max_header_bytes)
+        text = read.parse_header(index).manifest
+        rest = sum(map(len, sstable.blocks(index))) - len(text)
+        return Manifest.decode(text) if text else Manifest(), rest
+
     def find(self, uri: str, files: FileSet) -> str | None:
         prefixes = dict.fromkeys([uri, MEMBER_SUFFIX.sub("", uri)])
         return next((prefix for prefix in prefixes if files.is_file(prefix + INDEX)), None)
@@ -65,7 +75,7 @@ class Bundle(Format):
         old_count = read.parse_header(index).num_shards
         present = {
             int(file.rsplit("-", 3)[1]): file
-            for file in self.members(original.uri, starting_with(original.uri)).data
+            for file in (*original.members.data, *original.files[1:])
             if int(file.rpartition("-")[2]) == old_count
         }
 

@@ -87,9 +87,9 @@ class Destination(NamedTuple):
         head, while we commit the head and then look for the marker, so one of us sees the other.
         """
         head = head or self.uri + head_end
-        store.make_parents(head)
         for _ in range(_MAX_RACES):
             occupants = self.check(head_end)
+            store.make_parents(head)
             old = [members for members in occupants.checkpoints.values() if members.head]
             rivals = [
                 (m.head, m.data, store.find(m.head)) for m in old if m.head and m.head != head

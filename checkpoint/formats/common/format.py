@@ -56,6 +56,8 @@ class Original(NamedTuple):
     uri: str
     files: list[str]
     """As in its table."""
+    members: Members
+    """What a listing shows of it, if the store gives one."""
     read: Callable[[str], bytes]
     """Returns a small file of the version that is open."""
     copy_file: Callable[[str, str, WriteOptions], None]
@@ -120,18 +122,6 @@ class Format(abc.ABC):
         """Whether a file that is this format's only by name is likelier damaged than foreign."""
         return True
 
-    def recognises_folder(self, names: Collection[str]) -> bool:
-        """Whether a folder with these files is itself a checkpoint."""
-        return False
-
-    def resembles_folder(self, folder: str, listing: list[Entry]) -> bool:
-        """Looks further into a folder where no format finds anything."""
-        return False
-
-    def step_record(self, folder: str, listing: list[Entry]) -> StepRecord | None:
-        """Returns what this format's library noted in a step's folder, if it did."""
-        return None
-
     def find(self, uri: str, files: FileSet) -> str | None:
         """Returns the checkpoint of several files that `uri` names, or names a member of."""
         return None
@@ -181,9 +171,13 @@ class Format(abc.ABC):
         source, target = original.files[0], destination.uri
         destination.publish("", lambda terms: original.copy_file(source, target, terms.replacing()))
 
+    def without_shared(self, members: Members) -> Members:
+        """Leaves out the files that another checkpoint needs too."""
+        return members
+
     def remove(self, uri: str, members: Members) -> None:
         """Deletes the checkpoint, so that a crash leaves all of it or none."""
-        members.delete()
+        self.without_shared(members).delete()
 
 
 class Location(NamedTuple):
@@ -208,13 +202,26 @@ class FolderFormat(Format):
     def owns(self, path: str) -> bool:
         """Whether the file at this path inside the folder is one of the checkpoint's own."""
 
+    @property
+    def heads(self) -> tuple[str, ...]:
+        """The names of the files that can make a folder a checkpoint, the usual one first."""
+        return self.head_end[1:], *self.other_heads
+
     def recognises_folder(self, names: Collection[str]) -> bool:
-        return any(head in names for head in (self.head_end[1:], *self.other_heads))
+        """Whether a folder with these files is itself a checkpoint."""
+        return any(head in names for head in self.heads)
+
+    def resembles_folder(self, folder: str, listing: list[Entry]) -> bool:
+        """Looks further into a folder where no format finds anything."""
+        return False
+
+    def step_record(self, folder: str, listing: list[Entry]) -> StepRecord | None:
+        """Returns what this format's library noted in a step's folder, if it did."""
+        return None
 
     def head_in(self, folder: str, files: FileSet) -> str | None:
         """Returns the file that makes the folder a checkpoint."""
-        heads = (uris.join(folder, name) for name in (self.head_end[1:], *self.other_heads))
-        return next(filter(files.is_file, heads), None)
+        return next(filter(files.is_file, (uris.join(folder, name) for name in self.heads)), None)
 
     def has_lost_head(self, paths: Collection[str]) -> bool:
         """Whether a folder that it does not recognise has its data. Subfolders end in a slash."""

@@ -55,7 +55,7 @@ class Onnx(Format):
 
         external.copy(original, destination)
 
-    def remove(self, uri: str, members: Members) -> None:
+    def without_shared(self, members: Members) -> Members:
         from fsio.checkpoint.formats.onnx import external
 
-        external.without_shared(members, uri).delete()
+        return external.without_shared(members, members.head) if members.head else members

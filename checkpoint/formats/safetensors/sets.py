@@ -18,7 +18,7 @@ from fsio.checkpoint.formats.common.impostors import refuse_other_kind
 from fsio.checkpoint.formats.common.members import tidying
 from fsio.checkpoint.formats.safetensors import set_index
 from fsio.checkpoint.formats.safetensors.read import Header, read_header
-from fsio.checkpoint.formats.safetensors.set_index import INDEX, SAVE
+from fsio.checkpoint.formats.safetensors.set_index import INDEX, SAVE, SUFFIX
 from fsio.checkpoint.formats.safetensors.write import Declaration, convert
 from fsio.checkpoint.formats.safetensors.write import write as write_one
 from fsio.checkpoint.schema.columns import Tensors
@@ -104,6 +104,9 @@ def write(destination: Destination, contents: Contents, progress: Progress | Non
     if "format" not in manifest.metadata and has_torch_tensors(manifest.structure):
         notes["format"] = "pt"  # Without it, transformers 4 refuses the file.
     if len(shards) > 1 or (tensors and named != destination):
+        if (suffix := set_index.shard_suffix(named.uri)) != SUFFIX:
+            message = f"a set of {suffix} files is another format's; use a name with {SUFFIX}"
+            raise InvalidArgumentError(message, destination.uri)
         _write_set(named, shards, declared, manifest, notes, progress)
     else:
         write_file = functools.partial(write_one, named.uri, tensors, declared, manifest, notes)
@@ -157,6 +160,9 @@ def commit(
 ) -> None:
     """Publishes a set, given the number of each tensor's shard."""
     uri, count = destination.uri, max(places.values(), default=-1) + 1
+    stem = uri.removesuffix(set_index.shard_suffix(uri))
+    if uris.path_problem(uris.split(stem)[1]) or uri.lower().endswith(".json"):
+        raise InvalidArgumentError(f"shards cannot be named after this; use model{SUFFIX}", uri)
 
     def index_of(files: list[str]) -> bytes:
         weight_map = {name: uris.split(files[number])[1] for name, number in places.items()}
@@ -171,7 +177,6 @@ def commit(
         old_index = store.find(uri + INDEX)
         older, is_fresh = _to_replace(uri, terms, has_index=old_index is not None)
         if claims.are_needed(uri + INDEX, terms.listing):
-            stem = uri.removesuffix(set_index.shard_suffix(uri))
             claims.commit(uri + INDEX, stem, terms.replacing(), older, under_claim)
             return
         files = _write_shards(uri, count, write_shard, terms, "" if is_fresh else _random_tag())

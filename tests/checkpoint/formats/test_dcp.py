@@ -10,7 +10,7 @@ import pytest
 
 import fsio
 from fsio import checkpoint
-from fsio.checkpoint.formats.locate import checkpoints_in
+from fsio.checkpoint.manager.listing import describe_folder
 from fsio.checkpoint.tools.copying import move
 from tests.support.depth import trials
 from tests.support.torch_files import archive, spelt
@@ -84,7 +84,7 @@ def test_a_foreign_name_in_the_metadata_is_a_finding(folder):
 
 
 def test_data_files_are_no_checkpoints_and_no_fresh_start(folder):
-    assert checkpoints_in(folder) == []
+    assert describe_folder(folder) == []
     (folder / ".metadata").unlink()
     for path in folder, folder / "__0_0.distcp":
         with pytest.raises(fsio.DataLossError, match=r"\.metadata file is missing"):

@@ -9,7 +9,7 @@ import pytest
 
 import fsio
 from fsio import checkpoint
-from fsio.checkpoint.formats.locate import checkpoints_in
+from fsio.checkpoint.manager.listing import describe_folder
 from tests.support.formats import SINGLE_FILES, WRITTEN, small_tree
 from tests.support.v1 import v1_file
 
@@ -91,7 +91,7 @@ def test_a_folder_of_several_lists_them(tmp_path):
         checkpoint.load(tmp_path)
     (tmp_path / "checkpoint").write_text('model_checkpoint_path: "/gone/old-?????-of-00001"')
     assert list(checkpoint.load(tmp_path)) == ["w"]
-    assert checkpoints_in(tmp_path) == [
+    assert [(item.uri, item.latest) for item in describe_folder(tmp_path)] == [
         (str(tmp_path / name), name == "old")
         for name in ("ckpt-9", "ckpt-10", "m.safetensors", "old")
     ]
@@ -179,3 +179,42 @@ def test_an_archive_of_weights_is_not_a_sample(tmp_path, name, save):
     save(tmp_path / name, np.ones(2))
     with pytest.raises(fsio.InvalidArgumentError, match="several checkpoints"):
         checkpoint.load(tmp_path)
+
+
+def test_a_note_called_checkpoint_is_no_state_file(tmp_path):
+    (note := tmp_path / "checkpoint").write_text("the best one so far\n")
+    with pytest.raises(fsio.DataLossError):
+        checkpoint.load(tmp_path)
+    checkpoint.save(tmp_path / "model", 1)
+    assert checkpoint.load(tmp_path) == 1
+    with pytest.raises(fsio.DataLossError):
+        checkpoint.remove(note)
+
+
+@pytest.mark.parametrize("stated", [None, ".", "/gone/weights/"])
+def test_a_prefix_may_be_a_folder_with_its_slash(tmp_path, stated):
+    checkpoint.save(tmp_path / "x", 1)
+    for file in list(tmp_path.iterdir()):
+        file.rename(tmp_path / file.name[1:])
+    if stated:
+        (tmp_path / "checkpoint").write_text(f'model_checkpoint_path: "{stated}"')
+    assert checkpoint.load(tmp_path) == checkpoint.load(f"{tmp_path}/") == 1
+    (tmp_path / ".index").unlink()
+    with pytest.raises(fsio.DataLossError, match="index"):
+        checkpoint.load(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("pytorch_model.bin.index.json", {}),
+        ("m.fsio-tmp-1.pt", {}),
+        (".safetensors", {"format": "safetensors", "max_shard_size": 8}),
+        *((n, {"format": "safetensors", "max_shard_size": 8}) for n in ("m.bin", "m.json", "m\n")),
+        *((n, {"format": "torch"}) for n in ("saved_model.pb", "_METADATA", "m-00000-of-00002")),
+    ],
+)
+def test_a_name_that_would_not_load_as_saved_is_refused(tmp_path, name, options):
+    with pytest.raises(fsio.InvalidArgumentError):
+        checkpoint.save(tmp_path / name, [1, 2], **options)
+    assert names(tmp_path) == []

@@ -1,7 +1,9 @@
 """What only resembles a checkpoint's file, or lies behind a link, is left alone."""
 
 import os
+import shutil
 import stat
+from pathlib import Path
 
 import pytest
 import safetensors.numpy
@@ -10,6 +12,7 @@ import fsio
 from fsio import checkpoint
 from fsio.checkpoint.tools import copying
 from tests.checkpoint.formats.test_replacing import contents, pair
+from tests.support.interchange import external_floats, onnx_file
 
 SET = {"format": "safetensors", "max_shard_size": 8}
 
@@ -95,3 +98,28 @@ def test_a_pipe_named_as_a_state_file_hangs_nothing(tmp_path):
     os.mkfifo(tmp_path / "checkpoint")
     with pytest.raises(fsio.Error):
         checkpoint.load(tmp_path)
+
+
+@pytest.mark.parametrize("slash", ["", "/"])
+def test_a_link_to_a_folder_takes_nothing_with_it(tmp_path, slash):
+    shutil.copytree(Path(__file__).parents[2] / "fixtures/dcp", tmp_path / "step")
+    checkpoint.save(tmp_path / "hub/model.safetensors", pair(1))
+    before = contents(tmp_path / "step"), contents(tmp_path / "hub")
+    for link, target in {"latest": "step", "moved": "step", "best": "hub"}.items():
+        (tmp_path / link).symlink_to(target)
+
+    checkpoint.remove(f"{tmp_path}/latest{slash}")
+    copying.move(f"{tmp_path}/moved{slash}", tmp_path / "copy")
+    with pytest.raises(fsio.InvalidArgumentError, match="link"):
+        checkpoint.remove(f"{tmp_path}/best{slash}")
+
+    assert sorted(os.listdir(tmp_path)) == ["best", "copy", "hub", "step"]
+    assert (contents(tmp_path / "step"), contents(tmp_path / "hub")) == before
+
+
+def test_an_overwrite_spares_external_data_that_another_model_needs(tmp_path):
+    (tmp_path / "w.bin").write_bytes(bytes(8))
+    for name in "a.onnx", "b.onnx":
+        (tmp_path / name).write_bytes(onnx_file(external_floats("w", 2, "w.bin")))
+    checkpoint.save(tmp_path / "a.onnx", 1, "tf-bundle", overwrite=True)
+    assert checkpoint.load(tmp_path / "b.onnx")["w"].tolist() == [0, 0]

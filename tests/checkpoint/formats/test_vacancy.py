@@ -25,6 +25,8 @@ def put(folder, *paths):
         "checkpoint_300",
         "0007.pt",
         "last.pth",
+        "export.onnx",
+        "old.ckpt-00000-of-00002",
         "step-9.safetensors",
         "state_9.pkl",
         "out/model.ckpt-9.data-00000-of-00001",

@@ -1,6 +1,7 @@
 """A run's history is unambiguous, and a manager changes only what is its own."""
 
 import contextlib
+import errno
 import itertools
 import math
 import os
@@ -11,9 +12,10 @@ import pytest
 import fsio
 from fsio import checkpoint
 from fsio.checkpoint import Manager
+from fsio.checkpoint.formats import state_file
 from fsio.plugins.local import LocalFileSystem
 from tests.support.crashes import FaultyDisk, PowerCut, interrupted
-from tests.support.runs import fill, on_ranks, tree_of
+from tests.support.runs import data_files, fill, flip_a_bit, on_ranks, tree_of
 
 
 def go_back(folder, base, steps, **options):
@@ -229,3 +231,72 @@ def test_a_long_run_is_seldom_listed_and_is_pruned_at_every_save(memory_uri, mon
     state = fsio.read_bytes(f"{memory_uri}/checkpoint")
     assert state.startswith(b'model_checkpoint_path: "ckpt-823"')
     assert state.count(b"all_model_checkpoint_paths") <= 100
+
+
+@pytest.mark.parametrize("damage", [".index", ".data-00000-of-00001"])
+@pytest.mark.parametrize(
+    ("rules", "number", "left"),
+    [({}, 2, [1, 2]), ({"keep_last": 1}, 3, [3]), ({}, 3, None), ({"keep_every": 2}, 3, None)],
+)
+def test_a_full_disk_gives_up_a_damaged_step_that_would_go_anyway(
+    tmp_path, damage, rules, number, left
+):
+    large, disk = {"w": np.ones(12_500)}, FaultyDisk()
+    with Manager(tmp_path) as manager:
+        manager.save(1, large)
+        manager.save(2, large)
+    (os.remove if damage == ".index" else flip_a_bit)(f"{tmp_path}/ckpt-2{damage}")
+    disk.room = lambda: 250_000 - sum(file.stat().st_size for file in tmp_path.iterdir())
+    fsio.register("file", lambda: disk)
+    try:
+        with Manager(tmp_path, **rules) as manager:
+            assert manager.restore()[0] == 1
+            manager.save(number, large)
+            if left:
+                assert manager.steps() == left
+            else:
+                with pytest.raises(fsio.ResourceExhaustedError):
+                    manager.wait()
+                assert (tmp_path / "ckpt-2.data-00000-of-00001").stat().st_size == 100_000
+    finally:
+        fsio.register("file", LocalFileSystem)
+
+
+def test_losing_the_race_for_the_state_file_does_not_stop_retention(tmp_path, monkeypatch, caplog):
+    def write_second(*arguments, write=state_file.write_state):
+        monkeypatch.undo()
+        fill(tmp_path, [7], name="other")
+        return write(*arguments)
+
+    monkeypatch.setattr(state_file, "write_state", write_second)
+    assert fill(tmp_path, [1, 2], keep_last=1) == [2]
+    assert (checkpoint.load(tmp_path)["step"], caplog.text) == (7, "")
+
+
+def test_damage_shows_among_many_steps_that_are_alike(tmp_path):
+    fill(tmp_path, range(24), [{"loss": n} for n in range(24)])
+    os.truncate(*data_files(tmp_path, 20), 4000)
+    os.remove(*data_files(tmp_path, 21))
+    flip_a_bit(f"{tmp_path}/ckpt-22.index")
+    found = checkpoint.list_steps(tmp_path)
+    assert [step.number for step in found if step.problem] == [20, 21, 22]
+    assert found[23].metrics == {"loss": 23}
+    assert found[23].nbytes == sum(file.stat().st_size for file in tmp_path.glob("ckpt-23.*"))
+
+
+@pytest.mark.parametrize("name", ["a.fsio-tmp-", "\udcff"])
+def test_a_name_whose_steps_would_be_lost_is_refused(tmp_path, name):
+    with pytest.raises(fsio.InvalidArgumentError, match="plain file name"):
+        Manager(tmp_path, name=name)
+
+
+def test_a_mount_that_cannot_sync_is_saved_to(tmp_path, monkeypatch):
+    def fsync(_):
+        raise OSError(code, os.strerror(code))
+
+    code = errno.EINVAL
+    monkeypatch.setattr(os, "fsync", fsync)
+    assert fill(tmp_path, [1]) == [1]
+    code = errno.EIO
+    with pytest.raises(fsio.UnknownError):
+        fill(tmp_path, [2])

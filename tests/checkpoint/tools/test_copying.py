@@ -9,6 +9,9 @@ import fsio
 from fsio import checkpoint, store
 from fsio.checkpoint.tools import copying
 from fsio.checkpoint.tools.copying import copy_folder
+from fsio.cli.app import main
+from fsio.plugins.local import LocalFileSystem
+from tests.support.runs import fill
 
 KINDS = {
     "bundle": ("model", {}),
@@ -180,3 +183,43 @@ def test_only_a_checkpoints_own_name_is_a_prefix(tmp_path):
         (tmp_path / name).write_text("something else")
     names = ["model", "model.index", "model.meta", "mod", "reads.bam", "photo.png", ""]
     assert [name for name in names if copying.is_prefix(f"{tmp_path}/{name}")] == ["model"]
+
+
+@pytest.mark.parametrize("refusal", [fsio.UnimplementedError, fsio.PermissionDeniedError])
+def test_a_source_needs_no_listing(tmp_path, save, refusal):
+    class Unlisted(LocalFileSystem):
+        def list(self, path, prefix=""):
+            raise refusal("no listings")
+
+    fsio.register("unlisted", Unlisted)
+    name = os.path.basename(source := save(tmp_path / "from", 1))
+    (tmp_path / "from/notes.txt").write_text("mine")
+    assert (
+        main(
+            [
+                "cp",
+                f"unlisted://{source}",
+                f"unlisted://{tmp_path}/from/notes.txt",
+                f"{tmp_path}/to/",
+            ]
+        )
+        == 0
+    )
+    copying.copy(f"unlisted://{source}", tmp_path / "again" / name)
+    assert value(tmp_path / "to" / name) == value(tmp_path / "again" / name) == 1
+
+
+@pytest.mark.parametrize("end", ["/", "/x.index", "/x.fsio-tmp-0"])
+def test_a_copy_takes_no_name_that_a_save_would_not(memory_uri, save, end):
+    with pytest.raises(fsio.InvalidArgumentError):
+        copying.copy(save(f"{memory_uri}/from", 1), f"{memory_uri}/to{end}")
+
+
+def test_a_run_is_not_copied_under_a_later_step(tmp_path):
+    short, long = str(tmp_path / "short"), str(tmp_path / "long")
+    fill(short, [1, 2])
+    fill(long, [1, 2, 3])
+    with pytest.raises(fsio.FailedPreconditionError, match="later step"):
+        copy_folder(short, long, overwrite=True)
+    copy_folder(long, short, overwrite=True)
+    assert checkpoint.load(short)["step"] == 3
