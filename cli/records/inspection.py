@@ -168,7 +168,7 @@ class Inspector:
         elif _KERAS_FOLDER.issubset(names):
             self._graph_beside(found, uri)
         latest = next((item.uri for item in items if item.latest), None)
-        is_whole = any(format.recognises_folder(set(names)) for format in registry.FORMATS)
+        is_whole = any(f.recognises_folder(set(names)) for f in registry.folder_formats())
         main = latest or (items[0].uri if len(items) == 1 and not is_whole else uri)
         is_step_folder = latest is not None and fsio.isdir(latest)  # It may hold several.
         if (len(items) <= 1 and not is_step_folder) or self.scope.select or self.scope.exclude:
