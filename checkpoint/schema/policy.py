@@ -48,8 +48,8 @@ class Policy:
     """The tensors that one call holds at once."""
     max_loop_iterations: int = 1_000_000
     """All the loops of one call together."""
-    max_run_seconds: float = 10.0
-    """CPU time for one call, allowed again for each 4 MiB of model and 256 KiB of inputs."""
+    max_run_seconds: float | None = None
+    """CPU time for one call. None is 10 s, and more for large models, inputs and long loops."""
     max_call_depth: int = 64
     """Nesting of functions, branches and loops."""
     readable: tuple[UriLike, ...] = ()
@@ -63,7 +63,8 @@ class Policy:
         is_one = isinstance(self.readable, str | os.PathLike)  # Its letters would include "/".
         object.__setattr__(self, "readable", (self.readable,) if is_one else tuple(self.readable))
         for name, value in vars(self).items():
-            if name in ("rules", "readable") or (name == "max_total_bytes" and value is None):
+            is_unset = value is None and name in ("max_total_bytes", "max_run_seconds")
+            if is_unset or name in ("rules", "readable"):
                 continue
             if not is_number(value) or value < 0:
                 raise InvalidArgumentError(f"{name} must be a number, 0 or more, not {value!r}")

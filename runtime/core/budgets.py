@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
+from dataclasses import replace
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -18,15 +19,16 @@ from fsio.runtime.core.values import Opaque, owner
 
 _NEGLIGIBLE = 1 << 12
 _SMALL = 1 << 16
-_MODEL_BYTES_PER_ALLOWANCE = 4 << 20
-_INPUT_BYTES_PER_ALLOWANCE = 256 << 10
+_DEFAULT_SECONDS = 10.0
+_MODEL_BYTES_PER_DEFAULT = 4 << 20
+_INPUT_BYTES_PER_DEFAULT = 256 << 10
 _SECONDS_BETWEEN_AUDITS = 0.1
 # As much as a core can do in a second, so that an op is refused in advance only if it is hopeless.
 _MULTIPLY_ADDS_PER_SECOND = 1e11
 # A long loop spends its time between its ops, whatever their size, so its first turns earn some.
 _TURNS_THAT_EARN = 1 << 17
 _STEPS_THAT_EARN = 60
-_ALLOWANCES_PER_STEP = 5e-7
+_SECONDS_PER_STEP = 5e-6
 _CLOCK_LOCK = threading.Lock()
 
 Result = TypeVar("Result")
@@ -35,9 +37,9 @@ Result = TypeVar("Result")
 class Run:
     """One use of a graph, as a context manager.
 
-    Honest work grows with the model and its inputs, while a hostile graph is small. The time
-    allowed therefore grows with both, and faster with the inputs: the caller chose those, and a
-    small recurrent model takes a whole turn of its loop for a few bytes of them.
+    Honest work grows with the model and its inputs. Unless the policy sets it, the time allowed
+    therefore grows with both, and faster with the inputs: the caller chose those, and a small
+    recurrent model takes a whole turn of its loop for a few bytes of them.
     """
 
     def __init__(
@@ -51,8 +53,9 @@ class Run:
         self.policy = policy
         self.sandbox = sandbox
         self.given_bytes = model_bytes + input_bytes
-        extra = model_bytes / _MODEL_BYTES_PER_ALLOWANCE + input_bytes / _INPUT_BYTES_PER_ALLOWANCE
-        self.seconds = policy.max_run_seconds * (1 + extra)
+        extra = model_bytes / _MODEL_BYTES_PER_DEFAULT + input_bytes / _INPUT_BYTES_PER_DEFAULT
+        limit = policy.max_run_seconds
+        self.seconds = _DEFAULT_SECONDS * (1 + extra) if limit is None else limit
         """The CPU time that the run may take."""
         self.max_tensor_bytes = policy.max_tensor_bytes
         self.iterations = 0
@@ -61,8 +64,6 @@ class Run:
         self.next_audit = time.monotonic() + _SECONDS_BETWEEN_AUDITS
         self.live: Mapping[Any, Any] = {}
         """The values that the executor holds."""
-        self.earned = 0.0
-        """The CPU time that its loops have added."""
         self.spent = 0.0
         self._readings: dict[int, float] = {}
         self._resources = {} if resources is None else resources
@@ -74,11 +75,15 @@ class Run:
         with _CLOCK_LOCK:
             self.spent += now - self._readings.get(thread, now)
             self._readings[thread] = now
-        if self.spent > self.seconds + self.earned:
-            what = f"a run of more than {self.seconds:.3g} s of CPU time"
-            raise self.policy.exceeded("max_run_seconds", what)
+        if self.spent > self.seconds:
+            raise self.out_of_time(f"a run of {self.spent:.3g} s of CPU time")
         self.make_room(0)
         self.next_audit = time.monotonic() + _SECONDS_BETWEEN_AUDITS
+
+    def out_of_time(self, what: str) -> Exception:
+        """Returns the error for `what` taking longer than the run may."""
+        in_force = replace(self.policy, max_run_seconds=round(self.seconds, 3))
+        return in_force.exceeded("max_run_seconds", what)
 
     def make_room(self, nbytes: int) -> None:
         """Ends the run if it could not hold this much more."""
@@ -185,9 +190,8 @@ def reserve_work(multiply_adds: float) -> None:
     if multiply_adds > 1e9:
         run = current()
         run.audit()
-        if multiply_adds > (run.seconds + run.earned - run.spent) * _MULTIPLY_ADDS_PER_SECOND:
-            what = f"one op of {multiply_adds:.2g} operations"
-            raise run.policy.exceeded("max_run_seconds", what)
+        if multiply_adds > (run.seconds - run.spent) * _MULTIPLY_ADDS_PER_SECOND:
+            raise run.out_of_time(f"one op of {multiply_adds:.2g} operations")
 
 
 def check_time() -> None:
@@ -216,10 +220,8 @@ def count_iteration(loop: str, steps: int) -> None:
     """Charges the run for one more turn of a loop of so many steps."""
     run = current()
     run.iterations += 1
-    if run.iterations <= _TURNS_THAT_EARN:
-        run.earned += (
-            min(steps, _STEPS_THAT_EARN) * _ALLOWANCES_PER_STEP * run.policy.max_run_seconds
-        )
+    if run.iterations <= _TURNS_THAT_EARN and run.policy.max_run_seconds is None:
+        run.seconds += min(steps, _STEPS_THAT_EARN) * _SECONDS_PER_STEP
     if run.iterations > run.policy.max_loop_iterations:
         raise run.policy.exceeded("max_loop_iterations", f"another turn of loop {loop!r}")
 

@@ -52,21 +52,23 @@ def test_the_stretches_of_a_model_share_one_workspace_within_its_budget(limit, m
     assert model.run("v8", {"v0": [3.0]}) == 3
 
 
-def test_a_long_loop_earns_the_time_between_its_ops(monkeypatch):
+def test_a_long_loop_earns_time_unless_the_limit_is_set(monkeypatch):
     """The clock starts with nearly all the time spent, and a turn takes 0.11 ms."""
     steps = [node(f"n{i + 1}", "Neg", f"n{i}") for i in range(20)]
     count = const("one", 1), node("y", "AddV2", "n20", "one")
     body = function("turn", ["n0"], ["y"], *steps, *count)
     below = function("below", ["x"], ["y"], const("n", 3000), node("y", "Less", "x", "n"))
     loop = node("y", "While", "x", cond=below, body=body)
-    model = model_of(const("x", 0), loop, below, body, policy=Policy(max_run_seconds=10))
+    nodes = const("x", 0), loop, below, body
     monkeypatch.setattr(budgets, "_SECONDS_BETWEEN_AUDITS", 0)
     monkeypatch.setattr(
         time,
         "thread_time",
         lambda: 1.1e-4 * (turns := budgets.current().iterations) + 9.99 * (turns > 0),
     )
-    assert model.run("y") == 3000
+    assert model_of(*nodes).run("y") == 3000
+    with pytest.raises(fsio.ResourceExhaustedError, match=r"a run of 10 s .*max_run_seconds = 10;"):
+        model_of(*nodes, policy=Policy(max_run_seconds=10)).run("y")
 
 
 def test_work_on_other_threads_is_charged_to_the_run(monkeypatch):

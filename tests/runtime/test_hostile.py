@@ -221,10 +221,13 @@ def test_endless_loops_end():
     refused(endless(heavy, *ones("x", 300, 300)), "max_run_seconds")
 
 
-def test_a_longer_input_is_allowed_more_time():
+@pytest.mark.parametrize(("limit", "allowed"), [(None, "0.25"), (0.05, "0.05")])
+def test_a_longer_input_is_allowed_more_time_unless_the_limit_is_set(limit, allowed, monkeypatch):
+    monkeypatch.setattr("fsio.runtime.core.budgets._DEFAULT_SECONDS", 0.05)
+    monkeypatch.setattr("fsio.runtime.core.budgets._SECONDS_PER_STEP", 0)
     negate = function("negate", ["x"], ["y"], node("y", "Neg", "x"))
-    model = endless(negate, placeholder("x"), policy=Policy(max_run_seconds=0.05))
-    with pytest.raises(fsio.ResourceExhaustedError, match=r"more than 0\.25 s"):
+    model = endless(negate, placeholder("x"), policy=Policy(max_run_seconds=limit))
+    with pytest.raises(fsio.ResourceExhaustedError, match=f"max_run_seconds = {allowed};"):
         model.run("y:0", {"x:0": np.zeros(MIB // 4, np.float32)})
 
 
