@@ -22,6 +22,8 @@ from fsio.runtime.core.traits import (
 )
 from fsio.runtime.kernels.common import DType, along, is_half, require, widen, widened
 
+_SMALL_WORK = 1 << 21
+"""Below this, it counts that `dot` is quicker to call than `matmul`."""
 _FEW_ROWS = 4
 _LARGE_MATRIX = 1 << 17
 _PACKING = 16
@@ -39,7 +41,8 @@ def multiply(x: Array, y: Array, out: Array | None = None) -> Array:
     work = max(x.size * columns, y.size * (rows + _PACKING))
     count = threads.count_for(work)
     if count == 1:
-        return calls.run(np.matmul, x, y, out=out)
+        is_small = out is None and x.ndim == y.ndim == 2 and len(y) > 1 and work < _SMALL_WORK
+        return calls.run(np.ndarray.dot if is_small else np.matmul, x, y, out=out)
     batch = np.broadcast_shapes(x.shape[:-2], y.shape[:-2])
     result = calls.empty((*batch, rows, columns), np.result_type(x, y)) if out is None else out
     x, y = (np.broadcast_to(matrix, batch + matrix.shape[-2:]) for matrix in (x, y))

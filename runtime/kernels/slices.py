@@ -34,6 +34,7 @@ from fsio.runtime.kernels.common import along, axis_index, check_indices, intege
 Subscript = tuple[int | slice | EllipsisType | None, ...]
 
 _WORTH_THREADS = 1 << 14
+_SMALL = 1 << 15
 
 
 @lru_cache(maxsize=4096)
@@ -210,8 +211,10 @@ def _split(axis: Array, x: Array, *, num_split: int) -> list[Array]:
     index = axis_index(axis.item(), x.ndim)
     size, remainder = divmod(x.shape[index], num_split)
     require(not remainder, "the axis does not split evenly")
-    before = (slice(None),) * index
-    return [x[(*before, slice(part * size, (part + 1) * size))] for part in range(num_split)]
+    parts = x.reshape(*x.shape[:index], num_split, size, *x.shape[index + 1 :])
+    parts = parts.transpose(index, *range(index), *range(index + 1, parts.ndim))
+    # On a recurrent cell's gates, one copy costs less than each op's stepping over the gaps.
+    return list(calls.contiguous(parts) if x.size <= _SMALL else parts)
 
 
 def _split_by(x: Known, lengths: Known, axis: Known, **_: object) -> Each:

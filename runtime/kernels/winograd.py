@@ -17,14 +17,17 @@ from fsio.checkpoint.schema.dtypes import Array
 from fsio.runtime.core import budgets, calls
 from fsio.runtime.core.budgets import reserve
 from fsio.runtime.kernels import windows
+from fsio.runtime.kernels.matmul import multiply
 from fsio.runtime.kernels.windows import Axis
 
 _ROWS, _MIXTURES = 4, 6
 # With infinity, these points round less than the usual 0, 1, -1, 2 and -2.
 _POINTS = (0, 2 / 3, -2 / 3, 3 / 2, -3 / 2)
 _LEAST_CHANNELS = 16
-_LEAST_PATCHES = 160
+_LEAST_PATCHES = 40
 """With fewer for each mixture, reading a filter of twice the size costs more than it saves."""
+_FEW_PATCHES = 256
+"""With fewer, threads do better to divide the mixtures than the image."""
 _BAND_BYTES = 256 << 10
 _MIN_ROWS = 800
 _FEW_CHANNELS = 64
@@ -70,7 +73,10 @@ class Convolution:
     def __call__(self, x: Array, filters: Array) -> Array:
         if x.shape[3:] == filters.shape[2:3] and x.dtype == filters.dtype and x.size:
             down, across = windows.axes_of(x.shape[1:3], *self._window)
-            if len(x) * (down.positions // _ROWS) * across.positions >= _LEAST_PATCHES:
+            patches = len(x) * (down.positions // _ROWS) * across.positions
+            if patches >= _FEW_PATCHES or (
+                patches >= _LEAST_PATCHES and x.shape[3] > _FEW_CHANNELS
+            ):
                 with suppress(FloatingPointError):
                     return self._convolve(x, down, across)
         return self._kernel(x, filters)
@@ -100,7 +106,8 @@ class Convolution:
         row_bytes = _MIXTURES * across.padded_size * x.shape[-1] * x.itemsize
         most = max(_BAND_BYTES // row_bytes, _MIN_ROWS // across.padded_size)
         unpadded = across._replace(before=0, after=0)  # It is cheaper to pad the mixtures.
-        windows.each_band(convolve_band, x, (tiled, unpadded), most, work)
+        is_small = len(x) * tiled.positions * across.positions < _FEW_PATCHES
+        windows.each_band(convolve_band, x, (tiled, unpadded), most, 0 if is_small else work)
         return out
 
 
@@ -108,7 +115,7 @@ def _products(band: Array, across: Axis, mix: Array, filters: Array) -> Array:
     """Mixes a band's rows, and convolves them across. Returns (image, tile, mixture, row).
 
     Each mixture's rows are laid end to end, with zeros between, and treated as one. So each row of
-    the result ends in a few pixels of junk.
+    the result may end in a few pixels of junk.
     """
     images, height, width, channels = band.shape
     (_, depth, features), tiles, taps = filters.shape, height // _ROWS, across.taps
@@ -132,12 +139,14 @@ def _products(band: Array, across: Axis, mix: Array, filters: Array) -> Array:
     patches = as_strided(
         end_to_end[:, across.after :], (_MIXTURES, count, depth), end_to_end.strides
     )
+    if channels > _FEW_CHANNELS:
+        by_line = patches[:, :pixels].reshape(_MIXTURES, lines, -1, depth)
+        wanted = calls.copy(by_line[:, :, : across.positions])
+        return by_tile(multiply(wanted.reshape(_MIXTURES, -1, depth), filters))
+    # BLAS can read in place each set of patches that do not overlap.
     products = calls.empty((_MIXTURES, count, features), band.dtype)
-    if channels <= _FEW_CHANNELS:  # BLAS can read in place each set of patches that do not overlap.
-        apart, results = (
-            x.reshape(_MIXTURES, -1, taps, x.shape[-1]).swapaxes(1, 2) for x in (patches, products)
-        )
-        calls.run(np.matmul, apart, filters[:, None], out=results)
-    else:
-        calls.run(np.matmul, calls.copy(patches), filters, out=products)
+    apart, results = (
+        x.reshape(_MIXTURES, -1, taps, x.shape[-1]).swapaxes(1, 2) for x in (patches, products)
+    )
+    multiply(apart, filters[:, None], results)
     return by_tile(products[:, :pixels])

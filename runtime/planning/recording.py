@@ -5,15 +5,16 @@ counters, views and tensor lists. Whatever might have gone another way on other 
 branch or the shape of a result, is checked again when the calls are repeated.
 """
 
+import math
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from fsio.checkpoint.schema.dtypes import Array
+from fsio.checkpoint.schema.dtypes import Array, Shape
 from fsio.runtime.core import calls
 from fsio.runtime.core.traits import unbudgeted
 from fsio.runtime.core.values import Opaque, VariableCell, owner
@@ -24,6 +25,9 @@ from fsio.runtime.planning.steps import Block, Slot, Step
 
 MAX_CALLS = 100_000
 _SMALL = 1 << 16
+_FEW = 1 << 13
+_MAX_BROADCASTS = 16
+_ARITHMETIC = (np.add, np.subtract, np.multiply)
 _MAX_CONSTANT_BYTES = 256 << 20
 
 
@@ -38,6 +42,7 @@ class Recorder(Executor):
         super().__init__()
         self._calls: list[Call] = []
         self._buffers: dict[int, tuple[weakref.ref[Array], Buffer, int]] = {}
+        self._broadcasts: dict[Hashable, Array] = {}
         self._constant_bytes = 0
         self._following = True
         self._lane: int | None = None
@@ -131,8 +136,19 @@ class Recorder(Executor):
                 self.allocated(out)
             self._following &= self._varies(out)
         if self._varies(out):
+            if function in _ARITHMETIC and out.size <= _FEW and out.flags.c_contiguous:
+                arguments = tuple(self._in_full(x, out.shape) for x in arguments)
             described = self._describe(arguments), self._describe(out)
             self._calls.append(Call(function, *described, self._lane))
+
+    def _in_full(self, x: Any, shape: Shape) -> Any:
+        """Broadcasts a constant in advance: on a small array, that takes longer than the sum."""
+        if not np.ndim(x) or x.size == math.prod(shape) or self._varies(x):
+            return x
+        key = x.tobytes(), x.dtype, x.shape, shape
+        if key not in self._broadcasts and len(self._broadcasts) < _MAX_BROADCASTS:
+            self._broadcasts[key] = np.broadcast_to(x, shape).copy()
+        return self._broadcasts.get(key, x)
 
     def side_by_side(self, jobs: Sequence[Callable[[], object]]) -> None:
         """Keeps each job's calls as a lane, and then a `join` that keeps alive what they share."""

@@ -97,7 +97,7 @@ def test_a_nan_reaches_only_the_windows_that_hold_it(channels, odd, tmp_path):
 @pytest.mark.parametrize("seed", range(24))
 def test_winograd_is_accurate_for_any_size_and_padding(seed, tmp_path, monkeypatch):
     random = np.random.default_rng(seed)
-    monkeypatch.setattr(winograd, "_LEAST_PATCHES", 0)
+    monkeypatch.setattr(winograd, "_FEW_PATCHES", 0)
     monkeypatch.setattr(winograd, "_BAND_BYTES", 0)
     monkeypatch.setattr(winograd, "_MIN_ROWS", random.choice([1, 40, 400]))
     x = floats(*random.integers([1, 3, 5], [4, 23, 12]), random.choice([16, 17, 70]), seed=seed)
@@ -108,6 +108,20 @@ def test_winograd_is_accurate_for_any_size_and_padding(seed, tmp_path, monkeypat
     exact = tf.nn.conv2d(x.astype(float), filters.astype(float), 1, padding).numpy() + 1
     monkeypatch.delattr("fsio.runtime.kernels.convolution._multiply_patches")
     assert np.abs(model.run("y", {"x": x}) - exact).max() < 2e-6 * np.abs(exact).max()
+
+
+@pytest.mark.parametrize("shape", [(1, 14, 14, 96), (1, 9, 23, 70), (3, 5, 17, 80)])
+def test_threads_divide_the_mixtures_of_a_small_image(shape, tmp_path, monkeypatch):
+    monkeypatch.setattr(threads, "_HANDOVER", 1)
+    monkeypatch.delattr("fsio.runtime.kernels.convolution._multiply_patches")
+
+    def build(x):
+        return tf.square(-(conv(x, 24) + 1))
+
+    model = load(build, tmp_path, shape)
+    for seed in range(4):
+        x = floats(*shape, seed=seed)
+        np.testing.assert_allclose(model.run("y", {"x": x}), build(x), 1e-3, 1e-2)
 
 
 def mixed_network(x):
@@ -130,21 +144,29 @@ def test_threads_give_the_same_answer_in_any_order(count, batch, tmp_path, monke
     monkeypatch.setattr("fsio.runtime.kernels.slices._WORTH_THREADS", 0)
     monkeypatch.setattr("fsio.runtime.kernels.convolution._BAND_BYTES", 1 << 13)
     x = floats(batch, 29, 31, 4)
-    model, real, widths = load(mixed_network, tmp_path, x.shape), threads.Team.run, {1}
+    widths = {1}
 
-    def in_turn(order):
-        def run(team, jobs):
-            widths.add(len(jobs))
-            for job in jobs[::order]:
+    def backwards(stages):
+        widths.add(len(stages[0]))
+        for jobs in stages:
+            for job in jobs[::-1]:
                 threads._alone(operator.call, job)
 
-        return run
+    def with_no_helpers(team, jobs):
+        for job in jobs:
+            threads._alone(operator.call, job)
 
     with threadpool_limits(count, "blas"):
-        first = model.run("y", {"x": x})
-        np.testing.assert_allclose(first, mixed_network(x), 1e-3, 1e-3)
-        for run in (real, in_turn(1), in_turn(-1)):
+        for run, run_stages in [
+            (threads.Team.run, threads.run),
+            (with_no_helpers, threads.run),
+            (with_no_helpers, backwards),
+        ]:
             monkeypatch.setattr(threads.Team, "run", run)
+            monkeypatch.setattr(threads, "run", run_stages)
+            model = load(mixed_network, tmp_path, x.shape)
+            first = model.run("y", {"x": x})
             model.run("y", {"x": -x})
             np.testing.assert_array_equal(model.run("y", {"x": x}), first)
+        np.testing.assert_allclose(first, mixed_network(x), 1e-3, 1e-3)
     assert max(widths) == count
