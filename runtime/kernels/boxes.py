@@ -1,6 +1,6 @@
 """Non-maximum suppression: choosing the best of boxes that overlap."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -17,9 +17,7 @@ _BLOCK = 128
 _ANY_SCORE = np.array(-np.inf, np.float32)
 
 
-def _intersection_over_union(boxes: Array, scores: Array) -> Overlap:
-    require(scores.ndim == 1 and boxes.shape == (len(scores), 4), "each score needs one box")
-
+def _intersection_over_union(boxes: Array) -> Overlap:
     def measured(indices: Array) -> tuple[Array, Array, Array]:
         corners = widen(boxes[indices]).T.copy()
         low, high = np.minimum(corners[:2], corners[2:]), np.maximum(corners[:2], corners[2:])
@@ -49,27 +47,38 @@ def _suppress(
     budgets.reserve_work(min(limit, len(candidates)) * len(candidates) * _WORK_PER_COMPARISON)
     if sigma > 0:
         return _choose_softly(overlap, scores, candidates, limit, least, sigma)
-    ranked = candidates[np.argsort(-widen(scores)[candidates], kind="stable")]
-    chosen = ranked[:0]
-    for start in range(0, len(ranked), _BLOCK):
+    chosen = candidates[:0]
+    for block in _best_first(candidates, widen(scores)):
+        chosen = np.concatenate([chosen, _survivors(overlap, block, chosen, threshold)])
         if len(chosen) >= limit:
             break
-        budgets.check_time()
-        block = ranked[start : start + _BLOCK]
-        if chosen.size:
-            block = block[~(overlap(block, chosen) > threshold).any(1)]
-        chosen = np.concatenate([chosen, block[_survivors(overlap(block, block) > threshold)]])
     return chosen[:limit].astype(np.int32), scores[chosen[:limit]]
 
 
-def _survivors(clashes: Array) -> Array:
-    """Returns which boxes, given best first, clash with no better box that survives."""
-    clashes = clashes & np.tri(len(clashes), k=-1, dtype=bool)
-    alive = np.ones(len(clashes), bool)
+def _best_first(candidates: Array, scores: Array) -> Iterator[Array]:
+    """Yields candidates a block at a time. The first few often do, so it sorts as it goes."""
+    keys, count = -scores[candidates], 4 * _BLOCK
+    while keys.size:
+        is_next = keys <= (np.partition(keys, count)[count] if len(keys) > count else np.inf)
+        ranked = candidates[is_next][keys[is_next].argsort(kind="stable")]
+        for start in range(0, len(ranked), _BLOCK):
+            budgets.check_time()
+            yield ranked[start : start + _BLOCK]
+        candidates, keys, count = candidates[~is_next], keys[~is_next], 4 * count
+
+
+def _survivors(overlap: Overlap, block: Array, chosen: Array, threshold: float) -> Array:
+    """Returns the boxes, given best first, that clash with no better box that is kept."""
+    if chosen.size:
+        block = block[~(overlap(block, chosen) > threshold).any(1)]
+    if len(block) < 2:
+        return block
+    clashes = (overlap(block, block) > threshold) & np.tri(len(block), k=-1, dtype=bool)
+    alive = np.ones(len(block), bool)
     for box in np.flatnonzero(clashes.any(0)).tolist():
         if alive[box]:
             alive[clashes[:, box]] = False
-    return alive
+    return block[alive]
 
 
 def _choose_softly(
@@ -108,7 +117,8 @@ def _soft_suppression(
     pad_to_max_output_size: bool = False,
 ) -> list[Array]:
     require(0 <= threshold <= 1 and sigma >= 0, "the threshold or sigma is out of range")
-    overlap = _intersection_over_union(boxes, scores)
+    require(scores.ndim == 1 and boxes.shape == (len(scores), 4), "each score needs one box")
+    overlap = _intersection_over_union(boxes)
     found = _suppress(overlap, scores, limit.item(), threshold.item(), least.item(), sigma.item())
     length = limit.item() if pad_to_max_output_size else len(found[0])
     return [*(_padded(part, length) for part in found), np.array(len(found[0]), np.int32)]
@@ -152,6 +162,32 @@ def _suppression_by_overlaps(
     return _suppress(lambda rows, columns: overlaps[np.ix_(rows, columns)], scores, *limits)[0]
 
 
+def _detections(
+    boxes: Array, scores: Array, per_class: int, limit: int, threshold: float, least: float
+) -> Array:
+    """Returns rows of corners, score and class. All classes go together, to stop at `limit`."""
+    (count, classes), by_class = scores.shape, scores.T.ravel()
+    corners = boxes.swapaxes(0, 1).reshape(-1, 4)
+    any_overlap = _intersection_over_union(corners)
+
+    def overlap(candidates: Array, better: Array) -> Array:
+        amounts = any_overlap(candidates % len(corners), better % len(corners))
+        return np.where(candidates[:, None] // count == better // count, amounts, -np.inf)
+
+    chosen, taken = np.empty(0, np.int64), np.zeros(classes, np.int64)
+    for block in _best_first(np.flatnonzero(by_class > least), by_class):
+        if (block := block[taken[block // count] < per_class]).size:
+            block = _survivors(overlap, block, chosen, threshold)
+        if block.size:
+            labels = block // count
+            ahead = np.tril(labels[:, None] == labels, -1).sum(1)
+            chosen = np.concatenate([chosen, block[taken[labels] + ahead < per_class]])[:limit]
+            taken = np.bincount(chosen // count, minlength=classes)
+        if len(chosen) == limit:
+            break
+    return np.column_stack([corners[chosen % len(corners)], by_class[chosen], chosen // count])
+
+
 @op(
     "CombinedNonMaxSuppression",
     outputs=["nmsed_boxes", "nmsed_scores", "nmsed_classes", "valid_detections"],
@@ -171,18 +207,11 @@ def _suppression_by_class(
     batch, count, classes = scores.shape
     require(per_class > 0 and total > 0, "the numbers of boxes to keep must be positive")
     length = min(total.item(), per_class.item() * classes) if pad_per_class else total.item()
-    limits = (min(per_class.item(), length), threshold.item(), least.item())
-    boxes = np.broadcast_to(boxes, (batch, count, classes, 4))
+    require(boxes.shape in [(batch, count, n, 4) for n in (1, classes)], "each score needs a box")
+    limits = (per_class.item(), length, threshold.item(), least.item())
     results, counts = zeros((batch, length, 6), FLOAT32), np.zeros(batch, np.int32)
     for image in range(batch):
-        found = [np.empty((0, 6), np.float32)]
-        for label in np.flatnonzero((scores[image] > least).any(0)):
-            candidates, own_scores = boxes[image, :, label], scores[image, :, label]
-            overlap = _intersection_over_union(candidates, own_scores)
-            chosen, best = _suppress(overlap, own_scores, *limits)
-            found.append(np.column_stack([candidates[chosen], best, np.full_like(best, label)]))
-        rows = np.concatenate(found)
-        rows = rows[np.argsort(-rows[:, 4], kind="stable")[:length]]
+        rows = _detections(boxes[image], scores[image], *limits)
         results[image, : len(rows)], counts[image] = rows, len(rows)
     corners = results[..., :4].clip(0, 1) if clip_boxes else results[..., :4]
     return [corners, results[..., 4], results[..., 5], counts]

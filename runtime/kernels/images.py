@@ -7,7 +7,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from fsio.checkpoint.schema.dtypes import Array
-from fsio.runtime.core import threads
+from fsio.runtime.core import budgets, threads
 from fsio.runtime.core.budgets import reserve
 from fsio.runtime.core.registry import op
 from fsio.runtime.core.sizes import (
@@ -33,6 +33,7 @@ FillMode = Literal["CONSTANT", "REFLECT", "WRAP", "NEAREST"]
 
 _WORK_PER_SAMPLE = 100
 _MANY_CHANNELS = 64
+_MOST_TERMS = 64
 
 
 def _sample(images: Array, which: Array, y: Array, x: Array, linear: bool, fill: float) -> Array:
@@ -68,6 +69,32 @@ def _sample(images: Array, which: Array, y: Array, x: Array, linear: bool, fill:
     return between(above, below, y)
 
 
+def _shares(positions: Array, size: int) -> list[tuple[slice, Array]]:
+    """Returns, for each box, the lines that it meets, and how much of each its positions take."""
+    firsts = np.floor(positions.min(1, initial=size - 1, where=positions >= 0))
+    counts = np.maximum(np.ceil(positions.max(1)) - firsts, 0) + 1
+    reserve((*positions.shape, int(counts.max())), FLOAT32)
+    offsets = (positions - firsts[:, None])[..., None]
+    weights = np.maximum(1 - abs(offsets - np.arange(counts.max(), dtype=np.float32)), 0)
+    boxes = zip(map(int, firsts), map(int, counts), weights, strict=True)
+    return [(slice(first, first + count), own[:, :count]) for first, count, own in boxes]
+
+
+def _crop_by_products(images: Array, which: Array, y: Array, x: Array, crops: Array) -> Array:
+    downs, acrosses = _shares(y, images.shape[1]), _shares(x, images.shape[2])
+
+    def crop(share: slice) -> None:
+        for box in range(share.start, share.stop):
+            budgets.check_time()
+            (rows, down), (columns, across) = downs[box], acrosses[box]
+            part = images[which[box].item(), rows, columns].astype(np.float32, copy=False)
+            blended = down @ part.reshape(len(part), -1)
+            np.matmul(across, blended.reshape(len(down), *part.shape[1:]), out=crops[box])
+
+    threads.spread(crop, len(crops), crops.size * _WORK_PER_SAMPLE)
+    return crops
+
+
 def _cropped(images: Known, boxes: Known, which: Known, size: Known, **_: object) -> Sizes:
     return boxes.shape[0], *size.items, images.shape[3]
 
@@ -83,7 +110,7 @@ def _crop_and_resize(
     extrapolation_value: float = 0.0,
 ) -> Array:
     (count, height, width, depth), (rows, columns) = images.shape, integers(size)
-    require(min(rows, columns, height, width) > 0, "sizes must be positive")
+    require(min(rows, columns, height, width, depth) > 0, "sizes must be positive")
     if not boxes.size and not which.size:
         return zeros((0, rows, columns, depth), FLOAT32)
     require(boxes.shape == (which.size, 4), "there must be one box for each index")
@@ -105,6 +132,11 @@ def _crop_and_resize(
     which = which.astype(np.int64).reshape(-1, 1, 1)
     images, linear = np.ascontiguousarray(images), method == "bilinear"
     crops = np.empty((len(boxes), rows, columns, depth), np.float32)
+    # On a map of features, two products are quicker while boxes are small. They would spread a NaN.
+    terms = (abs(right - left) * width + 2) * (1 + (abs(bottom - top) * height + 2) / columns)
+    suits_products = linear and depth >= _MANY_CHANNELS and terms.mean() < _MOST_TERMS
+    if suits_products and not extrapolation_value and np.isfinite(images).all():
+        return _crop_by_products(images, which, y, x, crops)
     together = 1 + 2 * CACHED_ELEMENTS // crops[0].size
 
     def crop(share: slice) -> None:

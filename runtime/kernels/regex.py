@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import lru_cache, partial
 from typing import Protocol
 
@@ -23,9 +24,18 @@ from fsio.runtime.kernels.common import (
 )
 
 _ESCAPE = re.compile(rb"\\(.?)", re.DOTALL)
-# One set of ASCII characters, such as the punctuation that text layers strip.
-_ASCII_SET = re.compile(rb"(?:\\[dsw]|\[(?!\^)(?:(?!\[:)[ -\[^-~]|\\[!-/:-@\[-`{-~dsw])++\])\+?")
-_PLAIN_TEXT = re.compile(rb"[\w !\"#%&',/:;<=>@`~-]{1,64}")
+_LITERAL = rb"[\w !\"#%&',/:;<=>@`~-]"
+_PUNCTUATION = rb"\\[!-/:-@\[-`{-~]"
+# A set of ASCII characters, such as the punctuation that text layers strip.
+_SET = rb"\\[dsw]|\[(?!\^)(?:(?!\[:)[ -\[^-~]|%b|\\[dsw])++\]" % _PUNCTUATION
+_ASCII_SET = re.compile(rb"(?:%b)\+?" % _SET)
+_PLAIN_TEXT = re.compile(_LITERAL + b"{1,64}")
+# One character, of which the pattern tells apart only those of ASCII, and how often it comes.
+_TERM = re.compile(
+    rb"(%b|%b|%b|\.|\\[DSW])([+*?]\??)?" % (_LITERAL, _PUNCTUATION, _SET.replace(rb"(?!\^)", b""))
+)
+_TERMS = re.compile(rb"(?:%b|\|){1,64}+" % _TERM.pattern)
+_MOST_BACKTRACKING = 1 << 25
 _SHORT_REWRITE = re.compile(rb"[^\\]{0,8}")
 _RESERVE_EVERY = 1 << 20
 
@@ -53,6 +63,30 @@ def _compile(pattern: bytes) -> _Pattern:
     return compiled
 
 
+def _members(pattern: bytes) -> bytes:
+    """Returns the ASCII characters that a pattern matches."""
+    return bytes(code for code in range(128) if _compile(pattern).fullmatch(bytes([code])))
+
+
+@lru_cache(maxsize=128)
+def _translated(pattern: bytes) -> tuple[re.Pattern[str], float] | None:
+    """Returns a pattern with no groups as Python's, and the longest text that is safe with that."""
+    if not _TERMS.fullmatch(pattern) or _compile(pattern).fullmatch(b""):
+        return None
+
+    def spelled_out(term: re.Match[bytes]) -> bytes:
+        others = rb"\x80-\U0010ffff" if _compile(term[1]).fullmatch("é".encode()) else b""
+        members = re.escape(_members(term[1])) + others
+        return (b"[%b]" % members if members else rb"[^\s\S]") + (term[2] or b"")
+
+    repeats = [repeat[:1] for _, repeat in _TERM.findall(pattern) if repeat]
+    optional = repeats.count(b"?")
+    longest = (_MOST_BACKTRACKING / len(pattern) / 2**optional) ** (
+        1 / (1 + len(repeats) - optional)
+    )
+    return re.compile(_TERM.sub(spelled_out, pattern).decode()), longest
+
+
 @lru_cache(maxsize=128)
 def _quick(pattern: bytes, rewrite: bytes) -> Callable[[bytes], bytes] | None:
     """Returns a replacer that runs no Python for each match, if the pattern cannot backtrack."""
@@ -60,7 +94,7 @@ def _quick(pattern: bytes, rewrite: bytes) -> Callable[[bytes], bytes] | None:
         return lambda text: text.replace(pattern, rewrite)
     if not _ASCII_SET.fullmatch(pattern):
         return None
-    members = bytes(code for code in range(128) if _compile(pattern).fullmatch(bytes([code])))
+    members = _members(pattern)
     if not rewrite:
         return lambda text: text.translate(None, members)
     repeat = b"+" * pattern.endswith(b"+")
@@ -95,13 +129,20 @@ def _replace(x: Array, *, pattern: bytes, rewrite: bytes, replace_global: bool =
     compiled = _compile(pattern)
     budgets.reserve_work(total_length(x) * compiled.programsize)
     template = _template(rewrite, compiled.groups)
-    if replace_global and _SHORT_REWRITE.fullmatch(rewrite) and (quick := _quick(pattern, rewrite)):
+    translated = None
+    if replace_global and _SHORT_REWRITE.fullmatch(rewrite):
         reserve_objects(x.size, total_length(x) * len(rewrite))
-        return map_elements(quick, x)
+        if quick := _quick(pattern, rewrite):
+            return map_elements(quick, x)
+        translated = _translated(pattern)
     written = reserved = 0
 
     def replace(text: bytes) -> bytes:
         nonlocal written, reserved
+        if translated and len(text) <= translated[1]:  # RE2's wrapper runs Python for each match.
+            budgets.check_time()
+            with suppress(UnicodeDecodeError):
+                return translated[0].sub(rewrite.decode(), text.decode()).encode()
         pieces, position = [], 0
         for match in _matches(compiled, text):
             start, end = match.span()

@@ -34,6 +34,13 @@ FORMATS = [
 ]
 CSV_DEFAULTS = [np.int32([]), np.float32([1.5]), [b"none"]]
 
+MARKED_UP = [
+    "<b>žluť</b> a\n<i\n> @bo_b|http://a.é/😀\x0b1... ^] xxyy-".encode(),
+    b"<\xff> a\xc5 https://x\x80y",
+    b"<" * 3000 + b">",
+    b"",
+]
+
 CASES = [
     *(
         case("StaticRegexReplace", ["žl-ť, [a]^b\\K!".encode(), b"\xff!"], pattern=p, rewrite="")
@@ -45,6 +52,14 @@ CASES = [
         )
         for p in ["<br />", ",", r"\s+", r"\w", r"[\d,-]+", r"[\s-a]", " +", "a|,"]
         for r in ["", " _", r"\0\0"]
+    ),
+    *(
+        case("StaticRegexReplace", MARKED_UP, pattern=pattern, rewrite=rewrite)
+        for pattern in [
+            *("<[^>]+>", "<.*?>", "<.*>", r"https?://\S+|@\w+", r"[^a-z\s]", r"\W\D?", r"a.|\.+"),
+            *(r"[^\s\S]|-", r"[^\d]??1", r"b*a|\|", "a*", "a|", r"[\^-]\]", "x+?y*"),
+        ]
+        for rewrite in ["", "é"]
     ),
     case("StringJoin", [words(2, 3), b"-", words(2, 3, seed=1)], separator=", "),
     case("StringJoin", [b"a", b"b"]),
