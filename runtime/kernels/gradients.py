@@ -33,9 +33,9 @@ _OF_OUTPUT: dict[str, Callable[[Array, Array], Array]] = {
     "InvGrad": lambda y, g: -g * np.conj(y * y),
     "ReciprocalGrad": lambda y, g: -g * np.conj(y * y),
     "RsqrtGrad": lambda y, g: -0.5 * g * np.conj(y * y * y),
-    "SigmoidGrad": lambda y, g: g * np.conj(y * (1 - y)),
+    "SigmoidGrad": lambda y, g: g * (y * (1 - y)),
     "SqrtGrad": lambda y, g: 0.5 * g / np.conj(y),
-    "TanhGrad": lambda y, g: g * np.conj(1 - y * y),
+    "TanhGrad": lambda y, g: g * (1 - y * y),
 }
 # These take the gradient first, and then the activation's input x or output y.
 _OF_ACTIVATION: dict[str, Callable[[Array, Array], Array]] = {

@@ -113,7 +113,8 @@ def _winners(x: Array, axes: Axes) -> Array:
     pooled = _image(_pool(np.maximum, x, axes, _least(x.dtype)))
     winners = np.full(pooled.shape, -1)
     for _, where in windows.each_tap(axes):
-        np.copyto(winners, places[where], where=(winners < 0) & ~(values[where] < pooled))
+        is_best = (values[where] == pooled) | np.isnan(values[where])
+        np.copyto(winners, places[where], where=(winners < 0) & is_best)
     return winners[0, ..., 0]
 
 

@@ -147,6 +147,7 @@ def _area(old: int, new: int, align_corners: bool, _half_pixel: bool) -> Taps:
     edges = np.arange(new + 1, dtype=np.float32)[:, None] * scale
     lines = np.floor(edges[:-1]) + np.arange(np.ceil(scale) + 1, dtype=np.float32)
     overlap = np.minimum(lines + 1, edges[1:]) - np.maximum(lines, edges[:-1])
+    lines = np.minimum(lines, np.ceil(edges[1:]) - 1)  # A weight of 0 would not stop a NaN.
     return lines.astype(np.int64), overlap.clip(min=0) / scale
 
 

@@ -17,6 +17,10 @@ def batch_norm(version, training):
 
 
 CASES = [
+    *(
+        case(f"{name}Grad", *(floats(5, dtype=np.complex64, seed=seed) for seed in (0, 1)))
+        for name in ["Inv", "Reciprocal", "Rsqrt", "Sigmoid", "Sqrt", "Tanh"]
+    ),
     *(batch_norm(version, training) for version in ("", "V2", "V3") for training in (False, True)),
     case("LRNGrad", *(floats(1, 2, 2, 7, seed=i) for i in range(3)), depth_radius=2, alpha=0.3),
     *(

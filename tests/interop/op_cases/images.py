@@ -27,6 +27,12 @@ BOXES = np.hstack([CENTERS - EXTENTS, CENTERS + EXTENTS])
 SCORES = floats(60, low=0, high=1)
 GREYS = np.float32([[[0, 0, 0], [0.5, 0.5, 0.5], [1, 1, 0], [0, 1, 1]]])
 
+
+def with_nan(images):
+    images[0, 2, 4] = np.nan
+    return images
+
+
 CASES = [
     *(
         case("NonMaxSuppressionV3", floats(900, 4), floats(900).round(1), limit, overlap, -2.0)
@@ -50,7 +56,12 @@ CASES = [
         [6, 4],
         interpolation="BILINEAR",
     ).within(1e-4),
-    case("CropAndResize", floats(2, 9, 9, 64), floats(20, 4) / 4 + 0.5, [0, 1] * 10, [14, 14]),
+    *(
+        case("CropAndResize", images, floats(20, 4) / 4 + 0.5, [0, 1] * 10, size).within(1e-4)
+        for images in [floats(2, 9, 11, 64), ints(2, 1, 5, 70), with_nan(floats(2, 9, 11, 64))]
+        for size in [[14, 9], [1, 3]]
+    ),
+    *(case("ResizeArea", with_nan(floats(1, 6, 8, 2)), size) for size in [[6, 8], [3, 5], [9, 4]]),
     *(
         case(name, IMAGES, size, **corners)
         for name in RESIZES
@@ -181,5 +192,16 @@ CASES = [
             clip_boxes=flag,
         )
         for shared, total, flag in [(1, 7, True), (3, 20, False), (1, 20, True)]
+    ),
+    *(
+        case(
+            "CombinedNonMaxSuppression",
+            floats(2, 500, shared, 4, low=0, high=1),
+            floats(2, 500, 6, low=0, high=1) * floats(6, low=0, high=1),
+            *limits,
+            0.01,
+        )
+        for shared in [1, 6]
+        for limits in [(3, 100, 0.5), (40, 90, 0.1), (500, 300, 0.0), (9, 9, 1.0)]
     ),
 ]

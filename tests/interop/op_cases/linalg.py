@@ -91,7 +91,8 @@ CASES = [
             ),
         ]
     ),
-    case("Cholesky", np.stack([POSITIVE[0], -POSITIVE[1]])),
+    # Where it fails, TensorFlow leaves the upper triangle unwritten.
+    case("Cholesky", np.stack([POSITIVE[0], -POSITIVE[1]])).seen_as(lambda x: [np.tril(x)]),
     refused("MatrixInverse", np.zeros((2, 2))),
     case("MatrixInverse", floats(0, 2, 2)),
     case("LogMatrixDeterminant", SQUARE),
