@@ -12,9 +12,7 @@ from fsio.checkpoint.schema.dtypes import Array
 from fsio.errors import InvalidArgumentError
 from fsio.runtime.core import budgets
 from fsio.runtime.core.registry import op
-from fsio.runtime.core.sizes import (
-    like,
-)
+from fsio.runtime.core.sizes import like
 from fsio.runtime.kernels.common import (
     library,
     map_elements,
@@ -26,15 +24,19 @@ from fsio.runtime.kernels.common import (
 _ESCAPE = re.compile(rb"\\(.?)", re.DOTALL)
 _LITERAL = rb"[\w !\"#%&',/:;<=>@`~-]"
 _PUNCTUATION = rb"\\[!-/:-@\[-`{-~]"
-# A set of ASCII characters, such as the punctuation that text layers strip.
-_SET = rb"\\[dsw]|\[(?!\^)(?:(?!\[:)[ -\[^-~]|%b|\\[dsw])++\]" % _PUNCTUATION
-_ASCII_SET = re.compile(rb"(?:%b)\+?" % _SET)
+_MEMBERS = rb"(?:(?!\[:)[ -\[^-~]|%b|\\[dsw])++" % _PUNCTUATION
+# One set of ASCII characters, such as the punctuation that text layers strip.
+_ASCII_SET = re.compile(rb"(?:\\[dsw]|\[(?!\^)%b\])\+?" % _MEMBERS)
 _PLAIN_TEXT = re.compile(_LITERAL + b"{1,64}")
 # One character, of which the pattern tells apart only those of ASCII, and how often it comes.
 _TERM = re.compile(
-    rb"(%b|%b|%b|\.|\\[DSW])([+*?]\??)?" % (_LITERAL, _PUNCTUATION, _SET.replace(rb"(?!\^)", b""))
+    rb"(%b|%b|\[\^?+%b\]|\.|\\[dswDSW])([+*?]\??)?" % (_LITERAL, _PUNCTUATION, _MEMBERS)
 )
-_TERMS = re.compile(rb"(?:%b|\|){1,64}+" % _TERM.pattern)
+_LONGEST_PATTERN = 128
+_INSIDE_CHARACTER = re.compile(
+    rb"(?<=[\xc2-\xdf])C|(?<=[\xe0-\xef])CC|(?<=[\xe0-\xef]C)C"
+    rb"|(?<=[\xf0-\xf4])CCC|(?<=[\xf0-\xf4]C)CC|(?<=[\xf0-\xf4]CC)C".replace(b"C", rb"[\x80-\xbf]")
+)
 _MOST_BACKTRACKING = 1 << 25
 _SHORT_REWRITE = re.compile(rb"[^\\]{0,8}")
 _RESERVE_EVERY = 1 << 20
@@ -71,7 +73,8 @@ def _members(pattern: bytes) -> bytes:
 @lru_cache(maxsize=128)
 def _translated(pattern: bytes) -> tuple[re.Pattern[str], float] | None:
     """Returns a pattern with no groups as Python's, and the longest text that is safe with that."""
-    if not _TERMS.fullmatch(pattern) or _compile(pattern).fullmatch(b""):
+    is_simple = len(pattern) <= _LONGEST_PATTERN and not _TERM.sub(b"", pattern).strip(b"|")
+    if not is_simple or _compile(pattern).fullmatch(b""):
         return None
 
     def spelled_out(term: re.Match[bytes]) -> bytes:
@@ -107,7 +110,7 @@ def _matches(pattern: _Pattern, text: bytes) -> Iterator[re.Match[bytes]]:
     for match in pattern.finditer(text):
         budgets.check_time()
         start, end = match.span()
-        if start < end or not (start == previous_end or b"\x80" <= text[end : end + 1] < b"\xc0"):
+        if start < end or not (start == previous_end or _INSIDE_CHARACTER.match(text, end)):
             previous_end = end
             yield match
 

@@ -57,7 +57,7 @@ CASES = [
         case("StaticRegexReplace", MARKED_UP, pattern=pattern, rewrite=rewrite)
         for pattern in [
             *("<[^>]+>", "<.*?>", "<.*>", r"https?://\S+|@\w+", r"[^a-z\s]", r"\W\D?", r"a.|\.+"),
-            *(r"[^\s\S]|-", r"[^\d]??1", r"b*a|\|", "a*", "a|", r"[\^-]\]", "x+?y*"),
+            *(r"[^\s\S]|-", r"[^\d]??1", r"b*a|\|", "a*", "a|", r"[\^-]\]", "x+?y*", "[^][a]"),
         ]
         for rewrite in ["", "é"]
     ),
