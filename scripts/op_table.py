@@ -31,9 +31,9 @@ The runtime runs these {count} TensorFlow ops. Each kernel is tested against Ten
 - With a seed, uniform, normal, truncated normal and integer samples and shuffles are TensorFlow's
   own. Gamma, Poisson and binomial samples follow the same distributions with other values, and so
   do categorical samples when TensorFlow splits a large batch among threads.
-- A NaN spreads through max pooling and the maxima of scatters and sparse tensors, where TensorFlow's
-  CPU kernels pass over it. Sorting, suppression, colour ops and factorizations may treat it otherwise
-  too. `Svd` of a NaN and a triangular solve with a zero on the diagonal are errors.
+- A NaN spreads through max pooling and the maxima of scatters and sparse tensors, where TensorFlow
+  passes over it. Sorting, suppression, colour ops and factorizations may treat it otherwise too.
+  `Svd` of a NaN is an error, as is a triangular solve with a zero on the diagonal.
 - A singular vector or an eigenvector may have the opposite sign.
 - `EncodePng` gives a file with the same pixels, in other bytes.
 - `FusedPadConv2D` equals the ops that it replaced on every image of a batch. TensorFlow's does so

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import wraps
 from itertools import chain, islice
 from types import ModuleType
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from fsio.checkpoint.schema.dtypes import Array, Shape
 from fsio.errors import FailedPreconditionError, InvalidArgumentError
 from fsio.runtime.core import budgets
 from fsio.runtime.core.budgets import reserve
+from fsio.runtime.core.registry import Kernel
 
 DType: TypeAlias = np.dtype[Any]
 Item = TypeVar("Item")
@@ -128,6 +129,11 @@ def widened(kernel: Callable[..., Array]) -> Callable[..., Array]:
         return kernel(widen(x), *map(widen, others), **attributes).astype(x.dtype)
 
     return run
+
+
+def with_attributes_of(other: Callable[..., object]) -> Callable[[Kernel], Kernel]:
+    """Makes a kernel that takes `**attributes` declare those of another."""
+    return cast(Any, wraps(other, (), ()))
 
 
 def round_half_away(x: Array) -> Array:

@@ -8,13 +8,8 @@ import numpy as np
 from fsio.checkpoint.schema.dtypes import Array
 from fsio.errors import InvalidArgumentError, printable
 from fsio.runtime.core.registry import op
-from fsio.runtime.core.sizes import (
-    like,
-    scalar,
-)
-from fsio.runtime.core.traits import (
-    FIRST,
-)
+from fsio.runtime.core.sizes import like, scalar
+from fsio.runtime.core.traits import FIRST
 from fsio.runtime.core.values import Opaque, Value
 from fsio.runtime.kernels.common import DType, require, widen, zeros
 
@@ -32,7 +27,15 @@ def _to_bool(x: Array) -> Array:
     return np.array(is_true(x))
 
 
-@op("StopGradient", "Snapshot", sizes=like(0), moves=FIRST, replays=FIRST)
+@op(
+    "StopGradient",
+    "Snapshot",
+    "DeepCopy",
+    "GuaranteeConst",
+    sizes=like(0),
+    moves=FIRST,
+    replays=FIRST,
+)
 @op("PreventGradient", ignore=["message"], sizes=like(0), moves=FIRST, replays=FIRST)
 def _unchanged(x: Value) -> Value:
     return x

@@ -12,17 +12,8 @@ from fsio.checkpoint.schema.dtypes import Array, Shape
 from fsio.runtime.core import budgets, calls
 from fsio.runtime.core.budgets import reserve
 from fsio.runtime.core.registry import op
-from fsio.runtime.core.sizes import (
-    Known,
-    Sizes,
-    derived,
-    given_by,
-)
-from fsio.runtime.core.traits import (
-    FIRST,
-    THIRD,
-    only_first,
-)
+from fsio.runtime.core.sizes import Known, Sizes, derived, given_by
+from fsio.runtime.core.traits import FIRST, THIRD, only_first
 from fsio.runtime.kernels import windows
 from fsio.runtime.kernels.common import integers, is_half, require, widen, zeros
 from fsio.runtime.kernels.matmul import multiply

@@ -10,17 +10,8 @@ from fsio.checkpoint.schema.dtypes import Array
 from fsio.runtime.core import calls
 from fsio.runtime.core.budgets import reserve, reserve_broadcast
 from fsio.runtime.core.registry import op
-from fsio.runtime.core.sizes import (
-    IfRankHolds,
-    Known,
-    Sizes,
-    like,
-    of_all,
-)
-from fsio.runtime.core.traits import (
-    ALL,
-    FIRST,
-)
+from fsio.runtime.core.sizes import IfRankHolds, Known, Sizes, like, of_all
+from fsio.runtime.core.traits import ALL, FIRST
 from fsio.runtime.kernels.common import (
     COMPLEX64,
     FLOAT32,

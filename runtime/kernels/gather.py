@@ -11,16 +11,8 @@ from fsio.checkpoint.schema.dtypes import Array, Shape
 from fsio.errors import InvalidArgumentError
 from fsio.runtime.core.budgets import reserve
 from fsio.runtime.core.registry import op
-from fsio.runtime.core.sizes import (
-    Known,
-    Sizes,
-    UnknownError,
-    given_by,
-    like,
-)
-from fsio.runtime.core.traits import (
-    FIRST,
-)
+from fsio.runtime.core.sizes import Known, Sizes, UnknownError, given_by, like
+from fsio.runtime.core.traits import FIRST
 from fsio.runtime.kernels.common import (
     axis_index,
     check_indices,

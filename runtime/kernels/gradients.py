@@ -7,10 +7,7 @@ import numpy as np
 
 from fsio.checkpoint.schema.dtypes import Array
 from fsio.runtime.core.registry import op
-from fsio.runtime.core.sizes import (
-    given_by,
-    like,
-)
+from fsio.runtime.core.sizes import given_by, like
 from fsio.runtime.kernels.common import (
     axis_index,
     integers,
@@ -18,15 +15,15 @@ from fsio.runtime.kernels.common import (
     splits_of,
     widen,
     widened,
+    with_attributes_of,
     zeros,
 )
-from fsio.runtime.kernels.nn import Layout, nearby_sums
-from fsio.runtime.kernels.slices import strided_update
+from fsio.runtime.kernels.nn import SELU_ALPHA, SELU_SCALE, nearby_sums
+from fsio.runtime.kernels.slices import strided_slice
 from fsio.runtime.kernels.special import sigmoid
+from fsio.runtime.kernels.windows import Layout
 
 _BACKPROPS = ["x_backprop", "scale_backprop", "offset_backprop"]
-_SELU_SCALE = 1.0507009873554805
-_SELU_SCALE_TIMES_ALPHA = 1.7580993408473768
 
 # These take the forward op's output y, and then the gradient g.
 _OF_OUTPUT: dict[str, Callable[[Array, Array], Array]] = {
@@ -42,7 +39,7 @@ _OF_ACTIVATION: dict[str, Callable[[Array, Array], Array]] = {
     "EluGrad": lambda g, y: np.where(y < 0, g * (y + 1), g),
     "Relu6Grad": lambda g, x: g * ((x > 0) & (x < 6)),
     "ReluGrad": lambda g, x: g * (x > 0),
-    "SeluGrad": lambda g, y: g * np.where(y < 0, y + _SELU_SCALE_TIMES_ALPHA, _SELU_SCALE),
+    "SeluGrad": lambda g, y: g * np.where(y < 0, y + SELU_SCALE * SELU_ALPHA, SELU_SCALE),
     "SoftplusGrad": lambda g, x: g * sigmoid(x),
     "SoftsignGrad": lambda g, x: g / np.square(1 + np.abs(x)),
 }
@@ -159,28 +156,10 @@ def _concatenation_offsets(axis: Array, *shapes: Array) -> list[Array]:
 
 
 @op("StridedSliceGrad", ignore=["Index"], sizes=given_by(0), scratch=0)
+@with_attributes_of(strided_slice)
 def _strided_slice_gradient(
-    shape: Array,
-    begin: Array,
-    end: Array,
-    strides: Array,
-    gradient: Array,
-    *,
-    begin_mask: int = 0,
-    end_mask: int = 0,
-    ellipsis_mask: int = 0,
-    new_axis_mask: int = 0,
-    shrink_axis_mask: int = 0,
+    shape: Array, begin: Array, end: Array, strides: Array, gradient: Array, **masks: int
 ) -> Array:
-    return strided_update(
-        zeros(integers(shape), gradient.dtype),
-        begin,
-        end,
-        strides,
-        gradient,
-        begin_mask=begin_mask,
-        end_mask=end_mask,
-        ellipsis_mask=ellipsis_mask,
-        new_axis_mask=new_axis_mask,
-        shrink_axis_mask=shrink_axis_mask,
-    )
+    result = zeros(integers(shape), gradient.dtype)
+    strided_slice(result, begin, end, strides, **masks)[...] = gradient
+    return result

@@ -4,22 +4,16 @@ import math
 from typing import Literal
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from fsio.checkpoint.schema.dtypes import Array
 from fsio.runtime.core import budgets, threads
 from fsio.runtime.core.budgets import reserve
 from fsio.runtime.core.registry import op
-from fsio.runtime.core.sizes import (
-    Known,
-    Sizes,
-    axis_by_axis,
-    like,
-)
+from fsio.runtime.core.sizes import Known, Sizes, axis_by_axis, like
+from fsio.runtime.kernels import windows
 from fsio.runtime.kernels.common import (
     CACHED_ELEMENTS,
     FLOAT32,
-    INT64,
     check_indices,
     integers,
     require,
@@ -27,7 +21,6 @@ from fsio.runtime.kernels.common import (
     widened,
     zeros,
 )
-from fsio.runtime.kernels.padding import pad
 
 FillMode = Literal["CONSTANT", "REFLECT", "WRAP", "NEAREST"]
 
@@ -208,22 +201,11 @@ def _patches(
 ) -> Array:
     require(len(ksizes) == len(strides) == x.ndim, "there must be a size and stride for each axis")
     require(min(ksizes + strides + rates) > 0, "sizes, strides and rates must be positive")
-    space = range(1, x.ndim - 1)
-    spans = [(ksizes[axis] - 1) * rates[axis] + 1 for axis in space]
-    counts, margins = [], np.zeros((x.ndim, 2), INT64)
-    for axis, span in zip(space, spans, strict=True):
-        reach = x.shape[axis] if padding == "SAME" else x.shape[axis] - span + 1
-        counts.append(-(-reach // strides[axis]))
-        extra = max((counts[-1] - 1) * strides[axis] + span - x.shape[axis], 0)
-        margins[axis] = extra // 2, extra - extra // 2
-    shape = (len(x), *counts, math.prod(ksizes[1:-1]) * x.shape[-1])
+    space = slice(1, x.ndim - 1)
+    axes = windows.axes_of(x.shape[space], ksizes[space], strides[space], rates[space], padding, ())
+    shape = (len(x), *windows.positions(axes), math.prod(ksizes[1:-1]) * x.shape[-1])
     reserve(shape, x.dtype)
-    if 0 in shape:
-        return np.empty(shape, x.dtype)
-    windows = sliding_window_view(pad(x, margins), tuple(spans), tuple(space))
-    steps = (1, *strides[1:-1], 1, *(rates[axis] for axis in space))
-    windows = windows[tuple(slice(None, None, step) for step in steps)]
-    return np.moveaxis(windows, x.ndim - 1, -1).reshape(shape)
+    return windows.patches(windows.padded(x, axes), axes).reshape(shape)
 
 
 def _hue(rgb: Array) -> tuple[Array, Array, Array]:

@@ -9,9 +9,7 @@ import numpy as np
 from fsio.checkpoint.schema.dtypes import Array
 from fsio.runtime.core.budgets import reserve
 from fsio.runtime.core.registry import op
-from fsio.runtime.core.sizes import (
-    like,
-)
+from fsio.runtime.core.sizes import like
 from fsio.runtime.kernels.common import require, widened
 from fsio.runtime.kernels.matmul import adjoint_of
 

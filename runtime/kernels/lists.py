@@ -14,11 +14,7 @@ from fsio.errors import InvalidArgumentError
 from fsio.runtime.core import calls
 from fsio.runtime.core.budgets import reserve
 from fsio.runtime.core.registry import op
-from fsio.runtime.core.traits import (
-    FIRST,
-    SECOND,
-    THIRD,
-)
+from fsio.runtime.core.traits import FIRST, SECOND, THIRD
 from fsio.runtime.core.values import Opaque
 from fsio.runtime.kernels.common import DType, integers, require, zeros
 

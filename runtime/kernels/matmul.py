@@ -12,14 +12,8 @@ from fsio.checkpoint.schema.dtypes import Array, Shape
 from fsio.runtime.core import budgets, calls, threads
 from fsio.runtime.core.budgets import reserve
 from fsio.runtime.core.registry import op
-from fsio.runtime.core.sizes import (
-    Known,
-    Sizes,
-    broadcast,
-)
-from fsio.runtime.core.traits import (
-    ALL,
-)
+from fsio.runtime.core.sizes import Known, Sizes, broadcast
+from fsio.runtime.core.traits import ALL
 from fsio.runtime.kernels.common import DType, along, is_half, require, widen, widened
 
 _SMALL_WORK = 1 << 21

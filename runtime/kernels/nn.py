@@ -1,27 +1,20 @@
 """Activations, bias, normalization and the losses built on softmax."""
 
 import math
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from fsio.checkpoint.schema.dtypes import Array
 from fsio.runtime.core import budgets, calls
 from fsio.runtime.core.registry import op
-from fsio.runtime.core.sizes import (
-    Each,
-    Known,
-    like,
-    of_all,
-)
-from fsio.runtime.core.traits import (
-    FIRST,
-    only_first,
-)
-from fsio.runtime.kernels.common import check_indices, require, widen, widened
+from fsio.runtime.core.sizes import Each, Known, like, of_all
+from fsio.runtime.core.traits import FIRST, only_first
+from fsio.runtime.kernels.common import check_indices, require, widen, widened, with_attributes_of
+from fsio.runtime.kernels.windows import Layout
 
-_SELU_ALPHA = 1.6732632423543772
-_SELU_SCALE = 1.0507009873554805
+SELU_ALPHA = 1.6732632423543772
+SELU_SCALE = 1.0507009873554805
 _SHORT_ROW = 512
 _BUFFERED = 4096
 """numpy copies rows up to this long through a buffer."""
@@ -66,7 +59,7 @@ def _elu(x: Array) -> Array:
 @op("Selu", elementwise=True)
 @widened
 def _selu(x: Array) -> Array:
-    return _SELU_SCALE * (rectify(x, np.inf) + _SELU_ALPHA * np.expm1(np.minimum(x, 0)))
+    return SELU_SCALE * (rectify(x, np.inf) + SELU_ALPHA * np.expm1(np.minimum(x, 0)))
 
 
 @op("Softplus", elementwise=True)
@@ -166,7 +159,6 @@ def normalization_terms(
 
 
 _STATISTICS = ["y", "batch_mean", "batch_variance", "reserve_space_1", "reserve_space_2"]
-Layout = Literal["NHWC", "NCHW", "NDHWC", "NCDHW"]
 
 
 @op(
@@ -219,20 +211,9 @@ def _batch_norm(
     sizes=lambda x, *_inputs, **_: Each([x.shape]),
     scratch=16,
 )
-def _batch_norm_with_workspace(
-    *inputs: Array,
-    epsilon: float = 1e-4,
-    exponential_avg_factor: float = 1.0,
-    data_format: Layout = "NHWC",
-    is_training: bool = True,
-) -> list[Array]:
-    outputs = _batch_norm(
-        *inputs,
-        epsilon=epsilon,
-        exponential_avg_factor=exponential_avg_factor,
-        data_format=data_format,
-        is_training=is_training,
-    )
+@with_attributes_of(_batch_norm)
+def _batch_norm_with_workspace(*inputs: Array, **attributes: Any) -> list[Array]:
+    outputs = _batch_norm(*inputs, **attributes)
     return [*outputs, np.zeros(0, outputs[1].dtype)]
 
 

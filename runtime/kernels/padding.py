@@ -10,16 +10,8 @@ from fsio.checkpoint.schema.dtypes import Array
 from fsio.runtime.core import calls
 from fsio.runtime.core.budgets import reserve
 from fsio.runtime.core.registry import op
-from fsio.runtime.core.sizes import (
-    Known,
-    Sizes,
-    axis_by_axis,
-    derived,
-)
-from fsio.runtime.core.traits import (
-    FIRST,
-    only_first,
-)
+from fsio.runtime.core.sizes import Known, Sizes, axis_by_axis, derived
+from fsio.runtime.core.traits import FIRST, only_first
 from fsio.runtime.kernels.common import along, filled, integers, require, zeros
 
 Layout = Literal["NHWC", "NCHW"]

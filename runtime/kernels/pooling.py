@@ -10,17 +10,8 @@ import numpy as np
 from fsio.checkpoint.schema.dtypes import Array, Shape
 from fsio.runtime.core import budgets, calls
 from fsio.runtime.core.registry import op
-from fsio.runtime.core.sizes import (
-    Known,
-    Sizes,
-    axis_by_axis,
-    derived,
-    given_by,
-    like,
-)
-from fsio.runtime.core.traits import (
-    FIRST,
-)
+from fsio.runtime.core.sizes import Known, Sizes, axis_by_axis, derived, given_by, like
+from fsio.runtime.core.traits import FIRST
 from fsio.runtime.kernels import windows
 from fsio.runtime.kernels.common import (
     INT64,

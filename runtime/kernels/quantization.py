@@ -6,9 +6,7 @@ import numpy as np
 
 from fsio.checkpoint.schema.dtypes import Array
 from fsio.runtime.core.registry import op
-from fsio.runtime.core.sizes import (
-    like,
-)
+from fsio.runtime.core.sizes import like
 from fsio.runtime.kernels.common import FLOAT32, DType, require, round_half_away, widen
 
 Mode = Literal["MIN_COMBINED", "MIN_FIRST", "SCALED"]

@@ -13,10 +13,7 @@ from fsio.checkpoint.schema.dtypes import Array
 from fsio.runtime.core import budgets
 from fsio.runtime.core.budgets import reserve
 from fsio.runtime.core.registry import op
-from fsio.runtime.core.sizes import (
-    given_by,
-    like,
-)
+from fsio.runtime.core.sizes import given_by, like
 from fsio.runtime.kernels.common import (
     FLOAT32,
     INT64,

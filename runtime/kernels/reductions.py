@@ -9,15 +9,8 @@ import numpy as np
 from fsio.checkpoint.schema.dtypes import Array
 from fsio.runtime.core import budgets, calls
 from fsio.runtime.core.registry import op
-from fsio.runtime.core.sizes import (
-    Known,
-    Sizes,
-    like,
-    scalar,
-)
-from fsio.runtime.core.traits import (
-    FIRST,
-)
+from fsio.runtime.core.sizes import Known, Sizes, like, scalar
+from fsio.runtime.core.traits import FIRST
 from fsio.runtime.kernels.common import (
     INT64,
     DType,

@@ -4,9 +4,9 @@ Positions are worked out in float32, as TensorFlow does, since rounding decides 
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
-from itertools import pairwise, product
+from itertools import pairwise
 from typing import Literal
 
 import numpy as np
@@ -15,9 +15,7 @@ from fsio.checkpoint.schema.dtypes import Array
 from fsio.runtime.core import budgets, threads
 from fsio.runtime.core.budgets import reserve
 from fsio.runtime.core.registry import op
-from fsio.runtime.core.sizes import (
-    resized,
-)
+from fsio.runtime.core.sizes import resized
 from fsio.runtime.kernels.common import (
     CACHED_ELEMENTS,
     FLOAT32,
@@ -70,7 +68,8 @@ def _blend(images: Array, axis: int, taps: Taps) -> Array:
     # Along the width, weights are repeated per channel: a short innermost loop would be slow.
     weights = weights.T[..., None] if axis == 1 else weights.T.repeat(shape[3], 1)
     result = np.empty((*shape[:2], shape[2] * shape[3]), np.float32)
-    bands = list(_bands(result))
+    limit = max(1, 2 * CACHED_ELEMENTS // result.shape[2])
+    bands = [(*chunk, slice(None))[:2] for chunk in budgets.chunks(shape[:2], limit)]
 
     def blend(share: slice) -> None:
         for batch, rows in bands[share]:
@@ -100,15 +99,6 @@ def _blend_runs(images: Array, axis: int, taps: Taps, starts: list[int]) -> Arra
 
     threads.spread(blend, len(runs), result.size * _WORK_PER_TERM)
     return result
-
-
-def _bands(images: Array) -> Iterator[tuple[slice, slice]]:
-    """Cuts a batch into runs of images, or of one image's rows, that stay in cache."""
-    count, height, row_size = images.shape
-    rows = max(1, 2 * CACHED_ELEMENTS // row_size)
-    together = max(1, rows // height)
-    for first, top in product(range(0, count, together), range(0, height, rows)):
-        yield slice(first, first + together), slice(top, top + rows)
 
 
 def _resample(images: Array, rows: Taps, columns: Taps) -> Array:

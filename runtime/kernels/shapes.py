@@ -22,9 +22,7 @@ from fsio.runtime.core.sizes import (
     like,
     scalar,
 )
-from fsio.runtime.core.traits import (
-    FIRST,
-)
+from fsio.runtime.core.traits import FIRST
 from fsio.runtime.core.values import fits
 from fsio.runtime.kernels.common import (
     INT32,
@@ -166,11 +164,6 @@ def _zeros_like(x: Array | TensorList) -> Array | TensorList:
 @op("OnesLike", measures=True, sizes=like(0))
 def _ones_like(x: Array) -> Array:
     return np.ones(x.shape, x.dtype)
-
-
-@op("DeepCopy", "GuaranteeConst", sizes=like(0), scratch=0)
-def _unchanged(x: Array) -> Array:
-    return x
 
 
 def range_lengths(start: Array, limit: Array, delta: Array) -> Array:

@@ -11,10 +11,7 @@ from fsio.errors import InvalidArgumentError
 from fsio.runtime.core import budgets
 from fsio.runtime.core.budgets import reserve
 from fsio.runtime.core.registry import op
-from fsio.runtime.core.sizes import (
-    axis_by_axis,
-    like,
-)
+from fsio.runtime.core.sizes import axis_by_axis, like
 from fsio.runtime.kernels.common import (
     COMPLEX64,
     FLOAT32,

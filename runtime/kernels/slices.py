@@ -13,23 +13,16 @@ from fsio.checkpoint.schema.dtypes import Array
 from fsio.runtime.core import calls
 from fsio.runtime.core.budgets import reserve
 from fsio.runtime.core.registry import op
-from fsio.runtime.core.sizes import (
-    Each,
-    Known,
-    Size,
-    Sizes,
-    agreed,
-    derived,
-    like,
+from fsio.runtime.core.sizes import Each, Known, Size, Sizes, agreed, derived, like
+from fsio.runtime.core.traits import ALL, ALL_BUT_FIRST, ALL_BUT_LAST, FIRST, SECOND
+from fsio.runtime.kernels.common import (
+    along,
+    axis_index,
+    check_indices,
+    integers,
+    require,
+    with_attributes_of,
 )
-from fsio.runtime.core.traits import (
-    ALL,
-    ALL_BUT_FIRST,
-    ALL_BUT_LAST,
-    FIRST,
-    SECOND,
-)
-from fsio.runtime.kernels.common import along, axis_index, check_indices, integers, require
 
 Subscript = tuple[int | slice | EllipsisType | None, ...]
 
@@ -93,24 +86,13 @@ def strided_slice(
 
 
 @op("TensorStridedSliceUpdate", ignore=["Index"], sizes=like(0), scratch=0)
+@with_attributes_of(strided_slice)
 def strided_update(
-    x: Array,
-    begin: Array,
-    end: Array,
-    strides: Array,
-    value: Array,
-    *,
-    begin_mask: int = 0,
-    end_mask: int = 0,
-    ellipsis_mask: int = 0,
-    new_axis_mask: int = 0,
-    shrink_axis_mask: int = 0,
+    x: Array, begin: Array, end: Array, strides: Array, value: Array, **masks: int
 ) -> Array:
     """Returns a copy of `x` with a strided slice of it set to `value`."""
-    bounds = tuple(zip(integers(begin), integers(end), integers(strides), strict=True))
-    masks = (begin_mask, end_mask, ellipsis_mask, new_axis_mask, shrink_axis_mask)
     result = x.copy()
-    result[_subscript(bounds, masks)] = value
+    strided_slice(result, begin, end, strides, **masks)[...] = value
     return result
 
 

@@ -8,12 +8,7 @@ import numpy as np
 from fsio.checkpoint.schema.dtypes import Array
 from fsio.runtime.core import budgets
 from fsio.runtime.core.registry import op
-from fsio.runtime.core.sizes import (
-    Known,
-    Sizes,
-    UnknownError,
-    like,
-)
+from fsio.runtime.core.sizes import Known, Sizes, UnknownError, like
 from fsio.runtime.kernels.common import (
     INT32,
     DType,

@@ -11,9 +11,7 @@ import numpy as np
 from fsio.checkpoint.schema.dtypes import Array
 from fsio.runtime.core.budgets import reserve
 from fsio.runtime.core.registry import op
-from fsio.runtime.core.sizes import (
-    given_by,
-)
+from fsio.runtime.core.sizes import given_by
 from fsio.runtime.kernels.common import (
     INT32,
     INT64,
@@ -160,31 +158,29 @@ def _split(
     return [tensor for field in zip(*parts, strict=True) for tensor in field]
 
 
-def _aligned(a: Sparse, b: Sparse) -> tuple[Array, Array, Array]:
-    """Returns the indices that either tensor has, and the values of both at each."""
+def _aligned(*inputs: Array) -> tuple[Array, Array, Array, Array]:
+    """Returns the indices that either tensor has, both values at each, and whether both have it."""
+    a, b = inputs[:3], inputs[3:]
     _check(*a)
     _check(*b)
     require(np.array_equal(a[2], b[2]), "both sparse tensors must have the same shape")
     indices, ids = _distinct(np.concatenate([a[0], b[0]]))
     left, right = np.zeros((2, len(indices)), a[1].dtype)
     left[ids[: len(a[1])]], right[ids[len(a[1]) :]] = a[1], b[1]
-    return indices, left, right
+    return indices, left, right, np.bincount(ids) > 1
 
 
 @op("SparseAdd", outputs=["sum_indices", "sum_values", "sum_shape"], ignore=["Treal"])
 def _add(*inputs: Array) -> Sparse:
     """Where two values meet, a sum smaller than the threshold is dropped."""
-    a_indices, a_values, a_shape, b_indices, b_values, b_shape, threshold = inputs
-    indices, a, b = _aligned((a_indices, a_values, a_shape), (b_indices, b_values, b_shape))
-    alone = np.bincount(_distinct(np.concatenate([a_indices, b_indices]))[1]) == 1
-    kept = alone | (np.abs(a + b) >= threshold)
-    return indices[kept], (a + b)[kept], a_shape
+    indices, a, b, is_shared = _aligned(*inputs[:-1])
+    kept = ~is_shared | (np.abs(a + b) >= inputs[-1])
+    return indices[kept], (a + b)[kept], inputs[2]
 
 
 def _with_sparse(function: np.ufunc) -> Callable[..., tuple[Array, Array]]:
     def kernel(*inputs: Array) -> tuple[Array, Array]:
-        a_indices, a_values, a_shape, b_indices, b_values, b_shape = inputs
-        indices, a, b = _aligned((a_indices, a_values, a_shape), (b_indices, b_values, b_shape))
+        indices, a, b, _ = _aligned(*inputs)
         return indices, function(a, b)
 
     return kernel

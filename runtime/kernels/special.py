@@ -8,9 +8,7 @@ import numpy as np
 from fsio.checkpoint.schema.dtypes import Array
 from fsio.runtime.core import budgets, calls, threads
 from fsio.runtime.core.registry import op
-from fsio.runtime.core.traits import (
-    FIRST,
-)
+from fsio.runtime.core.traits import FIRST
 from fsio.runtime.kernels.common import map_elements, widened
 
 # erf(x) = tanh(g / 2) and erfc(x) = 2 / (1 + exp(g)), where g = x * P(x * x) and P is this minimax

@@ -12,9 +12,7 @@ from fsio.checkpoint.schema.dtypes import Array
 from fsio.errors import InvalidArgumentError
 from fsio.runtime.core.budgets import reserve
 from fsio.runtime.core.registry import op
-from fsio.runtime.core.sizes import (
-    like,
-)
+from fsio.runtime.core.sizes import like
 from fsio.runtime.kernels.common import (
     FLOAT32,
     INT32,

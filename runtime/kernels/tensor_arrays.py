@@ -12,9 +12,7 @@ from fsio.checkpoint.schema.dtypes import Array, Shape
 from fsio.errors import InvalidArgumentError
 from fsio.runtime.core import calls
 from fsio.runtime.core.registry import op
-from fsio.runtime.core.traits import (
-    THIRD,
-)
+from fsio.runtime.core.traits import THIRD
 from fsio.runtime.core.values import Resource
 from fsio.runtime.kernels.common import DType, integers, require, zeros
 from fsio.runtime.kernels.lists import joined, merged_shape, pieces, reserve_views, unstacked

@@ -4,7 +4,7 @@ import codecs
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import pairwise
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -22,6 +22,7 @@ from fsio.runtime.kernels.common import (
     splits_of,
     strings,
     total_length,
+    with_attributes_of,
 )
 
 Errors = Literal["strict", "replace", "ignore"]
@@ -115,23 +116,9 @@ def _decode_with_offsets(
 
 
 @op("UnicodeDecode", outputs=["row_splits", "char_values"])
-def _decode_points(
-    x: Array,
-    *,
-    input_encoding: str,
-    errors: Errors = "replace",
-    replacement_char: int = 0xFFFD,
-    replace_control_characters: bool = False,
-    Tsplits: DType = INT64,
-) -> tuple[Array, ...]:
-    return _decode_with_offsets(
-        x,
-        input_encoding=input_encoding,
-        errors=errors,
-        replacement_char=replacement_char,
-        replace_control_characters=replace_control_characters,
-        Tsplits=Tsplits,
-    )[:2]
+@with_attributes_of(_decode_with_offsets)
+def _decode_points(x: Array, **attributes: Any) -> tuple[Array, ...]:
+    return _decode_with_offsets(x, **attributes)[:2]
 
 
 @op("UnicodeTranscode")

@@ -9,9 +9,7 @@ import numpy as np
 from fsio.checkpoint.schema.dtypes import Array, Shape
 from fsio.errors import InvalidArgumentError, OutOfRangeError
 from fsio.runtime.core.registry import op
-from fsio.runtime.core.sizes import (
-    like,
-)
+from fsio.runtime.core.sizes import like
 from fsio.runtime.core.values import VariableCell, fits
 from fsio.runtime.kernels.common import INT32, DType, require
 from fsio.runtime.kernels.gather import (

@@ -10,8 +10,8 @@ from numpy.lib.stride_tricks import as_strided
 
 from fsio.checkpoint.schema.dtypes import Array, Shape
 from fsio.runtime.core import budgets, calls, threads
-from fsio.runtime.core.budgets import reserve
-from fsio.runtime.kernels.common import along, require
+from fsio.runtime.kernels.common import require
+from fsio.runtime.kernels.padding import pad
 
 Padding = Literal["SAME", "VALID", "EXPLICIT"]
 Layout = Literal["NHWC", "NCHW", "NDHWC", "NCDHW"]
@@ -101,18 +101,8 @@ def interior(axes: Sequence[Axis]) -> tuple[slice, ...]:
 
 def padded(x: Array, axes: Sequence[Axis], value: float = 0) -> Array:
     """Returns an image with its padding."""
-    shape = (len(x), *(axis.padded_size for axis in axes), x.shape[-1])
-    if shape == x.shape:
-        return x
-    reserve(shape, x.dtype)
-    result, border = calls.empty(shape, x.dtype), np.array(value, x.dtype)
-    calls.copy(x, result[interior(axes)])
-    for index, axis in enumerate(axes, 1):
-        if axis.before:
-            calls.copy(border, result[along(index, slice(axis.before))])
-        if axis.after:
-            calls.copy(border, result[along(index, slice(-axis.after, None))])
-    return result
+    margins = [(0, 0), *((axis.before, axis.after) for axis in axes), (0, 0)]
+    return pad(x, np.array(margins), np.array(value, x.dtype)) if any(map(any, margins)) else x
 
 
 def patches(x: Array, axes: Sequence[Axis]) -> Array:

@@ -57,6 +57,9 @@ CASES = [
     ),
     *(case("MaxPoolWithArgmax", IMAGE, **window) for window in WINDOWS[:8]),
     case("MaxPoolWithArgmax", IMAGE, **HALVING, include_batch_in_index=True),
+    case("MaxPoolWithArgmax", np.float32([1, 3, np.nan, 2]).reshape(1, 2, 2, 1), **HALVING).same_as(
+        lambda x: [x[:, 1:, :1], tf.constant([[[[2]]]], tf.int64)]
+    ),
     *(
         case(
             "Dilation2D", IMAGE, floats(2, 3, 3), strides=[1, 2, 1, 1], rates=rates, padding=padding
