@@ -2,16 +2,17 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, overload
 
 from fsio import store, uris
 from fsio.checkpoint.formats.registry import DEFAULT as DEFAULT_FORMAT
+from fsio.checkpoint.formats.registry import owner_of
 from fsio.checkpoint.schema.dtypes import Array
 from fsio.checkpoint.schema.names import listed
 from fsio.checkpoint.schema.policy import DEFAULT, Policy
 from fsio.checkpoint.schema.protos.saved_model_pb2 import MetaGraphDef
-from fsio.errors import DataLossError, Error, InvalidArgumentError
+from fsio.errors import DataLossError, InvalidArgumentError, NotFoundError, naming
 from fsio.runtime.core import registry
 from fsio.runtime.core.graph import Endpoint, Graph
 from fsio.runtime.core.ports import port_of
@@ -23,7 +24,7 @@ from fsio.runtime.loading.objects import Objects
 from fsio.runtime.loading.reading import META, Tags
 from fsio.runtime.loading.restoring import Restored
 from fsio.runtime.planning.executor import Executor, OpTime, Profiler
-from fsio.runtime.planning.functions import Functions
+from fsio.runtime.planning.functions import Functions, SavedFunction
 from fsio.runtime.planning.lowering import HANDLERS
 from fsio.runtime.planning.planner import Request
 from fsio.runtime.planning.session import Session
@@ -89,12 +90,16 @@ class Model:
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         """Calls the model's own `__call__`."""
+        return self._main(*arguments, **keywords)
+
+    @cached_property
+    def _main(self) -> SavedFunction:
         if "__call__" not in self.functions:
             ways = {"functions": list(self.functions), "signatures": list(self.signatures)}
             known = [f"its {kind}, {listed(names)}" for kind, names in ways.items() if names]
             message = f"the model has no __call__; use {', or '.join(known) or 'model.run'}"
             raise InvalidArgumentError(message, self._session.uri)
-        return self.functions["__call__"](*arguments, **keywords)
+        return self.functions["__call__"]
 
     @property
     def stored(self) -> dict[str, Stored]:
@@ -117,8 +122,21 @@ class Model:
         restored = self._restored or Restored(self.stored)
         saving.save_again(saving.Folder(uri, overwrite), self, self._session, restored)
 
-    def _restore(self, checkpoint: str) -> None:
-        self._adopt(restoring.restore(self._session, self.meta_graph.saver_def, checkpoint))
+    def _restore(self, checkpoint: str, own: str | None) -> None:
+        """The model's `own` checkpoint makes up for tables, and for what only training uses."""
+        restore = partial(restoring.restore, self._session, self.meta_graph.saver_def)
+        try:
+            self._adopt(restore(checkpoint, None))
+        except NotFoundError as error:
+            if own is None or own == checkpoint:
+                raise
+            self._adopt(restored := restore(own, checkpoint))
+            for key, stored in restored.variables.items():
+                is_needed = next(iter(stored.parts)).trainable or self._objects.is_captured(key)
+                if is_needed and key not in restored.replaced:
+                    if repr(key) not in error.message:
+                        error.message = f"no tensor matches {key!r}, by its name or its object"
+                    raise
         self.checkpoint = _absolute(checkpoint)
 
     def _adopt(self, restored: Restored) -> None:
@@ -216,25 +234,22 @@ def load(
     given = None if checkpoint is None else uris.expanded(checkpoint)
     keras = KerasOptions(given, custom_objects or {})
     file = reading.read(store.pinned(uris.expanded(uri)), tags, policy or DEFAULT, keras)
-    try:
+    with naming(file.uri):
         model = Model(file.meta_graph, policy, file)
-        own = _own_checkpoint(file) if given is None else given
-        if own is not None and file.kind != "keras":
-            model._restore(own)
+        own = _own_checkpoint(file, is_needed=given is None)
+        if (source := own if given is None else given) is not None and file.kind != "keras":
+            model._restore(source, own)
         if nodes := restoring.init_ops(file.meta_graph):
             restoring.initialize(model._session, nodes)
-    except Error as error:
-        error.uri = error.uri or file.uri
-        raise
     return model
 
 
-def _own_checkpoint(file: ModelFile) -> str | None:
+def _own_checkpoint(file: ModelFile, is_needed: bool) -> str | None:
     folder, name = uris.split(file.uri)
-    if file.kind == "meta-graph" and name.lower().endswith(META):
+    if is_needed and file.kind == "meta-graph" and name.lower().endswith(META):
         prefix = name[: -len(META)]
         files = (entry.name for entry in store.entries(folder, prefix) if not entry.is_dir)
-        exists = any(reading.prefix_of(other) == prefix and other != name for other in files)
+        exists = any(owner_of(other) == prefix and other != name for other in files)
         return uris.join(folder, prefix) if exists else None
     if file.kind != "saved-model":
         return None
@@ -242,6 +257,6 @@ def _own_checkpoint(file: ModelFile) -> str | None:
     if store.find(prefix + DEFAULT_FORMAT.head_end):
         return prefix
     has_variables = any(node.op in restoring.VARIABLES for node in file.meta_graph.graph_def.node)
-    if has_variables and file.meta_graph.saver_def.restore_op_name:
+    if is_needed and has_variables and file.meta_graph.saver_def.restore_op_name:
         raise DataLossError("the model's variables are missing; copy its whole folder", prefix)
     return None

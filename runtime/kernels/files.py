@@ -36,7 +36,7 @@ def _restore(
         tensor = tensors[key] if key in tensors else strings([b""], ())
         if tensor.dtype != dtype:
             raise InvalidArgumentError(f"{key!r} has type {tensor.dtype}, not {dtype}", reader.uri)
-        restored.append(_part(tensor, part) if part else tensor)
+        restored.append(part_of(tensor, part) if part else tensor)
     return restored
 
 
@@ -67,7 +67,8 @@ def parse_part(description: bytes) -> tuple[Shape, tuple[slice, ...]]:
     return shape, tuple(subscript)
 
 
-def _part(tensor: Array, description: bytes) -> Array:
+def part_of(tensor: Array, description: bytes) -> Array:
+    """Returns the part of a tensor that such a text describes."""
     shape, subscript = parse_part(description)
     require(shape == tensor.shape, f"a stored tensor has the shape {tensor.shape}, not {shape}")
     return tensor[subscript]

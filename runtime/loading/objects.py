@@ -9,7 +9,7 @@ from typing import Any
 from fsio.checkpoint.schema import tf_types
 from fsio.checkpoint.schema.protos.saved_model_pb2 import MetaGraphDef
 from fsio.checkpoint.schema.protos.saved_objects_pb2 import SavedObjectGraph
-from fsio.errors import DataLossError, Error, UnimplementedError
+from fsio.errors import DataLossError, Error, UnimplementedError, naming
 from fsio.runtime.core import budgets
 from fsio.runtime.core.graph import Gradient, Graph, endpoint
 from fsio.runtime.core.ports import Port
@@ -21,6 +21,7 @@ from fsio.runtime.planning.functions import Parameters, Variant
 _FUNCTIONS = ("function", "bare_concrete_function")
 _UPKEEP = ("_create_resource", "_initialize", "_destroy_resource")
 _VARIABLE_KEY_END = "/.ATTRIBUTES/VARIABLE_VALUE"
+_MISTAKES = (AttributeError, LookupError, TypeError, ValueError, StopIteration, RuntimeError)
 SLOT = "/.OPTIMIZER_SLOT/"
 
 
@@ -28,18 +29,11 @@ SLOT = "/.OPTIMIZER_SLOT/"
 def _checked(uri: str | None = None) -> Iterator[None]:
     """Nothing in the file's format makes its parts agree with each other."""
     try:
-        yield
-    except Error as error:
-        error.uri = error.uri or uri
+        with naming(uri):
+            yield
+    except Error:
         raise
-    except (
-        AttributeError,
-        LookupError,
-        TypeError,
-        ValueError,
-        StopIteration,
-        RuntimeError,
-    ) as error:
+    except _MISTAKES as error:
         raise DataLossError("the model's description of its objects is damaged", uri) from error
 
 
@@ -80,6 +74,14 @@ class Objects:
         if SLOT not in key:
             return self._at(own)
         return self._slots.get((self._at(slot[:-1]), self._at(own), slot[-1]))
+
+    def is_captured(self, key: str) -> bool:
+        """Returns whether a function may use what a key belongs to."""
+        return (node := self.of_key(key)) is None or node in self._captured
+
+    @cached_property
+    def _captured(self) -> set[int]:
+        return {node for function in self._concrete.values() for node in function.bound_inputs}
 
     @cached_property
     def _slots(self) -> dict[tuple[int | None, int | None, str], int]:

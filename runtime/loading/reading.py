@@ -68,7 +68,7 @@ def find(uri: str) -> str:
     folder, name = uris.split(uri)
     if stat and name == registry.STATE_FILE:
         return _in_folder(folder)
-    beside = prefix_of(uri) + META
+    beside = registry.owner_of(uri) + META
     if store.find(beside):
         return beside
     if stat and not registry.DEFAULT.member(name):
@@ -76,11 +76,6 @@ def find(uri: str) -> str:
     if stat or store.find(uri + registry.DEFAULT.head_end):
         raise NotFoundError("this checkpoint has weights but no graph (no .meta file)", uri)
     raise NotFoundError("there is no model here", uri)
-
-
-def prefix_of(name: str) -> str:
-    """Returns the prefix of the checkpoint that a file would be part of."""
-    return registry.owner_of(name)
 
 
 def _in_folder(folder: str) -> str:
@@ -97,7 +92,7 @@ def _in_folder(folder: str) -> str:
     if registry.STATE_FILE in names:
         state = state_file.read_state(uris.join(folder, registry.STATE_FILE))
         for prefix in state_file.candidates(folder, state.model_checkpoint_path):
-            if store.find(meta := prefix_of(prefix) + META):
+            if store.find(meta := registry.owner_of(prefix) + META):
                 return meta
     if "variables" in folders or _BESIDE_A_SAVED_MODEL.intersection(names):
         names = [name for name in names if name not in _BESIDE_A_SAVED_MODEL]

@@ -3,6 +3,8 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -16,9 +18,11 @@ from fsio.errors import DataLossError, InvalidArgumentError, NotFoundError, Perm
 from fsio.runtime.core.graph import Endpoint, endpoint
 from fsio.runtime.core.sandbox import Sandbox
 from fsio.runtime.core.values import Stored, VariableCell
-from fsio.runtime.kernels.files import OBJECT_GRAPH, parse_part, read_tensors
+from fsio.runtime.kernels.common import require
+from fsio.runtime.kernels.files import OBJECT_GRAPH, parse_part, part_of, read_tensors
 from fsio.runtime.kernels.tables import Table
 from fsio.runtime.kernels.variables import check_assignment
+from fsio.runtime.loading import matching
 from fsio.runtime.planning import planner
 from fsio.runtime.planning.executor import Executor
 from fsio.runtime.planning.lowering import REFERENCE_VARIABLES, kernel_of
@@ -43,6 +47,8 @@ class Restored:
     """The tensors that went to neither, such as the state of a resource that has no kernels."""
     computed: list[str] = field(default_factory=list)
     """The nodes that gave a variable or a table something other than a stored tensor."""
+    replaced: set[str] = field(default_factory=set)
+    """The keys whose values came from a second checkpoint."""
 
 
 def _string(text: str) -> Array:
@@ -90,15 +96,21 @@ def initialize(session: Session, nodes: Sequence[str]) -> None:
         Executor().run(block, ())
 
 
-def restore(session: Session, saver: SaverDef, checkpoint: str) -> Restored:
-    """Assigns the variables and fills the tables from a checkpoint."""
+def restore(session: Session, saver: SaverDef, checkpoint: str, given: str | None) -> Restored:
+    """Assigns the variables and fills the tables from a checkpoint, preferring any `given`."""
+
+    def from_given(own: Reader, reader: Reader) -> dict[str, Array]:
+        session.size += sum(reader.files.values())
+        return matching.values(own, reader)
 
     def from_reader(reader: Reader) -> Restored:
         session.size += sum(reader.files.values())
         sandbox = Sandbox(session.sandbox.folder, session.policy.readable, reader)
         with session.running(sandbox=sandbox):
             if saver.restore_op_name:
-                return _run_saver(session, saver, reader)
+                job = partial(from_given, reader)
+                preferred = with_reader(given, session.policy, job) if given else {}
+                return _run_saver(session, saver, reader, _KeyWatcher(preferred))
             return Restored(_match_names(session, reader))
 
     restored = with_reader(checkpoint, session.policy, from_reader)
@@ -108,18 +120,15 @@ def restore(session: Session, saver: SaverDef, checkpoint: str) -> Restored:
     return restored
 
 
-def _run_saver(session: Session, saver: SaverDef, reader: Reader) -> Restored:
+def _run_saver(
+    session: Session, saver: SaverDef, reader: Reader, watcher: "_KeyWatcher"
+) -> Restored:
     feeds, target = (endpoint(saver.filename_tensor_name),), endpoint(saver.restore_op_name).node
     request = planner.Request(feeds, (target,))
     block = planner.plan_setup(session.graph, session.state, request, session.constants)
-    watcher = _KeyWatcher()
     watcher.run(block, [_string(reader.uri)])
     restored = watcher.restored
-    for key in (
-        *restored.variables,
-        *(key for keys in restored.tables for key in keys),
-        OBJECT_GRAPH,
-    ):
+    for key in *restored.variables, *chain(*restored.tables), OBJECT_GRAPH:
         restored.others.pop(key, None)
     return restored
 
@@ -127,17 +136,21 @@ def _run_saver(session: Session, saver: SaverDef, reader: Reader) -> Restored:
 class _KeyWatcher(Executor):
     """Sees which key each variable is restored from. Names would not tell: they need not match."""
 
-    def __init__(self) -> None:
+    def __init__(self, preferred: Mapping[str, Array]) -> None:
         super().__init__()
-        self.restored = Restored()
+        self.restored = Restored(replaced=set(preferred))
+        self._preferred = preferred
         self._origins: dict[int, tuple[Array, str, bytes]] = {}
 
     def apply(self, step: Step, inputs: list[Any]) -> Sequence[Any]:
-        outputs = super().apply(step, inputs)
+        outputs = list(super().apply(step, inputs))
         if step.op in RESTORES:
             parts = inputs[2].flat if len(inputs) > 2 else [b""]
-            for array, key, part in zip(outputs, inputs[1].flat, parts, strict=True):
-                name = key.decode(errors="surrogateescape")
+            for index, (key, part) in enumerate(zip(inputs[1].flat, parts, strict=True)):
+                array, name = outputs[index], key.decode(errors="surrogateescape")
+                if (other := self._preferred.get(name)) is not None:
+                    require(other.dtype == array.dtype, f"{name!r} must be {array.dtype}")
+                    array = outputs[index] = part_of(other, part) if part else other
                 self._origins[id(array)] = array, name, part
                 if not part:
                     self.restored.others[name] = array

@@ -20,11 +20,7 @@ from fsio.checkpoint.schema.policy import Policy
 from fsio.checkpoint.schema.protos.saved_model_pb2 import MetaGraphDef, SavedModel
 from fsio.checkpoint.transfer.sources import ArraySource, Source
 from fsio.directories import descendants, remove_files
-from fsio.errors import (
-    AlreadyExistsError,
-    FailedPreconditionError,
-    UnimplementedError,
-)
+from fsio.errors import AlreadyExistsError, FailedPreconditionError, UnimplementedError
 from fsio.plugin import WriteOptions
 from fsio.runtime.kernels.files import read_tensors
 from fsio.runtime.kernels.tables import Table

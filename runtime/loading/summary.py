@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from fsio import uris
 from fsio.checkpoint.schema.policy import DEFAULT, Policy
-from fsio.errors import Error, InvalidArgumentError, NotFoundError, UnimplementedError
+from fsio.errors import InvalidArgumentError, NotFoundError, UnimplementedError, naming
 from fsio.runtime.core import budgets, registry
 from fsio.runtime.core.graph import Body, Endpoint, Graph, Node, endpoint
 from fsio.runtime.core.ports import Port, port_of
@@ -79,12 +79,8 @@ def summarize(uri: UriLike, *, tags: Tags = None, policy: Policy | None = None) 
     """Describes the model that `load` would load."""
     policy = policy or DEFAULT
     file = reading.read(uris.expanded(uri), tags, policy)
-    try:
-        with budgets.Run(policy, Sandbox(), file.size):
-            return _summary(file, Graph(file.meta_graph.graph_def, policy))
-    except Error as error:
-        error.uri = error.uri or file.uri
-        raise
+    with naming(file.uri), budgets.Run(policy, Sandbox(), file.size):
+        return _summary(file, Graph(file.meta_graph.graph_def, policy))
 
 
 def _summary(file: ModelFile, graph: Graph) -> Summary:

@@ -1,0 +1,71 @@
+"""A SavedModel takes the checkpoints that training wrote, whose keys are not its own."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+import tf_keras
+
+import fsio
+from fsio import checkpoint, runtime
+
+X = np.array([[1, 2], [3, -4]], np.float32)
+
+
+class Net(tf_keras.Model):
+    def __init__(self, units=3):
+        super().__init__()
+        self.dense, self.norm = tf_keras.layers.Dense(units), tf_keras.layers.BatchNormalization()
+        self(X)
+
+    def call(self, x):
+        return self.norm(self.dense(x))
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    model = Net()
+    model.compile("adam", "mse", run_eagerly=True)
+    model.train_on_batch(X, np.ones((2, 3)))
+    model.save(folder := str(tmp_path_factory.mktemp("net")))
+    return folder
+
+
+@pytest.mark.parametrize("is_held", [False, True])
+def test_weights_are_matched_by_their_objects(saved, is_held, tmp_path):
+    other, prefix = Net(), str(tmp_path / "weights")
+    other.norm.moving_mean.assign([1, 2, 3])
+    if is_held:
+        tf.train.Checkpoint(critic=Net(5), net=other, step=tf.Variable(1)).write(prefix)
+    else:
+        other.save_weights(prefix)
+    model = runtime.load(saved, checkpoint=prefix)
+    np.testing.assert_allclose(model(X), other(X), 1e-5)
+    model.save(tmp_path / "again")
+    np.testing.assert_allclose(tf.saved_model.load(str(tmp_path / "again"))(X), other(X), 1e-5)
+
+
+def test_weights_that_leave_a_doubt_are_refused(saved, tmp_path):
+    def load(**objects):
+        runtime.load(saved, checkpoint=tf.train.Checkpoint(**objects).write(str(tmp_path / "w")))
+
+    net = Net()
+    with pytest.raises(fsio.InvalidArgumentError, match="fit the model alike"):
+        load(net=net, average=Net())
+    with pytest.raises(fsio.NotFoundError, match="no tensor matches"):
+        load(dense=net.dense, norm=tf.train.Checkpoint(gamma=net.norm.gamma, beta=net.norm.beta))
+    with pytest.raises(fsio.InvalidArgumentError, match="shape"):
+        load(dense=(wide := Net(5)).dense, norm=wide.norm)
+
+
+def test_variables_alone_leave_the_tables_as_they_were_saved(tmp_path):
+    module = tf.Module()
+    module.scale = tf.Variable(2.0)
+    module.table = tf.lookup.experimental.MutableHashTable("int64", "float32", 0)
+    module.table.insert(np.int64(1), 5.0)
+    spec = tf.TensorSpec([], "int64")
+    module.f = tf.function(lambda x: module.table.lookup(x) * module.scale, input_signature=[spec])
+    tf.saved_model.save(module, folder := str(tmp_path / "model"))
+    variables = runtime.load(folder).variables
+    variables["scale/.ATTRIBUTES/VARIABLE_VALUE"].assign(3)
+    checkpoint.save(tuned := tmp_path / "tuned.safetensors", variables)
+    assert runtime.load(folder, checkpoint=tuned).functions["f"](1) == 15
