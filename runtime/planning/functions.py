@@ -14,6 +14,7 @@ from fsio.errors import InvalidArgumentError
 from fsio.runtime.core.graph import endpoint
 from fsio.runtime.core.operands import Operand, first_operand
 from fsio.runtime.core.ports import Port, show_shape
+from fsio.runtime.core.values import fits
 from fsio.runtime.planning.executor import Executor, OpTime, Profiler
 from fsio.runtime.planning.planner import Request
 from fsio.runtime.planning.session import Session
@@ -73,10 +74,33 @@ class Variant:
         return {f"output_{number}": port for number, port in enumerate(ports.values())}
 
     @cached_property
+    def _plain_ports(self) -> list[Port] | None:
+        """Its inputs, if it can be called with just those, each by position."""
+        names = list(self.inputs)
+        defaults, others = self.parameters.defaults, self.arguments.keys() - names
+        is_plain = list(self.parameters.positional[: len(names)]) == names and (
+            defaults.keys() - names == others
+            and all(defaults[name] is self.arguments[name] for name in others)
+        )
+        return list(self.inputs.values()) if is_plain else None
+
+    def takes_as_they_are(self, arguments: Sequence[Any]) -> bool:
+        """Returns whether these are all its inputs, as arrays that need nothing done to them."""
+        ports = self._plain_ports
+        return (
+            ports is not None and len(ports) == len(arguments) and all(map(_is, ports, arguments))
+        )
+
+    @cached_property
     def request(self) -> Request:
         """What to plan."""
         feeds = tuple(endpoint(port.tensor) for port in self.inputs.values())
         return Request(feeds, (*(endpoint(p.tensor) for p in self.outputs.values()), *self.link()))
+
+
+def _is(port: Port, x: Any) -> bool:
+    is_typed = type(x) is np.ndarray and not x.dtype.hasobject and x.dtype == port.dtype
+    return is_typed and x.flags.c_contiguous and fits(x.shape, port.shape)
 
 
 def _is_sequence(nest: Any) -> bool:
@@ -98,11 +122,13 @@ def _inside(path: str, key: object) -> str:
 
 
 def _filled(nest: Any, values: Iterator[Any]) -> Any:
+    if isinstance(nest, Port):
+        return next(values)
     if isinstance(nest, Mapping):
         return {key: _filled(item, values) for key, item in nest.items()}
     if _is_sequence(nest):
         return getattr(nest, "_make", type(nest))(_filled(item, values) for item in nest)
-    return next(values) if isinstance(nest, Port) else nest
+    return nest
 
 
 class _Leniency(IntEnum):
@@ -175,6 +201,9 @@ class SavedFunction:
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         """Runs the first variant that suits the arguments, and returns its nest of results."""
+        first = self.variants[0] if self.variants and not keywords else None
+        if first and first.takes_as_they_are(arguments):  # The usual call needs no search.
+            return _filled(first.results, iter(self._session.call(first.request, list(arguments))))
         variant, results = self._run(
             lambda v: (v.arguments, v.parameters.bind(arguments, keywords)), None
         )
