@@ -9,9 +9,7 @@ from fsio.checkpoint.formats.registry import SAVED_MODEL_FILES
 from fsio.checkpoint.schema import dtypes
 from fsio.checkpoint.transfer.sources import ArraySource, Source
 from fsio.directories import remove_files
-from fsio.errors import (
-    InvalidArgumentError,
-)
+from fsio.errors import InvalidArgumentError
 from fsio.runtime.eager.graphs import TraceWriter
 from fsio.runtime.eager.tracing import Function
 from fsio.runtime.loading.saving import GRAPH, Folder, read_sources, serialized

@@ -150,7 +150,7 @@ class Operators(Operand, Generic[Result]):
         return self.ops.MatMul if self.ndim == np.ndim(other) == 2 else self.ops.BatchMatMulV2
 
     def __getitem__(self, subscript: Any) -> Result:
-        """Takes what ResultFlow does: numbers, slices, `...` and None, or one mask or list."""
+        """Takes what TensorFlow does: numbers, slices, `...` and None, or one mask or list."""
         if not isinstance(subscript, tuple) and np.ndim(subscript):
             if np.dtype(getattr(subscript, "dtype", None) or np.asarray(subscript).dtype) == bool:
                 return self.ops.GatherNd(self, self.ops.Where(subscript))

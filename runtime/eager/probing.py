@@ -21,28 +21,7 @@ from fsio.runtime.eager.tensor import Input, run
 from fsio.runtime.eager.watching import Watcher
 from fsio.runtime.planning.steps import Step
 
-# A size of 1 comes last, since it broadcasts and is squeezed out.
-_SIZES = (
-    *range(2, 17),
-    20,
-    24,
-    28,
-    30,
-    32,
-    40,
-    48,
-    50,
-    60,
-    64,
-    96,
-    100,
-    128,
-    224,
-    256,
-    512,
-    1024,
-    1,
-)
+_SIZES = (*range(2, 17), 20, 24, 28, 30, 32, 40, 48, 50, 60, 64, 96, 100, 128, 224, 256, 512, 1024)
 _MOST_ELEMENTS = 1 << 22
 
 
@@ -80,6 +59,7 @@ class _Probe:
         sizes = [0]
         if any(None in spec.shape for spec in specs.values()):
             sizes = [size for size in _SIZES if size <= 3 or elements(size) <= _MOST_ELEMENTS]
+            sizes.append(1)  # It comes last, since it broadcasts and is squeezed out.
         self._specs = specs
         self._guesses = (_Guess(size, number) for size in sizes for number in (1, 0, 2))
         self._values: dict[int, Any] = {}
