@@ -1,5 +1,7 @@
 """Models that Keras 3 and tf_keras save give their answers, here and once saved for TensorFlow."""
 
+import json
+
 import keras
 import numpy as np
 import pytest
@@ -7,7 +9,7 @@ import tensorflow as tf
 import tf_keras
 
 import fsio
-from fsio import runtime
+from fsio import checkpoint, runtime
 from tests.support.keras_cases import CASES, feed, randomize
 from tests.support.keras_files import first, normal, write
 
@@ -151,7 +153,9 @@ def test_what_keras_2_keeps_as_weights_of_preprocessing_layers(suffix, tmp_path)
     model = tf_keras.Model(x, [bins(x), idf(x)])
     model.save(path := str(tmp_path / f"model.{suffix}"))
     ids = np.arange(12).reshape(3, 4)
-    assert_same(runtime.load(path)(ids), model(ids))
+    assert_same((ours := runtime.load(path))(ids), model(ids))
+    checkpoint.save(tuned := tmp_path / "tuned.safetensors", ours.variables)
+    assert_same(runtime.load(path, checkpoint=tuned)(ids), model(ids))
 
 
 @pytest.mark.parametrize("suffix", ["keras", "h5"])
@@ -192,7 +196,9 @@ def test_functions_stand_in_for_code(major, suffix, tmp_path):
         "cube": cube,
     }
     x = feed((None, 4), "float32") / 3
-    assert_same(runtime.load(path, custom_objects=functions)(x), model(x))
+    assert_same((ours := runtime.load(path, custom_objects=functions))(x), model(x))
+    checkpoint.save(tuned := tmp_path / "tuned.safetensors", ours.variables)
+    assert_same(runtime.load(path, custom_objects=functions, checkpoint=tuned)(x), model(x))
 
 
 @pytest.mark.parametrize(("kind", "gates"), [("LSTM", 4), ("GRU", 3)])
@@ -205,3 +211,126 @@ def test_cudnn_layers_match_the_conversion_that_keras_makes(kind, gates, tmp_pat
     model.load_weights(path)
     x = normal(2, 4, 5)
     assert_same(runtime.load(path)(x), model(x))
+
+
+def reloaded(model, tmp_path, **options):
+    model.save(path := str(tmp_path / "model.keras"))
+    return runtime.load(path, **options)
+
+
+def test_weights_in_shards(tmp_path):
+    model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(4), keras.layers.Dense(4)])
+    index = tmp_path / "w.weights.json"
+    model.save_weights(index, max_shard_size=70 / 2**30)
+    x = normal(2, 4)
+    expected = model(x)
+    randomize(model)
+    assert_same(reloaded(model, tmp_path, checkpoint=index)(x), expected)
+    (tmp_path / "w_00001.weights.h5").unlink()
+    with pytest.raises(fsio.NotFoundError, match="w_00001"):
+        runtime.load(tmp_path / "model.keras", checkpoint=index)
+    index.write_text('{"weight_map": {"/a": "../w_00000.weights.h5"}}')
+    with pytest.raises(fsio.InvalidArgumentError):
+        runtime.load(tmp_path / "model.keras", checkpoint=index)
+
+
+@pytest.mark.parametrize("is_functional", [False, True])
+def test_an_output_padding_that_the_config_lacks_is_found_from_the_next_layer(
+    is_functional, tmp_path
+):
+    layers = keras.layers
+    model = keras.Sequential(
+        [
+            keras.Input((3, 4, 1)),
+            layers.Conv2DTranspose(2, 3, 2, output_padding=(1, 0)),
+            layers.ReLU(),
+            keras.Sequential([layers.Conv2DTranspose(2, 4, 3, "same", output_padding=1)]),
+            layers.Conv2DTranspose(1, 4, 2, "same"),
+            layers.Conv2D(1, 1),
+        ]
+    )
+    model = keras.Model(model.inputs[0], model.outputs[0]) if is_functional else model
+    without = json.loads(
+        model.to_json(), object_hook=lambda d: {k: d[k] for k in d if k != "output_padding"}
+    )
+    (tmp_path / "model.json").write_text(json.dumps(without))
+    model.save_weights(weights := tmp_path / "model.weights.h5")
+    x = normal(2, 3, 4, 1)
+    assert_same(runtime.load(tmp_path / "model.json", checkpoint=weights)(x), model(x))
+
+
+@pytest.mark.parametrize("k", LIBRARIES.values())
+def test_inputs_come_in_the_nest_that_the_model_has(k, tmp_path):
+    a, b, c = (k.Input((2,)) for _ in range(3))
+    model = k.Model({"pair": [a, b], "alone": c}, k.layers.Concatenate()([a, b, c]))
+    x = normal(3, 2)
+    nest = {"pair": [x, x + 1], "alone": x + 2}
+    assert_same(reloaded(model, tmp_path)(nest), model(nest))
+    assert_same(reloaded(k.Model([a], k.layers.ReLU()(a)), tmp_path)([x]), np.maximum(x, 0))
+
+
+@pytest.mark.parametrize("k", LIBRARIES.values())
+def test_a_layer_that_nested_models_share_is_one_variable(k, tmp_path):
+    shared, x, y = k.layers.Dense(2), k.Input((2,)), k.Input((2,))
+    inner = k.Model(y, k.layers.Dense(2)(shared(y)))
+    model = k.Model(x, inner(shared(x)))
+    ours = reloaded(model, tmp_path)
+    assert_same(ours(normal(3, 2)), model(normal(3, 2)))
+    assert len(ours.variables) == 4
+
+
+@pytest.mark.parametrize("k", LIBRARIES.values())
+def test_what_trains_inside_frozen_layers(k, tmp_path):
+    both = k.layers.Bidirectional(k.layers.SimpleRNN(2))
+    base = k.Model(x := k.Input((4,)), k.layers.Dense(4)(k.layers.Dense(3)(x)))
+    model = k.Sequential([k.Input((2, 2)), both, base, k.layers.Dense(1)])
+    both.trainable = base.trainable = False
+    base.layers[2].trainable = True
+    ours = [v.shape for v in reloaded(model, tmp_path).variables.values() if v.trainable]
+    assert sorted(ours) == sorted(tuple(w.shape) for w in model.trainable_weights)
+
+
+def test_keras_2_has_a_gradient_where_a_row_is_all_masked(tmp_path):
+    x, mask = tf_keras.Input((2,)), tf_keras.Input((2,), dtype="bool")
+    model = tf_keras.Model([x, mask], tf_keras.layers.Softmax()(x, mask=mask))
+    x, mask = normal(2, 2), np.array([[False, False], [True, True]])
+    slopes = []
+    for library, each in (tf, model), (runtime, reloaded(model, tmp_path)):
+        with library.GradientTape() as tape:
+            y = each([(variable := library.Variable(x)) * 1, mask])[:, 0]
+        slopes.append(tape.gradient(y, variable))
+    assert_same(*slopes)
+
+
+@pytest.mark.parametrize("last", ["", "\n", "\r", "\x0c"])
+def test_a_vocabulary_keeps_tokens_that_look_like_the_ends_of_lines(last, tmp_path):
+    words = np.array([["b"], ["b"], ["a"], [last], ["c"]], object)
+    lookup = keras.layers.StringLookup()
+    lookup.adapt(tf.constant(words[:4]))
+    model = keras.Sequential([keras.Input((1,), dtype="string"), lookup])
+    assert_same(reloaded(model, tmp_path)(words), model(tf.constant(words)))
+
+
+@pytest.mark.parametrize(
+    ("content", "problem"),
+    [
+        ("cat\nnaïve\n".encode(), None),
+        ("cat\r\nnaïve\r\n\r\n".encode("utf-8-sig"), None),
+        ("cat\nnaïve".encode("cp1252"), "not in UTF-8"),
+        ("word\ncat\nnaïve".encode(), "3 lines"),
+    ],
+)
+def test_a_vocabulary_that_keras_2_left_in_a_file_of_its_own(content, problem, tmp_path):
+    (file := tmp_path / "words.txt").write_bytes("cat\nnaïve\n".encode())
+    lookup = tf_keras.layers.StringLookup(vocabulary=str(file))
+    model = tf_keras.Sequential([tf_keras.Input((), dtype="string"), lookup])
+    with pytest.raises(fsio.UnimplementedError, match=r"words\.txt.*readable"):
+        reloaded(model, tmp_path)
+    (tmp_path / "moved").mkdir()
+    (tmp_path / "moved/words.txt").write_bytes(content)
+    policy, words = checkpoint.Policy(readable=[tmp_path / "moved"]), ["naïve", "dog", "cat"]
+    if problem:
+        with pytest.raises(fsio.DataLossError, match=problem):
+            reloaded(model, tmp_path, policy=policy)
+    else:
+        assert_same(reloaded(model, tmp_path, policy=policy)(words), model(tf.constant(words)))

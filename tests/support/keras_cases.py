@@ -255,6 +255,20 @@ def text(k):
     return [line, ids, column], [*ys, L.HashedCrossing(5)((line, column))]
 
 
+@case(2, 3)
+def whole_pixels(k):
+    x = k.Input((5, 6, 2), dtype="uint8")
+    ys = [k.layers.Resizing(8, 4, method)(x) for method in ("bicubic", "lanczos3")]
+    ys = [*ys, k.ops.image.resize(x, (8, 4), "bicubic")] if hasattr(k, "ops") else ys
+    return x, [k.layers.Rescaling(1 / 4)(y) for y in ys]
+
+
+@case(2, 3)
+def stateful_both_ways(k):
+    x = k.Input((3, 2), batch_size=2)
+    return x, k.layers.Bidirectional(k.layers.GRU(2, stateful=True))(x)
+
+
 @case(3)
 def operations(k):
     o, x = k.ops, k.Input((4, 6))
@@ -278,6 +292,11 @@ def operations(k):
     ]
     ys += [o.squeeze(o.expand_dims(x, 1), 1), o.cumsum(x, 1), o.flip(x, 2), o.normalize(x)]
     ys += [o.top_k(x, 2)[0], o.image.resize(x[..., None], (3, 5), "bicubic"), o.copy(x)]
+    ys += [o.sort(x, 1), o.cumprod(x, 1), o.diff(x, 2), o.ptp(x, 1), o.hypot(a, b), o.fabs(x)]
+    ys += [o.take_along_axis(x, o.argmax(x, 1, True), 1), o.deg2rad(x), o.rad2deg(x), o.fliplr(x)]
+    ys += [*o.moments(x, [1]), o.average(x, 1), o.hstack([a, b]), o.flipud(x), o.full_like(x, 2)]
+    ys += [o.saturate_cast(x * 200, "uint8"), o.image.rgb_to_grayscale(a[:, None])]
+    ys += [o.outer(x[:, 0, 0], x[:, 1, 1])]
     return x, [*ys, o.repeat(x, 2, 1), o.one_hot(o.argmin(x, 1), 4), o.sqrt(o.abs(x)), o.relu(x)]
 
 
@@ -298,6 +317,8 @@ def functions(k):
     ys += [tf.squeeze(tf.expand_dims(x, 1), axis=1), tf.gather(x, [0, 2], axis=2), tf.nn.gelu(x)]
     ys += [tf.transpose(x, perm=[0, 2, 1]), tf.math.l2_normalize(x, axis=-1), tf.norm(x, axis=1)]
     ys += [tf.image.resize(tf.expand_dims(x, -1), (3, 3)), tf.nn.bias_add(a, [1.0, 2.0])]
+    ys += [*tf.linalg.normalize(x), *tf.nn.moments(x, [1]), tf.math.cumprod(x), tf.sort(x)]
+    ys += [tf.image.flip_left_right(x), tf.image.flip_up_down(x), tf.saturate_cast(x, tf.uint8)]
     whole = tf.cast(x * 4, tf.int32)
     ys += [tf.reduce_mean(whole, 1), whole / 2, tf.identity(x)]
     ys += [tf.nn.bias_add(a, [3.0, 4.0], data_format="NHWC")]

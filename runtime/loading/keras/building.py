@@ -13,7 +13,6 @@ from fsio.errors import DataLossError, Error, InvalidArgumentError, Unimplemente
 from fsio.runtime.core import budgets
 from fsio.runtime.core.values import VariableCell
 from fsio.runtime.kernels.common import DType
-from fsio.runtime.kernels.files import read_tensors
 from fsio.runtime.loading.keras import weights
 from fsio.runtime.loading.keras.config import (
     MODELS,
@@ -26,6 +25,7 @@ from fsio.runtime.loading.keras.config import (
 )
 from fsio.runtime.loading.keras.files import Bundle, Weights
 from fsio.runtime.loading.keras.layers import operations
+from fsio.runtime.loading.keras.shapes import Shape
 from fsio.runtime.loading.keras.symbols import BOOL, Builder, Symbol, is_float
 from fsio.runtime.loading.keras.table import KINDS, Kind, Site, activation_named
 from fsio.runtime.loading.model_file import CustomObjects
@@ -64,7 +64,7 @@ class Construction:
         self, era: Era, custom: CustomObjects, stored: Weights | None, bundle: Bundle | None
     ) -> None:
         self.graph, self.era, self.custom = Builder(), era, custom
-        self.states: list[VariableCell] = []
+        self._states: set[tuple[Layer, str]] = set()
         self._stored, self._bundle = stored, bundle
 
     def refusals(self, model: Layer) -> list[str]:
@@ -170,9 +170,9 @@ class Construction:
         assert function
         own = []
         if self._stored:
-            tensors = self._stored.reader.table.tensors
-            keys = weights.own_keys(layer, self._stored)
-            own = [site.weight(key, tensors[key].shape) for key in keys]
+            layer.keys = layer.keys or weights.own_keys(layer, self._stored, self.graph.scope)
+            shapes = (self._stored.tensors[key].shape for key in layer.keys)
+            own = [site.weight(str(index), shape) for index, shape in enumerate(shapes)]
         keywords = {name: value for name, value in keywords.items() if value is not None}
         if layer.kind == "Lambda":
             keywords |= layer.config.get("arguments") or {}
@@ -230,19 +230,20 @@ class Construction:
         """Returns the weights of a layer whose graph depends on them."""
         if self._stored is None:
             return []
-        keys = weights.own_keys(layer, self._stored)
-        return list(read_tensors(self._stored.reader, keys).values())
+        keys = weights.own_keys(layer, self._stored, self.graph.scope)
+        return list(self._stored.read(keys).values())
 
-    def state(self, name: str, shape: Sequence[int], dtype: DType) -> tuple[Symbol, Symbol]:
+    def state(self, layer: Layer, name: str, shape: Shape, dtype: DType) -> tuple[Symbol, Symbol]:
         """Returns the handle and the value of a variable that starts as zeros."""
         if None in shape:
             raise NotImplementedError("stateful=True and no fixed batch size")
-        if any(cell.name == self.graph.scope + name for cell in self.states):
+        if (layer, name) in self._states:
             raise NotImplementedError("stateful=True and several calls")
         budgets.reserve(shape, dtype)
-        self.states.append(cell := VariableCell(self.graph.scope + name))
+        self._states.add((layer, name))
+        cell = VariableCell(self.graph.scope + name)
         cell.trainable = False
-        found = self.graph.variable(cell, dtype, tuple(shape))
+        found = self.graph.variable(cell, dtype, shape)
         cell.assign(np.zeros(shape, dtype))
         budgets.current().keep(cell.nbytes)
         return found

@@ -15,6 +15,7 @@ from fsio.runtime.loading.keras.symbols import FUNCTIONS, Symbol, dtype_named
 
 MODELS = ("Sequential", "Functional", "Model")
 _INNER_LAYERS = ("layer", "backward_layer", "cell")
+_KEEPS_SHAPE = re.compile("Activation|ReLU|ELU|Dropout|Normalization")
 _CONSTANT = "_CONSTANT_VALUE"
 _CLASSES = {"GroupQueryAttention": "GroupedQueryAttention"}
 """A config may have the public name of a class, where its weights have the real one."""
@@ -63,6 +64,8 @@ class Reference(NamedTuple):
     layer: str
     call: int
     output: int
+    shape: Any = None
+    """As Keras 3 saw it."""
 
 
 class Call(NamedTuple):
@@ -105,6 +108,10 @@ class Layer:
     path: str | None = None
     """Its group in a `.weights.h5` file."""
     is_custom: bool = False
+    keys: list[str] = field(default_factory=list)
+    """Of a custom layer: its stored tensors."""
+    output_shapes: list[Any] = field(default_factory=list)
+    """What the layers that follow it have recorded of its output."""
 
     def walk(self, seen: set["Layer"] | None = None) -> Iterator["Layer"]:
         """Yields this and each layer that it uses, once."""
@@ -159,7 +166,7 @@ def decoded(value: Any) -> Any:
             items = value.get("items", inside)
             return decoded(items["value"] if isinstance(items, dict) else items)
         case "__keras_tensor__":
-            return Reference(*inside["keras_history"])
+            return Reference(*inside["keras_history"])._replace(shape=decoded(inside.get("shape")))
         case "__numpy__" | "__tensor__":
             is_text = re.match("str|bytes|object", inside["dtype"])
             dtype = dtype_named("string" if is_text else inside["dtype"])
@@ -260,6 +267,11 @@ class _Parser:
         if "input_layers" not in model.config:
             model.kind = "Sequential" if model.kind in MODELS else model.kind
             model.inner = {str(i): self.layer(item, depth) for i, item in enumerate(described)}
+            source = None
+            for item, layer in zip(described, model.inner.values(), strict=True):
+                if source and (built := item.get("build_config")):
+                    source.output_shapes.append(built.get("input_shape"))
+                source = source if _KEEPS_SHAPE.search(layer.kind) else _last(layer)
             return
         model.kind, names = "Functional", {item["name"] for item in described}
         if len(names) < len(described):
@@ -271,6 +283,16 @@ class _Parser:
         model.outputs = _referring(model.config.pop("output_layers"), names)
         _renumber(model, self._era)
         model.order = _order(model)
+        for used in references([list(call) for calls in model.calls.values() for call in calls]):
+            _last(model.inner[used.layer]).output_shapes.append(used.shape)
+
+
+def _last(layer: Layer) -> Layer:
+    """Returns the innermost layer that decides the shape of this one's output."""
+    if layer.kind == "Functional" and len(outputs := references(layer.outputs)) == 1:
+        return _last(layer.inner[outputs[0].layer])
+    chain = reversed(layer.inner.values()) if layer.kind == "Sequential" else ()
+    return next((_last(each) for each in chain if not _KEEPS_SHAPE.search(each.kind)), layer)
 
 
 def _module(described: dict[str, Any]) -> str | None:
@@ -316,7 +338,7 @@ def _renumber(model: Layer, era: Era) -> None:
 
     def shifts(nest: Any) -> dict[str, int]:
         found: dict[str, int] = {}
-        for name, call, _ in references(nest):
+        for name, call, *_ in references(nest):
             if model.inner[name].kind in MODELS:
                 found[name] = max(found.get(name, 0), call + 1 - len(model.calls[name]))
         return found

@@ -2,20 +2,26 @@
 
 import re
 from collections import defaultdict
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import fsio
 from fsio import store, uris
 from fsio.checkpoint import ObjectGraph, read_graph
-from fsio.checkpoint.access.reader import Reader
+from fsio.checkpoint.access.reader import Reader, with_reader
 from fsio.checkpoint.formats.common import strict_json, zips
+from fsio.checkpoint.schema.dtypes import Array
 from fsio.checkpoint.schema.policy import Policy
 from fsio.checkpoint.transfer.files import FileSet
-from fsio.errors import DataLossError, NotFoundError, UnimplementedError
+from fsio.errors import DataLossError, NotFoundError, UnimplementedError, naming
+from fsio.runtime.kernels.files import read_tensors
 from fsio.runtime.loading.keras import tracked
+from fsio.runtime.loading.keras.config import leaves
 from fsio.runtime.loading.keras.containers import WEIGHTS
+
+T = TypeVar("T")
 
 _OLD_CONTAINER = "layer_checkpoint_dependencies"
 
@@ -43,7 +49,7 @@ class Bundle:
             return None
         if member.obstacle:
             raise UnimplementedError(f"{name} cannot be read: {member.obstacle}")
-        _check_size(member.size, self._policy)
+        check_size(member.size, self._policy)
         self._policy.check_expansion(member.size, member.stored_size, name)
         zips.read_starts(self._uri, self._files, self._directory._replace(members=[member]), 0)
         try:
@@ -55,26 +61,39 @@ class Bundle:
 
 
 def read_limited(uri: str, policy: Policy) -> bytes:
-    _check_size(fsio.stat(uri).size, policy)
+    check_size(fsio.stat(uri).size, policy)
     return fsio.read_bytes(uri)
 
 
-def _check_size(size: int, policy: Policy) -> None:
+def check_size(size: int, policy: Policy) -> None:
     for limit in "max_header_bytes", "max_graph_bytes":
         if size > getattr(policy, limit):
             raise policy.exceeded(limit, f"a config or vocabulary of {size:,} bytes")
 
 
-@dataclass
 class Weights:
     """A checkpoint, with what Keras's two layouts of HDF5 say about its tensors."""
 
-    reader: Reader
-    _renamed: dict[str, str] = field(default_factory=dict)
+    def __init__(self, shards: Sequence[Reader]) -> None:
+        self._shards, self._first = shards, shards[0]
+        self._renamed: dict[str, str] = {}
+        self.tensors = {key: found for s in shards for key, found in s.table.tensors.items()}
+        self.size = sum(size for shard in shards for size in shard.files.values())
+        if len(self.tensors) < sum(len(shard.table.tensors) for shard in shards):
+            raise DataLossError("two shards of the weights have a tensor of one name")
+
+    def read(self, keys: Iterable[str]) -> dict[str, Array]:
+        arrays: dict[str, Array] = {}
+        wanted = set(keys)
+        if missing := wanted - self.tensors.keys():
+            raise DataLossError(f"the weights list {min(missing)[:200]!r}, but do not have it")
+        for shard in self._shards:
+            arrays |= read_tensors(shard, [key for key in shard.table.tensors if key in wanted])
+        return arrays
 
     @cached_property
     def _attributes(self) -> Any:
-        scaffold = self.reader.table.scaffold
+        scaffold = self._first.table.scaffold
         return {path.strip("/"): own for path, own in scaffold().items()} if scaffold else {}
 
     def texts(self, group: str, name: str) -> list[str] | None:
@@ -94,13 +113,13 @@ class Weights:
     @cached_property
     def groups(self) -> dict[str, list[str]] | None:
         """In the layout of `.h5`: the tensors of each of the model's layers, all in order."""
-        if self.reader.format != "hdf5":
+        if self._first.format != "hdf5":
             return None
         root = "model_weights/" if "model_weights" in self._attributes else ""
         names = self.texts(root.rstrip("/"), "layer_names")
         found: dict[str, list[str]] = {}
         if names is None and "nb_layers" in self._attributes.get("", {}):
-            for key in sorted(self.reader.table.tensors, key=_numbers):
+            for key in sorted(self.tensors, key=_numbers):
                 found.setdefault(key.partition("/")[0], []).append(key)
             return found
         for name in names or ():
@@ -111,21 +130,20 @@ class Weights:
     @property
     def objects(self) -> ObjectGraph | None:
         """In TensorFlow's format, if `tf.keras` wrote it: the objects that have the tensors."""
-        graph = read_graph(self.reader)
+        graph = read_graph(self._first)
         return graph if graph and tracked.models(graph) else None
 
-    @property
-    def is_theanos(self) -> bool:
+    def backend(self, version: str) -> str:
         """Keras 1 does not say, but TensorFlow's variables have names that end in `:0`."""
-        if backend := self.groups and self.text("backend"):
-            return backend == "theano"
         keys = [key for own in (self.groups or {}).values() for key in own]
-        return bool(keys) and not any(":" in key for key in keys)
+        if not keys or self.text("backend") or not version.startswith("1"):
+            return self.text("backend") if self.groups else ""
+        return "tensorflow" if any(":" in key for key in keys) else "theano"
 
     @cached_property
     def paths(self) -> dict[str, str]:
         """In the layout of `.weights.h5`: each tensor, by the path that it has today."""
-        paths = {_plain(key): key for key in self.reader.table.tensors}
+        paths = {_plain(key): key for key in self.tensors}
         if not any(path.startswith(_OLD_CONTAINER) for path in paths):
             return paths
         # Keras 2.12 and 2.13 have another name for `layers`, and skip numbers in it.
@@ -159,11 +177,32 @@ def _numbers(name: str) -> list[int]:
     return list(map(int, re.findall(r"\d{1,9}", name)))
 
 
-def config_in(weights: Weights) -> tuple[dict[str, Any], str]:
-    """Returns the config in an `.h5` file, and the version of Keras."""
+def with_weights(uri: str, policy: Policy, job: Callable[[Weights], T]) -> T:
+    """Does a job on a checkpoint, or on the shards that a `.weights.json` lists."""
+
+    def run(*shards: Reader) -> T:
+        try:
+            return job(Weights(shards))
+        finally:
+            for shard in shards:
+                shard.check_current()
+
+    if not uri.endswith(".weights.json"):
+        return with_reader(uri, policy, run)
+    with naming(uri), ExitStack() as stack:
+        places = strict_json.parse(read_limited(uri, policy), "the index").get("weight_map")
+        if not isinstance(places, dict) or not (names := dict.fromkeys(map(str, leaves(places)))):
+            raise DataLossError("this index has no weight_map that lists shards")
+        shards = (uris.safe_join(uris.split(uri)[0], name) for name in names)
+        return run(*(stack.enter_context(Reader(s, policy, will_read=True)) for s in shards))
+
+
+def config_in(weights: Weights) -> dict[str, Any]:
+    """Returns the config in an `.h5` file, as JSON of its own would have it."""
     if not (text := weights.text("model_config")):
         raise NotFoundError(
             "this file has weights but no model; load the model's JSON, with this as its checkpoint"
         )
-    content = text.encode(errors="surrogateescape")
-    return strict_json.parse(content, "the model's config"), weights.text("keras_version")
+    described = strict_json.parse(text.encode(errors="surrogateescape"), "the model's config")
+    version = weights.text("keras_version") or str(described.get("keras_version", ""))
+    return described | {"keras_version": version, "backend": weights.backend(version)}

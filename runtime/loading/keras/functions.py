@@ -93,6 +93,14 @@ def clip(x: Symbol, x_min: Any, x_max: Any) -> Symbol:
 
 
 @function()
+def saturate_cast(x: Symbol, dtype: Any) -> Symbol:
+    dtype = dtype_named(dtype)
+    if dtype.kind in "iu" and not np.can_cast(x.dtype, dtype):
+        x = clip(x.astype("float64"), float(np.iinfo(dtype).min), float(np.iinfo(dtype).max))
+    return x.astype(dtype)
+
+
+@function()
 def where(condition: Symbol, x: Any, y: Any) -> Symbol:
     if first_symbol([x, y]) is None:
         x = condition.graph.tensor(x)

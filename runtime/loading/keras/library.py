@@ -11,11 +11,11 @@ import numpy as np
 
 from fsio.runtime.loading.keras import functions as f
 from fsio.runtime.loading.keras.shapes import axes_of
-from fsio.runtime.loading.keras.symbols import BOOL, FUNCTIONS, INT32, Symbol, dtype_named
+from fsio.runtime.loading.keras.symbols import BOOL, FUNCTIONS, INT32, Symbol, dtype_named, is_float
 
 _UNARY = """
     absolute:Abs abs:Abs negative:Neg sign:Sign square:Square floor:Floor ceil:Ceil rint:Round
-    tf.round:Round isnan:IsNan isinf:IsInf isfinite:IsFinite stop_gradient:StopGradient
+    tf.round:Round fabs:Abs isnan:IsNan isinf:IsInf isfinite:IsFinite stop_gradient:StopGradient
 """
 _OF_FLOATS = """
     exp:Exp expm1:Expm1 log:Log log1p:Log1p sqrt:Sqrt rsqrt:Rsqrt reciprocal:Reciprocal erf:Erf
@@ -71,15 +71,47 @@ def _norm(x: Symbol, ord: Any = None, axis: Any = None, keepdims: bool = False) 
     raise NotImplementedError(f"ord={ord!r}")
 
 
-@f.function()
-def _cumsum(x: Symbol, axis: int | None = None, dtype: Any = None) -> Symbol:
+@f.function("tf.normalize")
+def _tf_normalize(x: Symbol, ord: Any = None, axis: Any = None) -> list[Symbol]:
+    return [x / (norm := _norm(x, ord, axis, True)), norm]
+
+
+def _running(op: str, x: Symbol, axis: int | None = None, dtype: Any = None) -> Symbol:
     x = x.astype(dtype or (INT32 if x.dtype == BOOL else x.dtype))
-    return (f.reshape(x, [-1]) if axis is None else x).op("Cumsum", axis or 0)
+    return (f.reshape(x, [-1]) if axis is None else x).op(op, axis or 0)
 
 
-@f.function("tf.cumsum")
-def _tf_cumsum(x: Symbol, axis: int = 0, exclusive: bool = False, reverse: bool = False) -> Symbol:
-    return x.op("Cumsum", axis, exclusive=exclusive, reverse=reverse)
+def _tf_running(
+    op: str, x: Symbol, axis: int = 0, exclusive: bool = False, reverse: bool = False
+) -> Symbol:
+    return x.op(op, axis, exclusive=exclusive, reverse=reverse)
+
+
+@f.function()
+def _sort(x: Symbol, axis: int = -1) -> Symbol:
+    ranked = f.moveaxis(x, axis, -1).op("TopKV2", x.size(axis), index_type=INT32)
+    return f.moveaxis(ranked.op("ReverseV2", [-1]), -1, axis)
+
+
+@f.function()
+def _diff(x: Symbol, n: int = 1, axis: int = -1) -> Symbol:
+    for _ in range(n):
+        x = f.along(x, axis, slice(1, None)) - f.along(x, axis, slice(-1))
+    return x
+
+
+@f.function()
+def _take_along_axis(x: Symbol, indices: Any, axis: int) -> Symbol:
+    x, at = (f.moveaxis(x.graph.tensor(each), axis, -1) for each in (x, indices))
+    at = f.where(at < 0, at + x.size(-1), at).op("BroadcastTo", [*x.sizes()[:-1], at.size(-1)])
+    return f.moveaxis(f.gather(x, at, batch_dims=x.ndim - 1), -1, axis)
+
+
+@f.function("image.rgb_to_grayscale")
+def _grayscale(x: Symbol) -> Symbol:
+    if not is_float(x.dtype) or x.shape[-1] != 3:
+        raise NotImplementedError("an image that is not three floats a pixel")
+    return f.reduction("Sum", x * [0.2989, 0.587, 0.114], -1, True)
 
 
 @f.function("tf.reduce_mean")
@@ -136,6 +168,22 @@ FUNCTIONS.update(
     convert_to_tensor=lambda x, dtype=None: x.astype(dtype or x.dtype),
     zeros_like=lambda x, dtype=None: x.astype(dtype or x.dtype).op("ZerosLike"),
     ones_like=lambda x, dtype=None: x.astype(dtype or x.dtype).op("OnesLike"),
+    full_like=lambda x, fill_value, dtype=None: FUNCTIONS["zeros_like"](x, dtype) + fill_value,
+    average=lambda x, axis=None: f.reduction("Mean", x, axis),
+    moments=lambda x, axes, keepdims=False: [
+        f.reduction("Mean", x, axes, keepdims),
+        f.var(x, axes, keepdims),
+    ],
+    ptp=lambda x, axis=None, keepdims=False: (
+        f.reduction("Max", x, axis, keepdims) - f.reduction("Min", x, axis, keepdims)
+    ),
+    hypot=lambda x, y: np.sqrt(x * x + y * y),
+    deg2rad=lambda x: x * (np.pi / 180),
+    rad2deg=lambda x: x * (180 / np.pi),
+    outer=lambda x, y: f.einsum("i,j->ij", *(f.reshape(z, [-1]) for z in f.alike([x, y]))),
+    hstack=lambda xs: f.concatenate(xs, min(f.alike(xs)[0].ndim - 1, 1)),
+    fliplr=lambda x: x.op("ReverseV2", [1]),
+    flipud=lambda x: x.op("ReverseV2", [0]),
     log2=lambda x: np.log(x) / float(np.log(2)),
     log10=lambda x: np.log(x) / float(np.log(10)),
     round=lambda x, decimals=0: (x * 10.0**decimals).op("Round") / 10.0**decimals,
@@ -154,6 +202,11 @@ FUNCTIONS.update(
     space_to_depth=lambda x, block_size: x.op("SpaceToDepth", block_size=block_size),
     top_k=lambda x, k=1, sorted=True: x.graph.ops("TopKV2", x, k, index_type=INT32),
 )
+for _op in "Cumsum", "Cumprod":
+    FUNCTIONS[_op.lower()] = partial(_running, _op)
+    FUNCTIONS[f"tf.{_op.lower()}"] = partial(_tf_running, _op)
+FUNCTIONS["image.flip_left_right"] = lambda x: x.op("ReverseV2", [-2])
+FUNCTIONS["image.flip_up_down"] = lambda x: x.op("ReverseV2", [-3])
 for _name, _op in ("argmax", "ArgMax"), ("argmin", "ArgMin"):
     FUNCTIONS[_name] = lambda x, axis=None, keepdims=False, *, op=_op: _place(op, x, axis, keepdims)
     FUNCTIONS[f"tf.{_name}"] = lambda x, axis=None, output_type="int64", *, op=_op: _place(

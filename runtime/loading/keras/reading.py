@@ -1,19 +1,17 @@
 """Turns a Keras file into a `ModelFile`."""
 
 import json
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from fsio import uris
-from fsio.checkpoint.access.reader import Reader, with_reader
 from fsio.checkpoint.formats.common import strict_json
 from fsio.checkpoint.schema import gc_pause, tensor_proto
 from fsio.checkpoint.schema.dtypes import Array
 from fsio.checkpoint.schema.policy import Policy
 from fsio.checkpoint.transfer.files import FileSet
-from fsio.errors import Error, InvalidArgumentError, NotFoundError, UnimplementedError
+from fsio.errors import InvalidArgumentError, NotFoundError, UnimplementedError, naming
 from fsio.runtime.core import budgets
 from fsio.runtime.core.operands import Operand
 from fsio.runtime.core.ports import Port, convert
@@ -22,7 +20,7 @@ from fsio.runtime.loading.keras import config, files, weights
 from fsio.runtime.loading.keras.building import Construction, blaming
 from fsio.runtime.loading.keras.config import Era, Layer, leaves, mapped, references
 from fsio.runtime.loading.keras.containers import CONFIG, WEIGHTS, Container
-from fsio.runtime.loading.keras.files import Bundle, Weights
+from fsio.runtime.loading.keras.files import Bundle, Weights, with_weights
 from fsio.runtime.loading.keras.symbols import Builder, Symbol, dtype_named
 from fsio.runtime.loading.model_file import KerasOptions, ModelFile, NotAGraphError
 from fsio.runtime.loading.writer import attribute, type_of
@@ -52,65 +50,50 @@ def read(uri: str, container: Container, policy: Policy, options: KerasOptions |
     folder, name = uris.split(uri)
     is_folder = container == "json" and name == CONFIG
     beside = uris.join(folder, WEIGHTS)
-    try:
-        with FileSet() as opened:
-            is_folder = is_folder and opened.is_file(beside)
-            bundle = None
-            if is_folder or container == "archive":
-                bundle = Bundle(folder if is_folder else uri, not is_folder, opened, policy)
-            own = beside if is_folder else None if container == "json" else uri
-            source = (options and options.checkpoint) or own
+    with naming(uri), FileSet() as opened:
+        is_folder = is_folder and opened.is_file(beside)
+        bundle = None
+        if is_folder or container == "archive":
+            bundle = Bundle(folder if is_folder else uri, not is_folder, opened, policy)
+        own = beside if is_folder else None if container == "json" else uri
+        source = (options and options.checkpoint) or own
 
-            def build(stored: Weights | None) -> ModelFile:
-                size = sum(stored.reader.files.values()) if stored else opened.size(uri)
-                with budgets.Run(policy, Sandbox(), size), blaming("the model"):
-                    if container != "hdf5":
-                        described, version = _config(uri, bundle, policy)
-                    elif stored and source == own:
-                        described, version = files.config_in(stored)
-                    else:
-                        described, version = _with_weights(uri, policy, files.config_in)
-                    era = _era(described, version, stored)
-                    model = config.parse(described, era)
-                    custom = options.custom_objects if options else {}
-                    building = Construction(era, custom, stored, bundle)
-                    return _model_file(uri, size, model, building, stored, options is None)
+        def build(stored: Weights | None) -> ModelFile:
+            size = stored.size if stored else opened.size(uri)
+            with budgets.Run(policy, Sandbox(None, policy.readable), size), blaming("the model"):
+                if container != "hdf5":
+                    described = _config(uri, bundle, policy)
+                elif stored and source == own:
+                    described = files.config_in(stored)
+                else:
+                    described = with_weights(uri, policy, files.config_in)
+                era = _era(described, stored)
+                model = config.parse(described, era)
+                custom = options.custom_objects if options else {}
+                building = Construction(era, custom, stored, bundle)
+                return _model_file(uri, size, model, building, stored, options is None)
 
-            is_needed = source and (options or container == "hdf5")
-            return _with_weights(source, policy, build) if source and is_needed else build(None)
-    except Error as error:
-        error.uri = error.uri or uri
-        raise
+        is_needed = options or container == "hdf5"
+        return with_weights(source, policy, build) if source and is_needed else build(None)
 
 
-def _with_weights(uri: str, policy: Policy, job: Callable[[Weights], Any]) -> Any:
-    def run(reader: Reader) -> Any:
-        try:
-            return job(Weights(reader))
-        finally:
-            reader.check_current()
-
-    return with_reader(uri, policy, run)
-
-
-def _config(uri: str, bundle: Bundle | None, policy: Policy) -> tuple[dict[str, Any], str]:
+def _config(uri: str, bundle: Bundle | None, policy: Policy) -> dict[str, Any]:
     text = bundle.read(CONFIG) if bundle else files.read_limited(uri, policy)
     if text is None:
         raise NotAGraphError(f"this archive has no {CONFIG}, so it is not a Keras model")
     described = strict_json.parse(text, "the model's config") if b'"class_name"' in text else {}
     if not {"class_name", "config"} <= described.keys():
         raise NotAGraphError("this JSON does not describe a Keras model")
-    metadata = bundle and bundle.read("metadata.json")
-    facts = strict_json.parse(metadata, "metadata.json") if metadata else described
-    return described, str(facts.get("keras_version", ""))
+    if metadata := bundle and bundle.read("metadata.json"):
+        facts = strict_json.parse(metadata, "metadata.json")
+        described["keras_version"] = facts.get("keras_version") or described.get("keras_version")
+    return described
 
 
-def _era(described: dict[str, Any], version: str, stored: Weights | None) -> Era:
-    version = version or str(described.get("keras_version", "")) or _implied_version(described)
-    is_theanos = described.get("backend") == "theano"
-    if stored and stored.groups and (stored.text("backend") or version.startswith("1")):
-        is_theanos = stored.is_theanos
-    return Era.of(version, is_theanos)
+def _era(described: dict[str, Any], stored: Weights | None) -> Era:
+    version = str(described.get("keras_version") or _implied_version(described))
+    backend = (stored and stored.backend(version)) or described.get("backend")
+    return Era.of(version, backend == "theano")
 
 
 def _implied_version(described: dict[str, Any]) -> str:
@@ -177,7 +160,7 @@ def _model_file(
     uri: str, size: int, model: Layer, building: Construction, stored: Weights | None, lenient: bool
 ) -> ModelFile:
     graph = building.graph
-    weights.place(model, building.era)
+    weights.place(model, building.era, stored)
     problems, inputs, outputs = building.refusals(model), {}, None
     try:
         inputs = _placeholders(model, graph)
@@ -197,7 +180,7 @@ def _model_file(
         for name, x in inputs.items()
     }
     results = _results(graph, outputs, len(references(model.outputs)) or 1)
-    variants = _variants(ports, results, isinstance(model.inputs, dict))
+    variants = _variants(ports, results, model.inputs)
     _describe(graph, variants[0])
     values = {} if lenient else _values(model, building, stored)
     meta_graph = graph.writer.meta_graph
@@ -222,11 +205,15 @@ def _results(graph: Builder, outputs: Any, count: int) -> Any:
     return mapped(port, outputs)
 
 
-def _variants(ports: dict[str, Port], results: Any, is_named: bool) -> list[Variant]:
-    """The inputs may come one by one, or in one list or dict."""
-    ways: list[dict[str, Any]] = [dict(ports)]
-    ways += [{"inputs": list(ports.values())}] * (len(ports) > 1)
-    ways += [{"inputs": ports}] * (len(ports) > 1 or is_named)
+def _variants(ports: dict[str, Port], results: Any, nest: Any) -> list[Variant]:
+    """The inputs may come one by one, in one list or dict, or nested as the model has them."""
+    nests: list[Any] = [list(ports.values()), ports]
+    if len(ports) == 1:  # Or a row would pass for a list of one column.
+        nests[0] = [Port(*port) for port in ports.values()]
+    if isinstance(nest, dict | list) and len(nest) < len(ports):
+        each = iter(ports.values())
+        nests.append(mapped(lambda _: next(each), nest))
+    ways: list[dict[str, Any]] = [ports, *({"inputs": inputs} for inputs in nests)]
     fixed = {"training": False}
     return [Variant(Parameters(list(way), fixed), fixed | way, results) for way in ways]
 
@@ -255,6 +242,12 @@ def _values(model: Layer, building: Construction, stored: Weights | None) -> dic
     for weight, value in weights.read(model, stored, building.era) if stored else ():
         assert weight.cell
         weight.cell.assign(np.asarray(value, weight.cell.read().dtype, order="C"))
+    if building.era.major < 3:  # Nothing inside a frozen layer trains, whatever its own setting.
+        frozen = (layer for layer in model.walk() if not layer.config.get("trainable", True))
+        seen: set[Layer] = set()
+        for weight in (w for x in frozen for y in x.walk(seen) for w in y.weights.values()):
+            if weight.cell:
+                weight.cell.trainable = False
     for node in writer.meta_graph.graph_def.node:
         if node.op == "VarHandleOp":
             node.attr["shape"].CopyFrom(

@@ -1,5 +1,6 @@
 """Matches stored tensors to the weights that layers ask for, and brings old ones up to date."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -9,7 +10,6 @@ import numpy as np
 from fsio.checkpoint.schema.dtypes import Array
 from fsio.checkpoint.schema.names import listed
 from fsio.errors import InvalidArgumentError
-from fsio.runtime.kernels.files import read_tensors
 from fsio.runtime.loading.keras import tracked
 from fsio.runtime.loading.keras.config import MODELS, Era, Layer, Weight, snake_case
 from fsio.runtime.loading.keras.files import Weights
@@ -22,25 +22,48 @@ Slot = tuple[Layer, int]
 """One of a layer's stored tensors."""
 
 
-def place(layer: Layer, era: Era, path: str = "") -> None:
-    """Gives each layer its `path`. That of a model's layer is its class and a count."""
-    layer.path, counts = path, Counter[str]()
-    container = "cells" if layer.kind == "StackedRNNCells" else "layers"
-    is_list = layer.kind in (*MODELS, "StackedRNNCells", "Pipeline")
-    for role, inner in layer.inner.items():
-        is_placed = inner.path is not None
-        if is_list and not inner.kind.startswith("ops.") and (era.major > 2 or not is_placed):
-            stem = snake_case(inner.kind.rpartition(".")[2])
-            role = f"{container}/{stem}_{counts[stem]}" if counts[stem] else f"{container}/{stem}"
-            counts[stem] += 1
-        if not is_placed:
-            place(inner, era, f"{path}{role}/")
+def place(model: Layer, era: Era, stored: Weights | None) -> None:
+    """Gives each layer its `path`. That of a model's layer is its class and a count.
+
+    A layer that models share is stored once, and a config does not always say that it is shared.
+    It is if the file has weights for an earlier namesake, and too few for all of its class here.
+    """
+    paths = stored.paths if stored and stored.groups is None else ()
+    filled = {path[: slash.end()] for path in paths for slash in re.finditer("/", path)}
+    firsts: dict[tuple[str, str], Layer] = {}
+
+    def visit(layer: Layer, path: str) -> None:
+        layer.path, counts = path, Counter[str]()
+        firsts.setdefault((layer.kind, layer.name), layer)
+        to_come = Counter(inner.kind for inner in layer.inner.values() if inner.path is None)
+        for role, inner in layer.inner.items():
+            count = counts[inner.kind]
+            to_come[inner.kind] -= inner.path is None
+            last = count + to_come[inner.kind] * (era.major < 3)  # Keras 3 leaves a gap.
+            first = firsts.get((inner.kind, inner.name), inner)
+            if first.path in filled and _path(layer, role, last) not in filled:
+                inner = layer.inner[role] = first if inner.path is None else inner
+            counts[inner.kind] += era.major > 2 or inner.path is None
+            if inner.path is None:
+                visit(inner, _path(layer, role, count))
+
+    visit(model, "")
 
 
-def own_keys(layer: Layer, stored: Weights) -> list[str]:
-    """Returns the tensors of a custom layer, which does not say how many it has."""
+def _path(outer: Layer, role: str, count: int) -> str:
+    kind = outer.inner[role].kind
+    if outer.kind not in (*MODELS, "StackedRNNCells", "Pipeline") or kind.startswith("ops."):
+        return f"{outer.path}{role}/"
+    container = "cells" if outer.kind == "StackedRNNCells" else "layers"
+    number = f"_{count}" if count else ""
+    return f"{outer.path}{container}/{snake_case(kind.rpartition('.')[2])}{number}/"
+
+
+def own_keys(layer: Layer, stored: Weights, scope: str) -> list[str]:
+    """Returns the tensors of a layer that does not say how many it has."""
     if stored.groups is None:
         paths = [path for path in stored.paths if path.startswith(layer.path or "")]
+        paths = paths or [path for path in stored.paths if path.rpartition("/")[0] == scope[:-1]]
         paths.sort(key=lambda p: (p.count("/"), p.rpartition("/")[0], len(p), p))
         return [stored.paths[path] for path in paths]
     keys = (key for own in stored.groups.values() for key in own)
@@ -49,13 +72,13 @@ def own_keys(layer: Layer, stored: Weights) -> list[str]:
 
 def read(model: Layer, stored: Weights, era: Era) -> Iterator[tuple[Weight, Array]]:
     """Yields each weight that is used, with its value."""
-    if stored.groups:
+    if stored.groups:  # The layout is that of whoever wrote the weights, and not the model.
+        era = Era.of(version, era.is_theano) if (version := stored.text("keras_version")) else era
         keys = _in_order(model, stored.groups, era)
-    elif graph := stored.objects:
-        keys = tracked.keys(model, graph)
     else:
-        keys = _by_path(model, stored)
-    arrays = read_tensors(stored.reader, [k for own in keys.values() for k in own if k])
+        era = Era.of("3")
+        keys = tracked.keys(model, graph) if (graph := stored.objects) else _by_path(model, stored)
+    arrays = stored.read(key for own in keys.values() for key in own if key)
     for layer, own in keys.items():
         values: list[Any] = [arrays.get(key) for key in own]
         values = values if layer.is_custom else _upgraded(layer, values, era)
@@ -79,21 +102,22 @@ def _by_path(model: Layer, stored: Weights) -> dict[Layer, list[str]]:
     found: dict[Layer, list[str]] = {}
     namesakes: dict[tuple[str, str], Layer] = {}
     for layer in model.walk():
-        if layer.is_custom and (keys := own_keys(layer, stored)):
-            found[layer] = keys
+        if layer.is_custom:
+            found[layer] = layer.keys
             continue
-        counts, keys = Counter[str](), []
+        counts, keys = Counter[str](), list[str]()
         for name, weight in layer.weights.items():
             group = f"{layer.path}{weight.holder}/".replace("//", "/") + "vars/"
             last = name if name == "idf_weights" else counts[group]
             counts[group] += 1
             key = stored.paths.get(f"{group}{last}", "") if weight.cell else ""
-            if weight.cell and not key and weight.cell.name in stored.reader.table.tensors:
+            if weight.cell and not key and weight.cell.name in stored.tensors:
                 key = weight.cell.name
             if weight.cell and not key:  # A layer that several models share is stored once.
                 first = namesakes.get((layer.kind, layer.name))
                 if first is None:
-                    raise _mismatch(f"there is no {name} for {layer} in {group!r}")
+                    places = f"in {group!r}, or as {weight.cell.name!r}"
+                    raise _mismatch(f"there is no {name} for {layer} {places}")
                 key = found[first][len(keys)]
             keys.append(key)
         is_whole = all(weight.cell for weight in layer.weights.values())
@@ -125,8 +149,8 @@ def _in_order(model: Layer, groups: Mapping[str, list[str]], era: Era) -> dict[L
             raise _mismatch(f"{layer} needs {len(own)} weights, and has {len(keys)}")
         for inner in layer.walk():  # Which of a custom layer's weights train is not known.
             if inner.is_custom and inner is not layer:
-                found[inner] = dict(enumerate(inner.weights))
-                keys = [key for key in keys if key not in inner.weights]
+                found[inner] = dict(enumerate(inner.keys))
+                keys = [key for key in keys if key not in inner.keys]
                 own = [slot for slot in own if slot[0] is not inner]
         for (owner, index), key in zip(own, keys, strict=True):
             found.setdefault(owner, {})[index] = key

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from fsio.runtime.loading.keras import activations
 from fsio.runtime.loading.keras import functions as f
 from fsio.runtime.loading.keras.config import leaves
-from fsio.runtime.loading.keras.layers.core import HOPELESS, project
+from fsio.runtime.loading.keras.layers.core import hidden, project
 from fsio.runtime.loading.keras.shapes import axes_of
 from fsio.runtime.loading.keras.symbols import BOOL, Symbol
 from fsio.runtime.loading.keras.table import Site, Sizes, layer
@@ -92,7 +92,7 @@ def _multi_head_attention(
     if (mask := _all_of(masks)) is not None:
         while mask.ndim < scores.ndim:
             mask = mask.op("ExpandDims", max(-2 * len(axes) - 1, -mask.ndim - 1))
-        scores = f.where(mask, scores, HOPELESS)
+        scores = hidden(at, scores, mask)
     scores = activations.softmax(scores, list(range(-len(axes), 0)))
     is_spelled_out = dropout or return_attention_scores or queries.ndim != 4
     if mask is not None and at.era.has_softmax_zeroed and is_spelled_out:
@@ -138,7 +138,7 @@ def _attention(
     if causal or use_causal_mask:
         masks.append(_distances(query, key, -2) >= 0)
     mask = _all_of(masks)
-    scores = (scores if mask is None else f.where(mask, scores, HOPELESS)).op("Softmax")
+    scores = (scores if mask is None else hidden(at, scores, mask)).op("Softmax")
     if mask is not None and at.era.version >= (3, 16):
         scores = f.where(mask, scores, 0)
     y = f.matmul(scores, value)

@@ -165,11 +165,18 @@ def _transposed(
     image = []
     for axis, (span, step) in enumerate(zip(window.spans, window.strides, strict=True)):
         kernel = _with_gaps(kernel, axis, window.dilations[axis])
-        if (extra := extras[axis]) is None:
-            last = step if padding == "same" else max(span, step)
+        start = (x.size(axis + 1) - 1) * step
+        least = start + (span % 2 if padding == "same" else span)
+        usual = start + (step if padding == "same" else max(span, step))
+        if extras[axis] is not None:
+            image.append(least + extras[axis])
+        elif "output_padding" not in at.layer.config and isinstance(least, int) and step > 1:
+            # Keras 3 long left that setting out of its files, but the next layer may tell.
+            place = axis - len(extras) - (data_format != "channels_first")
+            sizes = (shape[place] for shape in at.layer.output_shapes if shape)
+            image.append(next((n for n in sizes if n and least <= n < least + step), usual))
         else:
-            last = extra + (span % 2 if padding == "same" else span)
-        image.append((x.size(axis + 1) - 1) * step + last)
+            image.append(usual)
     if output_shape:  # Keras 1 states it.
         image = output_shape[-2:] if data_format == "channels_first" else output_shape[-3:-1]
     op = "Conv3DBackpropInputV2" if at.rank == 3 else "Conv2DBackpropInput"

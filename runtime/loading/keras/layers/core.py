@@ -19,8 +19,15 @@ _AUGMENTATIONS = """
     RandomPosterization RandomRotation RandomSaturation RandomSharpness RandomShear
     RandomTranslation RandomWidth RandomZoom
 """
-HOPELESS = -1e9
-"""The score of what a mask hides from a softmax."""
+_HOPELESS = -1e9
+
+
+def hidden(at: Site, scores: Symbol, mask: Symbol) -> Any:
+    """Hides scores from a softmax. Keras used to add, so a row all hidden had a gradient."""
+    is_robust = any(value for key, value in at.layer.config.items() if "robust_masking" in key)
+    if is_robust or at.era.version >= (3, 7):
+        return f.where(mask, scores, _HOPELESS)
+    return scores + f.where(mask, at.graph.tensor(0, scores.dtype), _HOPELESS)
 
 
 @layer(_AUGMENTATIONS, ignore=".*")
@@ -179,7 +186,7 @@ def _softmax(at: Site, x: Symbol, mask: Symbol | None = None, *, axis: Sizes = -
     if mask is None:
         return activations.softmax(x, axis)
     mask = mask if mask.dtype == BOOL else mask > 0.5
-    y = activations.softmax(f.where(mask, x, HOPELESS), axis)
+    y = activations.softmax(hidden(at, x, mask), axis)
     return f.where(mask, y, 0) if at.era.has_softmax_zeroed else y
 
 

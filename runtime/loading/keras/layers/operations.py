@@ -9,10 +9,13 @@ from typing import Any
 from fsio.runtime.core import op_defs
 from fsio.runtime.loading.keras import library, shapes  # noqa: F401
 from fsio.runtime.loading.keras.config import Layer
+from fsio.runtime.loading.keras.layers.preprocessing import as_given
 from fsio.runtime.loading.keras.symbols import FUNCTIONS, Symbol, dtype_named
 from fsio.runtime.loading.keras.table import Site, layer
 
-_MODULE = re.compile(r"^(math|nn|linalg|__operators__|compat\.v1(\.nn)?(?!\.where|\.image))\.")
+_MODULE = re.compile(
+    r"^(math|nn|linalg|dtypes|__operators__|compat\.v1(\.nn)?(?!\.where|\.image))\."
+)
 _FUNCTIONS = {
     "concat": "concatenate",
     "realdiv": "divide",
@@ -56,9 +59,11 @@ _DEFAULTS: dict[str, Any] = {
     **dict.fromkeys(["conjugate", "preserve_aspect_ratio"], False),
     **dict.fromkeys(["crop_to_aspect_ratio", "pad_to_aspect_ratio"], False),
     "beta": 1.0,
+    "synchronized": False,
     "data_format": "NHWC",
     "fill_mode": "constant",
     "fill_value": 0.0,
+    "direction": "ASCENDING",
     "is_stable": True,
 }
 _OF_MATMUL = re.compile(r"adjoint_.|._is_sparse|grad_.")
@@ -88,6 +93,7 @@ def call(function: Any, arguments: Any, keywords: Mapping[str, Any]) -> Any:
     parameters, ours = inspect.signature(function).parameters, {}
     for name, value in keywords.items():
         own = name if name in parameters else _OURS.get(name, "")
+        value = "NHWC" if name == "data_format" and value == "channels_last" else value
         default = False if _OF_MATMUL.fullmatch(name) else _DEFAULTS.get(name)
         if own in parameters and own != "op":
             ours[own] = value
@@ -113,7 +119,8 @@ def _operation(at: Site, /, *arguments: Any, **keywords: Any) -> Any:
     settings = dict(at.layer.config)
     if at.layer.kind == "ops.einsum":
         arguments = (settings.pop("subscripts"), *arguments)
-    return call(function_of(at.layer), arguments, settings | keywords)
+    outputs = call(function_of(at.layer), arguments, settings | keywords)
+    return as_given(at, outputs, arguments[0]) if at.layer.kind == "ops.resize" else outputs
 
 
 @layer("TensorFlowOpLayer", casts=False)

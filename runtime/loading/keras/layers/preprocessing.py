@@ -9,7 +9,7 @@ from fsio.runtime.loading.keras import functions as f
 from fsio.runtime.loading.keras.layers.convolution import channels_last, in_format
 from fsio.runtime.loading.keras.layers.normalization import spread, weight_along
 from fsio.runtime.loading.keras.shapes import axes_of
-from fsio.runtime.loading.keras.symbols import FLOAT32, INT32, INT64, Symbol, dtype_named
+from fsio.runtime.loading.keras.symbols import FLOAT32, INT32, INT64, Symbol, dtype_named, is_float
 from fsio.runtime.loading.keras.table import Format, Site, Sizes, layer
 
 Mode = Literal["int", "one_hot", "multi_hot", "count", "binary"]
@@ -85,7 +85,7 @@ def _category_encoding(
 
 def _adapted_boundaries(at: Site, count: int) -> list[float]:
     """Before Keras 3 they are not saved, but a summary of the data is: values, and their shares."""
-    at.skip("summary")
+    at.weight("summary", [2, None], trainable=False)
     if len(stored := at.model.stored_values(at.layer)) != 1:
         raise NotImplementedError("boundaries that are not in the file")
     values, shares = stored[0]
@@ -156,7 +156,15 @@ def _resizing(
     x = _cropped_to_ratio(x, height, width) if crop_to_aspect_ratio else x
     x = _padded_to_ratio(x, height, width, fill_value) if pad_to_aspect_ratio else x
     y = f.resize(x, [height, width], interpolation, antialias)
-    return in_format(y.astype(at.dtype), data_format, -3)
+    return in_format(as_given(at, y.astype(at.dtype), x), data_format, -3)
+
+
+def as_given(at: Site, resized: Symbol, x: Symbol) -> Symbol:
+    """Keras 3 brings a resized image back to the type that it had. Since 3.6 it rounds."""
+    if at.era.version < (3, 6):
+        return resized if at.era.major < 3 else resized.astype(x.dtype)
+    is_rounded = x.dtype.kind in "iu" and is_float(resized.dtype)
+    return f.saturate_cast(resized.op("Round") if is_rounded else resized, x.dtype)
 
 
 @layer("CenterCrop")

@@ -112,7 +112,8 @@ def _run(
     states = [state.astype(xs.dtype) for state in given] or [zeros] * cell.state_count
     kept = []
     if at.layer.config.get("stateful"):
-        kept = [at.model.state(f"{name}{i}", shape, xs.dtype) for i in range(cell.state_count)]
+        names = (f"{name}{index}" for index in range(cell.state_count))
+        kept = [at.model.state(at.layer, each, shape, xs.dtype) for each in names]
         states = states if given else [value for _, value in kept]
     if len(states) != cell.state_count:
         raise ValueError(f"it has {cell.state_count} states, and is given {len(states)}")

@@ -1,13 +1,21 @@
 """Layers that turn words and categories into ids."""
 
+import os
+from functools import partial
+from itertools import pairwise
+from pathlib import PureWindowsPath
 from typing import Any, Literal
 
 import numpy as np
 
+from fsio import store, uris
+from fsio.errors import DataLossError
+from fsio.runtime.core import budgets
 from fsio.runtime.core.ports import convert
 from fsio.runtime.kernels.common import STRING
 from fsio.runtime.loading.keras import functions as f
 from fsio.runtime.loading.keras.config import leaves
+from fsio.runtime.loading.keras.files import check_size
 from fsio.runtime.loading.keras.layers.preprocessing import Dense, Mode, encoded, stated_dtype
 from fsio.runtime.loading.keras.symbols import FLOAT32, INT64, Symbol
 from fsio.runtime.loading.keras.table import Site, Sizes, layer
@@ -62,6 +70,34 @@ def _hashed_crossing(
     return encoded(at, ids, output_mode, num_bins, stated_dtype(at, output_mode))
 
 
+def _granted(path: str | None) -> bytes:
+    """A path in a config is never opened, but its last name is sought in the readable folders."""
+    if not path:
+        raise NotImplementedError("a vocabulary that is not in the file")
+    run, name = budgets.current(), PureWindowsPath(path).name
+    for folder in run.policy.readable:
+        if store.find(uri := uris.safe_join(uris.expanded(folder), name)):
+            return run.sandbox.read(os.fsencode(uri), partial(check_size, policy=run.policy))
+    advice = f"add the folder that holds {name[:200]!r} to Policy(readable=...)"
+    raise NotImplementedError(f"a vocabulary that is not in the file; {advice}")
+
+
+def _lines(content: bytes, count: int | None, what: str) -> list[str]:
+    """Keras writes a token a line and escapes nothing, so only `count` shows a line break's."""
+    try:
+        text = content.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise DataLossError(f"{what} is not in UTF-8; save it as that") from None
+    lines = text.split("\r\n" if text.partition("\n")[0].endswith("\r") else "\n")
+    if count and len(lines) == count + 1 and ("", "") in (pairs := list(pairwise(lines))):
+        lines[(at := pairs.index(("", ""))) : at + 2] = ["\n"]
+    while len(lines) > (count or 1) and not lines[-1]:
+        lines.pop()
+    if count and len(lines) != count:
+        raise DataLossError(f"{what} has {len(lines):,} lines, but the layer had {count:,} tokens")
+    return lines
+
+
 class _Lookup:
     """A vocabulary. Its ids start with one for the mask, and then those for unknown tokens."""
 
@@ -79,13 +115,13 @@ class _Lookup:
         self._tokens = tokens[self._start :] if self._had_special else tokens
 
     def _stored(self) -> Any:
-        """A path in the config is never opened."""
-        tokens = self._at.layer.config.get("vocabulary")
+        config = self._at.layer.config
+        tokens = config.get("vocabulary")
         if tokens is None or isinstance(tokens, str):
-            text = self._at.model.asset(self._at.layer, "vocabulary.txt")
-            if text is None:
-                raise NotImplementedError("a vocabulary that is not in the file")
-            lines = text.replace(b"\r\n", b"\n").rstrip(b"\n").split(b"\n")
+            count = None if config.get("pad_to_max_tokens") else config.get("vocabulary_size")
+            if (text := self._at.model.asset(self._at.layer, "vocabulary.txt")) is None:
+                text, count = _granted(tokens), count and count - self._start
+            lines = _lines(text, count, f"the vocabulary of {self._at.layer}")
             tokens = lines if self._dtype == STRING else list(map(int, lines))
         return convert("the vocabulary", tokens, self._dtype)
 

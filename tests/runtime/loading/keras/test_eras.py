@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
-from fsio import runtime
+from fsio import checkpoint, runtime
 from tests.support.keras_files import first, layer, normal, write
 
 
@@ -31,6 +31,8 @@ def test_keras_1_kernels_come_filters_first_and_theano_flips_them(tmp_path, back
     kernel = kernel[..., ::-1, ::-1] if backend == "theano" else kernel
     expected = np.einsum("bchwij,fcij->bfhw", windows, kernel) + bias[:, None, None]
     close(model(x), expected.reshape(2, -1))
+    checkpoint.save(tuned := tmp_path / "tuned.safetensors", model.variables)
+    close(runtime.load(tmp_path / "m.h5", checkpoint=tuned)(x), expected.reshape(2, -1))
 
 
 @pytest.mark.parametrize("order", [(0, 1, 2, 3), (3, 2, 0, 1)], ids=["1.2", "1.0"])
