@@ -38,6 +38,8 @@ class Traits(NamedTuple):
     """Whether it makes each image of a batch from the same image of its inputs."""
     convolves: bool = False
     """It is worth cutting a batch for, with the row-wise ops after it."""
+    multiplies: bool = False
+    """It is a matrix product."""
     replays: slice = NONE
     """The inputs that it touches only through views and `calls`."""
     ufunc: np.ufunc | None = None

@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass
 from functools import lru_cache
 from string import ascii_letters
+from typing import Any
 
 import numpy as np
 
@@ -27,6 +28,7 @@ _WORK = {"f": 1, "d": 2, "F": 4, "D": 8}
 _WORK_WITHOUT_BLAS = 100
 _UNINTERRUPTED_WORK = 50_000_000_000
 _TERM = r"[a-zA-Z]*(?:\.\.\.[a-zA-Z]*)?"
+_PRODUCT: dict[str, Any] = {"multiplies": True, "replays": ALL}
 
 
 def multiply(x: Array, y: Array, out: Array | None = None) -> Array:
@@ -91,7 +93,7 @@ def _multiplied(a: Known, b: Known, **flags: object) -> Sizes:
     return *broadcast(a.shape[:-2], b.shape[:-2]), rows, columns
 
 
-@op("MatMul", ignore=["grad_a", "grad_b"], sizes=_multiplied, replays=ALL)
+@op("MatMul", ignore=["grad_a", "grad_b"], sizes=_multiplied, **_PRODUCT)
 def _matmul(a: Array, b: Array, *, transpose_a: bool = False, transpose_b: bool = False) -> Array:
     require(a.ndim == b.ndim == 2, "both inputs must be matrices")
     return _product(a.T if transpose_a else a, b.T if transpose_b else b)
@@ -109,7 +111,7 @@ def adjoint_of(x: Array) -> Array:
     return calls.run(np.conjugate, x.mT) if x.dtype.kind == "c" else x.mT
 
 
-@op("BatchMatMul", "BatchMatMulV2", ignore=["grad_x", "grad_y"], sizes=_multiplied, replays=ALL)
+@op("BatchMatMul", "BatchMatMulV2", ignore=["grad_x", "grad_y"], sizes=_multiplied, **_PRODUCT)
 def _batch_matmul(x: Array, y: Array, *, adj_x: bool = False, adj_y: bool = False) -> Array:
     require(x.ndim >= 2 and y.ndim >= 2, "both inputs must have at least two axes")
     return _product(adjoint_of(x) if adj_x else x, adjoint_of(y) if adj_y else y)
@@ -184,7 +186,7 @@ def _contracted(*operands: Known, equation: str, **_: object) -> Sizes:
     return [broadcast(*([size] for own, size in axes if own == label))[0] for label in result]
 
 
-@op("Einsum", sizes=_contracted, replays=ALL)
+@op("Einsum", sizes=_contracted, **_PRODUCT)
 @widened
 def _einsum(x: Array, y: Array | None = None, *, equation: str) -> Array:
     if y is None:

@@ -17,6 +17,8 @@ from fsio.runtime.planning.lowering import lower, lower_node
 from fsio.runtime.planning.scope import Handler
 from fsio.runtime.planning.steps import Block, Obstacle, Slot
 
+_MANY_CONVOLUTIONS = 3
+_LARGE_MATRIX = 1 << 18
 _value = attrgetter("value")
 
 
@@ -47,6 +49,8 @@ class Plan:
     frozen: Mapping[VariableCell, Array]
     """The variables whose values the block has absorbed."""
     has_effects: bool
+    is_heavy: bool
+    """Whether a call is likely to divide some op among threads."""
 
     def is_current(self) -> bool:
         """Returns whether no frozen variable has been assigned since."""
@@ -71,12 +75,20 @@ def plan(
     _refuse([step for step in block.walk() if isinstance(step, Obstacle)])
     _refuse_unprepared(block, state)
     has_effects = any(step.stateful for step in block.walk())
+    is_heavy = _is_heavy(block)
     if request.level >= Level.FUSED:
         fusion.fuse(block)
         batching.split(block)
         replay.group(block, memory)
     simplify.schedule_releases(block)
-    return Plan(block, frozen, has_effects)
+    return Plan(block, frozen, has_effects, is_heavy)
+
+
+def _is_heavy(block: Block) -> bool:
+    factors = (slot for step in block.walk() if step.traits.multiplies for slot in step.inputs)
+    return sum(step.traits.convolves for step in block.walk()) >= _MANY_CONVOLUTIONS or any(
+        getattr(slot.constant, "size", 0) >= _LARGE_MATRIX for slot in factors
+    )
 
 
 def plan_setup(

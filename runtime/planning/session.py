@@ -83,6 +83,8 @@ class Session:
             if plan.has_effects:  # A variable or a table may keep them.
                 inputs = [array.copy() for array in inputs]
             with threads.Team():
+                if plan.is_heavy:  # Or a small first layer would set BLAS's threads spinning.
+                    threads.hold_blas()
                 results = (executor or Executor()).run(plan.block, inputs)
             fetches = [fetch for fetch in request.fetches if isinstance(fetch, Endpoint)]
             return list(map(handed_out, fetches, results))

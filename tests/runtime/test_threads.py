@@ -13,10 +13,12 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import fsio
+from fsio import runtime
 from fsio.checkpoint import Policy
 from fsio.runtime.core import budgets, threads
+from fsio.runtime.core.registry import OPS
 from fsio.runtime.core.sandbox import Sandbox
-from tests.support.graphs import model_of, node, placeholder
+from tests.support.graphs import const, model_of, node, placeholder
 
 MUCH = 1 << 30
 
@@ -62,6 +64,18 @@ def test_without_threadpoolctl_work_stays_on_the_calling_thread(monkeypatch):
     with threads.Team():
         threads.spread(shares.append, 8, MUCH)
     assert shares == [slice(0, 8)]
+
+
+@pytest.mark.parametrize(("width", "expected"), [(8, 2), (512, 1)])
+def test_a_heavy_model_holds_blas_before_its_first_layer(width, expected, monkeypatch):
+    monkeypatch.setitem(OPS, "Probe", None)
+    runtime.register_op("Probe", lambda x: x * blas_threads().pop())
+    weights = const("w", np.eye(width, dtype=np.float32))
+    model = model_of(
+        placeholder("x"), weights, node("p", "Probe", "x"), node("y", "MatMul", "p", "w")
+    )
+    with threadpool_limits(2, "blas"):
+        assert model.run("y", {"x": np.ones((1, width))}).max() == expected
 
 
 def test_a_limit_of_one_keeps_work_on_the_calling_thread():
