@@ -1,10 +1,15 @@
-"""The `fsio` command as a whole process: `python -m benchmarks.cli [start|many|stream] [GiB]`."""
+"""The `fsio` command as a whole process: `python -m benchmarks.cli [start|many|cached|cold]`.
+
+All of it takes about five minutes. `cold` needs three times `--gib` of free disk.
+"""
 
 import argparse
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
+import timeit
 from collections.abc import Callable
 from pathlib import Path
 
@@ -47,7 +52,10 @@ def compare(
     rounds: int,
     before: Callable[[str], object] = lambda name: None,
 ) -> None:
-    """Races whole processes, with bytecode cached as it is in an installed package."""
+    """Races whole processes, with bytecode cached as it is in an installed package.
+
+    With no `rounds`, each runs just once.
+    """
     environment = {k: v for k, v in os.environ.items() if k != "PYTHONDONTWRITEBYTECODE"}
     peaks = dict.fromkeys(commands, 0)
 
@@ -61,38 +69,58 @@ def compare(
 
         return run
 
-    report(job, race({name: runner(name) for name in commands}, rounds, before))
+    def once(name: str) -> float:
+        before(name)
+        return timeit.timeit(runner(name), number=1)
+
+    runners = {name: runner(name) for name in commands}
+    report(job, race(runners, rounds, before) if rounds else {n: once(n) for n in commands})
     print(f"| {job}, peak MiB | {', '.join(f'{n} {peak}' for n, peak in peaks.items())} |")
 
 
-def start(folder: Path, rounds: int) -> None:
+def start(folder: Path) -> None:
     """Lists three tensors."""
     tree = {"kernel": np.ones((4, 4), ml_dtypes.bfloat16), "bias": np.ones(4), "step": 1}
     checkpoint.save(model := folder / "small", tree)
     peer = [*INSPECT_CHECKPOINT, f"--file_name={model}"]
-    compare("inspect, 3 tensors", {"fsio": [*FSIO, "inspect", model], "TensorFlow": peer}, rounds)
+    compare("inspect, 3 tensors", {"fsio": [*FSIO, "inspect", model], "TensorFlow": peer}, 3)
 
 
-def many(folder: Path, rounds: int) -> None:
-    """Lists 100,000 tensors: in layers that fold, and under names that do not."""
-    layers = [{f"w{k}": np.ones(2, np.float32) for k in "abcdefghij"} for _ in range(10_000)]
-    checkpoint.save(folder / "layers", {"layers": layers})
+def many(folder: Path) -> None:
+    """Lists 100,000 tensors, in layers that fold and under names that do not, and reads them."""
+    model, other, out = folder / "layers", folder / "other", folder / "out.safetensors"
+    for seed, uri in enumerate([model, other]):
+        values = np.random.default_rng(seed).standard_normal((10_000, 10, 4), np.float32)
+        layers = [dict(zip("abcdefghij", layer, strict=True)) for layer in values]
+        checkpoint.save(uri, {"layers": layers})
     distinct = {f"block{n // 50:x}z/{n:x}z": np.ones(n % 97, np.int8) for n in range(100_000)}
     checkpoint.save(folder / "distinct", distinct)
     for name in "layers", "distinct":
         views = {"fsio": [], "fsio --flat": ["--flat"], "fsio --json": ["--json"]}
         commands = {view: [*FSIO, "inspect", folder / name, *o] for view, o in views.items()}
-        compare(f"inspect, 100,000 {name}", commands | {"load": [*LOAD, folder / name]}, rounds)
+        compare(f"inspect, 100,000 {name}", commands | {"load": [*LOAD, folder / name]}, 1)
+    readers = _of_one(model) | {
+        "fsio diff, changed": [*FSIO, "diff", model, other],
+        "fsio average": [*FSIO, "average", model, other, "--output", out],
+        "fsio convert": [*FSIO, "convert", model, out],
+    }
+    compare("100,000 tensors of 16 bytes", readers, 0, lambda _: out.unlink(missing_ok=True))
 
 
-def save_large(uri: Path, gib: float, seed: int = 0) -> None:
-    """Half is one tensor, and the rest is layers of 16 MiB, each with a small bias."""
-    row = np.random.default_rng(seed).normal(size=1 << 20).astype(np.float32)
-    rows = int(gib * 128)
-    layers = [
-        {"kernel": np.broadcast_to(row + n, (4, row.size)), "bias": row[:1024] + n}
-        for n in range(rows // 4)
-    ]
+def _of_one(model: Path) -> dict[str, list[object]]:
+    return {
+        "verify": [*FSIO, "verify", model],
+        "fsio --stats": [*FSIO, "inspect", "--stats", model],
+        "fsio --html": [*FSIO, "inspect", model, "--html"],
+    }
+
+
+def save_large(uri: Path, gib: float, seed: int = 0, dtype: type = np.float32) -> None:
+    """Half is one tensor, and the rest is layers of 4M elements, each with a small bias."""
+    row = np.random.default_rng(seed).normal(size=1 << 20).astype(dtype)
+    rows = int(gib * 512) // row.itemsize
+    shifted = ((row + n).astype(dtype) for n in range(rows // 4))
+    layers = [{"kernel": np.broadcast_to(r, (4, r.size)), "bias": r[:1024]} for r in shifted]
     checkpoint.save(uri, {"embedding": np.broadcast_to(row, (rows, row.size)), "layers": layers})
 
 
@@ -119,12 +147,12 @@ def stream(folder: Path, rounds: int, gib: float, cold: bool) -> None:
             "cp and sync": [*COPY, data[0], converted],
             "fsio convert": [*FSIO, "convert", model, converted],
         },
-        "one input": {
-            "verify": [*FSIO, "verify", model],
-            "fsio --stats": [*FSIO, "inspect", "--stats", model],
-            "fsio --html": [*FSIO, "inspect", model, "--html"],
-        },
+        "one input": _of_one(model),
     }
+    if not cold:
+        save_large(half := folder / "half", gib, dtype=ml_dtypes.bfloat16)
+        exact = {"fsio --stats --json": [*FSIO, "inspect", "--stats", "--json", half]}
+        jobs["bfloat16"] = _of_one(half) | exact
     for path in () if cold else folder.iterdir():
         with path.open("rb") as file:
             while file.read(1 << 24):
@@ -135,15 +163,22 @@ def stream(folder: Path, rounds: int, gib: float, cold: bool) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("job", nargs="?", choices=["start", "many", "stream"])
-    parser.add_argument("gib", nargs="?", type=float, default=1)
-    parser.add_argument("--cold", action="store_true", help="drop the files from the page cache")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("job", nargs="?", choices=["start", "many", "cached", "cold"])
+    parser.add_argument("--gib", type=float, help="by default 1 when cached, and 10 when cold")
     given = parser.parse_args()
-    jobs = {"start": start, "many": many, "stream": lambda *a: stream(*a, given.gib, given.cold)}
+    gib = given.gib or 10
+    jobs = {
+        "start": start,
+        "many": many,
+        "cached": lambda folder: stream(folder, 3, given.gib or 1, cold=False),
+        "cold": lambda folder: stream(folder, 0, gib, cold=True),
+    }
     for name in [given.job] if given.job else jobs:
         with tempfile.TemporaryDirectory() as folder:
-            jobs[name](Path(folder), given.rounds)
+            if name == "cold" and shutil.disk_usage(folder).free < (3 * gib + 1) * 2**30:
+                print(f"| {gib:g} GiB, cold | not run: the disk has too little room |")
+            else:
+                jobs[name](Path(folder))
 
 
 if __name__ == "__main__":

@@ -6,8 +6,15 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.harness import race, report
-from benchmarks.interchange import SIZES
 from fsio import checkpoint
+
+# Orbax takes milliseconds for each array, so it gets fewer.
+JOBS = [
+    ("flax", "500 MiB", 125, (1024, 1024)),
+    ("flax", "10,000 small tensors", 10_000, (4, 256)),
+    ("orbax", "500 MiB", 125, (1024, 1024)),
+    ("orbax", "2,000 small tensors", 2_000, (4, 256)),
+]
 
 
 def _flax(folder, arrays):
@@ -25,16 +32,15 @@ def _orbax(folder, arrays):
     return path, lambda: saver.restore(path)
 
 
-def _measure(name, save, size, count, shape):
+def _measure(name, size, count, shape):
     chance = np.random.default_rng(0)
     arrays = {f"layer_{i}": chance.standard_normal(shape, np.float32) for i in range(count)}
     with tempfile.TemporaryDirectory() as folder:
-        path, load = save(Path(folder), arrays)
+        path, load = {"flax": _flax, "orbax": _orbax}[name](Path(folder), arrays)
         contenders = {"fsio": lambda: checkpoint.load(path), name: load}
         report(f"Load {name}, {size}", race(contenders, rounds=3))
 
 
 if __name__ == "__main__":
-    for name, save in {"flax": _flax, "orbax": _orbax}.items():
-        for size, (count, shape) in SIZES.items():
-            _measure(name, save, size, count, shape)
+    for job in JOBS:
+        _measure(*job)

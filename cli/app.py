@@ -64,7 +64,9 @@ def _starting_quickly(name: str) -> Iterator[None]:
     """Surrounds a command's imports with settings that suit a short process that is all ours."""
     if name != "run":  # No other multiplies matrices, and BLAS's idle threads spin as they start.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    bytes(10 << 20)  # Once it has freed this much, glibc keeps and reuses the blocks that stream by.
+    bytes(
+        10 << 20
+    )  # Once it has freed this much, glibc keeps and reuses the blocks that stream by.
     gc.disable()
     yield
     gc.freeze()  # Modules are never garbage, so no collection need look at them, even on exit.
