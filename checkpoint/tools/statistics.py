@@ -75,8 +75,8 @@ def of_tensors(
 ) -> dict[str, Statistics]:
     """Returns the statistics of each selected tensor that holds numbers. Damage raises.
 
-    `rough` is quicker and good enough to look at: in a large tensor, the mean and the deviation
-    have float32's precision, and the histogram is estimated from a sample and the two extremes.
+    `rough` is quicker and good enough to look at: in a large float32 tensor, the mean and the
+    deviation have that precision, and the histogram is estimated from a sample and the extremes.
     """
     tensors, is_chosen = reader.tensors, Filter(select).among(reader.tensors, reader.uri)
     readable = reader.stored.where(reader.stored.column("form") != UNREADABLE)
@@ -113,7 +113,7 @@ def of_array(array: Array, dtype: DType, rough: bool = False) -> Statistics:
             if not (numeric.is_number(inner) and column.size):
                 continue
             is_large = column.size > _LEAST_SAMPLED
-            if rough and is_large and inner.name in ("float32", "bfloat16"):
+            if rough and is_large and inner.name == "float32":
                 parts.append(_of_block(column, inner, rough))
             elif is_large and inner.itemsize <= 2:
                 parts.append(_of_patterns(column, inner))

@@ -39,10 +39,6 @@ class Layout(NamedTuple):
     obstacle: str = ""
     """Why fsio cannot read it, if so."""
 
-    @property
-    def compressions(self) -> list[str]:
-        return [name for name, codec in _COMPRESSIONS.items() if codec in self.codecs]
-
     def key(self, place: Shape) -> str:
         return self.separator.join(filter(None, [self.key_start, *map(str, place)])) or "0"
 
