@@ -7,7 +7,7 @@ import numpy as np
 from fsio.checkpoint.schema.dtypes import Array
 from fsio.runtime.core import budgets
 from fsio.runtime.core.registry import op
-from fsio.runtime.kernels.common import FLOAT32, require, widen, zeros
+from fsio.runtime.kernels.common import FLOAT32, require, widen, with_attributes_of, zeros
 
 Overlap = Callable[[Array, Array], Array]
 """Gives the matrix of overlaps between candidates and better boxes, all by their indices."""
@@ -125,18 +125,10 @@ def _soft_suppression(
 
 
 @op("NonMaxSuppressionV4", outputs=["selected_indices", "valid_outputs"], ignore=["T_threshold"])
-def _counted_suppression(*inputs: Array, pad_to_max_output_size: bool = False) -> list[Array]:
+@with_attributes_of(_soft_suppression)
+def _counted_suppression(*inputs: Array, **attributes: bool) -> list[Array]:
     boxes, scores, limit, threshold, least = inputs
-    indices, _, count = _soft_suppression(
-        boxes,
-        scores,
-        limit,
-        threshold,
-        least,
-        np.array(0),
-        pad_to_max_output_size=pad_to_max_output_size,
-    )
-    return [indices, count]
+    return _soft_suppression(boxes, scores, limit, threshold, least, np.array(0), **attributes)[::2]
 
 
 @op("NonMaxSuppressionV2", "NonMaxSuppressionV3", ignore=["T_threshold"])

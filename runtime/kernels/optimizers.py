@@ -40,11 +40,7 @@ def _kernel(rule: Rule, variables: int, sparse: bool) -> Callable[..., VariableC
     parameters[:variables] = [p.replace(annotation=VariableCell) for p in parameters[:variables]]
 
     def update(state: list[Array], inputs: list[Array], **options: bool) -> Sequence[Array]:
-        before, gradient, after = (
-            inputs[:gradient_at],
-            inputs[gradient_at],
-            inputs[gradient_at + 1 :],
-        )
+        before, (gradient, *after) = inputs[:gradient_at], inputs[gradient_at:]
         rows = after.pop(0) if sparse else None
         shape = state[0].shape if rows is None else (len(rows), *state[0].shape[1:])
         require(all(value.shape == state[0].shape for value in state), "slot shapes differ")

@@ -2,6 +2,7 @@
 
 import math
 from itertools import chain
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from fsio.runtime.kernels.common import (
     rows_and_columns,
     splits_of,
     strings,
+    with_attributes_of,
     zeros,
 )
 from fsio.runtime.kernels.examples import (
@@ -164,35 +166,20 @@ def _parse_sequences_with_key_attributes(
     )
 
 
-@op("ParseSingleSequenceExample", outputs=_CONTEXT_OUTPUTS + _LIST_OUTPUTS)
+@op(
+    "ParseSingleSequenceExample",
+    outputs=_CONTEXT_OUTPUTS + _LIST_OUTPUTS,
+    ignore=["Ncontext_dense"],
+)
+@with_attributes_of(_parse_sequences)
 def _parse_one_sequence(
-    serialized: Array,
-    optional_keys: Array,
-    *inputs: Array,
-    Tcontext_dense: Types = (),
-    Ncontext_sparse: int = 0,
-    Ncontext_dense: int = 0,
-    Nfeature_list_sparse: int = 0,
-    Nfeature_list_dense: int = 0,
-    context_sparse_types: Types = (),
-    context_dense_shapes: Shapes = (),
-    feature_list_sparse_types: Types = (),
-    feature_list_dense_types: Types = (),
-    feature_list_dense_shapes: Shapes = (),
+    serialized: Array, optional_keys: Array, *inputs: Array, **attributes: Any
 ) -> list[Array]:
-    counts = (Ncontext_sparse, Ncontext_dense, Nfeature_list_sparse, Nfeature_list_dense)
-    sparse, dense, sparse_lists, dense_lists, defaults = groups(inputs[:-1], *counts, counts[1])
-    batch = _Sequences(serialized)
-    optional = [key.item() in optional_keys.tolist() for key in dense_lists]
-    dense_list_types = (feature_list_dense_types, feature_list_dense_shapes)
-    return [
-        *by_field(each_feature(batch.sparse, sparse, context_sparse_types)),
-        *each_feature(batch.dense, dense, context_dense_shapes, defaults),
-        *by_field(each_feature(batch.sparse_list, sparse_lists, feature_list_sparse_types)),
-        *(
-            values
-            for values, _ in each_feature(
-                batch.dense_list, dense_lists, *dense_list_types, optional
-            )
-        ),
-    ]
+    sized_by = "context_sparse_types", "Tcontext_dense", "feature_list_sparse_types"
+    counts = [len(attributes[name]) for name in (*sized_by, "feature_list_dense_types")]
+    *keys, defaults = groups(inputs[:-1], *counts, counts[1])
+    sparse, dense, sparse_lists, lists = (strings(key.item() for key in own) for own in keys)
+    optional, none = np.array([key in optional_keys.tolist() for key in lists]), strings(())
+    keys_by_kind = sparse, dense, none, sparse_lists, lists, none
+    outputs = _parse_sequences(serialized, none, *keys_by_kind, optional, *defaults, **attributes)
+    return outputs[: len(outputs) - len(lists)]  # It gives no lengths.

@@ -10,7 +10,7 @@ from fsio.checkpoint.schema.protos.saved_model_pb2 import MetaGraphDef, Signatur
 from fsio.errors import InvalidArgumentError
 from fsio.runtime.core.graph import decode_tensor, endpoint
 from fsio.runtime.core.ports import Port
-from fsio.runtime.planning.executor import Executor, OpTime, Profiler
+from fsio.runtime.planning.executor import OpTime, Profiler
 from fsio.runtime.planning.planner import Request
 from fsio.runtime.planning.session import Session
 
@@ -101,12 +101,6 @@ class Signature:
         profiler, arrays = Profiler(), list(self.check(named, **inputs).values())
         outputs = self._session.call(self._request, arrays, profiler)
         return dict(zip(self.outputs, outputs, strict=True)), profiler.times()
-
-    def interpret(self, executor: Executor, inputs: Mapping[str, Any]) -> dict[str, Any]:
-        """Runs the graph's own ops one by one on `executor`. Nothing is checked or copied."""
-        values = [inputs[name] for name in self.inputs]
-        outputs = self._session.interpret(self._request, values, executor)
-        return dict(zip(self.outputs, outputs, strict=True))
 
     def __repr__(self) -> str:
         return f"<Signature {self.name!r}: {list(self.inputs)} -> {list(self.outputs)}>"

@@ -8,7 +8,6 @@ import pytest
 import fsio
 from fsio import runtime
 from fsio.runtime.core import registry
-from fsio.runtime.planning.executor import Executor
 from tests.support import graphs
 from tests.support.graphs import FLOAT, INT, STRING, const, function, model_of, node, placeholder
 
@@ -197,18 +196,6 @@ def test_profile_times_each_op(layer):
         ("Neg", 1),
         ("Tanh", 1),
     }
-
-
-def test_an_executor_sees_the_graphs_own_ops(layer):
-    seen = []
-
-    class Watcher(Executor):
-        def apply(self, step, inputs):
-            seen.append(step.op)
-            return super().apply(step, inputs)
-
-    layer.interpret(Watcher(), layer.check(x=[[1, 2, 3]]))
-    assert seen == ["MatMul", "BiasAdd", "Relu", "Neg", "Tanh"]
 
 
 @pytest.mark.parametrize(
