@@ -64,7 +64,7 @@ class Authors:
 class _Call:
     """What is known of one frame."""
 
-    __slots__ = ("caller", "exits_well", "program", "raised", "return_site")
+    __slots__ = ("caller", "exits_well", "generator", "program", "raised", "return_site")
 
     def __init__(self, frame: FrameType, caller: "_Call | None") -> None:
         code, back = frame.f_code, frame.f_back
@@ -74,6 +74,9 @@ class _Call:
         self.exits_well: bool | None = None
         """Set if `sys.exit` was called inside it."""
         self.return_site = None if code.co_flags & _RESUMABLE else _site(back)
+        generator = getattr(frame, "f_generator", None)
+        self.generator = generator and weakref.ref(generator)
+        """From Python 3.14, one that is dropped midway frees its mark as if it had returned."""
         self.program = frame if back is None and code.co_name in _PROGRAMS else None
         """The outermost frame can be held, as its variables outlive it anyway."""
 
@@ -96,7 +99,8 @@ class _Mark:
         if call.raised is None and not sys.is_finalizing():
             site = _site(sys._getframe().f_back)
             is_debugged = sys.gettrace() is not None  # A debugger may have taken the slot back.
-            call.raised = call.return_site not in (None, site) and not is_debugged
+            is_dropped = call.generator is not None and call.generator() is None
+            call.raised = is_dropped or (call.return_site not in (None, site) and not is_debugged)
 
 
 def _site(frame: FrameType | None) -> tuple[int, int]:

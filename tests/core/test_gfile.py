@@ -157,6 +157,7 @@ UNFINISHED = [
     "caught(asyncio.run, task(crash)); gc.collect()",
     "caught(list, generator(crash))",
     "next(generator())",
+    "for _ in generator(): break",
     "kept = suspended(); next(kept)",
     "caught(lambda: json.dump([1, crash], gfile.GFile('f', 'w')))",
     "file = begin(); in_thread(spoil, file)",
