@@ -20,6 +20,7 @@ def test_from_disk(folder, expected):
 
 
 @pytest.mark.parametrize(("folder", "expected"), WITH_TENSORS)
+@pytest.mark.deep
 def test_from_s3(folder, expected, s3_uri):
     for file in folder.rglob("*"):
         if file.is_file():

@@ -47,6 +47,7 @@ def test_from_disk(folder, expected):
 
 
 @pytest.mark.parametrize(("folder", "expected"), ENTRIES)
+@pytest.mark.deep
 def test_from_s3(folder, expected, s3_uri):
     for file in folder.rglob("*"):
         if file.is_file():

@@ -24,6 +24,7 @@ def inside(folder, path):
 
 
 @pytest.mark.parametrize(("folder", "expected"), corpus.entries())
+@pytest.mark.deep
 def test_tensor_commands(fsio_, placed, expected):
     uri, tensors = inside(placed, expected["open"]), expected["tensors"]
     listed = fsio_("inspect", uri, "--json").json["tensors"]

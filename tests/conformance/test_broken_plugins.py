@@ -12,6 +12,7 @@ import fsio
 from fsio import conformance
 from fsio.plugin import WriteOptions
 from fsio.plugins.memory import MemoryFileSystem
+from tests.support.depth import DEPTH
 
 BROKEN = {}
 
@@ -158,7 +159,10 @@ class StripsCarriageReturns(MemoryFileSystem):
 
 
 @pytest.mark.parametrize("plugin", BROKEN, ids=lambda plugin: plugin.__name__)
-def test_a_broken_plugin_fails(plugin, memory_uri, capsys):
+def test_a_broken_plugin_fails(plugin, memory_uri, capsys, monkeypatch):
+    if DEPTH == 1:  # Deeper, the areas before it must pass too.
+        main, area = pytest.main, f"/test_{BROKEN[plugin]}.py"
+        monkeypatch.setattr(pytest, "main", lambda given: main([given[0] + area, *given[1:]]))
     fsio.register("broken", plugin)
     assert conformance.run([memory_uri.replace("memory", "broken")], stop_early=True) == 1
     assert f"FAILED test_{BROKEN[plugin]}.py" in capsys.readouterr().out

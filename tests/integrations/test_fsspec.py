@@ -37,6 +37,7 @@ class FsspecSuite(
         return fsspec.filesystem("fsio")
 
 
+@pytest.mark.deep("memory")
 class TestNearby(FsspecSuite):
     @pytest.fixture(params=["file", "memory"])
     def fs_path(self, request):

@@ -7,6 +7,7 @@ import fsio
 from fsio import checkpoint, store
 from fsio.plugin import MIB
 from tests.support.buckets import leftovers
+from tests.support.depth import trials
 from tests.support.proxy import CUT, PASSING_FAULTS
 
 pytestmark = pytest.mark.usefixtures("quick_retries")
@@ -24,8 +25,9 @@ def assert_loads(uri, tree):
 
 @pytest.mark.parametrize(
     ("server", "steps"),
-    [("s3", 24), ("gcs", 100), pytest.param("minio", 100, marks=pytest.mark.real_server)],
+    [("s3", 24), ("gcs", trials(25)), pytest.param("minio", 100, marks=pytest.mark.real_server)],
 )
+@pytest.mark.deep("s3")
 def test_saves_and_loads_are_exact_when_a_tenth_of_requests_fail(request, proxy_for, server, steps):
     bucket_uri = request.getfixturevalue(f"{server}_uri")
     proxy = proxy_for(bucket_uri)

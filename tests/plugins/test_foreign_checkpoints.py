@@ -57,6 +57,7 @@ CASES = {
 
 
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.deep("s3")
 def test_every_tool_works(bucket_uri, tmp_path, capsys, case):
     name, files, tensor, expected = CASES[case]
     for path, content in files.items():

@@ -14,6 +14,7 @@ def test_on_disk():
 
 
 @pytest.mark.parametrize("name", ["gcs", pytest.param("minio", marks=pytest.mark.real_server)])
+@pytest.mark.deep
 def test_in_a_bucket(service, name):
     faults, _ = soak.in_bucket(service(name), soak.ROUND)
     assert faults

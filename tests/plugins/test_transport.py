@@ -123,6 +123,7 @@ def test_large_bodies_outlast_pauses_in_both_directions(server, transport):
     assert received == data
 
 
+@pytest.mark.deep
 def test_the_timeout_is_for_silence_and_not_for_a_slow_upload(secure, certificate):
     transport = Transport(1, certificate[0], lambda: None)
     assert transport.request("POST", secure.url, {}, [bytes(6 * MIB)]).status == 200

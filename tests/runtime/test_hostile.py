@@ -13,6 +13,7 @@ from fsio import checkpoint, runtime
 from fsio.checkpoint import Policy
 from fsio.checkpoint.schema.protos.graph_pb2 import AttrValue
 from tests.support import graphs
+from tests.support.depth import trials
 from tests.support.graphs import FLOAT, STRING, const, function, model_of, node, placeholder
 
 MIB = 1 << 20
@@ -346,7 +347,7 @@ ATTRIBUTES = st.dictionaries(
 )
 
 
-@settings(max_examples=400)
+@settings(max_examples=trials(100))
 @given(
     st.lists(
         st.tuples(st.sampled_from(STRUCTURE), st.lists(SOURCES, max_size=3), ATTRIBUTES),
@@ -363,7 +364,7 @@ def test_random_wiring_gives_answers_or_our_errors(parts):
             assert isinstance(model.run(name, {"n2": [[1.0]]}), np.ndarray | None)
 
 
-@settings(max_examples=300)
+@settings(max_examples=trials(75))
 @given(st.lists(st.tuples(st.integers(0, 10**6), st.integers(0, 255)), min_size=1, max_size=3))
 def test_damaged_files_give_answers_or_our_errors(changes):
     nodes = (

@@ -9,6 +9,7 @@ import fsio
 from fsio import runtime
 from fsio.runtime.core import registry
 from tests.support import graphs
+from tests.support.depth import trials
 from tests.support.graphs import FLOAT, INT, STRING, const, function, model_of, node, placeholder
 
 WEIGHTS = np.float32([[1, -2], [3, 4], [-5, 6]])
@@ -183,9 +184,12 @@ def test_threads_get_their_own_answers_and_lose_no_update(layer):
     assert counter.run("v").tolist() == [400, 800]
 
 
-def test_a_chain_of_50_000_nodes():
-    chain = [node(f"n{i + 1}", "AddV2", f"n{i}", "one") for i in reversed(range(50_000))]
-    assert model_of(*chain, placeholder("n0"), const("one", 1.0)).run("n50000", {"n0": 0}) == 50_000
+def test_a_long_chain_of_nodes():
+    count = trials(12_500)
+    chain = [node(f"n{i + 1}", "AddV2", f"n{i}", "one") for i in reversed(range(count))]
+    assert (
+        model_of(*chain, placeholder("n0"), const("one", 1.0)).run(f"n{count}", {"n0": 0}) == count
+    )
 
 
 def test_profile_times_each_op(layer):

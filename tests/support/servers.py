@@ -17,7 +17,10 @@ from tests.support import environment, services
 from tests.support.hub import Hub
 from tests.support.proxy import Proxy
 
-BUCKET_STORES = ["s3", "gcs", pytest.param("minio", marks=pytest.mark.real_server)]
+_MINIO = pytest.param("minio", marks=pytest.mark.real_server)
+BUCKET_STORES = ["s3", "gcs", _MINIO]
+# For tests of what is alike on every store, since moto is several times slower than the others.
+_BUCKETS_AMONG_OTHERS = [pytest.param("s3", marks=pytest.mark.deep), "gcs", _MINIO]
 BRIDGED_STORES = [f"via_{name}" for name in os.environ.get("FSIO_TEST_BRIDGED", "").split()]
 
 _GIVEN = ["given"] if os.environ.get("FSIO_TEST_FOLDER") else []
@@ -117,13 +120,13 @@ def bucket_uri(request):
     return request.getfixturevalue(f"{request.param}_uri")
 
 
-@pytest.fixture(params=_GIVEN or ["file", *BUCKET_STORES])
+@pytest.fixture(params=_GIVEN or ["file", *_BUCKETS_AMONG_OTHERS])
 def shared_uri(request):
     """A folder that other processes can reach."""
     return request.getfixturevalue(f"{request.param}_uri")
 
 
-@pytest.fixture(params=_GIVEN or ["file", "memory", *BUCKET_STORES, *BRIDGED_STORES])
+@pytest.fixture(params=_GIVEN or ["file", "memory", *_BUCKETS_AMONG_OTHERS, *BRIDGED_STORES])
 def any_uri(request):
     """A folder on each store in turn."""
     return request.getfixturevalue(f"{request.param}_uri")

@@ -55,7 +55,6 @@ def check_every_interruption(folder, name, elements, **how):
 
 
 @pytest.mark.parametrize("after_effect", [False, True])
-@pytest.mark.deep("s3")
 def test_a_power_cut_at_every_call(any_uri, after_effect):
     two_parts = store.tuning(any_uri).part_size // 8 + 1
     check_every_interruption(any_uri, "model", two_parts, after_effect=after_effect)
@@ -103,7 +102,7 @@ def test_kill_9_loses_nothing(shared_uri):
     assert_next_save_tidies_up(shared_uri)
 
 
-@pytest.mark.deep("s3", "gcs")
+@pytest.mark.deep("gcs")
 def test_three_racing_writers_and_a_reader(shared_uri):
     uri = f"{shared_uri}/model"
     checkpoint.save(uri, state(0, 1000))

@@ -65,7 +65,7 @@ def test_a_ruined_state_file_is_not_an_empty_folder(tmp_path, content):
         Manager(tmp_path).restore()
 
 
-@pytest.mark.deep("s3", "gcs")
+@pytest.mark.deep("gcs")
 def test_a_first_save_that_was_killed_is_nothing_yet(any_uri):
     found = set()
     for _ in interrupted(any_uri, lambda uri: fill(f"{uri}run", [5]), after_effect=True):

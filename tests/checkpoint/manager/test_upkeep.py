@@ -35,7 +35,6 @@ def contents(folder):
 
 
 @pytest.mark.parametrize("incremental", [False, True])
-@pytest.mark.deep("s3")
 def test_going_back_twice_keeps_both_abandoned_histories(any_uri, incremental):
     fill(any_uri, [2, 4, 6], incremental=incremental)
 

@@ -14,6 +14,7 @@ from hypothesis.extra import numpy as hnp
 import fsio
 from fsio import checkpoint
 from tests.support import bundles
+from tests.support.depth import trials
 from tests.support.trees import FIXED_WIDTH, assert_same, random_array
 
 
@@ -46,7 +47,7 @@ any_tree = st.recursive(
 )
 
 
-@settings(max_examples=150)
+@settings(max_examples=trials(40))
 @given(tree=any_tree)
 def test_any_tree_comes_back(round_trip, tree):
     assert_same(round_trip(tree), tree)

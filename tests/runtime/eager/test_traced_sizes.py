@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 import fsio
 from fsio import runtime
 from fsio.runtime import Tensor, TensorSpec, ops
+from tests.support.depth import trials
 from tests.support.op_cases import floats
 
 
@@ -54,7 +55,7 @@ STEPS = [
 SIZES = st.integers(0, 5) | st.integers(0, 140)
 
 
-@settings(max_examples=200, derandomize=True, deadline=None)
+@settings(max_examples=trials(50), derandomize=True, deadline=None)
 @given(
     st.lists(st.tuples(st.sampled_from(STEPS), st.integers(1, 70)), min_size=1, max_size=4),
     st.tuples(st.none() | st.integers(1, 5), st.none() | st.integers(1, 5)),
