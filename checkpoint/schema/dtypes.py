@@ -1,8 +1,9 @@
 """The types of elements, whatever the format, and their numpy counterparts."""
 
 import importlib
+import weakref
 from dataclasses import dataclass
-from functools import cache, cached_property, lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, Literal
 
 import numpy as np
@@ -65,19 +66,20 @@ NAMED = frozenset(ALL)
 """The types that mean the same on every machine, and that a file can record by name."""
 
 _FOREIGN_FAMILIES: dict[str, Family] = {"f": "floating-point", "c": "complex"}
+_FOREIGN: weakref.WeakValueDictionary[np.dtype[Any], DType] = weakref.WeakValueDictionary()
+"""Types are compared by identity, and a service must not keep those of every file it has seen."""
 
 
-@cache
+@lru_cache(256)
 def for_reading(dtype: np.dtype[Any]) -> DType:
     """Returns the type of another tool's array, which for dates or records is not a `NAMED` one."""
     if known := from_numpy(dtype):
         return known
-    if dtype != (native := dtype.newbyteorder("=")):
-        return for_reading(native)
+    native = dtype.newbyteorder("=")
     family = _FOREIGN_FAMILIES.get(native.kind, "opaque")
     foreign = DType(str(native), family, 0 if native.hasobject else native.itemsize)
     foreign.__dict__["numpy"] = native
-    return foreign
+    return _FOREIGN.setdefault(native, foreign)
 
 
 @lru_cache(1024)
@@ -86,7 +88,7 @@ def placeholder(name: str) -> DType:
     return DType(name, "opaque", 0, "object_")
 
 
-@cache
+@lru_cache(256)
 def from_numpy(dtype: np.dtype[Any]) -> DType | None:
     """Returns the type that stores `dtype`, in either byte order, or None if there is none."""
     if dtype.kind in "OSUT":

@@ -1,7 +1,7 @@
 """Arithmetic on tensors of any stored type, in blocks that stay in the processor's cache."""
 
 from collections.abc import Iterator
-from functools import cache
+from functools import lru_cache
 
 import numpy as np
 
@@ -29,7 +29,7 @@ def columns(flat: Array, dtype: DType) -> list[tuple[Array, DType]]:
     return [column for field in fields for column in columns(field, for_reading(field.dtype))]
 
 
-@cache
+@lru_cache(256)
 def holds_numbers(dtype: DType) -> bool:
     """Whether this is a type of number, or a record with one among its fields."""
     if dtype.family != "opaque":

@@ -1,5 +1,7 @@
 """The narrow floats, of which TensorFlow lacks some, and torch packs one."""
 
+import weakref
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -103,3 +105,12 @@ def test_torch_and_safetensors_agree_on_microscaling_types(tmp_path):
         for name, tensor in tree.items():
             assert found[name].dtype == tensor.dtype
             assert torch.equal(found[name].view(torch.uint8), codes)
+
+
+def test_a_records_type_is_kept_only_while_it_is_used():
+    used = dtypes.for_reading(np.dtype([("used", "<f4")]))
+    dropped = weakref.ref(dtypes.for_reading(np.dtype([("dropped", "<f4")])))
+    for number in range(1000):
+        dtypes.for_reading(np.dtype([(f"f{number}", "<f4")]))
+    assert dropped() is None
+    assert dtypes.for_reading(np.dtype([("used", ">f4")])) is used
