@@ -40,6 +40,7 @@ from fsio.plugin import MIB, Bytes
 
 BUNDLE_VERSION = 1
 
+_PARSED_RECORD = 256  # About the memory that a sound one takes.
 _PARSED_TOGETHER = MIB  # Of blocks, so that their columns stay in the processor's cache.
 _FIRST_NAME = b"\x01"
 _NUMBERS = ("dtype", "shard_id", "offset", "size", "crc32c", "chunk_size")
@@ -114,6 +115,7 @@ def _within_budget(blocks: Iterator[Bytes], policy: Policy) -> Iterator[bulk.Rec
             raise policy.exceeded("max_header_bytes", "the unpacked index")
         if count > policy.max_tensors + 1:
             raise policy.exceeded("max_tensors", "the number of tensors and slices")
+        policy.check_metadata(size + _PARSED_RECORD * count, "its index")
         yield records
 
 

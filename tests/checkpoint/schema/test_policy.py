@@ -12,6 +12,7 @@ import pytest
 import fsio
 from fsio import checkpoint
 from fsio.checkpoint import Policy
+from fsio.checkpoint.formats.common import sstable
 from tests.support.formats import WRITTEN
 
 
@@ -54,6 +55,8 @@ HEADERS = {
     "m.safetensors": struct.pack("<Q", len(JSON)) + JSON,
     "m.safetensors.index.json": JSON,
     "m.npz": _many_members(),
+    "m.index": sstable.build_table([(b"", b"\x08\1"), *((b"%05d" % i, b"") for i in range(5000))]),
+    "m.ckpt": sstable.build_table([(b"", bytes(20_000))]),
 }
 
 
