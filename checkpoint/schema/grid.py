@@ -133,9 +133,8 @@ class Grid:
 
     def _check_places(self, sizes: Mapping[str, int]) -> None:
         file, offset, size = self.chunks["file"], self.chunks["offset"], self.chunks["size"]
-        if min(file.min() + bool(self.held), offset.min(), size.min()) < 0 or file.max() >= len(
-            self.files
-        ):
+        least = min(file.min() + bool(self.held), offset.min(), size.min())
+        if least < 0 or file.max() >= len(self.files):
             raise DataLossError("a chunk lies outside the checkpoint")
         ends = np.array([*(sizes.get(uri, -1) for uri in self.files), len(self.held)])[file]
         for at in np.flatnonzero(offset > ends - size)[:1]:

@@ -103,7 +103,8 @@ class Policy:
 
     def check_metadata(self, nbytes: int, what: str) -> None:
         """Refuses metadata before it is parsed, if it alone would be over the total."""
-        self.check_total(nbytes - self.free_bytes, f"{what}, about {nbytes:,} bytes once parsed,")
+        if self.max_total_bytes is not None and nbytes - self.free_bytes > self.max_total_bytes:
+            raise self.exceeded("max_total_bytes", f"{what}, about {nbytes:,} bytes once parsed,")
 
     def check_json(self, text: bytes, what: str) -> None:
         """Does `check_metadata` for JSON."""

@@ -34,6 +34,7 @@ _ABSENT = (NotFoundError, NotDirectoryError, IsDirectoryError)
 class _File:
     stat: Stat | None = None
     reader: Reader | None = None
+    end: bytes = b""
     lock: threading.Lock = field(default_factory=threading.Lock)
 
 
@@ -139,12 +140,21 @@ class FileSet(contextlib.AbstractContextManager["FileSet"]):
         """Returns exactly that range, having checked it against the file's size."""
         if offset < 0 or size < 0 or offset + size > self.size(uri):
             raise cut_short(uri, self.size(uri), offset + size)
+        end = self._files[uri].end if uri in self._files else b""
+        if end and (at := offset + len(end) - self.size(uri)) >= 0:
+            return end[at : at + size]
 
         def fill(buffer: memoryview) -> int:
             self.readinto(uri, offset, buffer)
             return size
 
         return filled_bytes(size, fill)
+
+    def keep_end(self, uri: str) -> None:
+        """Fetches a file's last bytes, so that the records there take one request between them."""
+        size = self.size(uri)
+        count = min(size, store.tuning(uri).read_gap, _MOST_SKIPPED)
+        self._files[uri].end = self.read(uri, size - count, count)
 
     def stream(self, uri: str, start: int, stop: int, step: int) -> Iterator[bytes]:
         """Yields those bytes, `step` at a time."""

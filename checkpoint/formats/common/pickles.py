@@ -97,13 +97,15 @@ class Interpreter:
         """Returns the value of the pickle at `start`, and the offset of its end."""
         self._policy.check_metadata(_PARSED_BYTE * (len(data) - start), "a pickle")
         self._allowance += _COPIES * (len(data) - start)
-        self._data, self._at, self._stack, self._marks, self._memo = data, start, [], [], {}
+        self._data, self._at = data, start
         try:
             return self._run(), self._at
         except Error:
             raise
         except _MALFORMED:
             raise DataLossError("its pickle is malformed; copy the file again") from None
+        finally:  # Its hooks keep this object until the collector runs, which must not walk these.
+            self._data, self._stack, self._marks, self._memo = b"", [], [], {}
 
     def _run(self) -> Any:
         """Takes the commonest opcodes itself, as a call for each would double the time."""

@@ -8,7 +8,9 @@
 """
 
 import collections
+import functools
 import itertools
+import operator
 import struct
 import zlib
 from collections.abc import Iterator
@@ -125,35 +127,36 @@ def _read_end(uri: str, files: FileSet) -> tuple[int, int, int]:
 
 
 def _parse_entries(content: bytes, count: int) -> Iterator[Member]:
-    position = 0
+    position, unpack, fixed = 0, _ENTRY_FIELDS.unpack_from, _ENTRY_FIELDS.size
     for _ in range(count):
         signature, _, _, flags, method, _, crc, stored, size, named, extra, comment, offset = (
-            _ENTRY_FIELDS.unpack_from(content, position)
+            unpack(content, position)
         )
         if signature != _ENTRY:
             raise struct.error
-        position += _ENTRY_FIELDS.size + named
-        name = _decode_name(content[position - named : position], flags)
+        position += fixed + named
+        is_deflated, obstacle, has_descriptor, encoding = _traits(flags, method)
+        raw = content[position - named : position]
+        name = raw.decode("ascii" if raw.isascii() else encoding)  # cp437 is slow.
         if _MAX_LONG in (size, stored, offset):
             fields = content[position : position + extra]
             size, stored, offset = _widened([size, stored, offset], fields)
         position += extra + comment
-        traits = method == _DEFLATED, _obstacle(flags, method), bool(flags & _DESCRIPTOR)
-        yield Member(name, offset, size, stored, crc, *traits)
+        yield Member(name, offset, size, stored, crc, is_deflated, obstacle, has_descriptor)
     if position != len(content):
         raise struct.error
 
 
-def _obstacle(flags: int, method: int) -> str:
+@functools.lru_cache(64)
+def _traits(flags: int, method: int) -> tuple[bool, str, bool, str]:
+    """Returns a member's `is_deflated`, `obstacle` and `has_descriptor`, and its name's codec."""
+    obstacle = ""
     if flags & _ENCRYPTED:
-        return "it is encrypted, so unpack the archive first"
-    if method not in (_STORED, _DEFLATED):
-        return f"its compression (method {method}) is not deflate, so unpack the archive first"
-    return ""
-
-
-def _decode_name(name: bytes, flags: int) -> str:
-    return name.decode("utf-8" if flags & _UTF8 or name.isascii() else "cp437")
+        obstacle = "it is encrypted, so unpack the archive first"
+    elif method not in (_STORED, _DEFLATED):
+        obstacle = f"its compression (method {method}) is not deflate, so unpack the archive first"
+    encoding = "utf-8" if flags & _UTF8 else "cp437"
+    return method == _DEFLATED, obstacle, bool(flags & _DESCRIPTOR), encoding
 
 
 def _widened(values: list[int], fields: bytes) -> list[int]:
@@ -174,41 +177,49 @@ def read_starts(
     """
     reach = _LOCAL_FIELDS.size + _USUAL_EXTRA_BYTES + wanted
     members, end = directory
-    if any(member.header_offset >= end for member in members):
+    ordered = sorted(members, key=operator.attrgetter("header_offset"))
+    if ordered and ordered[-1].header_offset >= end:
         raise DataLossError("a member lies outside the archive", uri)
     spans = [
         (m.header_offset, min(reach + 4 * len(m.name), end - m.header_offset)) for m in members
     ]
     starts = []
     for member, content in zip(members, files.read_spans(uri, spans), strict=True):
-        skip, size = _check_header(member, content, strict), min(wanted, member.stored_size)
+        skip = _check_header(member, content, strict)
         member.offset = member.header_offset + skip
-        start = content[skip : skip + size]
-        starts.append(start if len(start) == size else files.read(uri, member.offset, size))
-
-    extents = sorted((m.header_offset, m.offset + m.stored_size) for m in members)
-    if any(before[1] > after[0] for before, after in itertools.pairwise([*extents, (end, end)])):
-        raise DataLossError("the archive's members overlap", uri)
+        if wanted:
+            start = content[skip : skip + (size := min(wanted, member.stored_size))]
+            starts.append(start if len(start) == size else files.read(uri, member.offset, size))
+    for member in reversed(ordered):
+        if member.offset + member.stored_size > end:
+            raise DataLossError("the archive's members overlap", uri)
+        end = member.header_offset
     return starts
 
 
 def _check_header(member: Member, content: bytes, strict: bool) -> int:
     """Returns the header's size. No checksum covers a name, but each is stored twice."""
     try:
-        signature, _, flags, method, _, *facts, named, extra = _LOCAL_FIELDS.unpack_from(content)
-        name = _decode_name(content[_LOCAL_FIELDS.size : _LOCAL_FIELDS.size + named], flags)
+        signature, _, flags, method, _, crc, stored, size, named, extra = _LOCAL_FIELDS.unpack_from(
+            content
+        )
+        is_deflated, obstacle, has_descriptor, encoding = _traits(flags, method)
+        name_end: int = _LOCAL_FIELDS.size + named
+        raw = content[_LOCAL_FIELDS.size : name_end]
+        agrees = raw.decode("ascii" if raw.isascii() else encoding) == member.name
+        if strict and not has_descriptor:
+            agrees &= stored in (member.stored_size, _MAX_LONG) and size in (member.size, _MAX_LONG)
+            agrees &= crc == member.crc
+        if (
+            agrees
+            and (signature, obstacle) == (LOCAL_HEADER, member.obstacle)
+            and (is_deflated == member.is_deflated or not strict)
+            and (member.size == member.stored_size or member.is_deflated or obstacle)
+        ):
+            return name_end + int(extra)
     except (struct.error, UnicodeDecodeError):
-        signature, name, flags, method, facts = None, None, 0, 0, []
-    agrees = name == member.name and _obstacle(flags, method) == member.obstacle
-    agrees &= not strict or (method == _DEFLATED) == member.is_deflated
-    if agrees and strict and not flags & _DESCRIPTOR:
-        crc, stored, size = facts
-        agrees = stored in (member.stored_size, _MAX_LONG) and size in (member.size, _MAX_LONG)
-        agrees &= crc == member.crc
-    sizes_agree = member.is_deflated or member.obstacle or member.size == member.stored_size
-    if signature != LOCAL_HEADER or not (agrees and sizes_agree):
-        raise DataLossError(f"the header of {member.name!r} does not match the archive's directory")
-    return int(_LOCAL_FIELDS.size + named + extra)
+        pass
+    raise DataLossError(f"the header of {member.name!r} does not match the archive's directory")
 
 
 def is_clutter(member: Member) -> bool:

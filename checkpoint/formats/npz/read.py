@@ -25,6 +25,7 @@ _PARSED_RECORD = 100  # The most memory that a record's types take, for each byt
 
 def read_table(uri: str, files: FileSet, policy: Policy) -> Table:
     """Reads the directory and each array's header."""
+    files.keep_end(uri)
     directory = zips.read_directory(uri, files, policy)
     starts = zips.read_starts(uri, files, directory, _START_BYTES)
     tensors: dict[str, Stored] = {}

@@ -1,12 +1,16 @@
 """Reads the zip archives of torch 1.6 and later, and of TorchScript.
 
-NAME/data.pkl    the tree, in which a storage is ("storage", class, KEY, device, count)
-NAME/data/KEY    a storage's bytes
-NAME/byteorder   "little" or "big"
-NAME/code/...    TorchScript's classes, as Python; with NAME/constants.pkl
+    NAME/data.pkl    the tree, in which a storage is ("storage", class, KEY, device, count)
+    NAME/data/KEY    a storage's bytes
+    NAME/byteorder   "little" or "big"
+    NAME/code/...    TorchScript's classes, as Python; with NAME/constants.pkl
+
+`zips` finds where each member's bytes are. `rebuilding` interprets the pickle, `tree` names the
+tensors in its value, and `placing` makes each a range of its member, or a view of one. The
+engine then reads those ranges straight into arrays, and checks them with the members' CRCs.
 """
 
-import copy
+import dataclasses
 import functools
 import re
 from collections.abc import Iterator
@@ -35,6 +39,7 @@ _ALIGNMENT = 64
 _DESCRIPTOR_SIZES = (16, 24)
 _HEADER_SIZES = range(30, 192)  # Without the name.
 _FEW_MEMBERS = 32
+_READ = ("data.pkl", "byteorder", "constants.pkl")
 _CODE = re.compile(r"code/.*\.py", re.IGNORECASE | re.DOTALL)  # torch's reader ignores case.
 _MOST_INFLATION = 32  # Of pickles and code, which cost far more than their size, to the archive.
 
@@ -42,6 +47,7 @@ _MOST_INFLATION = 32  # Of pickles and code, which cost far more than their size
 @gc_pause.paused()
 def read_table(uri: str, files: FileSet, policy: Policy) -> Table:
     """Reads the directory and the pickle."""
+    files.keep_end(uri)
     return _Archive(uri, files, policy).table()
 
 
@@ -60,7 +66,7 @@ class _Archive:
     def table(self) -> Table:
         is_inferred = not self._files.will_read and self._infer_offsets()
         if not is_inferred:
-            self._read_headers(self._directory)
+            self._read_headers(self._directory.members)
         sealed = seal.read_table(self._uri, self._files, self._directory, self._policy)
         table = sealed or self._interpreted()
         table.verify = self._check_offsets if is_inferred else None
@@ -69,7 +75,7 @@ class _Archive:
     def _interpreted(self) -> Table:
         is_script = "constants.pkl" in self._records
         code = list(filter(_CODE.fullmatch, self._records)) if is_script else []
-        content = self._read(["data.pkl", "byteorder", "constants.pkl", *code])
+        content = self._read([*_READ, *code])
         if content.get("byteorder", b"little") not in (b"little", b"big"):
             raise DataLossError("the archive's byte order is neither little nor big")
         self._is_big_endian = content.get("byteorder") == b"big"
@@ -102,8 +108,9 @@ class _Archive:
         table.verify_rest = self._verify_rest
         return table
 
-    def _read_headers(self, directory: zips.Directory) -> None:
-        zips.read_starts(self._uri, self._files, directory, 0, strict=True)
+    def _read_headers(self, members: list[Member]) -> None:
+        part = zips.Directory(members, self._directory.offset)
+        zips.read_starts(self._uri, self._files, part, 0, strict=True)
 
     def _infer_offsets(self) -> bool:
         """Spares a listing a request for each header. torch aligns its data, and leaves no gaps."""
@@ -118,14 +125,13 @@ class _Archive:
             trailers = _DESCRIPTOR_SIZES if member.has_descriptor else (0,)
             if start % _ALIGNMENT not in trailers or padding not in _HEADER_SIZES:
                 return False
-        last = zips.Directory(members[-1:], self._directory.offset)
-        self._read_headers(last)
+        self._read_headers(members[-1:])
         return True
 
     def _check_offsets(self) -> None:
-        members = list(map(copy.copy, self._directory.members))
-        self._read_headers(self._directory._replace(members=members))
-        if [m.offset for m in members] != [m.offset for m in self._directory.members]:
+        headers = [dataclasses.replace(member) for member in self._directory.members]
+        self._read_headers(headers)
+        if headers != self._directory.members:
             raise DataLossError("the archive's headers do not match its directory", self._uri)
 
     def _read(self, names: list[str]) -> dict[str, bytes]:
@@ -198,15 +204,16 @@ class _Archive:
 def records_of(members: list[Member]) -> dict[str, Member]:
     """Returns the members by torch's names, unless another reader might find other ones."""
     names = [member.name for member in members]
-    if len(set(map(str.lower, names))) < len(names):  # torch's reader ignores case.
+    lowered = set(map(str.lower, names))  # torch's reader ignores case.
+    if len(lowered) < len(names):
         raise DataLossError("the archive has two members of one name")
     if not members or "\0" in "".join(names) or min(m.header_offset for m in members):
         raise DataLossError("the archive hides a name or a member from some readers")
     root = names[0].partition("/")[0] + "/"
     records = {m.name[len(root) :]: m for m in members if m.name.startswith(root)}
-    exact = {"data.pkl", "byteorder", "constants.pkl"}
     odd = (m for m in members if not m.name.startswith(root) and not zips.is_clutter(m))
-    if any(odd) or exact & {name.lower() for name in records.keys() - exact}:
+    miscased = (n for n in _READ if n not in records and root.lower() + n in lowered)
+    if (len(records) < len(members) and any(odd)) or any(miscased):
         raise DataLossError(
             f"the archive has members that are not named as torch's in {root!r:.60}"
         )

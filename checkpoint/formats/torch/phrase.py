@@ -11,7 +11,7 @@ from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any
 
-from fsio.checkpoint.formats.torch.tensors import view
+from fsio.checkpoint.formats.torch.tensors import viewer
 from fsio.checkpoint.trees.opaque import Opaque
 
 _PARTS = {
@@ -25,8 +25,9 @@ _SPELLING = (
     rb"(<int>)<sizes><put><sizes><put>([\x88\x89])<get>\)R<put>t<put>R<put>"
 )
 _PHRASE = re.compile(functools.reduce(lambda s, p: s.replace(*p), _PARTS.items(), _SPELLING), re.S)
-_KEY, _PUTS = (4, 5), (6, 9, 12, 14, 17, 18, 19)  # These, and the next, are its groups.
-_SHARED = (1, 2, 3, 7, 8, 10, 11, 13, 15, 16)
+_KEY = operator.itemgetter(3, 4)  # These three pick from its groups.
+_PUTS = operator.itemgetter(5, 8, 11, 13, 16, 17, 18)
+_SHARED = operator.itemgetter(0, 1, 2, 6, 7, 9, 10, 12, 14, 15)
 _NUMBER = re.compile(rb"[KhMJj]((?<=[Kh]).|(?<=M)..|....)", re.DOTALL)
 _SLOTS = struct.Struct("<7I").unpack
 
@@ -41,8 +42,8 @@ def _meaning(shared: tuple[bytes, ...]) -> tuple[Any, ...]:
     """Decodes the parts that tensors of one kind have in common."""
     call, tag, kind, device, count, offset, shape, steps, grad, ordered = shared
     gets = [slot % 2**32 for slot in _numbers(call + tag + kind + device + ordered)]
-    sizes = *_numbers(count + offset), _numbers(shape), _numbers(steps)
-    return operator.itemgetter(*gets), max(gets), *sizes, grad == b"\x88"
+    [size], place = _numbers(count), (_numbers(offset)[0], _numbers(shape), _numbers(steps))
+    return operator.itemgetter(*gets), max(gets), size, viewer(*place), *place, grad == b"\x88"
 
 
 def read(
@@ -51,8 +52,9 @@ def read(
     """Returns the tensor that is spelt at `at`, and where it ends."""
     if not (match := _PHRASE.match(data, at)):
         return None
-    gets, last_get, count, offset, shape, steps, requires_grad = _meaning(match.group(*_SHARED))
-    slots, (length, key) = _SLOTS(b"".join(match.group(*_PUTS))), match.group(*_KEY)
+    groups = match.groups()
+    gets, last_get, count, view, offset, shape, steps, requires_grad = _meaning(_SHARED(groups))
+    slots, (length, key) = _SLOTS(b"".join(_PUTS(groups))), _KEY(groups)
     if length[0] != len(key) or last_get >= min(slots):
         return None
     call, tag, kind, device, ordered = gets(memo)
@@ -65,7 +67,7 @@ def read(
         return None
     name = key.decode()
     storage = persistent(saved := (tag, kind, name, device, count))
-    tensor = view(storage, offset, shape, steps)
+    tensor = view(storage)
     hooks: OrderedDict[int, object] = OrderedDict()
     args = storage, offset, shape, steps, requires_grad, hooks
     a, b, c, d, e, f, g = slots

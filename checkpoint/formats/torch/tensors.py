@@ -103,6 +103,8 @@ class Storages(dict[object, Storage]):
         name = _STORAGE_CLASSES[kind.name]
         storage = Storage(key, name, count * TYPES[name].itemsize)
         known = self.setdefault(key, storage)
+        if known is storage:
+            return storage
         if known.nbytes != storage.nbytes or (count and known.type != name):
             raise DataLossError(f"the storage {key!r:.40} is given two types or sizes")
         return known if count else storage
@@ -121,12 +123,19 @@ def checked_shape(sizes: Any) -> Shape:
 
 
 @functools.lru_cache(1024)
-def _layout(shape: Shape, steps: Shape) -> tuple[Shape, Shape, int]:
-    """Returns both, with no step where that leads nowhere, and the count if they are row-major."""
-    shape, steps = checked_shape(shape), checked_shape(steps)
+def viewer(offset: int, shape: Shape, steps: Shape, name: str = "") -> Callable[[Storage], Tensor]:
+    """Does `view` for any storage. The numbers are checked once."""
+    shape, steps, [offset] = checked_shape(shape), checked_shape(steps), checked_shape([offset])
     dense = Strides.row_major(shape).steps
     steps = tuple(s if n > 1 else d for n, s, d in zip(shape, steps, dense, strict=True))
-    return shape, steps, math.prod(shape) if steps == dense else -1
+    count = math.prod(shape) if steps == dense and not offset else -1
+
+    def of(storage: Storage) -> Tensor:
+        dtype = TYPES[name or storage.type]
+        is_whole = count * dtype.itemsize == storage.nbytes
+        return Tensor(storage, dtype, offset, shape, steps, is_whole)
+
+    return of
 
 
 def view(
@@ -135,12 +144,9 @@ def view(
     """Returns a tensor of the type `name`, by default its storage's, as that type's carrier."""
     if isinstance(storage, Tensor):  # Before torch 0.4, a storage could be a part of another.
         return view(storage.storage, storage.offset + offset, shape, steps, name)
-    if type(sum(shape, sum(steps, offset))) is not int or not 0 <= offset < 2**63:
+    if type(sum(shape, sum(steps, offset))) is not int:
         raise ValueError  # Only now are they safe to hash.
-    shape, steps, count = _layout(tuple(shape), tuple(steps))
-    dtype = TYPES[name or storage.type]
-    is_whole = not offset and count * dtype.itemsize == storage.nbytes
-    return Tensor(storage, dtype, offset, shape, steps, is_whole)
+    return viewer(offset, tuple(shape), tuple(steps), name)(storage)
 
 
 def whole(storage: Storage) -> Tensor:

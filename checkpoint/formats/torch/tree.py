@@ -151,7 +151,8 @@ class Walker:
         prefix = len(name or "")
         if prefix > self._policy.max_name_length:
             raise self._policy.exceeded("max_name_length", f"the name {name!r:.40}...")
-        count = len(children)
+        if not (count := len(children)) and not hasattr(node, "_metadata"):
+            return head | {"items": []}
         text = sum(len(key) for key in head.get("keys", ()) if isinstance(key, str))
         self._charge(node, _NODE_BYTES * (count + len(hidden)), prefix * count + text)
         items = head["items"] = []

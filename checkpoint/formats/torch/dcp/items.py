@@ -1,5 +1,6 @@
 """A data file is a row of items, each a whole archive as `torch.save` writes it."""
 
+import contextlib
 import itertools
 from collections.abc import Hashable, Iterator, Sequence
 
@@ -83,24 +84,14 @@ class Archive:
         return self._excerpt.detached(stored) if isinstance(self._excerpt, Unpacked) else stored
 
 
-def open_item(item: Item, excerpt: FileSet, policy: Policy) -> Archive:
-    """`excerpt` shows the item's archive as a file."""
+@contextlib.contextmanager
+def naming(item: Item) -> Iterator[None]:
+    """Makes damage name the item."""
     try:
-        return Archive(excerpt.item if isinstance(excerpt, Unpacked) else item, excerpt, policy)
+        yield
     except DataLossError as error:
-        raise _damaged(item, error) from None
-
-
-def unpack(item: Item, files: FileSet, most: int) -> Unpacked:
-    """Does `Unpacked`, with errors that name the item."""
-    try:
-        return Unpacked(item, files, most)
-    except DataLossError as error:
-        raise _damaged(item, error) from None
-
-
-def _damaged(item: Item, error: DataLossError) -> DataLossError:
-    return DataLossError(f"the item at {item.offset:,} is damaged: {error.message}", item.file)
+        message = f"the item at {item.offset:,} is damaged: {error.message}"
+        raise DataLossError(message, item.file) from None
 
 
 def archives(items: list[Item], files: FileSet, policy: Policy) -> Iterator[tuple[Item, Archive]]:
@@ -108,7 +99,9 @@ def archives(items: list[Item], files: FileSet, policy: Policy) -> Iterator[tupl
     items = sorted(items)
     for first in range(0, len(items), _FETCHED_TOGETHER):
         for item, excerpt in _fetch(items[first : first + _FETCHED_TOGETHER], files):
-            yield item, open_item(item, excerpt, policy)
+            with naming(item):
+                archive = Archive(item, excerpt, policy)
+            yield item, archive
 
 
 def check_places(items: list[Item], files: FileSet) -> None:

@@ -115,9 +115,8 @@ def _entries(state: dict[str, Any], folder: str, allowance: int, policy: Policy)
         for chunk in chunks:
             corner, sizes = (_integers(chunk.state[key], policy) for key in ("offsets", "sizes"))
             if all(sizes):
-                extents[tuple([range(a, a + n) for a, n in zip(corner, sizes, strict=True)])] = (
-                    corner
-                )
+                box = tuple([range(a, a + n) for a, n in zip(corner, sizes, strict=True)])
+                extents[box] = corner
         properties = value.state["properties"].state
         dtype = properties["dtype"] if isinstance(properties, dict) else properties[0]
         own = [items.pop((name, corner)) for corner in extents.values()]

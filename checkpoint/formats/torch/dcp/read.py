@@ -11,7 +11,7 @@ from fsio.checkpoint.formats.common.members import file_names
 from fsio.checkpoint.formats.torch import names, rebuilding
 from fsio.checkpoint.formats.torch.dcp import items, metadata, ranks
 from fsio.checkpoint.formats.torch.dcp.metadata import Entry, Item
-from fsio.checkpoint.formats.torch.dcp.packed import ZSTD
+from fsio.checkpoint.formats.torch.dcp.packed import ZSTD, Unpacked
 from fsio.checkpoint.formats.torch.placing import Placer
 from fsio.checkpoint.formats.torch.tabling import table_of
 from fsio.checkpoint.formats.torch.tensors import TYPES, Derived, Storage, Storages, Tensor
@@ -131,7 +131,8 @@ class _Contents:
             self._note(owners[item], item, archive)
         for item, entry in owners.items():
             if item.transforms == ZSTD and entry.shape is None:
-                self._note(entry, item, self._unpacked_value(item))
+                with items.naming(item):
+                    self._note(entry, item, self._unpacked_value(item))
         for entry in (entry for entry in entries if entry.shape is not None):
             for item, extent in zip(entry.items, entry.extents, strict=True):
                 if item.transforms == ZSTD:
@@ -154,14 +155,14 @@ class _Contents:
         """Python values are metadata, and so are unpacked on opening."""
         policy, what = self._policy, "what its Python values unpack to"
         most = policy.free_bytes + _MOST_GROWTH * self._stored_bytes - self._unpacked_bytes
-        unpacked = items.unpack(item, self._files, min(most, policy.max_header_bytes))
+        unpacked = Unpacked(item, self._files, min(most, policy.max_header_bytes))
         if unpacked.item.size > most:
             raise policy.exceeded("free_bytes", what)
         self._unpacked_bytes += unpacked.item.size
         if self._unpacked_bytes > policy.max_header_bytes:
             raise policy.exceeded("max_header_bytes", what)
         policy.check_metadata(self._unpacked_bytes, "its Python values")
-        return items.open_item(item, unpacked, policy)
+        return items.Archive(unpacked.item, unpacked, policy)
 
     def _packed_slice(self, entry: Entry, item: Item, shape: Shape) -> Encoded:
         """It is unpacked when it is read, and must then be what the metadata says."""
@@ -172,9 +173,9 @@ class _Contents:
 
         def decode(box: boxes.Box) -> Array:
             try:
-                unpacked = items.unpack(item, files, nbytes + _ARCHIVE_BYTES)
+                unpacked = Unpacked(item, files, nbytes + _ARCHIVE_BYTES)
                 inner = _Contents(unpacked, policy, unpacked.item.size)
-                piece = inner._slice(entry, item, items.open_item(item, unpacked, policy))
+                piece = inner._slice(entry, item, items.Archive(unpacked.item, unpacked, policy))
                 if isinstance(piece, View):
                     piece.check()
                 if isinstance(piece, Unreadable):
