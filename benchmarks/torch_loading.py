@@ -9,6 +9,7 @@ import os
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +19,7 @@ import fsio
 import tests.support.environment  # noqa: F401
 from benchmarks import cli
 from benchmarks.disk import evict
-from benchmarks.disk_peers import copy_with_ztensor
+from benchmarks.disk_peers import copy_with_ztensor, pages
 from benchmarks.harness import race, report
 from benchmarks.interchange import SIZES
 from fsio import checkpoint
@@ -41,12 +42,22 @@ def files(folder: Path, scale: float):
         yield size, saved(folder / "model.pt", int(count * scale), shape)
 
 
+def read_directly(path: Path) -> np.ndarray:
+    """The disk's limit: the same bytes, around the page cache, with no format or checksum."""
+    memory, step = pages(path.stat().st_size // 4096 * 4096), 4 << 20
+    with io.FileIO(os.open(path, os.O_DIRECT)) as file, ThreadPoolExecutor(8) as pool:
+        starts = range(0, memory.size, step)
+        list(pool.map(lambda at: os.preadv(file.fileno(), [memory[at : at + step]], at), starts))
+    return memory
+
+
 def cold(folder: Path, scale: float) -> None:
     for size, path in files(folder, scale):
         contenders = {
             "fsio": lambda path=path: checkpoint.load(path, framework="torch"),
             "torch": lambda path=path: torch.load(path, weights_only=True),
             "ztensor": lambda path=path: copy_with_ztensor(str(path)),
+            "raw": lambda path=path: read_directly(path),
         }
         with path.open("rb") as file:
             os.fsync(file.fileno())
