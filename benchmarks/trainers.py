@@ -7,6 +7,7 @@ connection to 90 MB/s. The raw rows move as many bytes, with no format and no ch
 """
 
 import contextlib
+import io
 import multiprocessing
 import os
 import shutil
@@ -18,6 +19,7 @@ import warnings
 from functools import partial
 from pathlib import Path
 
+import fsspec
 import torch
 import torch.distributed.checkpoint as dcp
 from torch import distributed
@@ -35,7 +37,7 @@ from tests.support import services
 from tests.support.lives import join_ranks
 
 RANKS, ROUNDS = 4, 3
-SIZES = {"disk": 1536, "dcp": 384, "lightning": 192}
+SIZES = {"disk": 960, "dcp": 192, "lightning": 192}
 
 
 def model(mib, share=1):
@@ -108,8 +110,9 @@ def on_disk(root, mib):
 def in_bucket(root, mib):
     tuned = partial(FsspecWriter, thread_count=8, sync_files=False)
     stock = partial(FsspecWriter, sync_files=False)  # Or it syncs this machine's disks.
-    writers = {"fsio": StorageWriter, "fsspec": stock, "fsspec, 8 threads": tuned}
-    readers = {"fsio": StorageReader, "fsspec": FsspecReader}
+    writers = {"fsio": StorageWriter, "fsspec": stock, "fsspec, tuned": tuned}
+    whole = partial(FsspecReader, default_cache_type="all")  # Or each item is fetched many times.
+    readers = {"fsio": StorageReader, "fsspec": FsspecReader, "fsspec, tuned": whole}
     saves, loads = dcp_calls(root, model(mib, RANKS), writers, readers)
     race_ranks(f"DCP save, {mib} MiB in a far bucket", saves)
     race_ranks("DCP load, far", loads)
@@ -158,6 +161,8 @@ def with_lightning(root, mib):
     loads = {
         n: partial(plugins[n].load_checkpoint, f"{root}/{n}.ckpt") for n in ("fsio", "default")
     }
+    fetch = partial(fsspec.filesystem("s3").cat_file, f"{root}/default.ckpt")
+    loads["s3fs, whole file"] = lambda: torch.load(io.BytesIO(fetch()))
     report("Lightning load, far", race(loads, ROUNDS))
 
 
