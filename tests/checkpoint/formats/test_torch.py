@@ -17,6 +17,7 @@ import pytest
 import fsio
 from fsio import checkpoint
 from fsio.checkpoint.tools import copying
+from fsio.checkpoint.transfer.files import FileSet
 from tests.support.depth import trials
 from tests.support.torch_files import FIXTURES, archive, members_of, spelt, tar_file, tensor
 
@@ -282,3 +283,17 @@ def test_a_hub_folder_with_a_sharded_set(tmp_path):
     (tmp_path / "copy-00002-of-00002.bin").unlink()
     with pytest.raises(fsio.DataLossError):
         checkpoint.load(tmp_path / "copy.bin")
+
+
+def test_the_records_at_an_archives_end_take_one_read(monkeypatch):
+    path, ends, readinto = FIXTURES / "many.pt", [], FileSet.readinto
+    with zipfile.ZipFile(path) as file:
+        last_header = file.infolist()[-1].header_offset
+
+    def noting(files, uri, offset, buffer):
+        ends.append(offset + len(buffer))
+        readinto(files, uri, offset, buffer)
+
+    monkeypatch.setattr(FileSet, "readinto", noting)
+    checkpoint.open(path).close()
+    assert [end for end in ends if end > last_header] == [path.stat().st_size]
