@@ -21,8 +21,13 @@ from fsio.errors import (
 )
 from fsio.plugin import TEMPORARY, Entry
 
+TRAINER_STATE = "trainer_state.json"
+
 _MOST_FILES_TRIED = 16
-_MODEL_FOLDER_SIGNS = {"config.json", "adapter_config.json", "trainer_state.json"}
+_MODEL_FOLDER_SIGNS = {"config.json", "adapter_config.json", TRAINER_STATE}
+_BESIDE_THE_WEIGHTS = re.compile(
+    r"(optimizer|scheduler|scaler|rng_state(_[0-9]+)?|training_args)\b.*"
+)
 
 Recognise = Callable[[str, FileSet], Format]
 ByName = dict[str, tuple[Format, Members]]
@@ -116,6 +121,8 @@ class _Search(NamedTuple):
             ):
                 raise
         choices = _likeliest(folder, names, checkpoints_among(folder, listing))
+        if has_lost_weights(listing, choices):
+            raise DataLossError("it has no weights; name one of the files that are left", folder)
         if len(choices) > 1:
             message = f"this folder has several checkpoints; name one of {listed(choices)}"
             raise InvalidArgumentError(message, folder)
@@ -135,6 +142,13 @@ class _Search(NamedTuple):
 
     def _by_name(self, uri: str) -> Location | None:
         return self._by_head(uri) or self._by_listing(uri)
+
+
+def has_lost_weights(listing: list[Entry], checkpoints: list[str]) -> bool:
+    """Whether a Trainer's step has only the checkpoints, such as the optimizer's, that go along."""
+    is_all_here = TRAINER_STATE in file_names(listing) and not any(e.is_dir for e in listing)
+    names = (uris.split(uri)[1] for uri in checkpoints)
+    return bool(is_all_here and checkpoints) and all(map(_BESIDE_THE_WEIGHTS.fullmatch, names))
 
 
 def _likeliest(folder: str, names: set[str], found: ByName) -> list[str]:

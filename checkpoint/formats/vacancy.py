@@ -36,7 +36,6 @@ _CHECKPOINT_FILE = re.compile(
     """,
     re.IGNORECASE | re.VERBOSE | re.DOTALL,
 )
-# Whatever a format claims counts as well, unless data has such names too.
 _DOUBTFUL = re.compile(
     r".*(\.(pt|h5|hdf5|msgpack|bin|npy|npz|index|meta)|(?<!\.data)-[0-9]{5}-of-[0-9]+)",
     re.IGNORECASE | re.DOTALL,
@@ -111,6 +110,11 @@ def _require_no_obstacle(missing: str, may_be_file: bool = False) -> None:
         raise FailedPreconditionError(f"{path} is a file; name a folder", missing)
 
 
+def may_be_data(name: str) -> bool:
+    """Whether a file is named as samples and data sets are, though some format would claim it."""
+    return bool(_DOUBTFUL.fullmatch(name)) and not _CHECKPOINT_FILE.fullmatch(name)
+
+
 def _checkpoints_under(folder: str, known: Callable[[str], object]) -> Iterator[str]:
     """Yields paths that give a checkpoint away by their names, from the likeliest folders."""
     waiting = [(0, "")]
@@ -132,7 +136,7 @@ def _checkpoints_under(folder: str, known: Callable[[str], object]) -> Iterator[
                 is_leftover = _is_staged(entry) or (
                     is_data and registry.owner_of(name) in unfinished
                 )
-                is_known = claimed and not _DOUBTFUL.fullmatch(name)
+                is_known = claimed and not may_be_data(name)
                 if (is_known or _CHECKPOINT_FILE.fullmatch(name)) and not (
                     is_leftover or name[:2] == "._"
                 ):

@@ -3,7 +3,6 @@
 import contextlib
 import math
 import numbers
-import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -46,7 +45,7 @@ def average(
         weights: One for each source, none below 0. They need not add up to 1.
         last: How many of the run's newest steps to take.
     """
-    given = [sources] if isinstance(sources, str | os.PathLike) else sources
+    given = sources if isinstance(sources, Iterable) and not isinstance(sources, str) else [sources]
     places, uri = list(map(uris.expanded, given)), uris.expanded(target)
     if last is not None:
         places = _last_steps(places, whole_number("last", last, 1))
@@ -88,6 +87,8 @@ def _last_steps(places: list[str], count: int) -> list[str]:
 def _checked(weights: Iterable[float] | None, count: int) -> list[float]:
     if not count:
         raise InvalidArgumentError("there is nothing to average; give some checkpoints")
+    if not isinstance(weights, Iterable | None):
+        raise InvalidArgumentError(f"weights must be a list of numbers, not {weights!r}")
     given = [1.0] * count if weights is None else list(weights)
     if len(given) != count:
         raise InvalidArgumentError(f"give {count} weights, one for each source, not {len(given)}")

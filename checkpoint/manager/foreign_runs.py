@@ -13,16 +13,15 @@ from typing import NamedTuple
 from fsio import directories, parallel, store, uris
 from fsio.checkpoint.access.loading import open
 from fsio.checkpoint.formats import registry
-from fsio.checkpoint.formats.common.members import file_names
+from fsio.checkpoint.formats.common.members import file_names, starting_with
 from fsio.checkpoint.formats.common.step_records import StepRecord, numbers_in, read_state
-from fsio.checkpoint.formats.locate import checkpoints_among
+from fsio.checkpoint.formats.locate import TRAINER_STATE, checkpoints_among, has_lost_weights
 from fsio.checkpoint.manager.stamps import Metrics
 from fsio.checkpoint.manager.steps import Step
 from fsio.errors import (
     DataLossError,
     FailedPreconditionError,
     InvalidArgumentError,
-    NotDirectoryError,
     NotFoundError,
     PermissionDeniedError,
     ResourceExhaustedError,
@@ -31,10 +30,6 @@ from fsio.errors import (
 from fsio.plugin import Entry
 
 TRAINER_OPTIONS = "training_args.bin"
-_TRAINER_STATE = "trainer_state.json"
-_BESIDE_THE_WEIGHTS = re.compile(
-    r"(optimizer|scheduler|scaler|rng_state(_[0-9]+)?|training_args)\b.*"
-)
 _NUMBER = "([0-9]{1,18})"
 _NO_STEP = "tmp-|.*-tmp|optimizer_|pytorch_model_fsdp_"  # Accelerate numbers a step's parts.
 _STEP_FOLDER = re.compile(rf"(?!{_NO_STEP})(?:[^.]*[-_=]|global_step)?{_NUMBER}")
@@ -87,10 +82,7 @@ def checkpoint_folders(folder: str, listing: list[Entry]) -> list[str]:
 
 
 def _entries(folder: str) -> list[Entry]:
-    try:
-        return store.entries(folder)
-    except (NotFoundError, NotDirectoryError):
-        return []
+    return starting_with(uris.join(folder, ""))
 
 
 def _numbered(folder: str, listing: list[Entry]) -> Iterator[_Candidate]:
@@ -145,8 +137,8 @@ def _numbered_step(candidate: _Candidate) -> Step | None:
     is_whole = registry.of_folder(listing) or any(f.resembles_folder(uri, listing) for f in formats)
     parts = [uri] if is_whole else checkpoint_folders(uri, listing)
     records = [*filter(None, (format.step_record(uri, listing) for format in formats))]
-    if _TRAINER_STATE in names:
-        history = read_state(uri, _TRAINER_STATE, listing).get("log_history")
+    if TRAINER_STATE in names:
+        history = read_state(uri, TRAINER_STATE, listing).get("log_history")
         records.insert(0, StepRecord(_logged(history, number)))
     elif TRAINER_OPTIONS in names and "pytorch_model.bin" not in names:  # Early ones had no state.
         records.append(StepRecord({}, is_finished=False))
@@ -159,8 +151,7 @@ def _numbered_step(candidate: _Candidate) -> Step | None:
     metrics = {name: value for record in records for name, value in record.metrics.items()}
     if not all(record.is_finished for record in records):
         return _step(candidate, number, metrics, str(DataLossError("its save did not finish", uri)))
-    is_all_here = parts and _TRAINER_STATE in names and not any(e.is_dir for e in listing)
-    if is_all_here and all(_BESIDE_THE_WEIGHTS.fullmatch(uris.split(part)[1]) for part in parts):
+    if has_lost_weights(listing, parts):
         return _step(candidate, number, metrics, str(DataLossError("it has no weights", uri)))
     problem = _damage(parts) if parts else str(DataLossError("it has no checkpoint left", uri))
     return _step(candidate, number, metrics, problem)

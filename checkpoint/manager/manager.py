@@ -72,7 +72,7 @@ class Manager:
         group: Group | None = None,
         name: str | None = None,
     ) -> None:
-        if name is not None and not _is_plain(name):
+        if name is not None and not (isinstance(name, str) and _is_plain(name)):
             raise InvalidArgumentError(f"name={name!r} must be a plain file name")
         self.directory = resolved_now(directory)
         self._retention = Retention(keep_last, keep_every, keep_best, minimize, maximize)

@@ -23,7 +23,7 @@ class Retention:
             if getattr(self, rule) is not None:
                 whole_number(rule, getattr(self, rule), least=1)
         named = [metric for metric in (self.minimize, self.maximize) if metric is not None]
-        if len(named) != (self.keep_best is not None):
+        if [isinstance(metric, str) for metric in named] != [True] * (self.keep_best is not None):
             raise InvalidArgumentError(
                 "keep_best goes with one metric: either minimize='loss' or maximize='accuracy'"
             )

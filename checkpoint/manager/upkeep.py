@@ -162,7 +162,7 @@ class Upkeep:
             return False
 
         def may_go(n: int) -> bool:
-            is_own = n in listing.stated or bool(n in self.damaged and self._look_into([n]))
+            is_own = n in listing.lost or bool(self._look_into([n]))
             return n == number or (is_own and retention.deletes and not retention.is_milestone(n))
 
         suspects = filter(may_go, self.damaged.intersection(listing.numbers))

@@ -35,18 +35,20 @@ def files_of(uri: UriLike) -> list[str]:
 def holdings(uri: str) -> Holdings:
     """Returns the checkpoint that `uri` means, and then those that it hides under its name.
 
-    A link to a folder, such as `latest`, holds nothing but itself.
+    A link to a folder, such as `latest`, holds nothing but itself. A folder does not hold its data.
     """
-    found, link = _holdings(uri), uris.strip_slashes(uri)
+    found, folder = _holdings(uri), uris.strip_slashes(uri)
     location, members = found[0]
-    if not (members.files[0].startswith(f"{link}/") and links.is_link(link)):
+    if not members.files[0].startswith(f"{folder}/"):
         return found
-    if location.name != link:
-        message = (
-            f"this is a link to a folder; name {location.name}, or use fsio.remove on the link"
-        )
-        raise InvalidArgumentError(message, link)
-    return [(location, Members(link))]
+    if links.is_link(folder) and location.name == folder:
+        return [(location, Members(folder))]
+    from fsio.checkpoint.formats import vacancy  # Its patterns are slow to compile.
+
+    if links.is_link(folder) or vacancy.may_be_data(uris.split(location.uri)[1]):
+        doubt = "is a link to a folder" if links.is_link(folder) else "has only what may be data"
+        raise InvalidArgumentError(f"this {doubt}; if you mean {location.name}, name that", folder)
+    return found
 
 
 def _holdings(uri: str) -> Holdings:

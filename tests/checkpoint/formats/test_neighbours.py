@@ -123,3 +123,20 @@ def test_an_overwrite_spares_external_data_that_another_model_needs(tmp_path):
         (tmp_path / name).write_bytes(onnx_file(external_floats("w", 2, "w.bin")))
     checkpoint.save(tmp_path / "a.onnx", 1, "tf-bundle", overwrite=True)
     assert checkpoint.load(tmp_path / "b.onnx")["w"].tolist() == [0, 0]
+
+
+@pytest.mark.parametrize("name", ["samples.npz", "tokens.pt", "train_data.h5"])
+def test_data_that_is_left_in_a_folder_goes_only_by_its_own_name(tmp_path, name):
+    checkpoint.save(tmp_path / name, pair(1))
+    with pytest.raises(fsio.InvalidArgumentError, match=name):
+        checkpoint.remove(tmp_path)
+    checkpoint.remove(tmp_path / name)
+    assert os.listdir(tmp_path) == []
+
+
+def test_a_trainers_step_without_weights_is_not_its_optimizer(tmp_path):
+    checkpoint.save(tmp_path / "optimizer.pt", pair(1))
+    (tmp_path / "trainer_state.json").write_text("{}")
+    for act in (checkpoint.load, checkpoint.remove):
+        with pytest.raises(fsio.DataLossError, match="no weights"):
+            act(tmp_path)
