@@ -4,6 +4,7 @@ python -m benchmarks.keras_files [--batch N] [--only first|steady] [MODEL...]
 """
 
 import argparse
+import os
 import subprocess
 import sys
 import tempfile
@@ -34,7 +35,8 @@ def first_answer(file: Path, x: np.ndarray) -> None:
         name: [sys.executable, "-c", _SCRIPT.format(loader), file, saved]
         for name, loader in _LOADERS.items()
     }
-    run = partial(subprocess.run, check=True, capture_output=True)
+    cached = {name: v for name, v in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
+    run = partial(subprocess.run, check=True, capture_output=True, env=cached)
     seconds = race({name: partial(run, command) for name, command in commands.items()}, 1)
     report(f"{file.name}, new process to first answer (s)", seconds)
 
