@@ -131,12 +131,10 @@ class Model:
             if own is None or own == checkpoint:
                 raise
             self._adopt(restored := restore(own, checkpoint))
-            for key, stored in restored.variables.items():
-                is_needed = next(iter(stored.parts)).trainable or self._objects.is_captured(key)
-                if is_needed and key not in restored.replaced:
-                    if repr(key) not in error.message:
-                        error.message = f"no tensor matches {key!r}, by its name or its object"
-                    raise
+            if lacking := restored.lacking(self._objects.is_captured):
+                if repr(lacking[0]) not in error.message:
+                    error.message = f"no tensor matches {lacking[0]!r}, by its name or its object"
+                raise
         self.checkpoint = _absolute(checkpoint)
 
     def _adopt(self, restored: Restored) -> None:

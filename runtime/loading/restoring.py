@@ -1,7 +1,7 @@
 """Gives a graph's variables and tables their values, by the means that its file names."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain
@@ -49,6 +49,13 @@ class Restored:
     """The nodes that gave a variable or a table something other than a stored tensor."""
     replaced: set[str] = field(default_factory=set)
     """The keys whose values came from a second checkpoint."""
+
+    def lacking(self, is_used: Callable[[str], bool]) -> list[str]:
+        """Returns what that one should have had: weights, and the rest of any table that it has."""
+        pairs = self.variables.items()
+        keys = [key for key, v in pairs if next(iter(v.parts)).trainable or is_used(key)]
+        keys += chain(*filter(self.replaced.intersection, self.tables))
+        return [key for key in keys if key not in self.replaced]
 
 
 def _string(text: str) -> Array:

@@ -152,12 +152,13 @@ def _graph_file(model: Loaded, session: Session, restored: Restored) -> tuple[st
             raise UnimplementedError(
                 "this graph reads only V1 checkpoints; use checkpoint.save on model.variables"
             )
-        meta_graph = MetaGraphDef()
-        meta_graph.CopyFrom(model.meta_graph)
-        meta_graph.meta_info_def.tags[:] = meta_graph.meta_info_def.tags[:] or ["serve"]
-        if not restoring.init_ops(meta_graph):
-            _embed_tables(meta_graph, session, restored)
-        return GRAPH, serialized(meta_graph)
+        writer = GraphWriter(model.meta_graph)
+        if model.checkpoint and not model.meta_graph.saver_def.restore_op_name:
+            writer.variables = {n: next(iter(v.parts)) for n, v in restored.variables.items()}
+            writer.add_saver()
+        if not restoring.init_ops(model.meta_graph):
+            _embed_tables(writer, session, restored)
+        return GRAPH, serialized(writer.meta_graph)
     name = uris.split(model.file.uri)[1]
     uri = uris.join(model.folder or "", name)
     tags = model.meta_graph.meta_info_def.tags
@@ -166,9 +167,9 @@ def _graph_file(model: Loaded, session: Session, restored: Restored) -> tuple[st
     return name if name in SAVED_MODEL_FILES else GRAPH, fsio.read_bytes(uri)
 
 
-def _embed_tables(meta_graph: MetaGraphDef, session: Session, restored: Restored) -> None:
+def _embed_tables(writer: GraphWriter, session: Session, restored: Restored) -> None:
     """Adds an init op that fills the tables which the caller has filled, and no checkpoint has."""
-    writer, imports = GraphWriter(), []
+    imports = []
     for node in session.graph.main:
         table = session.state.find(node)
         if isinstance(table, Table) and table.entries and table not in restored.tables.values():
@@ -179,8 +180,7 @@ def _embed_tables(meta_graph: MetaGraphDef, session: Session, restored: Restored
             imports.append("^" + writer.node(f"{_FILLING}/import", op, [node.name, *inputs], types))
     if imports:
         main = writer.node(f"{_FILLING}/all", "NoOp", imports, {})
-        meta_graph.graph_def.node.extend(writer.meta_graph.graph_def.node)
-        meta_graph.collection_def["saved_model_main_op"].node_list.value.append(main)
+        writer.meta_graph.collection_def["saved_model_main_op"].node_list.value.append(main)
 
 
 def _companions(folder: str) -> Iterator[str]:

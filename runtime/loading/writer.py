@@ -13,23 +13,32 @@ from fsio.checkpoint.schema.protos.saved_model_pb2 import MetaGraphDef, SaverDef
 from fsio.checkpoint.schema.protos.variables_pb2 import VariableDef
 from fsio.runtime.core.values import VariableCell
 from fsio.runtime.kernels.common import STRING, DType, strings
+from fsio.runtime.planning.lowering import REFERENCE_VARIABLES
 
 # Late enough for scalar placeholders, and early enough for most of the ops that were later retired.
 _PRODUCER = 27
+_COLLECTIONS = ("variables", "trainable_variables")
+_OF_REFERENCES = ("Assign", "Identity")
 _FIELDS = {"string": "s", "int": "i", "float": "f", "bool": "b", "type": "type", "shape": "shape"}
 _FIELDS |= {"index": "type", "tensor": "tensor"}
 
 
 class GraphWriter:
-    """Adds nodes to `meta_graph`, which has the tag `serve`."""
+    """Adds nodes to `meta_graph`: a new one, or a copy of `base`. Its usual tag is `serve`."""
 
-    def __init__(self) -> None:
+    def __init__(self, base: MetaGraphDef | None = None) -> None:
         self.meta_graph = MetaGraphDef()
-        self.meta_graph.meta_info_def.tags.append("serve")
-        self.meta_graph.graph_def.versions.producer = _PRODUCER
+        if base is None:
+            self.meta_graph.graph_def.versions.producer = _PRODUCER
+        else:
+            self.meta_graph.CopyFrom(base)
+        tags = self.meta_graph.meta_info_def.tags
+        tags[:] = tags[:] or ["serve"]
         self.variables: dict[str, VariableCell] = {}
         """By the name of the node, which is also the shared name."""
-        self._uses: dict[str, int] = {}
+        nodes = self.meta_graph.graph_def.node
+        self._uses = {node.name.lower(): 0 for node in nodes}
+        self._references = {node.name for node in nodes if node.op in REFERENCE_VARIABLES}
 
     def constant(self, array: Array, name: str = "Const") -> str:
         """Adds a constant, and returns its name."""
@@ -49,6 +58,8 @@ class GraphWriter:
         """Adds the ops that save and restore each variable, under its name after `key_prefix`."""
         if not self.variables:
             return
+        for collection in _COLLECTIONS:
+            self.meta_graph.collection_def.pop(collection, None)
         file = self.constant(np.array(b"model", STRING), "save/filename")
         keys = self.constant(strings((key_prefix + name).encode() for name in self.variables))
         slices = self.constant(strings(b"" for _ in self.variables))
@@ -70,17 +81,17 @@ class GraphWriter:
     def _describe(self, name: str, restored: str) -> VariableDef:
         """Lists a variable in the collections from which TensorFlow makes its objects."""
         cell = self.variables[name]
-        typed = {"dtype": type_of(cell.read().dtype)}
+        is_resource = name not in self._references
+        assign, read = ("AssignVariableOp", "ReadVariableOp") if is_resource else _OF_REFERENCES
+        typed = {"dtype" if is_resource else "T": type_of(cell.read().dtype)}
         described = VariableDef(
             variable_name=f"{name}:0",
-            initializer_name=self.node(
-                f"{name}/Assign", "AssignVariableOp", [name, restored], typed
-            ),
-            snapshot_name=self.node(f"{name}/Read", "ReadVariableOp", [name], typed) + ":0",
-            is_resource=True,
+            initializer_name=self.node(f"{name}/Assign", assign, [name, restored], typed),
+            snapshot_name=self.node(f"{name}/Read", read, [name], typed) + ":0",
+            is_resource=is_resource,
             trainable=cell.trainable,
         )
-        for collection in ["variables", "trainable_variables"][: 1 + cell.trainable]:
+        for collection in _COLLECTIONS[: 1 + cell.trainable]:
             items = self.meta_graph.collection_def[collection].bytes_list.value
             items.append(described.SerializeToString())
         return described

@@ -130,11 +130,13 @@ def test_variables_from_another_checkpoint(shop, tmp_path):
     loaded.learn([5.0, 6.0])
     prefix = tf.train.Checkpoint(loaded).write(tmp_path / "later")
     check_shop(runtime.load(shop[0], checkpoint=prefix), loaded)
-    tensors = checkpoint.load(prefix) | {"second/.ATTRIBUTES/VARIABLE_VALUE": floats(1)}
+    tensors = checkpoint.load(prefix)
     checkpoint.save(
         tmp_path / "wrong.safetensors", {k: v for k, v in tensors.items() if v.dtype != object}
     )
-    checkpoint.save(tmp_path / "misshapen", tensors)
+    checkpoint.save(
+        tmp_path / "misshapen", tensors | {"second/.ATTRIBUTES/VARIABLE_VALUE": floats(1)}
+    )
     with pytest.raises(fsio.InvalidArgumentError, match=r"has shape \(2,\), not \(1,\)"):
         runtime.load(shop[0], checkpoint=tmp_path / "misshapen")
     with pytest.raises(fsio.NotFoundError, match="keys"):

@@ -69,3 +69,16 @@ def test_variables_alone_leave_the_tables_as_they_were_saved(tmp_path):
     variables["scale/.ATTRIBUTES/VARIABLE_VALUE"].assign(3)
     checkpoint.save(tuned := tmp_path / "tuned.safetensors", variables)
     assert runtime.load(folder, checkpoint=tuned).functions["f"](1) == 15
+
+
+@pytest.mark.parametrize("use_resource", [False, True])
+def test_a_bare_graph_with_a_checkpoint_is_saved_with_a_saver(use_resource, tmp_path):
+    v1 = tf.compat.v1
+    with tf.Graph().as_default() as graph:
+        tf.identity(v1.get_variable("w", [2], use_resource=use_resource) * 2, "y")
+    tf.io.write_graph(graph, str(tmp_path), "graph.pbtxt")
+    checkpoint.save(weights := tmp_path / "w.npz", {"w": X[1]})
+    runtime.load(tmp_path / "graph.pbtxt", checkpoint=weights).save(folder := tmp_path / "model")
+    with tf.Graph().as_default(), v1.Session() as session:
+        v1.saved_model.load(session, ["serve"], str(folder))
+        assert session.run("y:0").tolist() == runtime.load(folder).run("y").tolist() == [6, -8]

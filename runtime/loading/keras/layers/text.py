@@ -1,6 +1,7 @@
 """Layers that turn words and categories into ids."""
 
 import os
+import re
 from functools import partial
 from itertools import pairwise
 from pathlib import PureWindowsPath
@@ -88,7 +89,7 @@ def _lines(content: bytes, count: int | None, what: str) -> list[str]:
         text = content.decode("utf-8-sig")
     except UnicodeDecodeError:
         raise DataLossError(f"{what} is not in UTF-8; save it as that") from None
-    lines = text.split("\r\n" if text.partition("\n")[0].endswith("\r") else "\n")
+    lines = re.split("\r?\n" if text.partition("\n")[0].endswith("\r") else "\n", text)
     if count and len(lines) == count + 1 and ("", "") in (pairs := list(pairwise(lines))):
         lines[(at := pairs.index(("", ""))) : at + 2] = ["\n"]
     while len(lines) > (count or 1) and not lines[-1]:
