@@ -4,7 +4,6 @@ BLAS's idle threads spin, and would take the cores from ours. So from the first 
 spreads until it returns, BLAS is held to one thread. Work is measured in multiply-adds.
 """
 
-import itertools
 import math
 import os
 import threading
@@ -13,6 +12,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import ContextVar
 from functools import cache, partial
+from itertools import pairwise
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
@@ -193,7 +193,7 @@ def count_for(work: float) -> int:
 def shares(size: int, count: int) -> list[slice]:
     """Cuts `range(size)` into `count` runs of like length, or fewer if some would be empty."""
     count = min(size, count)
-    return [slice(size * i // count, size * (i + 1) // count) for i in range(count)]
+    return [slice(*ends) for ends in pairwise(size * i // count for i in range(count + 1))]
 
 
 def hold_blas() -> None:
@@ -202,38 +202,13 @@ def hold_blas() -> None:
         team.hold_blas()
 
 
-def run(stages: Sequence[Sequence[Job]]) -> None:
-    """Does stages in turn, each of as many independent jobs. Those spread their work no further.
-
-    The thread that ends a stage goes straight on to the next, so the slowest never has to be woken.
-    Each keeps to its own job's place, for its cache's sake, and then takes any job not yet begun.
-    """
-    width, unclaimed = len(stages[0]), [dict(enumerate(jobs)) for jobs in stages]
-    finished, news = itertools.count(1), [SimpleQueue[bool]() for _ in range(width)]
-
-    def work(own: int) -> None:
-        try:
-            for jobs in unclaimed:
-                for place in range(own, own + width):
-                    if job := jobs.pop(place % width, None):
-                        job()
-                        budgets.check_time()
-                        if not next(finished) % width:
-                            announce(True)
-                if jobs is unclaimed[-1] or not news[own].get():
-                    return
-        except BaseException:
-            announce(False)
-            raise
-
-    def announce(may_go_on: bool) -> None:
-        for queue in news:
-            queue.put(may_go_on)
-
+def run(jobs: Sequence[Job]) -> None:
+    """Does jobs that do not depend on each other. They spread their own work no further."""
     if team := _team.get():
-        team.run([partial(work, own) for own in range(width)])
+        team.run(jobs)
     else:
-        work(0)
+        for job in jobs:
+            job()
 
 
 def spread(job: Callable[[slice], object], size: int, work: float) -> None:
@@ -241,15 +216,15 @@ def spread(job: Callable[[slice], object], size: int, work: float) -> None:
 
     No share may write what another touches, and the arrays that `job` makes must end with it.
     """
-    count, team = count_for(work), _team.get()
-    if count == 1 or size < 2 or not team:
+    count = count_for(work)
+    if count == 1 or size < 2:
         job(slice(0, size))
         return
-    team.hold_blas()
+    hold_blas()
     if recording := calls.listener.get():
         recording.side_by_side([partial(_alone, job, share) for share in shares(size, count)])
     else:
-        team.run([partial(job, share) for share in shares(size, count)])
+        run([partial(job, share) for share in shares(size, count)])
 
 
 def _alone(work: Callable[[Part], Result], part: Part) -> Result:

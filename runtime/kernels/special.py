@@ -22,7 +22,7 @@ LOG_ODDS = (
     0.205561269,
     2.25675716,
 )
-_PIECE = 1 << 17
+_PIECE = 1 << 16
 _WORK_PER_ELEMENT = 100
 _TAIL = 2.5
 

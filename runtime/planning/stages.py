@@ -63,30 +63,20 @@ def leaves(item: Any, kind: type) -> Iterator[Any]:
 def schedule(recorded: Iterable[Call]) -> list[Job]:
     """Returns jobs that, done in turn, have the effect of the calls."""
     jobs: list[Job] = []
-    for width, run in groupby(_stages(recorded), lambda stage: stage.width):
-        stages = list(run)
-        if width == 1:
-            jobs += (_bound(call) for stage in stages for call in stage.whole)
-            continue
-        # BLAS is held where the kernels held it, for the same bits.
-        jobs += [threads.hold_blas] * any(stage.is_from_kernel for stage in stages)
-        lanes = [[partial(_in_turn, [*map(_bound, lane)]) for lane in s.lanes] for s in stages]
-        jobs.append(partial(threads.run, lanes))
-    return jobs
-
-
-def _stages(recorded: Iterable[Call]) -> Iterator["_Stage"]:
     stage = None
     for whole, lanes in _units(recorded):
-        if stage and stage.lanes and stage.take(whole, lanes or _cut(whole[0], len(stage.lanes))):
+        if stage and stage.take(whole, lanes or _cut(whole[0], len(stage.lanes))):
             continue
-        if stage:
-            yield stage
+        jobs += stage.jobs() if stage else ()
+        stage = None
         if not lanes and (work := _work(whole[0])) >= _WORK_PER_BYTE * _LEAST_BYTES:
             lanes = _cut(whole[0], threads.count_for(16 * work))  # More such calls tend to follow.
-        stage = _Stage(whole, lanes)
-    if stage:
-        yield stage
+        if lanes:
+            stage = _Stage(len(lanes))
+            stage.take(whole, lanes)
+        else:
+            jobs.append(_bound(whole[0]))
+    return jobs + (stage.jobs() if stage else [])
 
 
 def _units(recorded: Iterable[Call]) -> Iterator[tuple[list[Call], Lanes]]:
@@ -152,11 +142,10 @@ def _clash(first: list[Ranges], second: list[Ranges]) -> bool:
 
 
 class _Stage:
-    """Calls, both whole and in lanes. One that could not be cut has no lanes."""
-
-    def __init__(self, whole: list[Call], lanes: Lanes) -> None:
-        self.whole, self.lanes = whole, lanes
-        self._ranges = list(map(_ranges, lanes))
+    def __init__(self, count: int) -> None:
+        self.lanes: Lanes = [[] for _ in range(count)]
+        self._ranges: list[Ranges] = [set() for _ in range(count)]
+        self._whole: list[Call] = []
 
     def take(self, whole: list[Call], lanes: Lanes) -> bool:
         """Adds calls to the lanes, if no thread need wait for another first."""
@@ -165,23 +154,19 @@ class _Stage:
         ranges = list(map(_ranges, lanes))
         if _clash(self._ranges, ranges):
             return False
-        self.whole += whole
+        self._whole += whole
         for index, lane in enumerate(lanes):
             self.lanes[index] += lane
             self._ranges[index] |= ranges[index]
         return True
 
-    @property
-    def is_from_kernel(self) -> bool:
-        return any(call.lane is not None for call in self.whole)
-
-    @property
-    def width(self) -> int:
-        """How many threads should share it."""
-        if not self.lanes:
-            return 1
-        is_worth = self.is_from_kernel or threads.count_for(sum(map(_work, self.whole))) > 1
-        return len(self.lanes) if is_worth else 1
+    def jobs(self) -> list[Job]:
+        """Returns the stage as jobs. BLAS is held where the kernels held it, for the same bits."""
+        from_kernel = any(call.lane is not None for call in self._whole)
+        if not from_kernel and threads.count_for(sum(map(_work, self._whole))) == 1:
+            return list(map(_bound, self._whole))
+        lanes = [partial(_in_turn, list(map(_bound, lane))) for lane in self.lanes]
+        return [*[threads.hold_blas] * from_kernel, partial(threads.run, lanes)]
 
 
 def _in_turn(jobs: list[Job]) -> None:

@@ -144,29 +144,21 @@ def test_threads_give_the_same_answer_in_any_order(count, batch, tmp_path, monke
     monkeypatch.setattr("fsio.runtime.kernels.slices._WORTH_THREADS", 0)
     monkeypatch.setattr("fsio.runtime.kernels.convolution._BAND_BYTES", 1 << 13)
     x = floats(batch, 29, 31, 4)
-    widths = {1}
+    model, real, widths = load(mixed_network, tmp_path, x.shape), threads.Team.run, {1}
 
-    def backwards(stages):
-        widths.add(len(stages[0]))
-        for jobs in stages:
-            for job in jobs[::-1]:
+    def in_turn(order):
+        def run(team, jobs):
+            widths.add(len(jobs))
+            for job in jobs[::order]:
                 threads._alone(operator.call, job)
 
-    def with_no_helpers(team, jobs):
-        for job in jobs:
-            threads._alone(operator.call, job)
+        return run
 
     with threadpool_limits(count, "blas"):
-        for run, run_stages in [
-            (threads.Team.run, threads.run),
-            (with_no_helpers, threads.run),
-            (with_no_helpers, backwards),
-        ]:
+        first = model.run("y", {"x": x})
+        np.testing.assert_allclose(first, mixed_network(x), 1e-3, 1e-3)
+        for run in (real, in_turn(1), in_turn(-1)):
             monkeypatch.setattr(threads.Team, "run", run)
-            monkeypatch.setattr(threads, "run", run_stages)
-            model = load(mixed_network, tmp_path, x.shape)
-            first = model.run("y", {"x": x})
             model.run("y", {"x": -x})
             np.testing.assert_array_equal(model.run("y", {"x": x}), first)
-        np.testing.assert_allclose(first, mixed_network(x), 1e-3, 1e-3)
     assert max(widths) == count

@@ -5,8 +5,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext
-from functools import partial
+from contextlib import contextmanager
 
 import numpy as np
 import pytest
@@ -111,24 +110,6 @@ def test_a_failure_waits_for_the_job_in_hand_and_puts_blas_back(error):
         with pytest.raises(error), threads.Team():
             on_both(fail, lambda: finished.append(failed.wait(60) and not time.sleep(0.02)))
         assert (finished, blas_threads()) == ([True], {2})
-
-
-@pytest.mark.parametrize(
-    ("place", "error"), [(0, None), (0, KeyboardInterrupt), (0, ValueError), (1, ValueError)]
-)
-def test_a_stage_begins_only_when_the_one_before_has_succeeded(place, error):
-    done, barrier = [], threading.Barrier(2, timeout=60)
-
-    def job(stage, own):
-        if stage == 100:
-            barrier.wait()
-            if own == place and error:
-                raise error
-        done.append(stage)
-
-    with pytest.raises(error) if error else nullcontext(), team_of_two():
-        threads.run([[partial(job, stage, own) for own in (0, 1)] for stage in range(200)])
-    assert done == sorted([*range(200)] * 2)[: 201 if error else 400]
 
 
 def test_a_helper_that_left_when_idle_is_replaced(monkeypatch):
