@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from fsio.runtime.core.ports import Port
-from fsio.runtime.loading.summary import Summary, is_model, summarize
+from fsio.runtime.loading.summary import Summary, summarize
 from fsio.runtime.model import Model, load
 from fsio.runtime.planning.executor import OpTime
 from fsio.runtime.planning.functions import SavedFunction
@@ -43,7 +43,6 @@ __all__ = [
     "export",
     "from_dlpack",
     "function",
-    "is_model",
     "load",
     "ops",
     "register_gradient",

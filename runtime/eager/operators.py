@@ -10,6 +10,7 @@ import numpy as np
 from fsio.checkpoint.schema.dtypes import Array
 from fsio.errors import InvalidArgumentError
 from fsio.runtime.core.operands import Operand
+from fsio.runtime.core.subscripts import strided
 from fsio.runtime.kernels.common import DType
 
 Result = TypeVar("Result", covariant=True)
@@ -155,27 +156,9 @@ class Operators(Operand, Generic[Result]):
             if np.dtype(getattr(subscript, "dtype", None) or np.asarray(subscript).dtype) == bool:
                 return self.ops.GatherNd(self, self.ops.Where(subscript))
             return self.ops.GatherV2(self, subscript, 0)
-        bounds, masks = _strided(subscript if isinstance(subscript, tuple) else (subscript,))
+        items = subscript if isinstance(subscript, tuple) else (subscript,)
+        for item in items:
+            if np.ndim(item) or isinstance(item, bool | float):
+                raise InvalidArgumentError(f"cannot index with {item!r} here; use ops.GatherV2")
+        bounds, masks = strided(items)
         return self.ops.StridedSlice(self, *bounds, **masks)
-
-
-def _strided(subscript: tuple[Any, ...]) -> tuple[list[list[Any]], dict[str, int]]:
-    """Returns StridedSlice's begin, end and strides, and its masks."""
-    rows: list[tuple[Any, ...]] = []
-    masks = {f"{kind}_mask": 0 for kind in ("begin", "end", "ellipsis", "new_axis", "shrink_axis")}
-    for position, item in enumerate(subscript):
-        bit = 1 << position
-        if item is None or item is ...:
-            masks["new_axis_mask" if item is None else "ellipsis_mask"] |= bit
-            rows.append((0, 0, 1))
-        elif isinstance(item, slice):
-            masks["begin_mask"] |= bit * (item.start is None)
-            masks["end_mask"] |= bit * (item.stop is None)
-            given = zip((item.start, item.stop, item.step), (0, 0, 1), strict=True)
-            rows.append(tuple(blank if value is None else value for value, blank in given))
-        elif np.ndim(item) or isinstance(item, bool | float):
-            raise InvalidArgumentError(f"cannot index with {item!r} here; use ops.GatherV2")
-        else:
-            masks["shrink_axis_mask"] |= bit
-            rows.append((item, item + 1, 1))
-    return [[row[column] for row in rows] for column in range(3)], masks

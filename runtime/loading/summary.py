@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from fsio import uris
 from fsio.checkpoint.schema.policy import DEFAULT, Policy
-from fsio.errors import InvalidArgumentError, NotFoundError, UnimplementedError, naming
+from fsio.errors import InvalidArgumentError, UnimplementedError, naming
 from fsio.runtime.core import budgets, registry
 from fsio.runtime.core.graph import Body, Endpoint, Graph, Node, endpoint
 from fsio.runtime.core.ports import Port, port_of
@@ -65,14 +65,6 @@ class Summary:
     unsupported: list[str]
     outside: dict[str, str]
     """The ops that would reach outside the graph, with what each would do."""
-
-
-def is_model(uri: UriLike) -> bool:
-    """Returns whether a path leads to a file that is named like a graph. It reads no graph."""
-    try:
-        return reading.find(uris.expanded(uri)).lower().endswith(reading.GRAPH_SUFFIXES)
-    except (NotFoundError, InvalidArgumentError):
-        return False
 
 
 def summarize(uri: UriLike, *, tags: Tags = None, policy: Policy | None = None) -> Summary:

@@ -273,10 +273,20 @@ def test_inputs_come_in_the_nest_that_the_model_has(k, tmp_path):
 def test_a_layer_that_nested_models_share_is_one_variable(k, tmp_path):
     shared, x, y = k.layers.Dense(2), k.Input((2,)), k.Input((2,))
     inner = k.Model(y, k.layers.Dense(2)(shared(y)))
-    model = k.Model(x, inner(shared(x)))
+    model = k.Model(x, k.layers.Dense(2)(shared(inner(shared(x)))))
     ours = reloaded(model, tmp_path)
     assert_same(ours(normal(3, 2)), model(normal(3, 2)))
-    assert len(ours.variables) == 4
+    assert len(ours.variables) == 6
+
+
+@pytest.mark.parametrize("k", LIBRARIES.values())
+def test_nested_models_that_only_share_a_name_stay_apart(k, tmp_path):
+    def wrapped(layer, name):
+        return k.Sequential([k.Input((2,)), k.Sequential([layer], name="block")], name=name)
+
+    model = k.Sequential([wrapped(k.layers.Dense(2), "a"), wrapped(k.layers.ReLU(), "b")])
+    expected = model(x := normal(3, 2))
+    assert_same(reloaded(model, tmp_path)(x), expected)
 
 
 @pytest.mark.parametrize("k", LIBRARIES.values())

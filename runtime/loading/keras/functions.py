@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from fsio.runtime.core.subscripts import strided
 from fsio.runtime.kernels.common import DType
 from fsio.runtime.loading.keras.shapes import axes_of, replaced
 from fsio.runtime.loading.keras.symbols import (
@@ -197,25 +198,12 @@ def get_item(x: Symbol, key: Any) -> Symbol:
     """A tensor as the whole key takes rows. Anything else is a basic subscript."""
     if isinstance(key, np.ndarray) or (isinstance(key, Symbol) and key.ndim):
         return take(x, key, 0)
-    masks = dict.fromkeys(["begin", "end", "ellipsis", "new_axis", "shrink_axis"], 0)
-    bounds = []
-    for position, part in enumerate(key if isinstance(key, list | tuple) else [key]):
-        part = slice(part["start"], part["stop"], part["step"]) if isinstance(part, dict) else part
-        if isinstance(part, slice):
-            masks["begin"] |= (part.start is None) << position
-            masks["end"] |= (part.stop is None) << position
-            given = zip((part.start, part.stop, part.step), (0, 0, 1), strict=True)
-            bounds.append([default if bound is None else bound for bound, default in given])
-        elif part is None or part is Ellipsis:
-            masks["new_axis" if part is None else "ellipsis"] |= 1 << position
-            bounds.append([0, 0, 1])
-        elif isinstance(part, int) or (isinstance(part, Symbol) and not part.ndim):
-            masks["shrink_axis"] |= 1 << position
-            bounds.append([part, part + 1, 1])
-        else:
-            raise NotImplementedError("a subscript that holds an array")
-    flags = {f"{name}_mask": mask for name, mask in masks.items()}
-    return x.op("StridedSlice", *zip(*bounds, strict=True), **flags)
+    parts = key if isinstance(key, list | tuple) else [key]
+    parts = [slice(p["start"], p["stop"], p["step"]) if isinstance(p, dict) else p for p in parts]
+    if any(isinstance(part, list | tuple | float) or getattr(part, "ndim", 0) for part in parts):
+        raise NotImplementedError("a subscript that holds an array")
+    bounds, masks = strided(parts)
+    return x.op("StridedSlice", *bounds, **masks)
 
 
 def along(x: Symbol, axis: int, part: Any) -> Symbol:

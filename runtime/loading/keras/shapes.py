@@ -1,4 +1,7 @@
-"""What is known of an op's outputs before it runs. None stands for an unknown size."""
+"""The shapes of an op's outputs, worked out with nothing run. None stands for an unknown size.
+
+The rules of `core.sizes` cannot serve: they only say which sizes are fixed, and need a trial run.
+"""
 
 import math
 from collections.abc import Callable, Sequence

@@ -26,7 +26,7 @@ def place(model: Layer, era: Era, stored: Weights | None) -> None:
     """Gives each layer its `path`. That of a model's layer is its class and a count.
 
     A layer that models share is stored once, and a config does not always say that it is shared.
-    It is if the file has weights for an earlier namesake, and too few for all of its class here.
+    It is if the file has weights for an earlier twin, and too few for all of its class here.
     """
     paths = stored.paths if stored and stored.groups is None else ()
     filled = {path[: slash.end()] for path in paths for slash in re.finditer("/", path)}
@@ -41,13 +41,19 @@ def place(model: Layer, era: Era, stored: Weights | None) -> None:
             to_come[inner.kind] -= inner.path is None
             last = count + to_come[inner.kind] * (era.major < 3)  # Keras 3 leaves a gap.
             first = firsts.get((inner.kind, inner.name), inner)
-            if first.path in filled and _path(layer, role, last) not in filled:
-                inner = layer.inner[role] = first if inner.path is None else inner
+            is_spare = first.path in filled and _path(layer, role, last) not in filled
+            if is_spare and not inner.inner and _settings(inner) == _settings(first):
+                inner = layer.inner[role] = first
             counts[inner.kind] += era.major > 2 or inner.path is None
             if inner.path is None:
                 visit(inner, _path(layer, role, count))
 
     visit(model, "")
+
+
+def _settings(layer: Layer) -> str:
+    """Leaves out objects such as initializers, whose second mention has more than their first."""
+    return repr([item for item in layer.config.items() if not isinstance(item[1], dict)])
 
 
 def _path(outer: Layer, role: str, count: int) -> str:
