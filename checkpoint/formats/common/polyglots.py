@@ -23,16 +23,17 @@ _OPCODES = {opcode.code.encode("latin1"): opcode for opcode in pickletools.opcod
 def hides_pickle(uri: str, files: FileSet) -> bool:
     """Whether unpickling a file might import something, or torch would take it for a tar archive.
 
-    It only steps over opcodes, so it goes on wherever Python would, and further.
+    It only steps over opcodes, so it goes on wherever torch would, and further.
     """
-    window, at, has_name = Window(uri, files), 0, False
+    window, at, has_name, has_long = Window(uri, files), 0, False, False
     with contextlib.suppress(tarfile.HeaderError):
         tarfile.TarInfo.frombuf(_peek(window, 0, tarfile.BLOCKSIZE), "utf-8", "replace")
         return True
     for _ in range(_MOST_OPCODES):
         opcode = _OPCODES.get(_peek(window, at, 1))
-        if opcode is None or opcode.name == "STOP":
+        if opcode is None or _ends_loading(opcode.name, _peek(window, at + 1, 1), has_long):
             return False
+        has_long |= opcode.name in ("INT", "LONG", "LONG1", "LONG4")
         start, at = _argument(window, at + 1, opcode.arg.n if opcode.arg else 0)
         argument = _peek(window, start, min(at - start, _LONGEST_NAME))
         is_name = bool(_NAME.fullmatch(argument))
@@ -44,6 +45,13 @@ def hides_pickle(uri: str, files: FileSet) -> bool:
         if opcode.name == "FRAME" and 0 < int.from_bytes(argument, "little") < window.size:
             return True  # Its end could be anywhere.
     return True
+
+
+def _ends_loading(opcode: str, following: bytes, has_long: bool) -> bool:
+    """Whether torch stops here. After its magic number, a long int, it goes on to more pickles."""
+    if opcode in ("PUT", "GET"):
+        return following not in b"0123456789+- \t\r\v\f"
+    return opcode == "PERSID" or (opcode == "STOP" and not has_long)  # A zip starts with PERSID.
 
 
 def _argument(window: Window, at: int, layout: int) -> tuple[int, int]:

@@ -27,7 +27,7 @@ def imports(content, pickles=1):
             raise pickle.UnpicklingError
 
     file = io.BytesIO(content)
-    with contextlib.suppress(pickle.UnpicklingError):
+    with contextlib.suppress(pickle.UnpicklingError, ValueError):
         for _ in range(pickles):
             Spy(file).load()
     return found
@@ -107,6 +107,24 @@ def test_no_size_of_header_is_a_pickle_by_chance(tmp_path):
     data = np.random.default_rng(0).bytes(4096)
     for size in range(0x2000, 0x2100):
         assert kinds(tmp_path, safetensors_of(data, size)) == []
+
+
+@pytest.mark.parametrize("data", [bytes([128]) * 4096, b"\n" + b"\x88" * 4096, b"cat\ndog\n"])
+def test_values_that_spell_opcodes_are_out_of_torchs_reach(tmp_path, data):
+    np.savez(zipped := io.BytesIO(), image=np.frombuffer(data, np.uint8))
+    contents = [zipped.getvalue()]
+    header = json.dumps(
+        {"w": {"dtype": "U8", "shape": [len(data)], "data_offsets": [0, len(data)]}}
+    )
+    contents += [struct.pack("<Q", n) + header.encode().ljust(n) + data for n in b"Pp"]
+    for content in contents:
+        assert imports(content) == kinds(tmp_path, content) == []
+
+
+def test_the_pickle_may_follow_torchs_magic_number(tmp_path):
+    content = hdf5_after(b"N0" + pickle.dumps(0x1950A86A20F9469CFC6C, 0) + HIDDEN)
+    assert imports(content, 2) == ["os.getcwd"]
+    assert kinds(tmp_path, content) == ["unsafe"]
 
 
 def test_a_bundle_does_not_speak_for_a_file_of_its_name(tmp_path):
