@@ -68,7 +68,11 @@ def require_reachable(missing: str) -> None:
     _require_no_obstacle(missing)
 
 
-def require_vacant(folder: str, known: Callable[[str], object] = lambda name: False) -> None:
+def require_vacant(
+    folder: str,
+    known: Callable[[str], object] = lambda name: False,
+    advice: str = "`checkpoint.list_steps` and `fsio inspect` give the paths of a run's steps",
+) -> None:
     """Raises unless a run could start from scratch in `folder`, which need not exist.
 
     Logs and configs leave a folder vacant, and so do the names in it that are `known`.
@@ -90,8 +94,8 @@ def require_vacant(folder: str, known: Callable[[str], object] = lambda name: Fa
                 message = f"this folder has the data of {path!r}, but its {end} file is missing"
                 raise DataLossError(f"{message}; bring that back, or remove the data", folder)
         raise FailedPreconditionError(
-            f"there is nothing to resume here, but {path!r} looks like part of a checkpoint; load "
-            "that by its own path, or use another folder to start afresh",
+            f"this folder is no checkpoint or run of fsio's, but {path!r} looks like part of one; "
+            f"load that by its own path. {advice}",
             folder,
         )
 

@@ -123,4 +123,4 @@ class Resumer:
             run = run_of(name)
             return run == listing.name or (self._named and bool(run or "-abandoned-" in name))
 
-        require_vacant(listing.folder, is_known)
+        require_vacant(listing.folder, is_known, "To start afresh, use another folder")

@@ -1,7 +1,7 @@
 import pytest
 
 import fsio
-from fsio import store
+from fsio import checkpoint, store
 from fsio.checkpoint.formats.vacancy import require_store, require_vacant
 
 
@@ -34,7 +34,7 @@ def put(folder, *paths):
 )
 def test_a_checkpoint_of_any_tool_fills_a_folder(memory_uri, path):
     put(memory_uri, "train.log", path)
-    with pytest.raises(fsio.FailedPreconditionError, match="another folder"):
+    with pytest.raises(fsio.FailedPreconditionError, match="its own path"):
         require_vacant(memory_uri)
 
 
@@ -99,3 +99,11 @@ def test_so_may_a_folder_that_cannot_be_listed(memory_uri, monkeypatch):
     put(memory_uri, "checkpoint-500/x")
     with pytest.raises(fsio.PermissionDeniedError):
         require_vacant(memory_uri)
+
+
+def test_only_a_manager_is_told_to_start_afresh(memory_uri):
+    put(memory_uri, "1000/_CHECKPOINT_METADATA")
+    with pytest.raises(fsio.FailedPreconditionError, match=r"'1000/.*list_steps"):
+        checkpoint.load(memory_uri)
+    with pytest.raises(fsio.FailedPreconditionError, match="start afresh"):
+        checkpoint.Manager(memory_uri).restore()
