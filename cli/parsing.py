@@ -19,10 +19,19 @@ def run(commands: Mapping[str, Callable[..., int | None]], arguments: list[str])
         settings = {"ignore_unknown_options": name == "show"}  # A slice may start with a minus.
         app.command(name, context_settings=settings)(failures.guarded(command))
     parser = typer.main.get_command(app)
-    # Typer has no option whose value may be left out.
-    following = zip(arguments, [*arguments[1:], "--"], strict=False)
-    arguments = ["--html=-" if a == "--html" and b.startswith("--") else a for a, b in following]
-    return parser.main(arguments or ["--help"], "fsio", standalone_mode=False) or failures.FINE
+
+    def call(is_page: Callable[[str], bool]) -> int:
+        """Typer has no option whose value may be left out."""
+        following = zip(arguments, [*arguments[1:], "--"], strict=False)
+        given = ["--html=-" if a == "--html" and not is_page(b) else a for a, b in following]
+        return parser.main(given or ["--help"], "fsio", standalone_mode=False) or failures.FINE
+
+    try:
+        return call(lambda word: word == "-" or not word.startswith("-"))
+    except typer.BadParameter:  # In `inspect --html run`, the option has taken the argument.
+        if "--html" not in arguments:
+            raise
+        return call(lambda word: word == "-" or word.lower().endswith((".html", ".htm")))
 
 
 def _print_version(asked: bool) -> None:

@@ -60,6 +60,7 @@ SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
 PICKLE_SUFFIXES = frozenset({".bin", ".pickle", ".pkl", ".pt", ".pth"})
 _NO_CHECKPOINT = (DataLossError, InvalidArgumentError, NotFoundError)
 _NOT_WRITTEN = {".gguf", ".msgpack", ".onnx", ".pb", ".pickle", ".pkl", ".tflite"}
+_SLIPS = {".hdf": ".hdf5", ".hd5": ".hdf5", ".h5py": ".h5"}
 
 
 def folder_formats() -> list[FolderFormat]:
@@ -197,7 +198,20 @@ def for_saving(uri: str, name: str | None = None) -> Format:
         raise InvalidArgumentError(f"{problem}; {choices}", uri)
     if name is None and (asked.name not in written or suffix_of(uri) in _NOT_WRITTEN):
         raise InvalidArgumentError(f"fsio does not save to a {suffix_of(uri)} file; {choices}", uri)
+    if name is None and format is DEFAULT and (meant := _misspelt(suffix_of(uri))):
+        raise InvalidArgumentError(
+            f"did you mean {meant}? If not, give format={format.name!r}", uri
+        )
     return format
+
+
+def _misspelt(suffix: str) -> str | None:
+    """Returns the suffix that this one is a slip for. A short one is near too many words."""
+    if len(suffix) < len(".safetens"):
+        return _SLIPS.get(suffix)
+    import difflib
+
+    return next(iter(difflib.get_close_matches(suffix, Safetensors.suffixes, 1, 0.85)), None)
 
 
 def name_problem(name: str, is_file: bool) -> str | None:

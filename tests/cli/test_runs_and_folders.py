@@ -183,3 +183,16 @@ def test_a_runs_report_reads_each_step_once(fsio_):
     before = fsio.metrics()["file"]["bytes_read"]
     fsio_("inspect", "run", "--html")
     assert 8 << 20 < fsio.metrics()["file"]["bytes_read"] - before < 9 << 20
+
+
+def test_html_may_come_before_the_path(fsio_, run):
+    assert fsio_("inspect", "--html", run).out == fsio_("inspect", run, "--html").out
+    assert "<html" in fsio_("diff", "--html", run, run).out
+    assert "must end in .html" in fsio_("inspect", run, "--html", "page.txt", status=2).err
+
+
+@pytest.mark.parametrize("name", ["x.safetensor", "x.SaveTensors", "x.safe_tensors", "x.hd5"])
+def test_a_misspelt_suffix_does_not_make_a_bundle(fsio_, run, name):
+    assert "did you mean ." in fsio_("convert", run, name, status=2).err
+    fsio_("convert", run, name, "--format", "tf-bundle")
+    fsio_("convert", run, "x.tensors_final")
