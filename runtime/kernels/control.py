@@ -12,6 +12,7 @@ from fsio.runtime.core.sizes import like, scalar
 from fsio.runtime.core.traits import FIRST
 from fsio.runtime.core.values import Opaque, Value
 from fsio.runtime.kernels.common import DType, require, widen, zeros
+from fsio.runtime.kernels.lists import added, zeroed
 
 _MAX_SHOWN = 1000
 _Console = Literal["stdout", "stderr", "log(info)", "log(warning)", "log(error)"]
@@ -101,6 +102,13 @@ class _Optional(Opaque):
 
     def __post_init__(self) -> None:
         self.nbytes = sum(value.nbytes for value in self.values or ())
+
+    def zeroed(self) -> "_Optional":
+        return _Optional(self.values and tuple(map(zeroed, self.values)))
+
+    def plus(self, other: "_Optional") -> "_Optional":
+        pairs = zip(self.values or (), other.values or (), strict=True)
+        return _Optional(tuple(added(*pair) for pair in pairs) or self.values)
 
 
 @op("OptionalFromValue", ignore=["Toutput_types"], scratch=0)

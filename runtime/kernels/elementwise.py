@@ -12,6 +12,7 @@ from fsio.runtime.core.budgets import reserve, reserve_broadcast
 from fsio.runtime.core.registry import op
 from fsio.runtime.core.sizes import IfRankHolds, Known, Sizes, like, of_all
 from fsio.runtime.core.traits import ALL, FIRST
+from fsio.runtime.core.values import Opaque
 from fsio.runtime.kernels.common import (
     COMPLEX64,
     FLOAT32,
@@ -22,7 +23,7 @@ from fsio.runtime.kernels.common import (
     widened,
     zeros,
 )
-from fsio.runtime.kernels.lists import TensorList
+from fsio.runtime.kernels.lists import added
 
 _WORTH_MASKING = 4096
 
@@ -110,10 +111,8 @@ def _add(x: Array, y: Array) -> Array:
 
 
 @op("AddN", sizes=of_all, scratch=16)
-def _add_n(*inputs: Any) -> Array | TensorList:
-    if isinstance(inputs[0], TensorList):
-        return reduce(TensorList.plus, inputs)
-    return _add_tensors(*inputs)
+def _add_n(*inputs: Any) -> Any:
+    return reduce(added, inputs) if isinstance(inputs[0], Opaque) else _add_tensors(*inputs)
 
 
 @op("AccumulateNV2", ignore=["shape"], sizes=of_all, scratch=16)

@@ -6,13 +6,14 @@ Elements are touched only through views and `calls`, so that a recording can see
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import accumulate, pairwise
+from typing import Any
 
 import numpy as np
 
 from fsio.checkpoint.schema.dtypes import Array, Shape
 from fsio.errors import InvalidArgumentError
 from fsio.runtime.core import calls
-from fsio.runtime.core.budgets import reserve
+from fsio.runtime.core.budgets import check_time, reserve
 from fsio.runtime.core.registry import op
 from fsio.runtime.core.traits import FIRST, SECOND, THIRD
 from fsio.runtime.core.values import Opaque
@@ -67,7 +68,7 @@ class TensorList(Opaque):
     def zeroed(self) -> "TensorList":
         """Returns a list like this one, with zeros for its elements."""
         reserve([self.nbytes])
-        blanks = ((index, zeros(item.shape, item.dtype)) for index, item in self._items())
+        blanks = ((index, zeroed(item)) for index, item in self._items())
         return self.updated(blanks, self.length)
 
     def plus(self, other: "TensorList") -> "TensorList":
@@ -76,8 +77,7 @@ class TensorList(Opaque):
         sums = []
         for index, item in other._items():
             own = self.get(index)
-            require(own is None or own.shape == item.shape, "elements to add must have one shape")
-            sums.append((index, item if own is None else np.asarray(own + item)))
+            sums.append((index, item if own is None else added(own, item)))
         return self.updated(sums, self.length)
 
     def _items(self) -> Iterator[tuple[int, Array]]:
@@ -92,6 +92,21 @@ class TensorList(Opaque):
                 raise InvalidArgumentError("the shape of the list's elements is not known")
             return example.shape
         return shape
+
+
+def zeroed(x: Any) -> Any:
+    """Returns zeros like a tensor, a list or an optional. Nested loops and branches nest them."""
+    check_time()
+    return zeros(x.shape, x.dtype) if isinstance(x, np.ndarray) else x.zeroed()
+
+
+def added(a: Any, b: Any) -> Any:
+    """Returns the sum of two tensors, lists or optionals."""
+    check_time()
+    if isinstance(a, np.ndarray):
+        require(a.shape == b.shape, "elements to add must have one shape")
+        return np.asarray(a + b)
+    return a.plus(b)
 
 
 def merged_shape(a: Shape | None, b: Shape | None) -> Shape | None:

@@ -23,7 +23,7 @@ from fsio.runtime.core.sizes import (
     scalar,
 )
 from fsio.runtime.core.traits import FIRST
-from fsio.runtime.core.values import fits
+from fsio.runtime.core.values import Value, fits
 from fsio.runtime.kernels.common import (
     INT32,
     INT64,
@@ -35,7 +35,7 @@ from fsio.runtime.kernels.common import (
     widened,
     zeros,
 )
-from fsio.runtime.kernels.lists import TensorList
+from fsio.runtime.kernels.lists import zeroed
 
 
 def _ranks(*inputs: Known, **_: object) -> Each:
@@ -157,8 +157,9 @@ def _empty(shape: Array, *, dtype: DType) -> Array:
 
 
 @op("ZerosLike", measures=True, sizes=like(0))
-def _zeros_like(x: Array | TensorList) -> Array | TensorList:
-    return x.zeroed() if isinstance(x, TensorList) else zeros(x.shape, x.dtype)
+def _zeros_like(x: Value) -> Value:
+    result: Value = zeroed(x)
+    return result
 
 
 @op("OnesLike", measures=True, sizes=like(0))

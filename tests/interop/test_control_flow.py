@@ -42,6 +42,21 @@ def nested_loops(x, n):
     return tf.while_loop(lambda i, _: i < n, outer, (0, x))
 
 
+def gradient_through_nested_loops_and_branches(x, n):
+    """TensorFlow 2 keeps lists and optionals inside lists for this, and makes zeros of them."""
+
+    def turn(i, y):
+        y = tf.cond(i > 0, lambda: tf.scan(lambda a, b: tf.tanh(a * b), y), lambda: tf.sin(y) * x)
+        return i + 1, y
+
+    return tf.gradients(tf.while_loop(lambda i, _: i < n, turn, (0, x))[1], x)
+
+
+def second_gradient_through_a_conditional(x, n):
+    y = tf.cond(n > 1, lambda: tf.sin(x) * x, lambda: tf.exp(x) * x)
+    return tf.gradients(tf.gradients(y * y, x)[0] ** 2 + y, x)
+
+
 def conditional_in_loop_in_conditional(x, n):
     def body(i, y):
         return i + 1, tf.cond(tf.equal(i % 2, 0), lambda: y + x, lambda: y * 0.5)
@@ -156,6 +171,8 @@ GRAPHS = [
     gradient_through_loops,
     gradient_that_waits_for_its_loss,
     gradient_through_a_conditional,
+    gradient_through_nested_loops_and_branches,
+    second_gradient_through_a_conditional,
     gated_gradient_of_a_first_state,
     functions_with_several_outputs,
     batched_function,
