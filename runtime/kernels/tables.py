@@ -222,7 +222,7 @@ def _export(table: Resource) -> tuple[Array, Array]:
 
 def _lines(path: bytes, count: int) -> list[bytes]:
     """Returns the first `count` lines of a vocabulary file, or all of them for -1."""
-    text = budgets.read_file(path).replace(b"\r", b"")
+    text = budgets.read_file(path).replace(b"\r\n", b"\n").removesuffix(b"\r")
     reserve_objects(text.count(b"\n"), len(text))
     lines = text.removesuffix(b"\n").split(b"\n") if text else []
     name = path.decode(errors="backslashreplace")

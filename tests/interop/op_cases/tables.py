@@ -152,4 +152,7 @@ CASES = [
     tables_from_vocabulary_files.beside(
         {"vocabulary.txt": "cat,1.5\r\nDog, 2\r\nžluť,-3".encode()}
     ),
+    tables_from_vocabulary_files.beside(
+        {"vocabulary.txt": "c\rat,1.5\r\nDog, 2\r\r\nžluť,-3\r".encode()}
+    ),
 ]
