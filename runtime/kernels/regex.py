@@ -33,9 +33,9 @@ _TERM = re.compile(
     rb"(%b|%b|\[\^?+%b\]|\.|\\[dswDSW])([+*?]\??)?" % (_LITERAL, _PUNCTUATION, _MEMBERS)
 )
 _LONGEST_PATTERN = 128
-_INSIDE_CHARACTER = re.compile(
-    rb"(?<=[\xc2-\xdf])C|(?<=[\xe0-\xef])CC|(?<=[\xe0-\xef]C)C"
-    rb"|(?<=[\xf0-\xf4])CCC|(?<=[\xf0-\xf4]C)CC|(?<=[\xf0-\xf4]CC)C".replace(b"C", rb"[\x80-\xbf]")
+_LONG_CHARACTER = re.compile(
+    rb"[\xc2-\xdf]C|\xe0[\xa0-\xbf]C|[\xe1-\xef]CC"
+    rb"|\xf0[\x90-\xbf]CC|[\xf1-\xf3]CCC|\xf4[\x80-\x8f]CC".replace(b"C", rb"[\x80-\xbf]")
 )
 _MOST_BACKTRACKING = 1 << 25
 _SHORT_REWRITE = re.compile(rb"[^\\]{0,8}")
@@ -104,13 +104,18 @@ def _quick(pattern: bytes, rewrite: bytes) -> Callable[[bytes], bytes] | None:
     return partial(re.compile(b"[%b]%b" % (re.escape(members), repeat)).sub, rewrite)
 
 
+def _is_inside_character(text: bytes, position: int) -> bool:
+    nearby = _LONG_CHARACTER.finditer(text, max(position - 3, 0), position + 3)
+    return any(character.start() < position < character.end() for character in nearby)
+
+
 def _matches(pattern: _Pattern, text: bytes) -> Iterator[re.Match[bytes]]:
     """Leaves out an empty match that touches the one before it or falls inside a character."""
     previous_end = -1
     for match in pattern.finditer(text):
         budgets.check_time()
         start, end = match.span()
-        if start < end or not (start == previous_end or _INSIDE_CHARACTER.match(text, end)):
+        if start < end or not (start == previous_end or _is_inside_character(text, end)):
             previous_end = end
             yield match
 

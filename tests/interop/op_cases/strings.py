@@ -36,7 +36,7 @@ CSV_DEFAULTS = [np.int32([]), np.float32([1.5]), [b"none"]]
 
 MARKED_UP = [
     "<b>žluť</b> a\n<i\n> @bo_b|http://a.é/😀\x0b1... ^] xxyy-".encode(),
-    b"<\xff> a\xc5 https://x\x80y",
+    b"<\xff> a\xc5 https://x\x80y \xe0\x80\x80 \xf0\x80\x80\x80",
     b"<" * 3000 + b">",
     b"",
 ]
