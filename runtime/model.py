@@ -6,6 +6,7 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, overload
 
 from fsio import store, uris
+from fsio.checkpoint.access.reader import with_reader
 from fsio.checkpoint.formats.registry import DEFAULT as DEFAULT_FORMAT
 from fsio.checkpoint.formats.registry import owner_of
 from fsio.checkpoint.schema.dtypes import Array
@@ -18,6 +19,7 @@ from fsio.runtime.core.graph import Endpoint, Graph
 from fsio.runtime.core.ports import port_of
 from fsio.runtime.core.sandbox import Sandbox
 from fsio.runtime.core.values import Stored, VariableCell
+from fsio.runtime.kernels.files import OBJECT_GRAPH, read_tensors
 from fsio.runtime.loading import reading, restoring, saving, trainable
 from fsio.runtime.loading.model_file import CustomObjects, KerasOptions, ModelFile
 from fsio.runtime.loading.objects import Objects
@@ -135,7 +137,25 @@ class Model:
                 if repr(lacking[0]) not in error.message:
                     error.message = f"no tensor matches {lacking[0]!r}, by its name or its object"
                 raise
+            if not restored.replaced - {OBJECT_GRAPH}:
+                raise
+        if own is not None and own != checkpoint:
+            self._check_baked_in(own, checkpoint)
         self.checkpoint = _absolute(checkpoint)
+
+    def _check_baked_in(self, own: str, checkpoint: str) -> None:
+        """Refuses new values that the graph would take no notice of."""
+        if not (keys := list(filter(self._objects.is_baked_in, self.stored))):
+            return
+        with self._session.running():
+            saved = with_reader(own, self.policy, lambda reader: read_tensors(reader, keys))
+        for key in keys:
+            if self.stored[key].read().tobytes() != saved[key].tobytes():
+                message = (
+                    f"{key!r} differs from the model's, which Keras made a constant of the graph; "
+                    "load these weights in Keras, and export the model again"
+                )
+                raise InvalidArgumentError(message, checkpoint)
 
     def _adopt(self, restored: Restored) -> None:
         self._restored, self._objects.stored = restored, restored.variables

@@ -20,6 +20,7 @@ from fsio.runtime.planning.functions import Parameters, Variant
 
 _FUNCTIONS = ("function", "bare_concrete_function")
 _UPKEEP = ("_create_resource", "_initialize", "_destroy_resource")
+_ADAPTED = ("mean", "variance", "idf_weights", "summary")
 _VARIABLE_KEY_END = "/.ATTRIBUTES/VARIABLE_VALUE"
 _MISTAKES = (AttributeError, LookupError, TypeError, ValueError, StopIteration, RuntimeError)
 SLOT = "/.OPTIMIZER_SLOT/"
@@ -78,6 +79,15 @@ class Objects:
     def is_captured(self, key: str) -> bool:
         """Returns whether a function may use what a key belongs to."""
         return (node := self.of_key(key)) is None or node in self._captured
+
+    def is_baked_in(self, key: str) -> bool:
+        """Returns whether Keras traced a variable's value as a constant, as it does what adapts."""
+        if (node := self.of_key(key)) is None or self.nodes[node].variable.trainable:
+            return False
+        paths = key.removesuffix(_VARIABLE_KEY_END), self.nodes[node].variable.name
+        readers = (name for name, f in self._concrete.items() if node in f.bound_inputs)
+        is_adapted = any(path.rpartition("/")[2] in _ADAPTED for path in paths)
+        return is_adapted and all("adapt_step" in name for name in readers)
 
     @cached_property
     def _captured(self) -> set[int]:

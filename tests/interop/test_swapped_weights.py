@@ -57,6 +57,29 @@ def test_weights_that_leave_a_doubt_are_refused(saved, tmp_path):
         load(dense=(wide := Net(5)).dense, norm=wide.norm)
 
 
+def test_statistics_that_keras_made_constants_cannot_be_swapped(tmp_path):
+    def adapted(data):
+        (norm := tf_keras.layers.Normalization()).adapt(data)
+        model = tf_keras.Sequential([tf_keras.Input([2]), norm, tf_keras.layers.Dense(1)])
+        model.save_weights(weights)
+        return model
+
+    folder, weights = str(tmp_path / "model"), str(tmp_path / "weights")
+    adapted(X).save(folder)
+    alike = adapted(X)
+    np.testing.assert_allclose(runtime.load(folder, checkpoint=weights)(X), alike(X), 1e-5)
+    adapted(X + 1)
+    with pytest.raises(fsio.InvalidArgumentError, match="a constant of the graph"):
+        runtime.load(folder, checkpoint=weights)
+
+
+def test_a_checkpoint_with_nothing_of_the_model_is_refused(saved, tmp_path):
+    table = tf.lookup.experimental.MutableHashTable("int64", "float32", 0)
+    tf.saved_model.save(tf.train.Checkpoint(table=table), str(tmp_path))
+    with pytest.raises(fsio.NotFoundError, match="no tensor matches"):
+        runtime.load(tmp_path, checkpoint=saved)
+
+
 def test_variables_alone_leave_the_tables_as_they_were_saved(tmp_path):
     module = tf.Module()
     module.scale = tf.Variable(2.0)
