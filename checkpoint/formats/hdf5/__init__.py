@@ -70,7 +70,8 @@ class KerasArchive(Format):
 
     def resembles(self, specimen: Specimen) -> bool:
         if specimen.uri.endswith(".weights.json"):
-            message = "this is Keras's index of sharded weights; name one of its .weights.h5 shards"
+            advice = "name each of its .weights.h5 shards in turn, as each holds only a part"
+            message = f"this is Keras's index of sharded weights; {advice}"
             raise InvalidArgumentError(message, specimen.uri)
         return any(name.endswith(KERAS_WEIGHTS) for name in specimen.zip_names)
 
