@@ -95,6 +95,16 @@ class StagedUpload(_FileUpload):
     def commit(self) -> None:
         if self._syncs:
             syscalls.sync_file(self._file)
+        try:
+            self._publish()
+        except FileNotFoundError as error:  # A save that has won deletes what its rivals staged.
+            if self._options.if_version is None and not os.path.isdir(self._directory or os.curdir):
+                raise
+            raise AbortedError("another writer removed this file first") from error
+        if self._options.durable:
+            syscalls.sync_directory(self._directory)
+
+    def _publish(self) -> None:
         if self._temporary == self._path:
             self._file.close()
             self._temporary = _temporary_for(self._path)  # So that `abort` finds nothing.
@@ -109,8 +119,6 @@ class StagedUpload(_FileUpload):
         else:
             self._name_temporary()
             syscalls.rename_new(self._temporary, self._path)
-        if self._options.durable:
-            syscalls.sync_directory(self._directory)
 
     def _name_temporary(self) -> None:
         if self._is_nameless:
@@ -122,14 +130,11 @@ class StagedUpload(_FileUpload):
                 io.FileIO(self._temporary).close()
 
     def _swap(self, version: str) -> None:
-        try:
-            self._name_temporary()  # First, for a host that does not see the lock to find it.
-            with contextlib.nullcontext() if self.in_order else syscalls.locked(self._path):
-                current = _require_version(self._path, version)
-                self._postdate(current.mtime_ns)
-                syscalls.replace(self._temporary, self._path)
-        except FileNotFoundError as error:
-            raise AbortedError("another writer removed this file first") from error
+        self._name_temporary()  # First, for a host that does not see the lock to find it.
+        with contextlib.nullcontext() if self.in_order else syscalls.locked(self._path):
+            current = _require_version(self._path, version)
+            self._postdate(current.mtime_ns)
+            syscalls.replace(self._temporary, self._path)
 
     def _postdate(self, old_ns: int) -> None:
         """Inodes are reused and clocks are coarse: only a rising time keeps versions distinct."""

@@ -14,7 +14,7 @@ from fsio.checkpoint.manager import steps
 from fsio.checkpoint.manager.retention import Retention, Sieve
 from fsio.checkpoint.manager.steps import DEFAULT_NAME, Listing, Step
 from fsio.directories import remove_files
-from fsio.errors import AlreadyExistsError, Error, NotFoundError, printable, redacted
+from fsio.errors import AbortedError, AlreadyExistsError, Error, NotFoundError, printable, redacted
 from fsio.plugin import WriteOptions
 
 _MOST_STATED = 100
@@ -306,7 +306,7 @@ class Upkeep:
         try:
             listing.state = state_file.write_state(self._folder, state)
             self._seen = _witness(listing)
-        except (AlreadyExistsError, NotFoundError):
+        except (AbortedError, AlreadyExistsError, NotFoundError):
             self._saves_until_listing = 0  # Another manager got in, and its file will do for now.
         finally:
             self._next_rewrite = time.monotonic() + store.tuning(self._folder).rewrite_seconds

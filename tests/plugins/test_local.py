@@ -57,6 +57,31 @@ def test_a_cold_read_fills_memory_that_does_not_line_up(tmp_path, monkeypatch, s
     assert memory.tobytes() == b"\0" + content[4098:][:size] + b"\0"
 
 
+@pytest.mark.parametrize("name", ["model", "model.safetensors"])
+@pytest.mark.parametrize("is_first", [True, False])
+def test_a_save_whose_staged_file_a_rival_deletes_has_lost_a_race(
+    tmp_path, monkeypatch, name, is_first
+):
+    """`NotFoundError` would tell its caller that no checkpoint is there."""
+
+    def save(number):
+        tree = {key: np.full(100, number) for key in "ab"}
+        shards = {"max_shard_size": 900} if "." in name else {}
+        checkpoint.save(tmp_path / name, tree, overwrite=True, **shards)
+
+    def sync_and_be_overtaken(_):
+        monkeypatch.undo()
+        save(2)
+
+    if not is_first:
+        save(0)
+    monkeypatch.setattr("fsio.plugins.syscalls.open_nameless", lambda *_: None)  # As on NFS.
+    monkeypatch.setattr("fsio.plugins.syscalls.sync_file", sync_and_be_overtaken)
+    with pytest.raises(fsio.AbortedError, match="another writer"):
+        save(1)
+    assert checkpoint.load(tmp_path / name)["b"][0] == 2
+
+
 def test_conditions_hold_and_leave_no_litter(tmp_path, system):
     uri = str(tmp_path / "file")
     late = store.start_upload(uri, WriteOptions(create_only=True))
