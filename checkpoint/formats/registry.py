@@ -207,7 +207,7 @@ def for_saving(uri: str, name: str | None = None) -> Format:
 
 def _misspelt(suffix: str) -> str | None:
     """Returns the suffix that this one is a slip for. A short one is near too many words."""
-    if len(suffix) < len(".safetens"):
+    if len(suffix) < len(".safetens") or "-" in suffix:  # As in the prefix of a numbered step.
         return _SLIPS.get(suffix)
     import difflib
 

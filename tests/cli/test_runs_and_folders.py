@@ -196,3 +196,4 @@ def test_a_misspelt_suffix_does_not_make_a_bundle(fsio_, run, name):
     assert "did you mean ." in fsio_("convert", run, name, status=2).err
     fsio_("convert", run, name, "--format", "tf-bundle")
     fsio_("convert", run, "x.tensors_final")
+    fsio_("convert", run, "x.safetensors-7")
