@@ -64,9 +64,9 @@ class Batches:
         self._files, self._crcs = rows["file"][numbers], rows["crc"][numbers]
         self._starts = rows["offset"][numbers]
         self._stops = self._starts + rows["size"][numbers]
-        self._kinds = rows["kind"][numbers]
-        used = np.bincount(self._kinds).nonzero()[0]
-        self._kinds = used.searchsorted(self._kinds)
+        among_all = rows["kind"][numbers]
+        used = np.bincount(among_all).nonzero()[0]
+        self._kinds = used.searchsorted(among_all)
         kinds = [columns.kinds[number] for number in used.tolist()]
         self._dtypes = _objects(kind.dtype for kind in kinds)
         self._shapes = _objects(kind.shape for kind in kinds)
