@@ -34,11 +34,11 @@ def test_what_is_not_a_uri(uri):
 @given(st.lists(st.sampled_from(["..", ".", "/", "\\", "a", " ", "C:", "s3://"])).map("".join))
 def test_safe_join_stays_inside(name):
     try:
-        joined = fsio.safe_join("/root", name)
+        joined = fsio.safe_join("/base", name)
     except fsio.InvalidArgumentError:
         assert name.strip("a") or not name
     else:
-        assert posixpath.normpath(joined.replace("\\", "/")).startswith("/root/")
+        assert posixpath.normpath(joined.replace("\\", "/")).startswith("/base/")
 
 
 def test_an_error_survives_pickling_and_prints_safely():

@@ -170,7 +170,7 @@ def link_to_another_runs(path):
 
 
 NAMESAKES = {
-    "notes": lambda path: path.write_text("todo: lower the rate"),
+    "notes": lambda path: path.write_text("the best run so far"),
     "checkpoint": lambda path: checkpoint.save(path, [1], format="npz"),
     "folder": lambda path: checkpoint.save(path / "a", [1]),
     "link": link_to_another_runs,
