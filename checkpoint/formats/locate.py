@@ -4,7 +4,7 @@ import contextlib
 import re
 from collections import defaultdict
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from fsio import links, store, uris
 from fsio.checkpoint.formats import pointers, registry
@@ -13,7 +13,10 @@ from fsio.checkpoint.formats.common.members import Members, Role, file_names
 from fsio.checkpoint.schema.names import listed
 from fsio.checkpoint.transfer.files import FileSet
 from fsio.errors import (
+    AbortedError,
     DataLossError,
+    Error,
+    FailedPreconditionError,
     InvalidArgumentError,
     NotFoundError,
     PermissionDeniedError,
@@ -21,9 +24,13 @@ from fsio.errors import (
 )
 from fsio.plugin import TEMPORARY, Entry
 
+T = TypeVar("T")
+
 TRAINER_STATE = "trainer_state.json"
 
 _MOST_FILES_TRIED = 16
+_MOST_SEARCHES = 20
+_REFUSALS = (DataLossError, FailedPreconditionError, InvalidArgumentError, NotFoundError)
 _MODEL_FOLDER_SIGNS = {"config.json", "adapter_config.json", TRAINER_STATE}
 _BESIDE_THE_WEIGHTS = re.compile(
     r"(optimizer|scheduler|scaler|rng_state(_[0-9]+)?|training_args)\b.*"
@@ -35,7 +42,24 @@ ByName = dict[str, tuple[Format, Members]]
 
 def locate(uri: str, files: FileSet, recognise: Recognise = registry.recognise) -> Location:
     """Resolves a checkpoint's name, any of its files, a state file or a folder."""
-    return _Search(files, recognise).anything(store.pinned(uri))
+    uri = store.pinned(uri)
+    return confirming(uri, lambda: _Search(files, recognise).anything(uri), _REFUSALS)
+
+
+def confirming(uri: str, search: Callable[[], T], refusals: tuple[type[Error], ...]) -> T:
+    """Runs a search of several looks, between which a writer can make a sound folder seem wrong.
+
+    So one of the `refusals` stands only if the next search repeats it, or it finds `uri` vacant.
+    """
+    last = None
+    for _ in range(_MOST_SEARCHES):
+        try:
+            return search()
+        except refusals as error:
+            if str(error) == last or (isinstance(error, NotFoundError) and error.uri == uri):
+                raise
+            last = str(error)
+    raise AbortedError("its checkpoints keep changing while they are looked for; try again", uri)
 
 
 def require_direct(asked: str, found: Location) -> None:
@@ -77,7 +101,8 @@ class _Search(NamedTuple):
             if found := format.find(uri, self.files):
                 return Location(format, found)
         claimed = registry.claim(name)
-        is_part = not name or name in pointers.NAMES or (claimed and claimed[1].role != Role.HEAD)
+        is_member = claimed and (claimed[0] is registry.DEFAULT or claimed[1].role != Role.HEAD)
+        is_part = not name or name in pointers.NAMES or is_member
         return self._file(uri) if not is_part and self.files.is_file(uri) else None
 
     def _by_listing(self, uri: str) -> Location | None:
@@ -91,8 +116,9 @@ class _Search(NamedTuple):
         linked = {uris.beside(name, entry.name) for entry in listing if entry.is_link}
         for format, members in found.items():
             if members.head:
-                if not self.files.is_file(members.head) and members.head in linked:
+                if members.head in linked and not self.files.is_file(members.head):
                     raise DataLossError("this link leads nowhere; mend or remove it", members.head)
+                self.files.size(members.head)  # Pins it, so that its removal is told from damage.
                 if format.head_end == "":
                     return self._file(name)
                 return Location(format, format.opened_as(name, members))

@@ -100,17 +100,17 @@ def require_vacant(
         )
 
 
-def _require_no_obstacle(missing: str, may_be_file: bool = False) -> None:
+def _require_no_obstacle(missing: str) -> None:
     """A link to a disk that is not mounted hides a run, and nothing can be put inside a file."""
     if (path := uris.system_path(missing)) is None:
         return
-    path = os.path.abspath(path)
+    asked = path = os.path.abspath(path)
     while not os.path.lexists(path) and path != os.path.dirname(path):
         path = os.path.dirname(path)
-    if not os.path.exists(path):
-        message = f"{path} is a link to {os.readlink(path)}, which is missing; mend or remove it"
-        raise FailedPreconditionError(message, missing)
-    if not (may_be_file or os.path.isdir(path)):
+    if os.path.islink(path) and not os.path.exists(path):
+        message = f"{path} is a link to {os.path.realpath(path)}, which is missing"
+        raise FailedPreconditionError(f"{message}; mend or remove it", missing)
+    if path != asked and not os.path.isdir(path) and os.path.exists(path):
         raise FailedPreconditionError(f"{path} is a file; name a folder", missing)
 
 
@@ -146,7 +146,7 @@ def _checkpoints_under(folder: str, known: Callable[[str], object]) -> Iterator[
                 ):
                     yield parent + name
                 elif entry.is_link and "." not in name and _unlikeliness(name) <= 2:
-                    _require_no_obstacle(uris.join(folder, parent + name), may_be_file=True)
+                    _require_no_obstacle(uris.join(folder, parent + name))
             elif parent.count("/") < _DEEPEST and not _NEVER_SEARCHED.fullmatch(name):
                 heapq.heappush(waiting, (_unlikeliness(name), f"{parent}{name}/"))
 

@@ -9,11 +9,10 @@ from fsio import uris
 from fsio.checkpoint.formats.common.team import Team
 from fsio.checkpoint.formats.registry import STATE_FILE
 from fsio.checkpoint.formats.vacancy import require_vacant
-from fsio.checkpoint.manager.steps import Listing, run_of
+from fsio.checkpoint.manager.steps import MOST_LISTINGS, Listing, run_of
 from fsio.checkpoint.manager.upkeep import Upkeep
 from fsio.errors import AbortedError, DataLossError, FailedPreconditionError, NotFoundError
 
-_MAX_LISTINGS = 20
 _GONE = b"gone"
 
 _log = logging.getLogger("fsio")
@@ -32,7 +31,7 @@ class Resumer:
     def newest(self) -> tuple[int, Any]:
         """Returns a step and its tree. Notes those that it passes over as damaged."""
         damage: list[str] = []
-        for _ in range(_MAX_LISTINGS):
+        for _ in range(MOST_LISTINGS):
             listing = self._team.each(self._list_run)
             for number in reversed(self._as_rank_0_sees(listing.history)):
                 tree, problems = self._attempt(listing, number)

@@ -23,6 +23,7 @@ from fsio.checkpoint.manager.stamps import STAMP, Metrics
 from fsio.checkpoint.tools.verification import verify
 from fsio.directories import remove_files
 from fsio.errors import (
+    AbortedError,
     DataLossError,
     Error,
     InvalidArgumentError,
@@ -34,6 +35,8 @@ from fsio.errors import (
 from fsio.plugin import TEMPORARY, Entry, WriteOptions
 
 DEFAULT_NAME = "ckpt"
+MOST_LISTINGS = 20
+"""How often to list a run whose listed steps turn out to have given way to newer ones."""
 
 _HEAD_END = registry.DEFAULT.head_end
 _INDEX_IS_GONE = f"its {_HEAD_END} file is missing"
@@ -137,10 +140,14 @@ class Listing:
 
 def own_steps(folder: str, name: str | None) -> list[Step]:
     """Describes the steps called `name`: by default a nameless manager's, or the state file's."""
-    listing = list_folder(folder, name)
-    if name is None and not listing.history and listing.state.name:
-        listing = list_folder(listing.folder, listing.state.name)
-    return describe(listing, listing.history)
+    for _ in range(MOST_LISTINGS):
+        listing = list_folder(folder, name)
+        if name is None and not listing.history and listing.state.name:
+            listing = list_folder(listing.folder, listing.state.name)
+        found = describe(listing, listing.history)
+        if [step.number for step in found[-1:]] == listing.history[-1:]:
+            return found
+    raise AbortedError("its steps keep vanishing; try again", folder)
 
 
 def list_folder(folder: str, name: str | None) -> Listing:

@@ -86,10 +86,13 @@ class Upkeep:
 
     def best_step(self) -> int | None:
         """Returns the run's sound step with the best value of the metric."""
-        sound = self._sound(self.relist().numbers)
-        ranks = (self._retention.rank(step.number, step.metrics) for step in sound)
-        best = min(filter(None, ranks), default=None)
-        return None if best is None else -best[1]
+        for _ in range(steps.MOST_LISTINGS):
+            sound = self._sound(numbers := self.relist().numbers)
+            if all(number in self._own for number in numbers):  # Or a better one may have come.
+                ranks = (self._retention.rank(step.number, step.metrics) for step in sound)
+                best = min(filter(None, ranks), default=None)
+                return None if best is None else -best[1]
+        raise AbortedError("its steps keep vanishing; try again", self._folder)
 
     def sound_after(self, number: int) -> int | None:
         """Returns the newest step above `number` that shows no damage."""

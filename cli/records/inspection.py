@@ -8,7 +8,7 @@ import fsio
 from fsio import uris
 from fsio.checkpoint import Policy
 from fsio.checkpoint.formats import registry
-from fsio.checkpoint.formats.locate import locate
+from fsio.checkpoint.formats.locate import confirming, locate
 from fsio.checkpoint.formats.registry import SAVED_MODEL_FILES
 from fsio.checkpoint.transfer.files import FileSet
 from fsio.cli.records import listing
@@ -65,6 +65,10 @@ class Inspector:
     progress: Progress | None = None
 
     def inspect(self, uri: str) -> Inspection:
+        """Starts again if a live run deletes the step that was chosen."""
+        return confirming(uris.expanded(uri), lambda: self._inspect(uri), (NotFoundError,))
+
+    def _inspect(self, uri: str) -> Inspection:
         found, uri = Inspection(uri), uris.expanded(uri)
         try:
             if fsio.isdir(uri):

@@ -35,30 +35,37 @@ def of(
 
     `sound` has, for some of them, the tensors that need not be read again.
     """
-    try:
-        found = checkpoints_under(asked := uris.expanded(uri))
-    except Error as error:
-        yield Verdict(uri, error=error)
-        return
-    for place, problem in found.items():
-        is_among_others = place != asked and len(found) > 1
+    gone: set[str] = set()
+
+    def judge(place: str, problem: str | None, is_among_others: bool) -> Verdict:
         if is_among_others and uris.split(place)[1] == TRAINER_OPTIONS:
-            yield Verdict(place, passed_over="the Trainer's options, which resuming does not read")
-            continue
+            return Verdict(place, passed_over="the Trainer's options, which resuming does not read")
         try:
             if problem and directories.isdir(place):  # Its files may each be sound.
-                yield _lost(place, problem)
-                continue
+                return _lost(place, problem)
             with watch() as progress:
-                report = series.verify(place, progress, sound.get(place, ()))
-            yield Verdict(place, report)
+                return Verdict(place, series.verify(place, progress, sound.get(place, ())))
         except Error as error:
             if problem and isinstance(error, NotFoundError):
-                yield _lost(place, problem)
-            elif is_among_others and _is_no_checkpoint(place, error):
-                yield Verdict(place, passed_over=error.message)
-            else:
-                yield Verdict(place, error=error)
+                return _lost(place, problem)
+            if place != asked and isinstance(error, NotFoundError):
+                gone.add(place)
+            elif not (is_among_others and _is_no_checkpoint(place, error)):
+                return Verdict(place, error=error)
+            return Verdict(place, passed_over=error.message)
+
+    while True:  # A live run may delete all the steps that were listed, and have newer ones.
+        try:
+            found = checkpoints_under(asked := uris.expanded(uri))
+            if gone.issuperset(found):
+                raise NotFoundError("this folder has no checkpoint", uri)
+        except Error as error:
+            yield Verdict(uri, error=error)
+            return
+        for place, problem in found.items():
+            yield judge(place, problem, place != asked and len(found) > 1)
+        if not gone.issuperset(found):
+            return
 
 
 def _lost(uri: str, problem: str) -> Verdict:
@@ -85,7 +92,7 @@ def marking(found: Inspection, policy: Policy, progress: Progress | None) -> lis
 
 
 def _is_no_checkpoint(uri: str, error: Error) -> bool:
-    """A live run deletes steps, and all kinds of programs write a `.bin`."""
+    """All kinds of programs write a `.bin`."""
     format = registry.by_suffix(uri)
     is_foreign = isinstance(error, InvalidArgumentError) and "pickle" not in error.message
-    return isinstance(error, NotFoundError) or bool(is_foreign and format and format.is_sample(uri))
+    return bool(is_foreign and format and format.is_sample(uri))

@@ -1,0 +1,77 @@
+"""Shows a reader every state that a writer passes through, with a jump ahead at every look."""
+
+import itertools
+import os
+import shutil
+import threading
+from unittest import mock
+
+from fsio import links, registry
+from fsio.plugins.local import LocalFileSystem
+from tests.support.crashes import CrashingFileSystem
+
+
+class Film(CrashingFileSystem):
+    """The states of a folder under `write(uri)`, as hard links, so that files keep their versions.
+
+    `screen` is the path at which they are shown.
+    """
+
+    def __init__(self, place, write):
+        self._studio, self._place, self.screen = place / "studio", place, place / "screen"
+        self._studio.mkdir()
+        super().__init__(str(self._studio), at=float("inf"))
+        self._camera, self._frames, self._last = threading.RLock(), [], None
+        self._take_frame()
+        registry.register("filmed", lambda: self)
+        write("filmed://")
+
+    def call(self, action):
+        with self._camera:
+            result = action()
+            self._take_frame()
+        return result
+
+    def _take_frame(self):
+        state = {path: path.stat().st_ino for path in self._studio.rglob("*")}
+        if state != self._last:
+            self._last, frame = state, self._place / f"frame-{len(self._frames)}"
+            self._frames.append(shutil.copytree(self._studio, frame, copy_function=os.link))
+
+    def _show(self, frame):
+        links.point(str(self.screen), str(frame))
+
+    def stills(self, read):
+        """Returns what `read()` gives in each frame."""
+        return [self._watch(read, frame, frame, 0)[0] for frame in self._frames]
+
+    def surprises(self, read):
+        """Returns what `read()` gives across a jump, but in no frame from its start to its end."""
+        found, stills = set(), self.stills(read)
+        for first, last in itertools.combinations(range(len(self._frames)), 2):
+            for jump_at in itertools.count(1):
+                outcome, looks = self._watch(read, self._frames[first], self._frames[last], jump_at)
+                if looks < jump_at:
+                    break
+                if outcome not in stills[first : last + 1]:
+                    found.add(outcome)
+        return found
+
+    def _watch(self, read, before, after, jump_at):
+        looks = itertools.count(1)
+
+        def watched(name):
+            def look(*arguments):
+                try:
+                    found = real(*arguments)
+                    return list(found) if name == "list" else found
+                finally:
+                    if next(looks) == jump_at:
+                        self._show(after)
+
+            real = getattr(LocalFileSystem, name)
+            return mock.patch.object(LocalFileSystem, name, look)
+
+        self._show(before)
+        with watched("stat"), watched("list"), watched("open"):
+            return read(), next(looks) - 1
