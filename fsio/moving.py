@@ -111,7 +111,7 @@ def _move_directory(source: str, target: str, progress: Progress | None) -> None
         store.mkdir(target)
     tree.make_folders()
     tree.copy_files(list(tree.files), lambda: WriteOptions(create_only=True, durable=True))
-    if _files(source, directories.descendants(source)) != tree.files:
+    if tree.has_changed():
         raise _changed(source, target)
     directories.remove_listed(source, tree.entries)
 
@@ -145,6 +145,11 @@ class TreeCopy:
             while (name := name.rpartition("/")[0]) not in self.folders:
                 self.folders.add(name)
         self.meter = Meter(progress, sum(file.size for file in self.files.values()))
+
+    def has_changed(self, matters: Callable[[str], object] = lambda name: True) -> bool:
+        """Whether any file that `matters` has come, gone or been replaced since the listing."""
+        now = [entry for entry in directories.descendants(self._source) if matters(entry.name)]
+        return _files(self._source, now) != {n: f for n, f in self.files.items() if matters(n)}
 
     def make_folders(self) -> None:
         """Creates the target and the folders in it."""

@@ -23,6 +23,7 @@ from fsio.plugin import TEMPORARY, Entry
 
 _DEEPEST = 3  # Lightning's is `lightning_logs/version_0/checkpoints`.
 _MOST_LISTINGS = 48
+_UNLIKELY = 3  # The rank of a folder whose name says nothing.
 
 _WORD = "model|weight|param|ckpt|checkpoint|snapshot|state|step|epoch|iter|last|latest|best"
 _CHECKPOINT_FILE = re.compile(
@@ -121,39 +122,46 @@ def may_be_data(name: str) -> bool:
 
 def _checkpoints_under(folder: str, known: Callable[[str], object]) -> Iterator[str]:
     """Yields paths that give a checkpoint away by their names, from the likeliest folders."""
-    waiting = [(0, "")]
+    waiting, seen = [(0, "")], set[str]()
     for _ in range(_MOST_LISTINGS):
         if not waiting:
             return
         _, parent = heapq.heappop(waiting)
         entries = [e for e in _entries(folder, parent) if parent or not known(e.name)]
+        above, slash, own_name = parent[:-1].rpartition("/")
+        is_pruned = not entries and (own_name.isdigit() or _STEP_FOLDER.fullmatch(own_name + "/"))
+        if is_pruned and (again := (_UNLIKELY, above + slash)) not in waiting:
+            heapq.heappush(waiting, again)  # A newer step may have taken its place.
         is_step = _STEP_FOLDER.fullmatch(parent) and not all(
             _LOG.fullmatch(e.name) for e in entries
         )
         if is_step or (parent and registry.of_folder(entries)):
             yield parent
-        unfinished = {registry.owner_of(e.name) for e in entries if _is_staged(e)}
-        for entry in entries:
-            name = entry.name
-            if not entry.is_dir:
-                is_data = (claimed := registry.claim(name)) and claimed[1].role is Role.DATA
-                is_leftover = _is_staged(entry) or (
-                    is_data and registry.owner_of(name) in unfinished
-                )
-                is_known = claimed and not may_be_data(name)
-                if (is_known or _CHECKPOINT_FILE.fullmatch(name)) and not (
-                    is_leftover or name[:2] == "._"
-                ):
-                    yield parent + name
-                elif entry.is_link and "." not in name and _unlikeliness(name) <= 2:
-                    _require_no_obstacle(uris.join(folder, parent + name))
-            elif parent.count("/") < _DEEPEST and not _NEVER_SEARCHED.fullmatch(name):
-                heapq.heappush(waiting, (_unlikeliness(name), f"{parent}{name}/"))
+        yield from (parent + name for name in _telling_files(uris.join(folder, parent), entries))
+        for name in (e.name for e in entries if e.is_dir and not _NEVER_SEARCHED.fullmatch(e.name)):
+            if parent.count("/") < _DEEPEST and (inside := f"{parent}{name}/") not in seen:
+                seen.add(inside)
+                heapq.heappush(waiting, (_unlikeliness(name), inside))
+
+
+def _telling_files(folder: str, entries: list[Entry]) -> Iterator[str]:
+    """Yields the names that only a checkpoint's files have, without what unfinished saves left."""
+    unfinished = {registry.owner_of(e.name) for e in entries if _is_staged(e)}
+    for entry in (entry for entry in entries if not entry.is_dir):
+        name = entry.name
+        is_data = (claimed := registry.claim(name)) and claimed[1].role is Role.DATA
+        is_leftover = _is_staged(entry) or (is_data and registry.owner_of(name) in unfinished)
+        is_known = claimed and not may_be_data(name)
+        if (is_known or _CHECKPOINT_FILE.fullmatch(name)) and not (is_leftover or name[:2] == "._"):
+            yield name
+        elif entry.is_link and "." not in name and _unlikeliness(name) < _UNLIKELY:
+            _require_no_obstacle(uris.join(folder, name))
 
 
 def _unlikeliness(folder_name: str) -> int:
-    signs = (_STEP_FOLDER.fullmatch(folder_name + "/"), _LIKELY_FOLDER.search(folder_name))
-    return next((rank for rank, sign in enumerate((*signs, folder_name.isdigit())) if sign), 3)
+    is_step = _STEP_FOLDER.fullmatch(folder_name + "/")
+    signs = (is_step, _LIKELY_FOLDER.search(folder_name), folder_name.isdigit())
+    return next((rank for rank, sign in enumerate(signs) if sign), _UNLIKELY)
 
 
 def _is_staged(entry: Entry) -> bool:
@@ -166,6 +174,6 @@ def _entries(folder: str, inside: str) -> list[Entry]:
     except (NotFoundError, NotDirectoryError, UnimplementedError):
         return []
     except PermissionDeniedError:
-        if inside and _unlikeliness(inside.split("/")[-2]) > 2:  # Such as `lost+found`.
+        if inside and _unlikeliness(inside.split("/")[-2]) == _UNLIKELY:  # Such as `lost+found`.
             return []
         raise

@@ -8,13 +8,14 @@ from typing import Any
 
 from fsio import uris
 from fsio.checkpoint.access.reader import Reader, restarting
+from fsio.checkpoint.formats.locate import confirming
 from fsio.checkpoint.manager.listing import list_steps
 from fsio.checkpoint.manager.stamps import STAMP, whole_number
 from fsio.checkpoint.schema.names import Filter, Select
 from fsio.checkpoint.schema.policy import DEFAULT, Policy
 from fsio.checkpoint.tools.means import Means
 from fsio.checkpoint.tools.rewriting import Conversion, Recipe, check_files, rewrite
-from fsio.errors import DataLossError, InvalidArgumentError
+from fsio.errors import DataLossError, InvalidArgumentError, NotFoundError
 from fsio.progress import Progress
 from fsio.uris import UriLike
 
@@ -48,10 +49,10 @@ def average(
     given = sources if isinstance(sources, Iterable) and not isinstance(sources, str) else [sources]
     places, uri = list(map(uris.expanded, given)), uris.expanded(target)
     if last is not None:
-        places = _last_steps(places, whole_number("last", last, 1))
+        last = whole_number("last", last, 1)
     elif len(places) == 1 and list_steps(places[0]):
         raise InvalidArgumentError("this is a run; say how many steps with last=", places[0])
-    shares = _checked(weights, len(places))
+    shares = _checked(weights, last or len(places))
     wanted = Filter(select, exclude)
     recipe = Recipe(wanted, [], None, metadata, format, max_shard_size, overwrite, dry_run=False)
 
@@ -59,7 +60,7 @@ def average(
         with contextlib.ExitStack() as stack:
             readers = [
                 stack.enter_context(Reader(place, policy or DEFAULT, will_read=True))
-                for place in places
+                for place in (_last_steps(places, last) if last else places)
             ]
             for reader in readers:
                 check_files(reader, uri)
@@ -68,7 +69,7 @@ def average(
                 means = Means(readers, shares, wanted, is_run=last is not None)
                 return rewrite(readers[-1], uri, recipe, progress, means.sources)
 
-    return restarting(attempt)
+    return confirming(uri, lambda: restarting(attempt), (NotFoundError,))
 
 
 def _last_steps(places: list[str], count: int) -> list[str]:

@@ -17,7 +17,7 @@ from fsio.checkpoint.formats.common.members import file_names, starting_with
 from fsio.checkpoint.formats.common.step_records import StepRecord, numbers_in, read_state
 from fsio.checkpoint.formats.locate import TRAINER_STATE, checkpoints_among, has_lost_weights
 from fsio.checkpoint.manager.stamps import Metrics
-from fsio.checkpoint.manager.steps import Step
+from fsio.checkpoint.manager.steps import Step, relisting
 from fsio.errors import (
     DataLossError,
     FailedPreconditionError,
@@ -58,12 +58,17 @@ class _Candidate(NamedTuple):
 
 def list_steps(folder: str) -> list[Step]:
     """Describes the steps, oldest first, reading only metadata."""
-    listing = _entries(folder)
+    return relisting(folder, lambda: _look(folder))
+
+
+def _look(folder: str) -> tuple[list[Step], set[str]]:
+    listing, gone = _entries(folder), set[str]()
     if registry.of_folder(listing):
-        return []
-    return _describe_all([*_numbered(folder, listing)], _numbered_step) or _describe_all(
-        [*_lightning(folder, listing, _LIGHTNING_WAY, 0)], _lightning_step
+        return [], gone
+    found = _describe_all([*_numbered(folder, listing)], _numbered_step, gone) or _describe_all(
+        [*_lightning(folder, listing, _LIGHTNING_WAY, 0)], _lightning_step, gone
     )
+    return found, gone
 
 
 def checkpoint_folders(folder: str, listing: list[Entry]) -> list[str]:
@@ -108,15 +113,19 @@ def _lightning(
 
 
 def _describe_all(
-    candidates: list[_Candidate], describe: Callable[[_Candidate], Step | None]
+    candidates: list[_Candidate], describe: Callable[[_Candidate], Step | None], gone: set[str]
 ) -> list[Step]:
     """A number is listed once for each version: `last.ckpt` is usually a copy of another step."""
     found: dict[_Candidate, Step] = {}
 
     def read(candidate: _Candidate) -> None:
-        with contextlib.suppress(NotFoundError):  # The run has deleted it meanwhile.
+        try:
             if step := describe(candidate):
                 found[candidate] = step
+            elif candidate.is_dir and not _entries(candidate.uri):
+                gone.add(candidate.uri)
+        except NotFoundError:  # The run has deleted it meanwhile.
+            gone.add(candidate.uri)
 
     if candidates:
         parallel.for_each(read, candidates, store.tuning(candidates[0].uri).concurrency)

@@ -8,7 +8,7 @@ from fsio import directories, parallel, store, uris
 from fsio.checkpoint.access.loading import open
 from fsio.checkpoint.formats import pointers, registry
 from fsio.checkpoint.formats.common.members import file_names
-from fsio.checkpoint.formats.locate import checkpoints_among
+from fsio.checkpoint.formats.locate import checkpoints_among, confirming
 from fsio.checkpoint.formats.registry import SAVED_MODEL_FILES
 from fsio.checkpoint.manager import foreign_runs
 from fsio.checkpoint.manager.steps import Step, own_steps
@@ -69,7 +69,9 @@ def describe_folder(directory: UriLike) -> list[Described]:
             with open(uri) as reader:
                 time = store.stat(reader.table.files[0]).mtime_ns / 1e9
                 found[uri] = Described(uri, None, time or None, sum(reader.files.values()))
-        except (DataLossError, InvalidArgumentError, NotFoundError, UnimplementedError) as error:
+        except NotFoundError:  # A live run has deleted it.
+            listed.pop(uri, None)
+        except (DataLossError, InvalidArgumentError, UnimplementedError) as error:
             found[uri] = Described(uri, problem=str(error))
 
     inner = foreign_runs.checkpoint_folders(folder, listing)
@@ -83,7 +85,7 @@ def describe_folder(directory: UriLike) -> list[Described]:
     if latest is None or found[latest].problem:
         latest = next((step.uri for step in reversed(steps) if not step.problem), latest)
     runs_first = [*(step.uri for step in steps), *others]
-    return [found[uri]._replace(latest=uri == latest) for uri in runs_first]
+    return [found[uri]._replace(latest=uri == latest) for uri in runs_first if uri in found]
 
 
 def checkpoints_under(uri: str) -> dict[str, str | None]:
@@ -91,7 +93,8 @@ def checkpoints_under(uri: str) -> dict[str, str | None]:
 
     Anything else is one checkpoint.
     """
-    return (directories.isdir(uri) and _under(uri)) or {uri: None}
+    found = directories.isdir(uri) and confirming(uri, lambda: _under(uri), (NotFoundError,))
+    return found or {uri: None}
 
 
 def _under(folder: str) -> dict[str, str | None]:

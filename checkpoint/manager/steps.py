@@ -8,7 +8,7 @@ import contextlib
 import itertools
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence, Set
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -140,24 +140,48 @@ class Listing:
 
 def own_steps(folder: str, name: str | None) -> list[Step]:
     """Describes the steps called `name`: by default a nameless manager's, or the state file's."""
-    for _ in range(MOST_LISTINGS):
+
+    def look() -> tuple[list[Step], set[int]]:
         listing = list_folder(folder, name)
         if name is None and not listing.history and listing.state.name:
             listing = list_folder(listing.folder, listing.state.name)
         found = describe(listing, listing.history)
-        if [step.number for step in found[-1:]] == listing.history[-1:]:
+        return found, set(listing.history).difference(step.number for step in found)
+
+    return relisting(folder, look)
+
+
+def relisting(folder: str, look: Callable[[], tuple[list[Step], Set[object]]]) -> list[Step]:
+    """Repeats a look at a run while it finds that steps have gone, as newer ones take their place.
+
+    `look` gives the steps that it described, and what it listed but did not find.
+    """
+    missed: Set[object] = set()
+    for _ in range(MOST_LISTINGS):
+        found, gone = look()
+        if gone <= missed:
             return found
-    raise AbortedError("its steps keep vanishing; try again", folder)
+        missed = gone
+    if not found:
+        raise AbortedError("its steps keep vanishing; try again", folder)
+    return found
 
 
 def list_folder(folder: str, name: str | None) -> Listing:
     """Finds the steps called `name`: by default `ckpt`, or what TensorFlow called them here."""
     state = state_file.judge(folder)  # First, so that it names nothing newer than the listing.
-    if name is None and state.is_inherited and state.name not in (None, DEFAULT_NAME):
-        inherited = _list_named(folder, str(state.name), state)
-        default = _list_named(folder, DEFAULT_NAME, state)
-        return default if default.numbers else inherited
-    return _list_named(folder, name or DEFAULT_NAME, state)
+    listing = _list_named(folder, name or DEFAULT_NAME, state)
+    is_renamed = name is None and state.is_inherited and state.name not in (None, DEFAULT_NAME)
+    if is_renamed and not listing.numbers:
+        listing = _list_named(folder, str(state.name), state)
+    if _is_ahead(listing) and state_file.judge(folder).version != state.version:
+        return list_folder(folder, name)  # The run has gone back meanwhile.
+    return listing
+
+
+def _is_ahead(listing: Listing) -> bool:
+    """Whether the state file lists a step of which there is no trace."""
+    return any(number not in listing.files for number in listing.lost)
 
 
 def _list_named(folder: str, name: str, state: StateFile) -> Listing:
@@ -369,5 +393,4 @@ def move(listing: Listing, numbers: Collection[int], folder: str) -> None:
     for link, target in links.among(listing.folder).items():  # Or they would show a later step.
         if _step_named(listing, target) in numbers and _step_named(listing, link) not in numbers:
             links.point(uris.join(listing.folder, link), f"{uris.split(folder)[1]}/{target}")
-    remove_files(indexes)
-    remove_files(others)
+    delete(listing, numbers)

@@ -86,13 +86,15 @@ class Upkeep:
 
     def best_step(self) -> int | None:
         """Returns the run's sound step with the best value of the metric."""
-        for _ in range(steps.MOST_LISTINGS):
-            sound = self._sound(numbers := self.relist().numbers)
-            if all(number in self._own for number in numbers):  # Or a better one may have come.
-                ranks = (self._retention.rank(step.number, step.metrics) for step in sound)
-                best = min(filter(None, ranks), default=None)
-                return None if best is None else -best[1]
-        raise AbortedError("its steps keep vanishing; try again", self._folder)
+
+        def look() -> tuple[list[Step], set[int]]:
+            numbers = self.relist().numbers
+            return self._sound(numbers), set(numbers).difference(self._own)
+
+        sound = steps.relisting(self._folder, look)
+        ranks = (self._retention.rank(step.number, step.metrics) for step in sound)
+        best = min(filter(None, ranks), default=None)
+        return None if best is None else -best[1]
 
     def sound_after(self, number: int) -> int | None:
         """Returns the newest step above `number` that shows no damage."""

@@ -8,7 +8,7 @@ from fsio.checkpoint.access.reader import Reader, with_reader
 from fsio.checkpoint.formats import pointers, registry
 from fsio.checkpoint.formats.common.destination import already_exists
 from fsio.checkpoint.formats.common.format import FolderFormat, Original, cannot_swap, suffix_of
-from fsio.checkpoint.formats.common.members import Members, file_names
+from fsio.checkpoint.formats.common.members import Members, Role, file_names
 from fsio.checkpoint.formats.locate import checkpoints_among, require_direct
 from fsio.checkpoint.schema.policy import DEFAULT
 from fsio.checkpoint.tools import removal
@@ -147,6 +147,9 @@ def copy_folder(
     """Copies all that `source` holds into `target`, which may exist. Nothing else there changes.
 
     No checkpoint shows before its data does, and one that replaces another does so as a whole.
+
+    Raises:
+        AbortedError: A save got in, so that what names files may name some that were not copied.
     """
     source, target = store.pinned(uris.strip_slashes(source)), uris.strip_slashes(target)
     tree = moving.TreeCopy(source, target, progress)
@@ -174,8 +177,12 @@ def copy_folder(
         share = tree.meter.share(sum(left.pop(file, 0) for file in files))
         (copy_file if files == [name] else copy)(old, new, overwrite, progress=share)
     options = functools.partial(WriteOptions, create_only=not overwrite, replace_link=True)
-    for stage in range(3):
-        tree.copy_files([name for name in left if _stage(name) == stage], options)
+    stages = [[name for name in left if _stage(name) == stage] for stage in range(3)]
+    for names in filter(None, stages):
+        tree.copy_files(names, options)
+        if any(stages[1:]) and tree.has_changed(_is_one_of_several):
+            message = "a checkpoint here changed while being copied; copy one by its own path"
+            raise AbortedError(f"{message}, or the folder when nothing saves to it", source)
 
 
 def _require_no_later_step(tree: list[Entry], source: str, old: list[Entry], target: str) -> None:
@@ -216,6 +223,12 @@ def _stage(path: str) -> int:
     if uris.split(path)[1] in pointers.NAMES:
         return 2
     return any(f"/{path}".endswith(f.head_end) for f in registry.FORMATS if f.head_end)
+
+
+def _is_one_of_several(path: str) -> bool:
+    """Whether a file is right only together with others. One that stands alone is copied whole."""
+    claimed = registry.claim(uris.split(path)[1])
+    return bool(_stage(path) or (claimed and claimed[1].role is Role.DATA))
 
 
 def is_prefix(uri: str) -> bool:

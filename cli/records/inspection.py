@@ -1,12 +1,14 @@
 """What is at a path: a checkpoint, a graph, a folder of checkpoints, or several of those."""
 
 import contextlib
+import functools
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import fsio
 from fsio import uris
 from fsio.checkpoint import Policy
+from fsio.checkpoint.access.reader import restarting
 from fsio.checkpoint.formats import registry
 from fsio.checkpoint.formats.locate import confirming, locate
 from fsio.checkpoint.formats.registry import SAVED_MODEL_FILES
@@ -66,7 +68,8 @@ class Inspector:
 
     def inspect(self, uri: str) -> Inspection:
         """Starts again if a live run deletes the step that was chosen."""
-        return confirming(uris.expanded(uri), lambda: self._inspect(uri), (NotFoundError,))
+        attempt = functools.partial(restarting, lambda: self._inspect(uri))
+        return confirming(uris.expanded(uri), attempt, (NotFoundError,))
 
     def _inspect(self, uri: str) -> Inspection:
         found, uri = Inspection(uri), uris.expanded(uri)

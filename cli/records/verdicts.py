@@ -36,6 +36,7 @@ def of(
     `sound` has, for some of them, the tensors that need not be read again.
     """
     gone: set[str] = set()
+    judged: set[str] = set()
 
     def judge(place: str, problem: str | None, is_among_others: bool) -> Verdict:
         if is_among_others and uris.split(place)[1] == TRAINER_OPTIONS:
@@ -54,7 +55,7 @@ def of(
                 return Verdict(place, error=error)
             return Verdict(place, passed_over=error.message)
 
-    while True:  # A live run may delete all the steps that were listed, and have newer ones.
+    while True:  # A live run may delete steps that were listed. Then a newer one must be judged.
         try:
             found = checkpoints_under(asked := uris.expanded(uri))
             if gone.issuperset(found):
@@ -62,10 +63,12 @@ def of(
         except Error as error:
             yield Verdict(uri, error=error)
             return
-        for place, problem in found.items():
-            yield judge(place, problem, place != asked and len(found) > 1)
-        if not gone.issuperset(found):
+        new = [place for place in found if place not in judged]
+        for place in new:
+            yield judge(place, found[place], place != asked and len(found) > 1)
+        if gone.isdisjoint(new) or (judged and not gone.issuperset(new)):
             return
+        judged.update(new)
 
 
 def _lost(uri: str, problem: str) -> Verdict:

@@ -3,7 +3,7 @@
 import dataclasses
 import fnmatch
 import itertools
-import time
+import threading
 import urllib.parse
 
 import pytest
@@ -144,10 +144,16 @@ class DoesNotPinVersions(MemoryFileSystem):
 
 @caught_in("threads")
 class ChecksThenWrites(MemoryFileSystem):
+    def __init__(self):
+        super().__init__()
+        self._rivals = {}
+
     def put(self, path, data, options):
         self.upload(path, options).abort()
-        if options.create_only:
-            time.sleep(0.02)
+        if options.create_only and threading.current_thread() is not threading.main_thread():
+            if (rival := self._rivals.setdefault(path, own := threading.Event())) is not own:
+                rival.set()
+            rival.wait(1)
         super().put(path, data, WriteOptions())
 
 

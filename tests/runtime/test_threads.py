@@ -116,7 +116,7 @@ def test_a_helper_that_left_when_idle_is_replaced(monkeypatch):
     monkeypatch.setattr(threads, "_IDLE_SECONDS", 0.2)
     names = []
     with team_of_two():
-        on_both(list, list)
+        threads.spread(repr, 2, MUCH)
         threads._team.get()._helpers[0].result(60)
         monkeypatch.setattr(threads, "_IDLE_SECONDS", 60)
         on_both(list, lambda: names.append(threading.current_thread().name))

@@ -14,12 +14,13 @@ from tests.support.crashes import CrashingFileSystem
 class Film(CrashingFileSystem):
     """The states of a folder under `write(uri)`, as hard links, so that files keep their versions.
 
-    `screen` is the path at which they are shown.
+    `prepare(uri)` makes the first state. `screen` is the path at which they are shown.
     """
 
-    def __init__(self, place, write):
+    def __init__(self, place, write, prepare=lambda uri: None):
         self._studio, self._place, self.screen = place / "studio", place, place / "screen"
         self._studio.mkdir()
+        prepare(f"{self._studio}/")
         super().__init__(str(self._studio), at=float("inf"))
         self._camera, self._frames, self._last = threading.RLock(), [], None
         self._take_frame()

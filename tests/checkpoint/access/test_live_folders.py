@@ -1,9 +1,13 @@
 """Whatever a writer does between two looks, a reader gives an answer that was true at some time."""
 
+import math
+import tempfile
+
 import pytest
 
 import fsio
 from fsio import checkpoint
+from fsio.checkpoint.tools.copying import copy_folder
 from fsio.cli import main
 from tests.support.films import Film
 
@@ -48,30 +52,127 @@ def test_a_checkpoint_that_comes_changes_and_goes(tmp_path, name, options, head)
         assert not film.surprises(read), spelling
 
 
-def manager(run):
-    return checkpoint.Manager(run, keep_last=1, keep_best=1, maximize="score")
+def manager(run, keep_last=1):
+    return checkpoint.Manager(run, keep_last=keep_last, keep_best=1, maximize="score")
+
+
+def train(root, numbers=(1, 2), keep_last=1, tree=pair):
+    with manager(f"{root}run", keep_last) as writer:
+        for number in numbers:
+            writer.save(number, tree(number), metrics={"score": number})
+
+
+def newest(run):
+    return max((step.number for step in checkpoint.list_steps(run)), default=0)
+
+
+def command(*words):
+    return lambda run: main([*words, str(run)])
 
 
 READERS = {
     "load": (value, {None, 1, 2}),
     "restore": (lambda run: manager(run).restore()[0], {None, 1, 2}),
     "best": (lambda run: manager(run).best_step(), {None, 1, 2}),
-    "list": (lambda run: max((s.number for s in checkpoint.list_steps(run)), default=0), {0, 1, 2}),
+    "list": (newest, {0, 1, 2}),
     "verify": (lambda run: checkpoint.verify(run).ok, {None, True}),
-    "fsio verify": (lambda run: main(["verify", str(run)]), {2, 0}),
-    "fsio inspect": (lambda run: main(["inspect", str(run)]), {2, 0}),
+    "command": (command("verify"), {2, 0}),
+    "stats": (command("inspect", "--stats"), {2, 0}),
 }
 
 
 @pytest.mark.parametrize(("reader", "answers"), READERS.values(), ids=READERS)
-@pytest.mark.deep("verify", "fsio verify", "fsio inspect")
+@pytest.mark.deep("verify", "command", "stats")
 def test_a_run_that_keeps_one_step(tmp_path, reader, answers):
-    def train(root):
-        with manager(f"{root}run") as writer:
-            for number in 1, 2:
-                writer.save(number, pair(number), metrics={"score": number})
-
     film = Film(tmp_path, train)
     read = or_none(reader, film.screen / "run")
     assert set(film.stills(read)) == answers
     assert not film.surprises(read)
+
+
+@pytest.mark.deep
+def test_the_last_steps_of_a_run_are_averaged(tmp_path, memory_uri):
+    def mean(run):
+        checkpoint.average(run, f"{memory_uri}/mean.npz", last=2, overwrite=True)
+        return value(f"{memory_uri}/mean.npz")
+
+    def train_on(root, numbers):
+        train(root, numbers, keep_last=2, tree=lambda number: pair(float(number)))
+
+    film = Film(tmp_path, lambda root: train_on(root, [3]), lambda root: train_on(root, [1, 2]))
+    read = or_none(mean, film.screen / "run")
+    assert set(film.stills(read)) == {1.5, 2.5}
+    assert not film.surprises(read)
+
+
+@pytest.mark.deep
+def test_a_sound_neighbour_does_not_stand_in_for_the_live_step(tmp_path):
+    def start(root):
+        checkpoint.save(f"{root}run/first.npz", pair(0))
+        train(root, [1], tree=lambda _: pair(math.nan))
+
+    film = Film(tmp_path, lambda root: train(root, [2], tree=lambda _: pair(math.nan)), start)
+    read = or_none(command("verify"), film.screen / "run")
+    assert set(film.stills(read)) == {1}
+    assert not film.surprises(read)
+
+
+@pytest.mark.parametrize(
+    "reader",
+    [command("verify"), lambda run: any(step.problem for step in checkpoint.list_steps(run))],
+    ids=["command", "list"],
+)
+@pytest.mark.deep("command")
+def test_going_back_is_no_damage(tmp_path, reader):
+    def go_back(root):
+        with manager(f"{root}run", 3) as writer:
+            writer.restore(step=1)
+            writer.save(2, pair(2), metrics={"score": 2})
+
+    film = Film(tmp_path, go_back, lambda root: train(root, [1, 5], keep_last=3))
+    read = or_none(reader, film.screen / "run")
+    assert set(film.stills(read)) == {0}
+    assert not film.surprises(read)
+
+
+@pytest.mark.parametrize(
+    ("step", "inside"), [("checkpoint-{}", "/model.safetensors"), ("epoch=0-step={}.ckpt", "")]
+)
+def test_another_tools_run_that_keeps_one_step(tmp_path, step, inside):
+    def save(root, number):
+        uri = f"{root}run/{step.format(number)}{inside}"
+        checkpoint.save(uri, pair(number), format=None if inside else "torch")
+
+    def rotate(root):
+        save(root, 2)
+        (fsio.rmtree if inside else fsio.remove)(f"{root}run/{step.format(1)}")
+
+    def resume(run):
+        with pytest.raises(fsio.FailedPreconditionError):
+            manager(run).restore()
+
+    film = Film(tmp_path, rotate, lambda root: save(root, 1))
+    for reader, answers in (newest, {1, 2}), (resume, {None}), (command("verify"), {0}):
+        read = or_none(reader, film.screen / "run")
+        assert set(film.stills(read)) == answers
+        assert not film.surprises(read)
+
+
+@pytest.mark.parametrize("way", ["overwrite", "step"])
+def test_a_copy_of_a_folder_that_succeeds_loads(tmp_path, way):
+    def save(root, number):
+        if way == "step":
+            train(root, [number], keep_last=2)
+        else:
+            checkpoint.save(f"{root}run/m", pair(number), overwrite=True)
+
+    def copy_is_sound():
+        try:
+            copy_folder(str(film.screen / "run"), copy := tempfile.mkdtemp(dir=tmp_path))
+        except (fsio.AbortedError, fsio.NotFoundError):
+            return "failed"
+        return value(copy) in (1, 2)
+
+    film = Film(tmp_path, lambda root: save(root, 2), lambda root: save(root, 1))
+    assert set(film.stills(copy_is_sound)) == {True}
+    assert film.surprises(copy_is_sound) == {"failed"}
