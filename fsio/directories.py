@@ -112,15 +112,19 @@ def walk(
         pending += [inside(directory, name) for name in reversed(folders) if name not in links]
 
 
-def descendants(uri: str) -> list[Entry]:
-    """Lists everything under a directory, with names such as `a/b`. Links are not entered."""
+def descendants(uri: str, missing_ok: bool = False) -> list[Entry]:
+    """Lists everything under a directory, with names such as `a/b`. Links are not entered.
+
+    With `missing_ok`, a subfolder that goes meanwhile counts as empty.
+    """
     found = store.flat_entries(uri)
     if found is None:
         found = store.entries(uri)
         for parent in found:  # The list grows as directories are read.
             if parent.is_dir and not parent.is_link:
-                below = store.entries(inside(uri, parent.name))
-                found.extend(e._replace(name=f"{parent.name}/{e.name}") for e in below)
+                with contextlib.suppress(*[NotFoundError] * missing_ok):
+                    below = store.entries(inside(uri, parent.name))
+                    found.extend(e._replace(name=f"{parent.name}/{e.name}") for e in below)
     return found
 
 

@@ -148,8 +148,9 @@ class TreeCopy:
 
     def has_changed(self, matters: Callable[[str], object] = lambda name: True) -> bool:
         """Whether any file that `matters` has come, gone or been replaced since the listing."""
-        now = [entry for entry in directories.descendants(self._source) if matters(entry.name)]
-        return _files(self._source, now) != {n: f for n, f in self.files.items() if matters(n)}
+        listed = directories.descendants(self._source, missing_ok=True)
+        now = _files(self._source, [entry for entry in listed if matters(entry.name)])
+        return now != {name: file for name, file in self.files.items() if matters(name)}
 
     def make_folders(self) -> None:
         """Creates the target and the folders in it."""

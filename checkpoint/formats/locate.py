@@ -4,19 +4,17 @@ import contextlib
 import re
 from collections import defaultdict
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from fsio import links, store, uris
 from fsio.checkpoint.formats import pointers, registry
 from fsio.checkpoint.formats.common.format import Format, Location, suffix_of
 from fsio.checkpoint.formats.common.members import Members, Role, file_names
+from fsio.checkpoint.formats.second_looks import REFUSALS, confirming
 from fsio.checkpoint.schema.names import listed
 from fsio.checkpoint.transfer.files import FileSet
 from fsio.errors import (
-    AbortedError,
     DataLossError,
-    Error,
-    FailedPreconditionError,
     InvalidArgumentError,
     NotFoundError,
     PermissionDeniedError,
@@ -24,13 +22,9 @@ from fsio.errors import (
 )
 from fsio.plugin import TEMPORARY, Entry
 
-T = TypeVar("T")
-
 TRAINER_STATE = "trainer_state.json"
 
 _MOST_FILES_TRIED = 16
-_MOST_SEARCHES = 20
-_REFUSALS = (DataLossError, FailedPreconditionError, InvalidArgumentError, NotFoundError)
 _MODEL_FOLDER_SIGNS = {"config.json", "adapter_config.json", TRAINER_STATE}
 _BESIDE_THE_WEIGHTS = re.compile(
     r"(optimizer|scheduler|scaler|rng_state(_[0-9]+)?|training_args)\b.*"
@@ -43,23 +37,7 @@ ByName = dict[str, tuple[Format, Members]]
 def locate(uri: str, files: FileSet, recognise: Recognise = registry.recognise) -> Location:
     """Resolves a checkpoint's name, any of its files, a state file or a folder."""
     uri = store.pinned(uri)
-    return confirming(uri, lambda: _Search(files, recognise).anything(uri), _REFUSALS)
-
-
-def confirming(uri: str, search: Callable[[], T], refusals: tuple[type[Error], ...]) -> T:
-    """Runs a search of several looks, between which a writer can make a sound folder seem wrong.
-
-    So one of the `refusals` stands only if the next search repeats it, or it finds `uri` vacant.
-    """
-    last = None
-    for _ in range(_MOST_SEARCHES):
-        try:
-            return search()
-        except refusals as error:
-            if str(error) == last or (isinstance(error, NotFoundError) and error.uri == uri):
-                raise
-            last = str(error)
-    raise AbortedError("its checkpoints keep changing while they are looked for; try again", uri)
+    return confirming(uri, lambda: _Search(files, recognise).anything(uri), REFUSALS)
 
 
 def require_direct(asked: str, found: Location) -> None:

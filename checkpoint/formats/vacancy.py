@@ -22,7 +22,7 @@ from fsio.errors import (
 from fsio.plugin import TEMPORARY, Entry
 
 _DEEPEST = 3  # Lightning's is `lightning_logs/version_0/checkpoints`.
-_MOST_LISTINGS = 48
+_MOST_FOLDERS = 48
 _UNLIKELY = 3  # The rank of a folder whose name says nothing.
 
 _WORD = "model|weight|param|ckpt|checkpoint|snapshot|state|step|epoch|iter|last|latest|best"
@@ -122,11 +122,10 @@ def may_be_data(name: str) -> bool:
 
 def _checkpoints_under(folder: str, known: Callable[[str], object]) -> Iterator[str]:
     """Yields paths that give a checkpoint away by their names, from the likeliest folders."""
-    waiting, seen = [(0, "")], set[str]()
-    for _ in range(_MOST_LISTINGS):
-        if not waiting:
-            return
+    waiting, seen, listed = [(0, "")], set[str](), set[str]()
+    while waiting and len(listed) < _MOST_FOLDERS:
         _, parent = heapq.heappop(waiting)
+        listed.add(parent)
         entries = [e for e in _entries(folder, parent) if parent or not known(e.name)]
         above, slash, own_name = parent[:-1].rpartition("/")
         is_pruned = not entries and (own_name.isdigit() or _STEP_FOLDER.fullmatch(own_name + "/"))

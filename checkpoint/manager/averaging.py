@@ -8,7 +8,7 @@ from typing import Any
 
 from fsio import uris
 from fsio.checkpoint.access.reader import Reader, restarting
-from fsio.checkpoint.formats.locate import confirming
+from fsio.checkpoint.formats.second_looks import REFUSALS, confirming
 from fsio.checkpoint.manager.listing import list_steps
 from fsio.checkpoint.manager.stamps import STAMP, whole_number
 from fsio.checkpoint.schema.names import Filter, Select
@@ -52,16 +52,18 @@ def average(
         last = whole_number("last", last, 1)
     elif len(places) == 1 and list_steps(places[0]):
         raise InvalidArgumentError("this is a run; say how many steps with last=", places[0])
-    shares = _checked(weights, last or len(places))
+    weights = list(weights) if isinstance(weights, Iterable) else weights
     wanted = Filter(select, exclude)
     recipe = Recipe(wanted, [], None, metadata, format, max_shard_size, overwrite, dry_run=False)
 
+    def open_all(stack: contextlib.ExitStack) -> tuple[list[float], list[Reader]]:
+        chosen = _last_steps(places, last) if last else places
+        readers = (Reader(place, policy or DEFAULT, will_read=True) for place in chosen)
+        return _checked(weights, len(chosen)), list(map(stack.enter_context, readers))
+
     def attempt() -> Conversion:
         with contextlib.ExitStack() as stack:
-            readers = [
-                stack.enter_context(Reader(place, policy or DEFAULT, will_read=True))
-                for place in (_last_steps(places, last) if last else places)
-            ]
+            shares, readers = confirming(uri, lambda: open_all(stack), REFUSALS if last else ())
             for reader in readers:
                 check_files(reader, uri)
             readers[-1].metadata.pop(STAMP, None)  # The mean is no step, and has no metrics.

@@ -16,8 +16,9 @@ from fsio.checkpoint.formats import registry
 from fsio.checkpoint.formats.common.members import file_names, starting_with
 from fsio.checkpoint.formats.common.step_records import StepRecord, numbers_in, read_state
 from fsio.checkpoint.formats.locate import TRAINER_STATE, checkpoints_among, has_lost_weights
+from fsio.checkpoint.formats.second_looks import relisting
 from fsio.checkpoint.manager.stamps import Metrics
-from fsio.checkpoint.manager.steps import Step, relisting
+from fsio.checkpoint.manager.steps import Step
 from fsio.errors import (
     DataLossError,
     FailedPreconditionError,
@@ -61,14 +62,19 @@ def list_steps(folder: str) -> list[Step]:
     return relisting(folder, lambda: _look(folder))
 
 
-def _look(folder: str) -> tuple[list[Step], set[str]]:
-    listing, gone = _entries(folder), set[str]()
+def _look(folder: str) -> tuple[list[Step], set[_Candidate]]:
+    listing, gone = _entries(folder), set[_Candidate]()
     if registry.of_folder(listing):
         return [], gone
-    found = _describe_all([*_numbered(folder, listing)], _numbered_step, gone) or _describe_all(
-        [*_lightning(folder, listing, _LIGHTNING_WAY, 0)], _lightning_step, gone
-    )
-    return found, gone
+    for find, describe in (_numbered, _numbered_step), (_lightning, _lightning_step):
+        candidates = set(find(folder, listing))
+        found = _describe_all(candidates, describe, gone)
+        unsound = candidates - {candidate for candidate, step in found.items() if not step.problem}
+        if unsound and candidates != set(find(folder, _entries(folder))):
+            gone |= unsound  # A folder that is half deleted looks damaged, or like no step.
+        if found:
+            break
+    return _in_order(found), gone
 
 
 def checkpoint_folders(folder: str, listing: list[Entry]) -> list[str]:
@@ -98,7 +104,7 @@ def _numbered(folder: str, listing: list[Entry]) -> Iterator[_Candidate]:
 
 
 def _lightning(
-    folder: str, listing: list[Entry], way: list[re.Pattern[str]], version: int
+    folder: str, listing: list[Entry], way: list[re.Pattern[str]] = _LIGHTNING_WAY, version: int = 0
 ) -> Iterator[_Candidate]:
     """Each start of a trainer makes a new version, so a resumed run is spread over several."""
     for name, is_dir, *_ in listing:
@@ -113,22 +119,26 @@ def _lightning(
 
 
 def _describe_all(
-    candidates: list[_Candidate], describe: Callable[[_Candidate], Step | None], gone: set[str]
-) -> list[Step]:
-    """A number is listed once for each version: `last.ckpt` is usually a copy of another step."""
+    candidates: set[_Candidate],
+    describe: Callable[[_Candidate], Step | None],
+    gone: set[_Candidate],
+) -> dict[_Candidate, Step]:
     found: dict[_Candidate, Step] = {}
 
     def read(candidate: _Candidate) -> None:
         try:
             if step := describe(candidate):
                 found[candidate] = step
-            elif candidate.is_dir and not _entries(candidate.uri):
-                gone.add(candidate.uri)
         except NotFoundError:  # The run has deleted it meanwhile.
-            gone.add(candidate.uri)
+            gone.add(candidate)
 
-    if candidates:
-        parallel.for_each(read, candidates, store.tuning(candidates[0].uri).concurrency)
+    if newest_first := sorted(candidates, key=lambda c: (c.number or 0, c.uri), reverse=True):
+        parallel.for_each(read, newest_first, store.tuning(newest_first[0].uri).concurrency)
+    return found
+
+
+def _in_order(found: dict[_Candidate, Step]) -> list[Step]:
+    """A number is listed once for each version: `last.ckpt` is usually a copy of another step."""
     steps: dict[tuple[int, int], Step] = {}
     for candidate in sorted(found, key=lambda c: (bool(found[c].problem), c.number is None, c.uri)):
         steps.setdefault((candidate.version, found[candidate].number), found[candidate])

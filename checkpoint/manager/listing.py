@@ -8,8 +8,9 @@ from fsio import directories, parallel, store, uris
 from fsio.checkpoint.access.loading import open
 from fsio.checkpoint.formats import pointers, registry
 from fsio.checkpoint.formats.common.members import file_names
-from fsio.checkpoint.formats.locate import checkpoints_among, confirming
+from fsio.checkpoint.formats.locate import checkpoints_among
 from fsio.checkpoint.formats.registry import SAVED_MODEL_FILES
+from fsio.checkpoint.formats.second_looks import confirming
 from fsio.checkpoint.manager import foreign_runs
 from fsio.checkpoint.manager.steps import Step, own_steps
 from fsio.errors import (

@@ -8,8 +8,9 @@ from typing import Any
 from fsio import uris
 from fsio.checkpoint.formats.common.team import Team
 from fsio.checkpoint.formats.registry import STATE_FILE
+from fsio.checkpoint.formats.second_looks import MOST_LOOKS
 from fsio.checkpoint.formats.vacancy import require_vacant
-from fsio.checkpoint.manager.steps import MOST_LISTINGS, Listing, run_of
+from fsio.checkpoint.manager.steps import Listing, run_of
 from fsio.checkpoint.manager.upkeep import Upkeep
 from fsio.errors import AbortedError, DataLossError, FailedPreconditionError, NotFoundError
 
@@ -31,7 +32,7 @@ class Resumer:
     def newest(self) -> tuple[int, Any]:
         """Returns a step and its tree. Notes those that it passes over as damaged."""
         damage: list[str] = []
-        for _ in range(MOST_LISTINGS):
+        for _ in range(MOST_LOOKS):
             listing = self._team.each(self._list_run)
             for number in reversed(self._as_rank_0_sees(listing.history)):
                 tree, problems = self._attempt(listing, number)

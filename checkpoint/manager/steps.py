@@ -8,7 +8,7 @@ import contextlib
 import itertools
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence, Set
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -17,13 +17,13 @@ from fsio.checkpoint.access.loading import open
 from fsio.checkpoint.formats import registry, state_file
 from fsio.checkpoint.formats.common.members import Role, marker_for
 from fsio.checkpoint.formats.registry import STATE_FILE
+from fsio.checkpoint.formats.second_looks import MOST_LOOKS, outpaced, relisting
 from fsio.checkpoint.formats.state_file import GOING_BACK, STEP_NUMBER, StateFile
 from fsio.checkpoint.formats.vacancy import require_store
 from fsio.checkpoint.manager.stamps import STAMP, Metrics
 from fsio.checkpoint.tools.verification import verify
 from fsio.directories import remove_files
 from fsio.errors import (
-    AbortedError,
     DataLossError,
     Error,
     InvalidArgumentError,
@@ -35,8 +35,6 @@ from fsio.errors import (
 from fsio.plugin import TEMPORARY, Entry, WriteOptions
 
 DEFAULT_NAME = "ckpt"
-MOST_LISTINGS = 20
-"""How often to list a run whose listed steps turn out to have given way to newer ones."""
 
 _HEAD_END = registry.DEFAULT.head_end
 _INDEX_IS_GONE = f"its {_HEAD_END} file is missing"
@@ -151,37 +149,24 @@ def own_steps(folder: str, name: str | None) -> list[Step]:
     return relisting(folder, look)
 
 
-def relisting(folder: str, look: Callable[[], tuple[list[Step], Set[object]]]) -> list[Step]:
-    """Repeats a look at a run while it finds that steps have gone, as newer ones take their place.
-
-    `look` gives the steps that it described, and what it listed but did not find.
-    """
-    missed: Set[object] = set()
-    for _ in range(MOST_LISTINGS):
-        found, gone = look()
-        if gone <= missed:
-            return found
-        missed = gone
-    if not found:
-        raise AbortedError("its steps keep vanishing; try again", folder)
-    return found
-
-
 def list_folder(folder: str, name: str | None) -> Listing:
     """Finds the steps called `name`: by default `ckpt`, or what TensorFlow called them here."""
     state = state_file.judge(folder)  # First, so that it names nothing newer than the listing.
-    listing = _list_named(folder, name or DEFAULT_NAME, state)
-    is_renamed = name is None and state.is_inherited and state.name not in (None, DEFAULT_NAME)
-    if is_renamed and not listing.numbers:
-        listing = _list_named(folder, str(state.name), state)
-    if _is_ahead(listing) and state_file.judge(folder).version != state.version:
-        return list_folder(folder, name)  # The run has gone back meanwhile.
-    return listing
+    for _ in range(MOST_LOOKS):
+        listing = _list_named(folder, name or DEFAULT_NAME, state)
+        is_renamed = name is None and state.is_inherited and state.name not in (None, DEFAULT_NAME)
+        if is_renamed and not listing.numbers:
+            listing = _list_named(folder, str(state.name), state)
+        if not _is_ahead(listing) or (now := state_file.judge(folder)).version == state.version:
+            return listing
+        state = now
+    raise outpaced(folder)
 
 
 def _is_ahead(listing: Listing) -> bool:
-    """Whether the state file lists a step of which there is no trace."""
-    return any(number not in listing.files for number in listing.lost)
+    """Whether the state file has a step above all those found, as when the run has gone back."""
+    newest = max(listing.numbers[-1:], default=-1)
+    return any(number > newest for number in listing.lost.keys() & listing.stated)
 
 
 def _list_named(folder: str, name: str, state: StateFile) -> Listing:
@@ -270,7 +255,7 @@ def describe(listing: Listing, wanted: Sequence[int]) -> list[Step]:
         with contextlib.suppress(NotFoundError):
             found[number] = _describe(number, prefix, time, look)
 
-    parallel.for_each(read, wanted, workers)
+    parallel.for_each(read, wanted[::-1], workers)  # A live run prunes its recent steps soonest.
     return [found[number] for number in wanted if number in found]
 
 

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from fsio import store, uris
 from fsio.checkpoint.formats import state_file
 from fsio.checkpoint.formats.registry import STATE_FILE
+from fsio.checkpoint.formats.second_looks import relisting
 from fsio.checkpoint.formats.state_file import StateFile
 from fsio.checkpoint.manager import steps
 from fsio.checkpoint.manager.retention import Retention, Sieve
@@ -91,7 +92,7 @@ class Upkeep:
             numbers = self.relist().numbers
             return self._sound(numbers), set(numbers).difference(self._own)
 
-        sound = steps.relisting(self._folder, look)
+        sound = relisting(self._folder, look)
         ranks = (self._retention.rank(step.number, step.metrics) for step in sound)
         best = min(filter(None, ranks), default=None)
         return None if best is None else -best[1]

@@ -2,14 +2,16 @@
 
 import contextlib
 import functools
+from collections.abc import Callable
 
 from fsio import directories, links, moving, reading, store, uris
 from fsio.checkpoint.access.reader import Reader, with_reader
 from fsio.checkpoint.formats import pointers, registry
 from fsio.checkpoint.formats.common.destination import already_exists
 from fsio.checkpoint.formats.common.format import FolderFormat, Original, cannot_swap, suffix_of
-from fsio.checkpoint.formats.common.members import Members, Role, file_names
+from fsio.checkpoint.formats.common.members import Members, file_names
 from fsio.checkpoint.formats.locate import checkpoints_among, require_direct
+from fsio.checkpoint.formats.vacancy import may_be_data
 from fsio.checkpoint.schema.policy import DEFAULT
 from fsio.checkpoint.tools import removal
 from fsio.errors import (
@@ -149,7 +151,7 @@ def copy_folder(
     No checkpoint shows before its data does, and one that replaces another does so as a whole.
 
     Raises:
-        AbortedError: A save got in, so that what names files may name some that were not copied.
+        AbortedError: A save got in, so the copy may hold parts of several.
     """
     source, target = store.pinned(uris.strip_slashes(source)), uris.strip_slashes(target)
     tree = moving.TreeCopy(source, target, progress)
@@ -177,10 +179,11 @@ def copy_folder(
         share = tree.meter.share(sum(left.pop(file, 0) for file in files))
         (copy_file if files == [name] else copy)(old, new, overwrite, progress=share)
     options = functools.partial(WriteOptions, create_only=not overwrite, replace_link=True)
-    stages = [[name for name in left if _stage(name) == stage] for stage in range(3)]
-    for names in filter(None, stages):
-        tree.copy_files(names, options)
-        if any(stages[1:]) and tree.has_changed(_is_one_of_several):
+    concerns_a_save = _telling_of_saves(tree, source, target)
+    stages = {name: _stage(name) for name in left}
+    for stage in sorted({0, *stages.values()}):
+        tree.copy_files([name for name in left if stages[name] == stage], options)
+        if tree.has_changed(concerns_a_save):
             message = "a checkpoint here changed while being copied; copy one by its own path"
             raise AbortedError(f"{message}, or the folder when nothing saves to it", source)
 
@@ -225,10 +228,18 @@ def _stage(path: str) -> int:
     return any(f"/{path}".endswith(f.head_end) for f in registry.FORMATS if f.head_end)
 
 
-def _is_one_of_several(path: str) -> bool:
-    """Whether a file is right only together with others. One that stands alone is copied whole."""
-    claimed = registry.claim(uris.split(path)[1])
-    return bool(_stage(path) or (claimed and claimed[1].role is Role.DATA))
+def _telling_of_saves(tree: moving.TreeCopy, source: str, target: str) -> Callable[[str], bool]:
+    """Logs may grow and samples come while a folder is copied, and the copy may lie inside it."""
+    copies = uris.join(links.canonical(target), "")
+    copies = copies.removeprefix(uris.join(links.canonical(source), ""))
+
+    @functools.cache
+    def tells(path: str) -> bool:
+        name = uris.split(path)[1]
+        is_saved = registry.claim(name) and (path in tree.files or not may_be_data(name))
+        return bool(is_saved or _stage(path)) and not (copies and path.startswith(copies))
+
+    return tells
 
 
 def is_prefix(uri: str) -> bool:

@@ -10,8 +10,9 @@ from fsio import uris
 from fsio.checkpoint import Policy
 from fsio.checkpoint.access.reader import restarting
 from fsio.checkpoint.formats import registry
-from fsio.checkpoint.formats.locate import confirming, locate
+from fsio.checkpoint.formats.locate import locate
 from fsio.checkpoint.formats.registry import SAVED_MODEL_FILES
+from fsio.checkpoint.formats.second_looks import confirming
 from fsio.checkpoint.transfer.files import FileSet
 from fsio.cli.records import listing
 from fsio.cli.records.listing import Listing, Scope

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from fsio import directories, uris
 from fsio.checkpoint import Finding, Policy, Report
 from fsio.checkpoint.formats import registry
+from fsio.checkpoint.formats.second_looks import MOST_LOOKS, outpaced
 from fsio.checkpoint.manager.foreign_runs import TRAINER_OPTIONS
 from fsio.checkpoint.manager.listing import Described, checkpoints_under
 from fsio.checkpoint.tools.verification import Series
@@ -35,8 +36,6 @@ def of(
 
     `sound` has, for some of them, the tensors that need not be read again.
     """
-    gone: set[str] = set()
-    judged: set[str] = set()
 
     def judge(place: str, problem: str | None, is_among_others: bool) -> Verdict:
         if is_among_others and uris.split(place)[1] == TRAINER_OPTIONS:
@@ -49,26 +48,34 @@ def of(
         except Error as error:
             if problem and isinstance(error, NotFoundError):
                 return _lost(place, problem)
-            if place != asked and isinstance(error, NotFoundError):
-                gone.add(place)
-            elif not (is_among_others and _is_no_checkpoint(place, error)):
-                return Verdict(place, error=error)
-            return Verdict(place, passed_over=error.message)
+            if is_among_others and _is_no_checkpoint(place, error):
+                return Verdict(place, passed_over=error.message)
+            return Verdict(place, error=error)
 
-    while True:  # A live run may delete steps that were listed. Then a newer one must be judged.
+    failure: Error | None
+    judged: set[str] = set()
+    gone: dict[str, str] = {}
+    for _ in range(MOST_LOOKS):  # If a live run deletes a listed step, its successor is judged.
         try:
-            found = checkpoints_under(asked := uris.expanded(uri))
-            if gone.issuperset(found):
-                raise NotFoundError("this folder has no checkpoint", uri)
+            found, missed = checkpoints_under(asked := uris.expanded(uri)), set(gone)
         except Error as error:
             yield Verdict(uri, error=error)
             return
-        new = [place for place in found if place not in judged]
-        for place in new:
-            yield judge(place, found[place], place != asked and len(found) > 1)
-        if gone.isdisjoint(new) or (judged and not gone.issuperset(new)):
-            return
-        judged.update(new)
+        for place in [place for place in found if place not in judged]:
+            verdict = judge(place, found[place], place != asked and len(found) > 1)
+            if place != asked and isinstance(verdict.error, NotFoundError):
+                gone[place] = verdict.error.message
+            else:
+                judged.add(place)
+                yield verdict
+        if missed.issuperset(gone):
+            failure = None if judged else NotFoundError("this folder has no checkpoint", uri)
+            break
+    else:
+        failure = outpaced(uri)
+    yield from (Verdict(place, passed_over=gone[place]) for place in gone if place not in judged)
+    if failure:
+        yield Verdict(uri, error=failure)
 
 
 def _lost(uri: str, problem: str) -> Verdict:

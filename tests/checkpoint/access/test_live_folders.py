@@ -1,14 +1,19 @@
 """Whatever a writer does between two looks, a reader gives an answer that was true at some time."""
 
+import itertools
 import math
+import os
 import tempfile
+from pathlib import Path
 
 import pytest
 
 import fsio
 from fsio import checkpoint
+from fsio.checkpoint.manager import steps
 from fsio.checkpoint.tools.copying import copy_folder
 from fsio.cli import main
+from fsio.cli.records import verdicts
 from tests.support.films import Film
 
 WAYS = {
@@ -122,12 +127,13 @@ def test_a_sound_neighbour_does_not_stand_in_for_the_live_step(tmp_path):
     [command("verify"), lambda run: any(step.problem for step in checkpoint.list_steps(run))],
     ids=["command", "list"],
 )
-@pytest.mark.deep("command")
+@pytest.mark.deep
 def test_going_back_is_no_damage(tmp_path, reader):
     def go_back(root):
         with manager(f"{root}run", 3) as writer:
             writer.restore(step=1)
             writer.save(2, pair(2), metrics={"score": 2})
+            writer.save(5, pair(5), metrics={"score": 5})
 
     film = Film(tmp_path, go_back, lambda root: train(root, [1, 5], keep_last=3))
     read = or_none(reader, film.screen / "run")
@@ -176,3 +182,149 @@ def test_a_copy_of_a_folder_that_succeeds_loads(tmp_path, way):
     film = Film(tmp_path, lambda root: save(root, 2), lambda root: save(root, 1))
     assert set(film.stills(copy_is_sound)) == {True}
     assert film.surprises(copy_is_sound) == {"failed"}
+
+
+def trainer_step(root, number):
+    step = f"{root}run/checkpoint-{number}"
+    checkpoint.save(f"{step}/model.safetensors", pair(float(number)))
+    fsio.write_bytes(f"{step}/config.json", b"{}")
+    fsio.write_bytes(f"{step}/trainer_state.json", b"{}")
+
+
+def rotating_trainer(tmp_path):
+    """Its next step comes at once, and the last one goes file by file, the weights first."""
+
+    def rotate(root):
+        fsio.rename(f"{root}aside/run/checkpoint-2", f"{root}run/checkpoint-2")
+        for name in "model.safetensors", "trainer_state.json", "config.json":
+            fsio.remove(f"{root}run/checkpoint-1/{name}")
+        fsio.rmdir(f"{root}run/checkpoint-1")
+
+    return Film(
+        tmp_path, rotate, lambda root: (trainer_step(root, 1), trainer_step(f"{root}aside/", 2))
+    )
+
+
+def newest_sound(run):
+    return max((step.number for step in checkpoint.list_steps(run) if not step.problem), default=0)
+
+
+def mean_of_last(run):
+    checkpoint.average(run, mean := run.parent.parent / "mean.npz", last=1, overwrite=True)
+    return value(mean)
+
+
+@pytest.mark.parametrize(
+    ("reader", "answers"),
+    [(newest_sound, {1, 2}), (mean_of_last, {1, 2}), (command("inspect", "--stats"), {0})],
+    ids=["list", "average", "stats"],
+)
+@pytest.mark.deep("average", "stats")
+def test_a_half_deleted_step_does_not_hide_its_successor(tmp_path, reader, answers):
+    film = rotating_trainer(tmp_path)
+    read = or_none(reader, film.screen / "run")
+    assert set(film.stills(read)) == answers
+    assert not film.surprises(read)
+
+
+@pytest.mark.deep
+def test_a_copy_of_a_rotating_run_that_succeeds_has_a_step(tmp_path):
+    def copy_is_sound():
+        try:
+            copy_folder(str(film.screen / "run"), copy := tempfile.mkdtemp(dir=tmp_path))
+        except (fsio.AbortedError, fsio.NotFoundError):
+            return "failed"
+        return bool(newest_sound(copy))
+
+    film = rotating_trainer(tmp_path)
+    assert set(film.stills(copy_is_sound)) == {True}
+    assert film.surprises(copy_is_sound) == {"failed"}
+
+
+@pytest.mark.parametrize(
+    ("name", "fails"), [("m.npz", True), ("new.pt", True), ("log.txt", False), ("7.npy", False)]
+)
+def test_only_a_save_fails_a_copy(tmp_path, name, fails):
+    checkpoint.save(tmp_path / "run/m.npz", pair(1))
+    (tmp_path / "run/log.txt").touch()
+
+    def copy():
+        def meddle(*_):
+            (tmp_path / "run" / name).write_bytes(b"half")
+
+        copy_folder(str(tmp_path / "run"), str(tmp_path / "copy"), progress=meddle)
+
+    if fails:
+        with pytest.raises(fsio.AbortedError):
+            copy()
+    else:
+        copy()
+        assert value(tmp_path / "copy") == 1
+
+
+@pytest.mark.parametrize("target", ["bak", "../run/bak", "{}/run/bak", "file://{}/link/bak"])
+def test_a_copy_inside_its_source_is_no_save(tmp_path, monkeypatch, target):
+    checkpoint.save(tmp_path / "run/m", pair(1))
+    os.symlink("run", tmp_path / "link")
+    monkeypatch.chdir(tmp_path / "run")
+    copy_folder(".", target.format(tmp_path))
+    assert value("bak/m") == 1
+
+
+def overtaking(monkeypatch, module, name, write):
+    """Has `write` called after each call of a function, but for its own calls."""
+    real = getattr(module, name)
+
+    def overtaken(*arguments):
+        found = real(*arguments)
+        with monkeypatch.context() as patch:
+            patch.setattr(module, name, real)
+            write()
+        return found
+
+    monkeypatch.setattr(module, name, overtaken)
+
+
+@pytest.mark.parametrize("reader", ["list", "best"])
+def test_a_reader_that_is_always_overtaken_gives_no_part_of_the_answer(
+    tmp_path, monkeypatch, reader
+):
+    def save():
+        writer.save(number := next(numbers), pair(number), metrics={"score": number})
+        writer.wait()
+
+    numbers, options = itertools.count(1000), {"keep_every": 1000, "maximize": "score"}
+    with checkpoint.Manager(tmp_path, keep_last=1, keep_best=1, **options) as writer:
+        save(), save()
+        overtaking(monkeypatch, steps, "list_folder", save)
+        with pytest.raises(fsio.AbortedError):
+            READERS[reader][0](tmp_path)
+
+
+@pytest.mark.parametrize(("saves", "says"), [(3, "NaN"), (100, "keep changing")])
+def test_verify_ends_on_the_live_step_or_gives_up(tmp_path, monkeypatch, capsys, saves, says):
+    def save():
+        if (number := next(numbers)) <= saves:
+            train(f"{tmp_path}/", [number], tree=lambda _: pair(math.nan))
+            checkpoint.save(tmp_path / f"run/export-{number}.npz", pair(0))
+
+    numbers = itertools.count(1)
+    save()
+    overtaking(monkeypatch, verdicts, "checkpoints_under", save)
+    assert main(["verify", str(tmp_path / "run")])
+    assert says in "".join(capsys.readouterr())
+
+
+@pytest.mark.parametrize(("empty", "count"), [("job{}/0", 16), ("{}", 46)])
+def test_empty_numbered_folders_do_not_hide_a_checkpoint(tmp_path, empty, count):
+    for number in range(count):
+        Path(tmp_path, empty.format(number)).mkdir(parents=True)
+    checkpoint.save(tmp_path / "zoo/model.pt", pair(1))
+    with pytest.raises(fsio.FailedPreconditionError, match="zoo/model"):
+        manager(tmp_path).restore()
+
+
+def test_a_huge_count_of_last_steps_is_refused(tmp_path):
+    train(f"{tmp_path}/")
+    with pytest.raises(fsio.InvalidArgumentError, match="it has 1 steps"):
+        checkpoint.average(tmp_path / "run", tmp_path / "mean.npz", last=10**12)
