@@ -122,7 +122,7 @@ def descendants(uri: str, missing_ok: bool = False) -> list[Entry]:
         found = store.entries(uri)
         for parent in found:  # The list grows as directories are read.
             if parent.is_dir and not parent.is_link:
-                with contextlib.suppress(*[NotFoundError] * missing_ok):
+                with contextlib.suppress(NotFoundError) if missing_ok else contextlib.nullcontext():
                     below = store.entries(inside(uri, parent.name))
                     found.extend(e._replace(name=f"{parent.name}/{e.name}") for e in below)
     return found

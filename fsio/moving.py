@@ -4,7 +4,7 @@ import contextlib
 import posixpath
 from collections.abc import Callable
 
-from fsio import directories, parallel, store, uris
+from fsio import directories, links, parallel, store, uris
 from fsio.errors import (
     AbortedError,
     AlreadyExistsError,
@@ -111,7 +111,7 @@ def _move_directory(source: str, target: str, progress: Progress | None) -> None
         store.mkdir(target)
     tree.make_folders()
     tree.copy_files(list(tree.files), lambda: WriteOptions(create_only=True, durable=True))
-    if tree.has_changed():
+    if tree.changes():
         raise _changed(source, target)
     directories.remove_listed(source, tree.entries)
 
@@ -129,7 +129,8 @@ class TreeCopy:
     """The copy of one directory: listed and checked at once, then made a part at a time."""
 
     def __init__(self, source: str, target: str, progress: Progress | None) -> None:
-        if _is_inside(target, source) or store.is_same_name(source, target):
+        is_same = store.is_same_name(*map(links.canonical, (source, target)))
+        if is_same or _is_inside(target, source):
             raise InvalidArgumentError(f"cannot be copied into itself, to {target}", source)
         self._source = source
         self._target = target
@@ -146,11 +147,12 @@ class TreeCopy:
                 self.folders.add(name)
         self.meter = Meter(progress, sum(file.size for file in self.files.values()))
 
-    def has_changed(self, matters: Callable[[str], object] = lambda name: True) -> bool:
-        """Whether any file that `matters` has come, gone or been replaced since the listing."""
+    def changes(self, matters: Callable[[str], object] = lambda name: True) -> set[str]:
+        """Returns the files that `matters` accepts, and that have come, gone or changed by now."""
         listed = directories.descendants(self._source, missing_ok=True)
         now = _files(self._source, [entry for entry in listed if matters(entry.name)])
-        return now != {name: file for name, file in self.files.items() if matters(name)}
+        names = {*now, *filter(matters, self.files)}
+        return {name for name in names if now.get(name) != self.files.get(name)}
 
     def make_folders(self) -> None:
         """Creates the target and the folders in it."""

@@ -12,6 +12,7 @@ from fsio.errors import (
     NotFoundError,
 )
 
+K = TypeVar("K")
 T = TypeVar("T")
 
 MOST_LOOKS = 20
@@ -24,7 +25,10 @@ def outpaced(uri: str) -> AbortedError:
 
 
 def confirming(uri: str, search: Callable[[], T], refusals: tuple[type[Error], ...]) -> T:
-    """Lets one of the `refusals` stand only if the next search repeats it, or `uri` is vacant."""
+    """Lets one of the `refusals` stand only if the next search repeats it.
+
+    That `uri` itself is not found needs no second look.
+    """
     last = None
     for _ in range(MOST_LOOKS):
         try:
@@ -36,14 +40,16 @@ def confirming(uri: str, search: Callable[[], T], refusals: tuple[type[Error], .
     raise outpaced(uri)
 
 
-def relisting(folder: str, look: Callable[[], tuple[T, Set[object]]]) -> T:
+def relisting(folder: str, look: Callable[[dict[K, T]], tuple[dict[K, T], Set[K]]]) -> dict[K, T]:
     """Repeats a look at a run while it finds that steps have gone, as newer ones take their place.
 
-    `look` gives its answer, and what it listed but did not find.
+    `look` gives what it found, and what it listed but did not find. It is handed its last finds
+    so that it need only read the new steps: it would never catch up with a long run otherwise.
     """
-    missed: Set[object] = set()
+    found: dict[K, T] = {}
+    missed: Set[K] = set()
     for _ in range(MOST_LOOKS):
-        found, gone = look()
+        found, gone = look(found)
         if gone <= missed:
             return found
         missed = gone

@@ -3,8 +3,8 @@
 import contextlib
 import math
 import numbers
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeVar
 
 from fsio import uris
 from fsio.checkpoint.access.reader import Reader, restarting
@@ -15,9 +15,11 @@ from fsio.checkpoint.schema.names import Filter, Select
 from fsio.checkpoint.schema.policy import DEFAULT, Policy
 from fsio.checkpoint.tools.means import Means
 from fsio.checkpoint.tools.rewriting import Conversion, Recipe, check_files, rewrite
-from fsio.errors import DataLossError, InvalidArgumentError, NotFoundError
+from fsio.errors import DataLossError, Error, InvalidArgumentError, NotFoundError
 from fsio.progress import Progress
 from fsio.uris import UriLike
+
+T = TypeVar("T")
 
 
 def average(
@@ -50,6 +52,9 @@ def average(
     places, uri = list(map(uris.expanded, given)), uris.expanded(target)
     if last is not None:
         last = whole_number("last", last, 1)
+        if len(places) != 1:
+            message = f"last= takes the folder of one run, not {len(places)} sources"
+            raise InvalidArgumentError(message)
     elif len(places) == 1 and list_steps(places[0]):
         raise InvalidArgumentError("this is a run; say how many steps with last=", places[0])
     weights = list(weights) if isinstance(weights, Iterable) else weights
@@ -57,13 +62,17 @@ def average(
     recipe = Recipe(wanted, [], None, metadata, format, max_shard_size, overwrite, dry_run=False)
 
     def open_all(stack: contextlib.ExitStack) -> tuple[list[float], list[Reader]]:
-        chosen = _last_steps(places, last) if last else places
+        chosen = _last_steps(places[0], last) if last else places
         readers = (Reader(place, policy or DEFAULT, will_read=True) for place in chosen)
         return _checked(weights, len(chosen)), list(map(stack.enter_context, readers))
 
+    def following(search: Callable[[], T], refusals: tuple[type[Error], ...]) -> T:
+        """A live run may delete a step that was chosen, which then seems damaged or missing."""
+        return confirming(places[0], search, refusals) if last else search()
+
     def attempt() -> Conversion:
         with contextlib.ExitStack() as stack:
-            shares, readers = confirming(uri, lambda: open_all(stack), REFUSALS if last else ())
+            shares, readers = following(lambda: open_all(stack), REFUSALS)
             for reader in readers:
                 check_files(reader, uri)
             readers[-1].metadata.pop(STAMP, None)  # The mean is no step, and has no metrics.
@@ -71,16 +80,14 @@ def average(
                 means = Means(readers, shares, wanted, is_run=last is not None)
                 return rewrite(readers[-1], uri, recipe, progress, means.sources)
 
-    return confirming(uri, lambda: restarting(attempt), (NotFoundError,))
+    return following(lambda: restarting(attempt), (NotFoundError,))  # No damage is read twice.
 
 
-def _last_steps(places: list[str], count: int) -> list[str]:
-    if len(places) != 1:
-        raise InvalidArgumentError(f"last= takes the folder of one run, not {len(places)} sources")
-    steps = list_steps(places[0])[-count:]
+def _last_steps(run: str, count: int) -> list[str]:
+    steps = list_steps(run)[-count:]
     if len(steps) < count:
         message = f"it has {len(steps)} steps, so there are no last {count} to average"
-        raise InvalidArgumentError(message, places[0])
+        raise InvalidArgumentError(message, run)
     for step in steps:
         if step.problem:
             raise DataLossError(f"{step.problem}; name the steps to average", step.uri)

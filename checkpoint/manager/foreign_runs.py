@@ -57,24 +57,30 @@ class _Candidate(NamedTuple):
     version: int = 0
 
 
+_Found = dict[_Candidate, Step]
+
+
 def list_steps(folder: str) -> list[Step]:
     """Describes the steps, oldest first, reading only metadata."""
-    return relisting(folder, lambda: _look(folder))
+    return _in_order(relisting(folder, lambda earlier: _look(folder, earlier)))
 
 
-def _look(folder: str) -> tuple[list[Step], set[_Candidate]]:
+def _look(folder: str, earlier: _Found) -> tuple[_Found, set[_Candidate]]:
     listing, gone = _entries(folder), set[_Candidate]()
     if registry.of_folder(listing):
-        return [], gone
+        return {}, gone
+    # A name without a number, such as `last.ckpt`, may be another step's by now.
+    settled = {c: step for c, step in earlier.items() if c.number is not None and not step.problem}
     for find, describe in (_numbered, _numbered_step), (_lightning, _lightning_step):
         candidates = set(find(folder, listing))
-        found = _describe_all(candidates, describe, gone)
+        found = {candidate: settled[candidate] for candidate in candidates & settled.keys()}
+        found |= _describe_all(candidates - found.keys(), describe, gone)
         unsound = candidates - {candidate for candidate, step in found.items() if not step.problem}
         if unsound and candidates != set(find(folder, _entries(folder))):
             gone |= unsound  # A folder that is half deleted looks damaged, or like no step.
         if found:
             break
-    return _in_order(found), gone
+    return found, gone
 
 
 def checkpoint_folders(folder: str, listing: list[Entry]) -> list[str]:
@@ -122,8 +128,8 @@ def _describe_all(
     candidates: set[_Candidate],
     describe: Callable[[_Candidate], Step | None],
     gone: set[_Candidate],
-) -> dict[_Candidate, Step]:
-    found: dict[_Candidate, Step] = {}
+) -> _Found:
+    found: _Found = {}
 
     def read(candidate: _Candidate) -> None:
         try:
@@ -132,12 +138,12 @@ def _describe_all(
         except NotFoundError:  # The run has deleted it meanwhile.
             gone.add(candidate)
 
-    if newest_first := sorted(candidates, key=lambda c: (c.number or 0, c.uri), reverse=True):
-        parallel.for_each(read, newest_first, store.tuning(newest_first[0].uri).concurrency)
+    if wanted := sorted(candidates, key=lambda candidate: candidate.uri):
+        parallel.for_each(read, wanted, store.tuning(wanted[0].uri).concurrency)
     return found
 
 
-def _in_order(found: dict[_Candidate, Step]) -> list[Step]:
+def _in_order(found: _Found) -> list[Step]:
     """A number is listed once for each version: `last.ckpt` is usually a copy of another step."""
     steps: dict[tuple[int, int], Step] = {}
     for candidate in sorted(found, key=lambda c: (bool(found[c].problem), c.number is None, c.uri)):

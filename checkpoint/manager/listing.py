@@ -45,6 +45,14 @@ class Described(NamedTuple):
     """Whether a run would resume from it."""
 
 
+class Covered(NamedTuple):
+    """What is known of a checkpoint before it is verified."""
+
+    run: str | None = None
+    """The folder of the run that it is a step of, or a part of one."""
+    problem: str | None = None
+
+
 def list_steps(directory: UriLike, name: str | None = None) -> list[Step]:
     """Describes the steps of a run, oldest first, or none if it is no run. Changes nothing.
 
@@ -89,37 +97,34 @@ def describe_folder(directory: UriLike) -> list[Described]:
     return [found[uri]._replace(latest=uri == latest) for uri in runs_first if uri in found]
 
 
-def checkpoints_under(uri: str) -> dict[str, str | None]:
-    """Returns all that verifying a folder covers, at any depth, with the problem of each step.
-
-    Anything else is one checkpoint.
-    """
+def checkpoints_under(uri: str) -> dict[str, Covered]:
+    """Returns all that verifying a folder covers, at any depth. Anything else is one checkpoint."""
     found = directories.isdir(uri) and confirming(uri, lambda: _under(uri), (NotFoundError,))
-    return found or {uri: None}
+    return found or {uri: Covered()}
 
 
-def _under(folder: str) -> dict[str, str | None]:
+def _under(folder: str) -> dict[str, Covered]:
     listing = store.entries(folder)
     if registry.of_folder(listing):
-        return {folder: None}
-    found: dict[str, str | None] = {}
+        return {folder: Covered()}
+    found: dict[str, Covered] = {}
     steps = {step.uri: step.problem for step in list_steps(folder)}
     for uri, problem in steps.items():
         inside = _under(uri) if directories.isdir(uri) else {}
-        found |= inside
+        found |= {part: Covered(folder, covered.problem) for part, covered in inside.items()}
         is_its_own = problem and problem.startswith(f"{redacted(uri)}: ")  # And no file's in it.
         if is_its_own or not inside:
-            found[uri] = problem
+            found[uri] = Covered(folder, problem)
     is_model = any(entry.name in SAVED_MODEL_FILES for entry in listing)
     listed = (uris.join(folder, name) for name in checkpoints_among(folder, listing))
-    others = dict.fromkeys([*[folder] * is_model, *listed])
+    others = dict.fromkeys([*[folder] * is_model, *listed], Covered())
     if not (found or others) and registry.of_headless_folder(listing):
-        return {folder: None}
-    others |= dict.fromkeys(foreign_runs.checkpoint_folders(folder, listing))
+        return {folder: Covered()}
+    others |= dict.fromkeys(foreign_runs.checkpoint_folders(folder, listing), Covered())
     for name in sorted(entry.name for entry in listing if entry.is_dir and not entry.is_link):
         if (uri := uris.join(folder, name)) not in steps and not _NOT_ENTERED.fullmatch(name):
             try:
                 others |= _under(uri)
             except Error:  # Its own verdict will say why, and the rest are still checked.
-                others[uri] = None
-    return found | {uri: problem for uri, problem in others.items() if uri not in found}
+                others[uri] = Covered()
+    return found | {uri: covered for uri, covered in others.items() if uri not in found}

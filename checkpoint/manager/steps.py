@@ -139,14 +139,16 @@ class Listing:
 def own_steps(folder: str, name: str | None) -> list[Step]:
     """Describes the steps called `name`: by default a nameless manager's, or the state file's."""
 
-    def look() -> tuple[list[Step], set[int]]:
+    def look(earlier: dict[int, Step]) -> tuple[dict[int, Step], set[int]]:
         listing = list_folder(folder, name)
         if name is None and not listing.history and listing.state.name:
             listing = list_folder(listing.folder, listing.state.name)
-        found = describe(listing, listing.history)
-        return found, set(listing.history).difference(step.number for step in found)
+        found = {n: earlier[n] for n in listing.numbers if n in earlier and not earlier[n].problem}
+        unread = [number for number in listing.history if number not in found]
+        found |= {step.number: step for step in describe(listing, unread)}
+        return found, unread - found.keys()
 
-    return relisting(folder, look)
+    return sorted(relisting(folder, look).values(), key=lambda step: step.number)
 
 
 def list_folder(folder: str, name: str | None) -> Listing:
@@ -255,7 +257,7 @@ def describe(listing: Listing, wanted: Sequence[int]) -> list[Step]:
         with contextlib.suppress(NotFoundError):
             found[number] = _describe(number, prefix, time, look)
 
-    parallel.for_each(read, wanted[::-1], workers)  # A live run prunes its recent steps soonest.
+    parallel.for_each(read, wanted, workers)
     return [found[number] for number in wanted if number in found]
 
 

@@ -88,11 +88,14 @@ class Upkeep:
     def best_step(self) -> int | None:
         """Returns the run's sound step with the best value of the metric."""
 
-        def look() -> tuple[list[Step], set[int]]:
+        def look(earlier: dict[int, Step]) -> tuple[dict[int, Step], set[int]]:
             numbers = self.relist().numbers
-            return self._sound(numbers), set(numbers).difference(self._own)
+            found = {number: earlier[number] for number in numbers if number in earlier}
+            unread = [number for number in numbers if number not in found]
+            found |= {step.number: step for step in self._sound(unread)}
+            return found, unread - self._own.keys()
 
-        sound = relisting(self._folder, look)
+        sound = relisting(self._folder, look).values()
         ranks = (self._retention.rank(step.number, step.metrics) for step in sound)
         best = min(filter(None, ranks), default=None)
         return None if best is None else -best[1]

@@ -183,9 +183,9 @@ def copy_folder(
     stages = {name: _stage(name) for name in left}
     for stage in sorted({0, *stages.values()}):
         tree.copy_files([name for name in left if stages[name] == stage], options)
-        if tree.has_changed(concerns_a_save):
-            message = "a checkpoint here changed while being copied; copy one by its own path"
-            raise AbortedError(f"{message}, or the folder when nothing saves to it", source)
+        if changed := tree.changes(concerns_a_save):
+            advice = "copy a checkpoint by its own path, or the folder when nothing saves to it"
+            raise AbortedError(f"{min(changed)!r} changed during the copy; {advice}", source)
 
 
 def _require_no_later_step(tree: list[Entry], source: str, old: list[Entry], target: str) -> None:
@@ -230,14 +230,14 @@ def _stage(path: str) -> int:
 
 def _telling_of_saves(tree: moving.TreeCopy, source: str, target: str) -> Callable[[str], bool]:
     """Logs may grow and samples come while a folder is copied, and the copy may lie inside it."""
-    copies = uris.join(links.canonical(target), "")
-    copies = copies.removeprefix(uris.join(links.canonical(source), ""))
+    top, copies = (uris.join(links.canonical(folder), "") for folder in (source, target))
 
     @functools.cache
     def tells(path: str) -> bool:
         name = uris.split(path)[1]
         is_saved = registry.claim(name) and (path in tree.files or not may_be_data(name))
-        return bool(is_saved or _stage(path)) and not (copies and path.startswith(copies))
+        is_copy = copies.startswith(top) and (top + path).startswith(copies)
+        return bool(is_saved or _stage(path)) and not is_copy
 
     return tells
 

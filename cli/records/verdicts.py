@@ -52,30 +52,40 @@ def of(
                 return Verdict(place, passed_over=error.message)
             return Verdict(place, error=error)
 
-    failure: Error | None
+    try:
+        yield from _following(uri, judge)
+    except Error as error:
+        yield Verdict(uri, error=error)
+
+
+def _following(uri: str, judge: Callable[[str, str | None, bool], Verdict]) -> Iterator[Verdict]:
+    """When a live run deletes a listed step, looks again until a newer one has been judged."""
+    asked = uris.expanded(uri)
+    found = first = checkpoints_under(asked)
     judged: set[str] = set()
     gone: dict[str, str] = {}
-    for _ in range(MOST_LOOKS):  # If a live run deletes a listed step, its successor is judged.
-        try:
-            found, missed = checkpoints_under(asked := uris.expanded(uri)), set(gone)
-        except Error as error:
-            yield Verdict(uri, error=error)
-            return
+    caught_up: set[str | None] = set()
+    for _ in range(MOST_LOOKS):
+        moved_on = set()
         for place in [place for place in found if place not in judged]:
-            verdict = judge(place, found[place], place != asked and len(found) > 1)
-            if place != asked and isinstance(verdict.error, NotFoundError):
-                gone[place] = verdict.error.message
-            else:
+            run, problem = found[place]
+            verdict = judge(place, problem, place != asked and len(found) > 1)
+            if place == asked or not isinstance(verdict.error, NotFoundError):
                 judged.add(place)
                 yield verdict
-        if missed.issuperset(gone):
-            failure = None if judged else NotFoundError("this folder has no checkpoint", uri)
+                if place not in first and not verdict.passed_over:
+                    caught_up.add(run)
+            elif place not in gone:
+                gone[place] = verdict.error.message
+                moved_on.add(run)
+        if moved_on <= caught_up:
             break
-    else:
-        failure = outpaced(uri)
+        found = checkpoints_under(asked)
     yield from (Verdict(place, passed_over=gone[place]) for place in gone if place not in judged)
-    if failure:
-        yield Verdict(uri, error=failure)
+    if moved_on - caught_up:
+        raise outpaced(uri)
+    if not judged:
+        raise NotFoundError("this folder has no checkpoint", uri)
 
 
 def _lost(uri: str, problem: str) -> Verdict:

@@ -10,7 +10,7 @@ import pytest
 
 import fsio
 from fsio import checkpoint
-from fsio.checkpoint.manager import steps
+from fsio.checkpoint.manager import foreign_runs, steps
 from fsio.checkpoint.tools.copying import copy_folder
 from fsio.cli import main
 from fsio.cli.records import verdicts
@@ -255,7 +255,7 @@ def test_only_a_save_fails_a_copy(tmp_path, name, fails):
         copy_folder(str(tmp_path / "run"), str(tmp_path / "copy"), progress=meddle)
 
     if fails:
-        with pytest.raises(fsio.AbortedError):
+        with pytest.raises(fsio.AbortedError, match=name):
             copy()
     else:
         copy()
@@ -269,6 +269,15 @@ def test_a_copy_inside_its_source_is_no_save(tmp_path, monkeypatch, target):
     monkeypatch.chdir(tmp_path / "run")
     copy_folder(".", target.format(tmp_path))
     assert value("bak/m") == 1
+
+
+@pytest.mark.parametrize("target", ["../run", "../link", "file://{}/run"])
+def test_a_folder_is_not_copied_onto_itself(tmp_path, monkeypatch, target):
+    checkpoint.save(tmp_path / "run/m", pair(1))
+    os.symlink("run", tmp_path / "link")
+    monkeypatch.chdir(tmp_path / "run")
+    with pytest.raises(fsio.InvalidArgumentError, match="into itself"):
+        copy_folder(".", target.format(tmp_path), overwrite=True)
 
 
 def overtaking(monkeypatch, module, name, write):
@@ -299,6 +308,48 @@ def test_a_reader_that_is_always_overtaken_gives_no_part_of_the_answer(
         overtaking(monkeypatch, steps, "list_folder", save)
         with pytest.raises(fsio.AbortedError):
             READERS[reader][0](tmp_path)
+
+
+@pytest.mark.parametrize("reader", ["list", "best"])
+def test_a_reader_catches_up_with_a_run_that_always_prunes_its_oldest_step(
+    tmp_path, monkeypatch, reader
+):
+    def save():
+        writer.save(number := next(numbers), pair(number), metrics={"score": number})
+        writer.wait()
+
+    numbers = itertools.count(1)
+    with manager(tmp_path, keep_last=3) as writer:
+        save(), save(), save()
+        overtaking(monkeypatch, steps, "list_folder", save)
+        assert READERS[reader][0](tmp_path) == 4
+
+
+def test_a_reader_catches_up_with_another_tools_long_run(tmp_path, monkeypatch):
+    def rotate():
+        trainer_step(f"{tmp_path}/", number := next(numbers))
+        fsio.rmtree(tmp_path / f"run/checkpoint-{number - 5}")
+
+    def read_late(*arguments):
+        rotate()
+        return read(*arguments)
+
+    numbers, read = itertools.count(6), foreign_runs._describe_all
+    for number in range(1, 6):
+        trainer_step(f"{tmp_path}/", number)
+    monkeypatch.setattr(foreign_runs, "_describe_all", read_late)
+    assert [step.number for step in checkpoint.list_steps(tmp_path / "run")] == [2, 3, 4, 5, 6]
+
+
+def test_verify_ends_when_it_has_judged_a_newer_step(tmp_path, monkeypatch, capsys):
+    def save_two():
+        train(f"{tmp_path}/", [next(numbers), next(numbers)], keep_last=3)
+
+    numbers = itertools.count(1)
+    save_two()
+    overtaking(monkeypatch, verdicts, "checkpoints_under", save_two)
+    assert main(["verify", str(tmp_path / "run")]) == 0
+    assert "ckpt-4" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(("saves", "says"), [(3, "NaN"), (100, "keep changing")])
