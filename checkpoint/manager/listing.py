@@ -49,7 +49,8 @@ class Covered(NamedTuple):
     """What is known of a checkpoint before it is verified."""
 
     run: str | None = None
-    """The folder of the run that it is a step of, or a part of one."""
+    step: str | None = None
+    """The step of that run which it is, or is a part of."""
     problem: str | None = None
 
 
@@ -111,10 +112,10 @@ def _under(folder: str) -> dict[str, Covered]:
     steps = {step.uri: step.problem for step in list_steps(folder)}
     for uri, problem in steps.items():
         inside = _under(uri) if directories.isdir(uri) else {}
-        found |= {part: Covered(folder, covered.problem) for part, covered in inside.items()}
+        found |= {part: Covered(folder, uri, its.problem) for part, its in inside.items()}
         is_its_own = problem and problem.startswith(f"{redacted(uri)}: ")  # And no file's in it.
         if is_its_own or not inside:
-            found[uri] = Covered(folder, problem)
+            found[uri] = Covered(folder, uri, problem)
     is_model = any(entry.name in SAVED_MODEL_FILES for entry in listing)
     listed = (uris.join(folder, name) for name in checkpoints_among(folder, listing))
     others = dict.fromkeys([*[folder] * is_model, *listed], Covered())

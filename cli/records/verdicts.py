@@ -59,30 +59,31 @@ def of(
 
 
 def _following(uri: str, judge: Callable[[str, str | None, bool], Verdict]) -> Iterator[Verdict]:
-    """When a live run deletes a listed step, looks again until a newer one has been judged."""
+    """When a live run deletes a listed step, looks again until all of a newer one is judged."""
     asked = uris.expanded(uri)
     found = first = checkpoints_under(asked)
     judged: set[str] = set()
     gone: dict[str, str] = {}
     caught_up: set[str | None] = set()
     for _ in range(MOST_LOOKS):
-        moved_on = set()
+        lost, fresh = set(), set()
         for place in [place for place in found if place not in judged]:
-            run, problem = found[place]
+            run, step, problem = found[place]
             verdict = judge(place, problem, place != asked and len(found) > 1)
             if place == asked or not isinstance(verdict.error, NotFoundError):
                 judged.add(place)
                 yield verdict
-                if place not in first and not verdict.passed_over:
-                    caught_up.add(run)
+                if step and place not in first and not verdict.passed_over:
+                    fresh.add((run, step))
             elif place not in gone:
                 gone[place] = verdict.error.message
-                moved_on.add(run)
-        if moved_on <= caught_up:
+                lost.add((run, step))
+        caught_up |= {run for run, _ in fresh - lost}
+        if not (behind := {run for run, _ in lost} - caught_up):
             break
         found = checkpoints_under(asked)
     yield from (Verdict(place, passed_over=gone[place]) for place in gone if place not in judged)
-    if moved_on - caught_up:
+    if behind:
         raise outpaced(uri)
     if not judged:
         raise NotFoundError("this folder has no checkpoint", uri)

@@ -3,6 +3,7 @@
 import itertools
 import math
 import os
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -364,6 +365,28 @@ def test_verify_ends_on_the_live_step_or_gives_up(tmp_path, monkeypatch, capsys,
     overtaking(monkeypatch, verdicts, "checkpoints_under", save)
     assert main(["verify", str(tmp_path / "run")])
     assert says in "".join(capsys.readouterr())
+
+
+@pytest.mark.parametrize("layout", ["checkpoint-{}", "no-run/{}th"])
+def test_verify_does_not_end_on_part_of_a_step(tmp_path, monkeypatch, capsys, layout):
+    def save(number):
+        step = tmp_path / layout.format(number)
+        checkpoint.save(step / "adapter.safetensors", pair(0))
+        checkpoint.save(step / "model.safetensors", pair(math.nan))
+        (step / "trainer_state.json").write_text(f'{{"global_step": {number}}}')
+        shutil.rmtree(tmp_path / layout.format(number - 1), ignore_errors=True)
+
+    def overtaken(series, place, *arguments):
+        for number, part in ((1, "adapter"), (2, "model")):
+            if place.endswith(f"{layout.format(number)}/{part}.safetensors"):
+                save(number + 1)
+        return verify(series, place, *arguments)
+
+    save(1)
+    verify = verdicts.Series.verify
+    monkeypatch.setattr(verdicts.Series, "verify", overtaken)
+    assert main(["verify", str(tmp_path)]) == 1
+    assert "NaN" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(("empty", "count"), [("job{}/0", 16), ("{}", 46)])
