@@ -100,7 +100,7 @@ class LocalFileSystem(FileSystem):
             return StreamUpload(path)
         is_link = not options.create_only and os.path.islink(path)
         through_link = is_link and not options.replace_link
-        if old is not None and is_link == through_link and _is_read_only(path):
+        if old is not None and is_link == through_link and _is_read_only(path, old):
             raise PermissionDeniedError("this file is read-only")
         target = os.path.realpath(path) if through_link else str(Path(path).absolute())
         mount = mounts.of(target)
@@ -169,8 +169,10 @@ def _mount(path: str) -> mounts.Mount:
     return mounts.Mount() if is_special or path.startswith(_NEVER_REPLACED) else mounts.of(path)
 
 
-def _is_read_only(path: str) -> bool:
+def _is_read_only(path: str, found: os.stat_result) -> bool:
     """One look is not enough: a file that is just being replaced or deleted gives no access."""
+    if mounts.fuse_kind(path, found) and found.st_uid == os.geteuid():  # There, nor are two.
+        return not found.st_mode & stat.S_IWUSR and not os.access(path, os.W_OK)
     return not os.access(path, os.W_OK) and os.path.exists(path) and not os.access(path, os.W_OK)
 
 

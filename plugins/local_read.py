@@ -36,10 +36,19 @@ class FileReader(Reader):
         try:
             return syscalls.read_at(self._file, offset, buffer)
         except OSError as error:
+            if error.errno == errno.EIO:
+                return self._read_afresh(offset, buffer)
             if error.errno not in (errno.ESTALE, errno.ENOENT):
                 raise
         with contextlib.suppress(OSError):  # A listing tells a mount what another host has done.
             os.listdir(os.path.dirname(self._path) or os.curdir)
+        raise _replaced()
+
+    def _read_afresh(self, offset: int, buffer: memoryview) -> int:
+        """On rclone and s3fs-fuse, a descriptor that a replacement has overlapped gives EIO."""
+        with contextlib.suppress(FileNotFoundError), FileReader(self._path) as fresh:
+            if fresh.stat.version == self.stat.version:
+                return syscalls.read_at(fresh._file, offset, buffer)
         raise _replaced()
 
     def _is_cached(self, offset: int) -> bool:
@@ -94,12 +103,6 @@ class UnpinnedReader(FileReader):
     def readinto(self, offset: int, buffer: memoryview) -> int:
         try:
             return super().readinto(offset, buffer)
-        except OSError as error:
-            if error.errno != errno.EIO:
-                raise
-            # What was opened during a replacement has the new file's facts, and the old one's hash.
-            with FileReader(self._path) as fresh:
-                return fresh.readinto(offset, buffer)
         finally:
             os.path.lexists(self._path + TEMPORARY + os.urandom(6).hex())  # Waits for any rename.
             if not self._is_current():

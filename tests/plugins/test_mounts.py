@@ -245,6 +245,41 @@ def test_on_rclone_a_descriptor_that_was_opened_during_a_replacement_is_passed_o
     assert buffer == b"new"
 
 
+@pytest.mark.parametrize("name", ["model", "model.npz"])
+def test_an_io_error_from_reading_what_was_just_replaced(tmp_path, monkeypatch, name):
+    checkpoint.save(uri := tmp_path / name, state(1))
+
+    def replace(*_):
+        monkeypatch.undo()
+        checkpoint.save(uri, state(2), overwrite=True)
+        raise OSError(errno.EIO, "Input/output error")
+
+    monkeypatch.setattr(os, "preadv", replace)
+    assert number_in(uri) == 2
+
+
+def test_a_lasting_io_error_is_reported_as_one(tmp_path, monkeypatch):
+    checkpoint.save(uri := tmp_path / "model", state(1))
+
+    def fail(*_):
+        raise OSError(errno.EIO, "Input/output error")
+
+    monkeypatch.setattr(os, "preadv", fail)
+    with pytest.raises(fsio.UnknownError, match="Input/output error"):
+        checkpoint.load(uri)
+
+
+def test_on_fuse_a_file_that_keeps_being_replaced_is_not_read_only(tmp_path, monkeypatch):
+    (file := tmp_path / "file").write_bytes(b"old")
+    monkeypatch.setattr(mounts, "fuse_kind", lambda *_: "fuse.s3fs")
+    monkeypatch.setattr(os, "access", lambda *_: False)
+    fsio.write_bytes(file, b"new")
+    file.chmod(0o444)
+    with pytest.raises(fsio.PermissionDeniedError, match="read-only"):
+        fsio.write_bytes(file, b"newer")
+    assert file.read_bytes() == b"new"
+
+
 @pytest.mark.parametrize("shape", ["bundle", "shards"])
 @pytest.mark.parametrize("host_renames_first", [False, True])
 def test_a_disks_own_host_may_race_an_nfs_client(tmp_path, monkeypatch, shape, host_renames_first):
