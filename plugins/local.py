@@ -37,6 +37,7 @@ from fsio.plugins.local_write import FILLER, DirectUpload, StagedUpload, StreamU
 # These name an open descriptor or a kernel setting, even where they look like regular files.
 _NEVER_REPLACED = ("/dev/std", "/dev/fd/", "/proc/", "/sys/")
 _DELETED = ".fuse_hidden"  # What FUSE calls a file that has been deleted, until it is closed.
+_MOST_OPENS = 50  # On s3fs-fuse, racing writers defeat about every second one.
 
 
 class LocalFileSystem(FileSystem):
@@ -79,12 +80,14 @@ class LocalFileSystem(FileSystem):
                     yield Entry(child.name, is_dir, is_link)
 
     def open(self, path: str) -> Reader:
-        try:
-            return _open(path)
-        except FileNotFoundError:  # FUSE says so of a file that is just being replaced.
-            folder = os.path.dirname(path) or os.curdir
-            if not mounts.fuse_kind(folder, os.stat(folder)):
-                raise
+        for _ in range(_MOST_OPENS):
+            try:
+                return _open(path)
+            except FileNotFoundError:  # FUSE says so of a file that is just being replaced.
+                folder = os.path.dirname(path) or os.curdir
+                is_fuse = mounts.fuse_kind(folder, os.stat(folder))
+                if not (is_fuse and any(os.path.exists(path) for _ in range(2))):
+                    raise
         return _open(path)
 
     def upload(self, path: str, options: WriteOptions) -> Upload:
@@ -171,7 +174,7 @@ def _mount(path: str) -> mounts.Mount:
 
 def _is_read_only(path: str, found: os.stat_result) -> bool:
     """One look is not enough: a file that is just being replaced or deleted gives no access."""
-    if mounts.fuse_kind(path, found) and found.st_uid == os.geteuid():  # There, nor are two.
+    if mounts.fuse_kind(path, found) and found.st_uid == os.geteuid():  # Two looks can both fail.
         return not found.st_mode & stat.S_IWUSR and not os.access(path, os.W_OK)
     return not os.access(path, os.W_OK) and os.path.exists(path) and not os.access(path, os.W_OK)
 

@@ -18,7 +18,7 @@ from fsio import checkpoint, conformance, store
 from fsio.checkpoint.formats.common import claims
 from fsio.conformance.races import SHAPES, number_in, state
 from fsio.plugin import MIB, TEMPORARY, WriteOptions
-from fsio.plugins import local_order, local_write, mounts
+from fsio.plugins import local_order, local_write, mounts, syscalls
 from fsio.plugins.local_read import UnpinnedReader
 from tests.support import races
 from tests.support.formats import WRITTEN
@@ -267,6 +267,22 @@ def test_a_lasting_io_error_is_reported_as_one(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "preadv", fail)
     with pytest.raises(fsio.UnknownError, match="Input/output error"):
         checkpoint.load(uri)
+
+
+def test_on_fuse_a_file_that_keeps_being_replaced_is_found(tmp_path, monkeypatch):
+    (file := tmp_path / "file").write_bytes(b"whole")
+    open_to_read, counter = syscalls.open_to_read, itertools.count()
+
+    def overtaken(path):
+        if next(counter) < 20:
+            raise OSError(errno.ENOENT, "No such file or directory")
+        return open_to_read(path)
+
+    monkeypatch.setattr(mounts, "fuse_kind", lambda *_: "fuse.s3fs")
+    monkeypatch.setattr(syscalls, "open_to_read", overtaken)
+    assert fsio.read_bytes(file) == b"whole"
+    with pytest.raises(fsio.NotFoundError):
+        fsio.read_bytes(tmp_path / "absent")
 
 
 def test_on_fuse_a_file_that_keeps_being_replaced_is_not_read_only(tmp_path, monkeypatch):
