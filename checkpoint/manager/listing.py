@@ -49,8 +49,7 @@ class Covered(NamedTuple):
     """What is known of a checkpoint before it is verified."""
 
     run: str | None = None
-    step: str | None = None
-    """The step of that run which it is, or is a part of."""
+    """The folder of the run that it is a whole step of. A step's folder may be half written."""
     problem: str | None = None
 
 
@@ -100,7 +99,11 @@ def describe_folder(directory: UriLike) -> list[Described]:
 
 def checkpoints_under(uri: str) -> dict[str, Covered]:
     """Returns all that verifying a folder covers, at any depth. Anything else is one checkpoint."""
-    found = directories.isdir(uri) and confirming(uri, lambda: _under(uri), (NotFoundError,))
+
+    def look() -> dict[str, Covered]:
+        return _under(uri) or _under(uri)  # A live run may have emptied the step that was listed.
+
+    found = directories.isdir(uri) and confirming(uri, look, (NotFoundError,))
     return found or {uri: Covered()}
 
 
@@ -111,11 +114,12 @@ def _under(folder: str) -> dict[str, Covered]:
     found: dict[str, Covered] = {}
     steps = {step.uri: step.problem for step in list_steps(folder)}
     for uri, problem in steps.items():
-        inside = _under(uri) if directories.isdir(uri) else {}
-        found |= {part: Covered(folder, uri, its.problem) for part, its in inside.items()}
+        is_folder = directories.isdir(uri)
+        inside = _under(uri) if is_folder else {}
+        found |= inside
         is_its_own = problem and problem.startswith(f"{redacted(uri)}: ")  # And no file's in it.
         if is_its_own or not inside:
-            found[uri] = Covered(folder, uri, problem)
+            found[uri] = Covered(None if is_folder else folder, problem)
     is_model = any(entry.name in SAVED_MODEL_FILES for entry in listing)
     listed = (uris.join(folder, name) for name in checkpoints_among(folder, listing))
     others = dict.fromkeys([*[folder] * is_model, *listed], Covered())

@@ -59,31 +59,33 @@ def of(
 
 
 def _following(uri: str, judge: Callable[[str, str | None, bool], Verdict]) -> Iterator[Verdict]:
-    """When a live run deletes a listed step, looks again until all of a newer one is judged."""
+    """When a live run deletes a listed step, looks again until it has judged a newer one.
+
+    Where steps are folders, only a look that loses nothing shows that one was judged whole.
+    """
     asked = uris.expanded(uri)
     found = first = checkpoints_under(asked)
     judged: set[str] = set()
     gone: dict[str, str] = {}
     caught_up: set[str | None] = set()
     for _ in range(MOST_LOOKS):
-        lost, fresh = set(), set()
+        moved_on = set()
         for place in [place for place in found if place not in judged]:
-            run, step, problem = found[place]
+            run, problem = found[place]
             verdict = judge(place, problem, place != asked and len(found) > 1)
             if place == asked or not isinstance(verdict.error, NotFoundError):
                 judged.add(place)
                 yield verdict
-                if step and place not in first and not verdict.passed_over:
-                    fresh.add((run, step))
+                if run and place not in first and not verdict.passed_over:
+                    caught_up.add(run)
             elif place not in gone:
                 gone[place] = verdict.error.message
-                lost.add((run, step))
-        caught_up |= {run for run, _ in fresh - lost}
-        if not (behind := {run for run, _ in lost} - caught_up):
+                moved_on.add(run)
+        if moved_on <= caught_up:
             break
         found = checkpoints_under(asked)
     yield from (Verdict(place, passed_over=gone[place]) for place in gone if place not in judged)
-    if behind:
+    if moved_on - caught_up:
         raise outpaced(uri)
     if not judged:
         raise NotFoundError("this folder has no checkpoint", uri)

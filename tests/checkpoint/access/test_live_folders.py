@@ -11,7 +11,7 @@ import pytest
 
 import fsio
 from fsio import checkpoint
-from fsio.checkpoint.manager import foreign_runs, steps
+from fsio.checkpoint.manager import foreign_runs, listing, steps
 from fsio.checkpoint.tools.copying import copy_folder
 from fsio.cli import main
 from fsio.cli.records import verdicts
@@ -387,6 +387,28 @@ def test_verify_does_not_end_on_part_of_a_step(tmp_path, monkeypatch, capsys, la
     monkeypatch.setattr(verdicts.Series, "verify", overtaken)
     assert main(["verify", str(tmp_path)]) == 1
     assert "NaN" in capsys.readouterr().out
+
+
+def test_verify_does_not_end_on_a_step_that_is_half_written(tmp_path, monkeypatch, capsys):
+    def advance():
+        number = next(numbers)
+        checkpoint.save(tmp_path / f"checkpoint-{number}/model.safetensors", pair(math.nan))
+        (tmp_path / f"checkpoint-{number}/trainer_state.json").write_text("{}")
+        checkpoint.save(tmp_path / f"checkpoint-{number + 1}/adapter.safetensors", pair(0))
+        shutil.rmtree(tmp_path / f"checkpoint-{number - 1}", ignore_errors=True)
+
+    numbers, turns = itertools.count(1), iter([advance] * 3)
+    advance()
+    overtaking(monkeypatch, verdicts, "checkpoints_under", lambda: next(turns, int)())
+    assert main(["verify", str(tmp_path)]) == 1
+    assert "NaN" in capsys.readouterr().out
+
+
+def test_verify_looks_again_if_the_only_listed_step_was_emptied(tmp_path, monkeypatch):
+    (tmp_path / "first").mkdir()
+    turns = iter([lambda: checkpoint.save(tmp_path / "second/model.npz", pair(0))])
+    overtaking(monkeypatch, listing, "list_steps", lambda: next(turns, int)())
+    assert [*listing.checkpoints_under(str(tmp_path))] == [f"{tmp_path}/second/model.npz"]
 
 
 @pytest.mark.parametrize(("empty", "count"), [("job{}/0", 16), ("{}", 46)])
