@@ -76,6 +76,9 @@ def _look(folder: str, earlier: _Found) -> tuple[_Found, set[_Candidate]]:
         found = {candidate: settled[candidate] for candidate in candidates & settled.keys()}
         found |= _describe_all(candidates - found.keys(), describe, gone)
         unsound = candidates - {candidate for candidate, step in found.items() if not step.problem}
+        if len(unsound) > 1:  # The newest may have been finished, and the other emptied, between.
+            newest = max(unsound, key=lambda c: (c.version, c.number or 0, c.uri))
+            found |= _describe_all({newest}, describe, gone)
         if unsound and candidates != set(find(folder, _entries(folder))):
             gone |= unsound  # A folder that is half deleted looks damaged, or like no step.
         if found:

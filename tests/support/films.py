@@ -6,7 +6,7 @@ import shutil
 import threading
 from unittest import mock
 
-from fsio import links, registry
+from fsio import links, parallel, registry
 from fsio.plugins.local import LocalFileSystem
 from tests.support.crashes import CrashingFileSystem
 
@@ -50,16 +50,27 @@ class Film(CrashingFileSystem):
         """Returns what `read()` gives across a jump, but in no frame from its start to its end."""
         found, stills = set(), self.stills(read)
         for first, last in itertools.combinations(range(len(self._frames)), 2):
-            for jump_at in itertools.count(1):
-                outcome, looks = self._watch(read, self._frames[first], self._frames[last], jump_at)
-                if looks < jump_at:
-                    break
-                if outcome not in stills[first : last + 1]:
-                    found.add(outcome)
+            outcomes = self._across(read, self._frames[first], self._frames[last])
+            found |= set(outcomes) - set(stills[first : last + 1])
         return found
 
-    def _watch(self, read, before, after, jump_at):
-        looks = itertools.count(1)
+    def _across(self, read, before, after):
+        """Threads take turns, forwards and then backwards, so that no outcome is left to chance."""
+        for jump_at in itertools.count(1):
+            outcome, looks, has_threads = self._watch(read, before, after, jump_at)
+            if looks < jump_at:
+                return
+            yield outcome
+            if has_threads:
+                yield self._watch(read, before, after, jump_at, reversed)[0]
+
+    def _watch(self, read, before, after, jump_at, order=list):
+        looks, threads = itertools.count(1), [1]
+
+        def in_turn(work, items, workers):
+            threads.append(min(workers, len(items)))
+            for item in order(items) if workers > 1 else items:
+                work(item)
 
         def watched(name):
             def look(*arguments):
@@ -74,5 +85,6 @@ class Film(CrashingFileSystem):
             return mock.patch.object(LocalFileSystem, name, look)
 
         self._show(before)
-        with watched("stat"), watched("list"), watched("open"):
-            return read(), next(looks) - 1
+        taking_turns = mock.patch.object(parallel, "for_each", in_turn)
+        with watched("stat"), watched("list"), watched("open"), taking_turns:
+            return read(), next(looks) - 1, max(threads) > 1
